@@ -4,7 +4,6 @@ package topic
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -120,36 +119,22 @@ func (w *writer) encode(event *relay.Event) (entry, int, error) {
 
 func (w *writer) send(ctx context.Context, request []entry) ([]error, error) {
 	for i := range request {
-		request[i].Id = aws.String(strconv.Itoa(i))
+		request[i].Id = aws.String(awsx.EntryID(i))
 	}
 	reply, err := w.client.PublishBatch(ctx, &sns.PublishBatchInput{TopicArn: &w.Name, PublishBatchRequestEntries: request})
 	if err != nil {
 		return nil, err
 	}
-	each := make([]error, len(request))
-	for i, sent := range request {
-		each[i] = entryError(reply, *sent.Id)
+	var receipt awsx.Receipt
+	for _, stored := range reply.Successful {
+		receipt.Stored = append(receipt.Stored, aws.ToString(stored.Id))
 	}
-	return each, nil
-}
-
-func entryError(reply *sns.PublishBatchOutput, id string) error {
 	for _, failed := range reply.Failed {
-		if aws.ToString(failed.Id) != id {
-			continue
-		}
-		code, message, outcome := aws.ToString(failed.Code), aws.ToString(failed.Message), relay.Retry
-		if failed.SenderFault && blamesAnEntry(code, message) {
-			outcome = relay.Rejected
-		} else if failed.SenderFault {
-			outcome = relay.Misconfigured
-		}
-		return awsx.EntryError(code, message, outcome)
+		receipt.Refused = append(receipt.Refused, awsx.Refusal{
+			ID: aws.ToString(failed.Id), Code: aws.ToString(failed.Code), Message: aws.ToString(failed.Message), SenderFault: failed.SenderFault,
+		})
 	}
-	if slices.ContainsFunc(reply.Successful, func(stored types.PublishBatchResultEntry) bool { return aws.ToString(stored.Id) == id }) {
-		return nil
-	}
-	return awsx.ErrUnmentioned
+	return receipt.Errors(len(request), blamesAnEntry), nil
 }
 
 // blamesAnEntry reads the message too, since SNS has the same code for a bad topic.

@@ -103,7 +103,7 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 	}
 	return awsx.Batcher[entry]{
 		RequestBytes: maxRequestSize, Encode: w.encode, Send: w.send, Explain: w.explain,
-		BlamesAnEntry: func(err error) bool { return blamesAnEntry(awsx.Code(err)) },
+		BlamesAnEntry: func(err error) bool { return blamesAnEntry(awsx.Code(err), "") },
 	}.Publish(ctx, events)
 }
 
@@ -130,41 +130,25 @@ func (w *writer) encode(event *relay.Event) (entry, int, error) {
 
 func (w *writer) send(ctx context.Context, request []entry) ([]error, error) {
 	for i := range request {
-		request[i].Id = aws.String(strconv.Itoa(i))
+		request[i].Id = aws.String(awsx.EntryID(i))
 	}
 	reply, err := w.client.SendMessageBatch(ctx, &sqs.SendMessageBatchInput{QueueUrl: &w.URL, Entries: request})
 	if err != nil {
 		return nil, err
 	}
-	each := make([]error, len(request))
-	for i, sent := range request {
-		each[i] = entryError(reply, *sent.Id)
-	}
-	return each, nil
-}
-
-func entryError(reply *sqs.SendMessageBatchOutput, id string) error {
-	for _, failed := range reply.Failed {
-		if aws.ToString(failed.Id) != id {
-			continue
-		}
-		code, outcome := aws.ToString(failed.Code), relay.Retry
-		if failed.SenderFault && blamesAnEntry(code) {
-			outcome = relay.Rejected
-		} else if failed.SenderFault {
-			outcome = relay.Misconfigured
-		}
-		return awsx.EntryError(code, aws.ToString(failed.Message), outcome)
-	}
+	var receipt awsx.Receipt
 	for _, stored := range reply.Successful {
-		if aws.ToString(stored.Id) == id {
-			return nil
-		}
+		receipt.Stored = append(receipt.Stored, aws.ToString(stored.Id))
 	}
-	return awsx.ErrUnmentioned
+	for _, failed := range reply.Failed {
+		receipt.Refused = append(receipt.Refused, awsx.Refusal{
+			ID: aws.ToString(failed.Id), Code: aws.ToString(failed.Code), Message: aws.ToString(failed.Message), SenderFault: failed.SenderFault,
+		})
+	}
+	return receipt.Errors(len(request), blamesAnEntry), nil
 }
 
-func blamesAnEntry(code string) bool {
+func blamesAnEntry(code, _ string) bool {
 	switch strings.TrimPrefix(code, "AWS.SimpleQueueService.") {
 	case "InvalidMessageContents", "BatchRequestTooLong", "InvalidParameterValue", "InvalidParameterValueException", "MessageTooLong":
 		return true
