@@ -43,18 +43,13 @@ type Pager struct {
 	Querier
 	table      Table
 	limits     Limits
-	bytes      int
 	generation uint32
 	phase      wire.Phase
 
-	query   Select
-	pageSQL string
-	formats []int16
-	rows    int // the next page's LIMIT, fitted to the rows seen so far
+	query     Select
+	statement Statement
+	length    PageLength
 }
-
-// FirstPageRows is small because nothing is known yet of the rows' size.
-const FirstPageRows = 64
 
 // NewPager returns a pager whose pages have a Footprint of at most options.BatchBytes.
 func NewPager(db *pgdb.DB, table Table, limits Limits, options relay.ReadOptions, phase wire.Phase) *Pager {
@@ -66,8 +61,8 @@ func NewPager(db *pgdb.DB, table Table, limits Limits, options relay.ReadOptions
 			ELSE pg_visible_in_snapshot(%[2]s, $5::pg_snapshot) AND pg_visible_in_snapshot(%[2]s, $4::pg_snapshot) IS NOT TRUE END
 		ORDER BY %[3]s LIMIT $6::bigint`, seq.SQL, txid.SQL, seq.InOrder())}
 	return &Pager{
-		Querier: Querier{DB: db, Table: table.Name}, table: table, limits: limits, bytes: options.BatchBytes, generation: options.Generation, phase: phase,
-		query: query, pageSQL: table.SelectSQL(query, limits.EventSize), formats: table.formats(query), rows: min(FirstPageRows, limits.Rows),
+		Querier: Querier{DB: db, Table: table.Name}, table: table, limits: limits, generation: options.Generation, phase: phase,
+		query: query, statement: table.Statement(query, limits.EventSize), length: NewPageLength(limits.Rows, options.BatchBytes),
 	}
 }
 
@@ -75,27 +70,20 @@ func NewPager(db *pgdb.DB, table Table, limits Limits, options relay.ReadOptions
 // which the span has now been read.
 func (p *Pager) Page(ctx context.Context, selection Selection, span Span) ([]*relay.Event, int64, error) {
 	number := func(n int64) string { return strconv.FormatInt(n, 10) }
-	arguments := []string{number(span.First), number(span.Last), number(selection.Floor), selection.Old, selection.New, strconv.Itoa(p.rows)}
+	arguments := []string{number(span.First), number(span.Last), number(selection.Floor), selection.Old, selection.New, strconv.Itoa(p.length.Rows)}
 	var events []*relay.Event
 	var last int64
 	bytes, overflowed := 0, false
-	err := p.queryAs(ctx, p.limits.Timeout, p.pageSQL, arguments, p.formats, func(values [][]byte) {
+	err := p.Select(ctx, p.limits.Timeout, p.statement, arguments, func(values [][]byte) {
 		if overflowed {
 			return
 		}
 		event := p.decode(values)
-		if overflowed = len(events) > 0 && bytes+event.Footprint() > p.bytes; !overflowed {
+		if overflowed = len(events) > 0 && bytes+event.Footprint() > p.length.Bytes; !overflowed {
 			events, bytes, last = append(events, event), bytes+event.Footprint(), Int64(values[0])
 		}
 	})
-	if pgdb.IsSlow(err) && p.rows > 1 {
-		// The server may have to unpack a huge value to measure it, and a few of those would time out at every attempt.
-		p.rows = 1
-		return p.Page(ctx, selection, span)
-	}
-	if pgdb.IsBadEncoding(err) && p.rows > 1 {
-		// The error does not say which row it means.
-		p.rows = max(1, p.rows/8)
+	if p.length.Shrink(p.length.Rows, err) {
 		return p.Page(ctx, selection, span)
 	}
 	if pgdb.IsBadEncoding(err) {
@@ -104,17 +92,11 @@ func (p *Pager) Page(ctx context.Context, selection Selection, span Span) ([]*re
 	if err != nil {
 		return nil, 0, err
 	}
-	if !overflowed && len(events) < p.rows {
+	if !overflowed && len(events) < p.length.Rows {
 		return events, span.Last, nil
 	}
-	p.rows = p.limits.NextPageRows(p.rows, len(events), bytes, p.bytes)
+	p.length.Fit(len(events), bytes)
 	return events, last, nil
-}
-
-// NextPageRows fits a page's length to its limit in bytes, given how the last page that was full came out.
-func (l Limits) NextPageRows(asked, kept, bytes, limit int) int {
-	// Aim a little low: rows past the limit are fetched for nothing.
-	return max(1, min(kept*limit/bytes*7/8, 8*asked, l.Rows))
 }
 
 // stubOfFirst stands in for a page's one row, which Postgres cannot send as UTF-8.
@@ -122,7 +104,7 @@ func (p *Pager) stubOfFirst(ctx context.Context, arguments []string, cause error
 	seq = NoSeq
 	blank := p.query
 	blank.Blank = true
-	err = p.Query(ctx, p.limits.Timeout, p.table.SelectSQL(blank, 0), arguments, func(values [][]byte) {
+	err = p.Select(ctx, p.limits.Timeout, p.table.Statement(blank, 0), arguments, func(values [][]byte) {
 		events, seq = []*relay.Event{p.decode(values)}, Int64(values[0])
 		events[0].Defect = fmt.Errorf("%s: its text cannot be read as UTF-8: %w", p.rowName(seq), cause)
 		events[0].Ref = strconv.FormatInt(seq, 10)

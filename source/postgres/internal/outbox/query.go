@@ -43,15 +43,15 @@ const settingsSQL = `
 // valid only during the call, to visit. Arguments are text, with "" for NULL.
 // It returns ErrChanged unless the database is the one that the first query saw.
 func (q *Querier) Query(ctx context.Context, timeout time.Duration, sql string, arguments []string, visit func([][]byte)) error {
-	return q.queryAs(ctx, timeout, sql, arguments, []int16{pgx.BinaryFormatCode}, visit)
+	return q.Select(ctx, timeout, Statement{sql, []int16{pgx.BinaryFormatCode}}, arguments, visit)
 }
 
-// queryAs takes the format of all columns, or of each.
-func (q *Querier) queryAs(ctx context.Context, timeout time.Duration, sql string, arguments []string, formats []int16, visit func([][]byte)) error {
+// Select is Query for a Statement.
+func (q *Querier) Select(ctx context.Context, timeout time.Duration, query Statement, arguments []string, visit func([][]byte)) error {
 	// The margin lets the server's own timeout arrive, which tells slow from dead.
 	const margin = 2 * time.Second
 	return q.DB.Do(ctx, timeout+margin, func(ctx context.Context, conn *pgx.Conn) error {
-		batch, err := q.transaction(ctx, conn, timeout, sql, arguments, formats)
+		batch, err := q.transaction(ctx, conn, timeout, query, arguments)
 		if err != nil {
 			return err
 		}
@@ -83,7 +83,7 @@ func (q *Querier) queryAs(ctx context.Context, timeout time.Duration, sql string
 	})
 }
 
-func (q *Querier) transaction(ctx context.Context, conn *pgx.Conn, timeout time.Duration, sql string, arguments []string, formats []int16) (*pgconn.Batch, error) {
+func (q *Querier) transaction(ctx context.Context, conn *pgx.Conn, timeout time.Duration, query Statement, arguments []string) (*pgconn.Batch, error) {
 	keepPlans, planning := q.PlanOnce && conn == q.direct, "force_custom_plan"
 	if keepPlans {
 		planning = "force_generic_plan"
@@ -94,7 +94,7 @@ func (q *Querier) transaction(ctx context.Context, conn *pgx.Conn, timeout time.
 		sql       string
 		arguments []string
 		formats   []int16
-	}{{sql: pgdb.Begin + " READ ONLY"}, {sql: settingsSQL, arguments: settings}, {sql, arguments, formats}, {sql: "COMMIT"}} {
+	}{{sql: pgdb.Begin + " READ ONLY"}, {sql: settingsSQL, arguments: settings}, {query.sql, arguments, query.formats}, {sql: "COMMIT"}} {
 		if !keepPlans {
 			batch.ExecParams(step.sql, parameters(step.arguments), nil, nil, step.formats)
 			continue

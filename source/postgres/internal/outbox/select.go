@@ -27,8 +27,14 @@ type Select struct {
 	Blank bool
 }
 
-// SelectSQL leaves out any value of more than limit bytes. Decode reads its rows.
-func (t Table) SelectSQL(query Select, limit int) string {
+// Statement is a Select for one table. Querier.Select runs it, and Layout.Decode reads its rows.
+type Statement struct {
+	sql     string
+	formats []int16
+}
+
+// Statement leaves out any value of more than limit bytes.
+func (t Table) Statement(query Select, limit int) Statement {
 	text := func(part Part) string {
 		if t.Has(part) {
 			return t.Column(part).SQL + "::text"
@@ -44,14 +50,16 @@ func (t Table) SelectSQL(query Select, limit int) string {
 	if created.TimeSQL() == "" || !created.NotNull || !t.Has(ID) {
 		id = fmt.Sprintf("coalesce(nullif(%s, ''), md5(%s)::uuid::text)", id, query.Identity)
 	}
-	if t.Column(Payload).Type == "bytea" {
-		payload = t.Column(Payload).SQL
-	}
 	values := []string{id, text(AggregateType), text(AggregateID), text(EventType), payload, text(Headers)}
-	const headersAt = 5
+	const payloadAt, headersAt = 4, 5
 	for _, extra := range t.Layout.Extra {
 		// Unlike a cast, concat prints a value as the WAL does.
 		values = append(values, fmt.Sprintf("CASE WHEN %[1]s IS NOT NULL THEN concat(%[1]s) END", t.named(extra.Column).SQL))
+	}
+	// Text has the same bytes in binary form, which costs the server a buffer for each value.
+	formats := slices.Repeat([]int16{pgx.TextFormatCode}, len(values))
+	if t.Column(Payload).Type == "bytea" {
+		values[payloadAt], formats[payloadAt] = t.Column(Payload).SQL, pgx.BinaryFormatCode
 	}
 	var inner, outer, sizes, bounded []string
 	for i, expression := range query.Lead {
@@ -68,18 +76,12 @@ func (t Table) SelectSQL(query Select, limit int) string {
 		inner, sizes = append(inner, fmt.Sprintf("%s AS value%d", expression, i)), append(sizes, fmt.Sprintf("octet_length(value%d)", i))
 		bounded = append(bounded, fmt.Sprintf("CASE WHEN octet_length(value%[1]d) > %[2]d THEN %[3]s ELSE value%[1]d END", i, limit, leftOut))
 	}
-	return fmt.Sprintf("SELECT %s, written, greatest(%s), %s FROM (SELECT %s, %s AS written FROM %s AS source %s) page",
-		strings.Join(outer, ", "), strings.Join(sizes, ", "), strings.Join(bounded, ", "), strings.Join(inner, ", "), written, t.Name, query.Rest)
-}
-
-// formats asks for a Select's text as text. The bytes are the same as in binary form, which costs the server a buffer for each value.
-func (t Table) formats(query Select) []int16 {
-	payload := int16(pgx.TextFormatCode)
-	if t.Column(Payload).Type == "bytea" {
-		payload = pgx.BinaryFormatCode
+	outer = append(outer, "written", "greatest("+strings.Join(sizes, ", ")+")")
+	return Statement{
+		sql: fmt.Sprintf("SELECT %s FROM (SELECT %s, %s AS written FROM %s AS source %s) page",
+			strings.Join(slices.Concat(outer, bounded), ", "), strings.Join(inner, ", "), written, t.Name, query.Rest),
+		formats: append(slices.Repeat([]int16{pgx.BinaryFormatCode}, len(outer)), formats...),
 	}
-	asBinary, asText := []int16{pgx.BinaryFormatCode}, []int16{pgx.TextFormatCode}
-	return slices.Concat(slices.Repeat(asBinary, len(query.Lead)+2), slices.Repeat(asText, 4), []int16{payload}, slices.Repeat(asText, 1+len(t.Layout.Extra)))
 }
 
 // InOrder names a column in the ORDER BY of a Select's Rest, where a bare name could mean one of the results.

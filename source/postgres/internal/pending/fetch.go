@@ -46,9 +46,9 @@ type fetcher struct {
 	limits  outbox.Limits
 	options relay.ReadOptions
 
-	query outbox.Select
-	sql   string
-	rows  int // the next page's length, fitted to the rows seen so far
+	query     outbox.Select
+	statement outbox.Statement
+	length    outbox.PageLength
 }
 
 func newFetcher(db *pgdb.DB, t *shape, limits outbox.Limits, options relay.ReadOptions) *fetcher {
@@ -66,43 +66,37 @@ func newFetcher(db *pgdb.DB, t *shape, limits outbox.Limits, options relay.ReadO
 	}
 	return &fetcher{
 		Querier: outbox.Querier{DB: db, Table: t.Name}, table: t, limits: limits, options: options,
-		query: query, sql: t.SelectSQL(query, limits.EventSize), rows: min(outbox.FirstPageRows, limits.Rows),
+		query: query, statement: t.Statement(query, limits.EventSize), length: outbox.NewPageLength(limits.Rows, options.BatchBytes),
 	}
 }
 
 // fetch reads the first of the keys' rows that are still pending, and returns the keys that it has not got to.
 func (f *fetcher) fetch(ctx context.Context, keys []string) (rows []fetched, left []string, err error) {
-	asked := keys[:min(len(keys), f.rows)]
+	asked := keys[:min(len(keys), f.length.Rows)]
 	rows = make([]fetched, 0, len(asked))
 	bytes, overflowed := 0, false
-	err = f.Query(ctx, f.limits.Timeout, f.sql, []string{array(asked)}, func(values [][]byte) {
+	err = f.Select(ctx, f.limits.Timeout, f.statement, []string{array(asked)}, func(values [][]byte) {
 		if overflowed {
 			return
 		}
 		row := f.decode(values, nil)
-		if overflowed = len(rows) > 0 && bytes+row.event.Footprint() > f.options.BatchBytes; !overflowed {
+		if overflowed = len(rows) > 0 && bytes+row.event.Footprint() > f.length.Bytes; !overflowed {
 			rows, bytes = append(rows, row), bytes+row.event.Footprint()
 		}
 	})
 	switch {
-	case pgdb.IsSlow(err) && len(asked) > 1:
-		// As in outbox.Pager.
-		f.rows = 1
-		return f.fetch(ctx, keys)
-	case pgdb.IsBadEncoding(err) && len(asked) > 1:
-		// The error does not say which row it means.
-		f.rows = max(1, len(asked)/8)
+	case f.length.Shrink(len(asked), err):
 		return f.fetch(ctx, keys)
 	case pgdb.IsBadEncoding(err):
 		blank, defect := f.query, fmt.Errorf("its text cannot be read as UTF-8: %w", err)
 		blank.Blank = true
-		err = f.Query(ctx, f.limits.Timeout, f.table.SelectSQL(blank, 0), []string{array(asked)}, func(values [][]byte) { rows = append(rows, f.decode(values, defect)) })
+		err = f.Select(ctx, f.limits.Timeout, f.table.Statement(blank, 0), []string{array(asked)}, func(values [][]byte) { rows = append(rows, f.decode(values, defect)) })
 		return rows, keys[1:], err
 	case err != nil:
 		return nil, nil, err
 	}
-	if overflowed || len(rows) == f.rows {
-		f.rows = f.limits.NextPageRows(f.rows, len(rows), bytes, f.options.BatchBytes)
+	if overflowed || len(rows) == f.length.Rows {
+		f.length.Fit(len(rows), bytes)
 	}
 	if !overflowed {
 		return rows, keys[len(asked):], nil
