@@ -210,6 +210,7 @@ func (l *lot) takeBack(event *relay.Event, retried *outing, reason string) {
 	// A reason is often new in its details alone, such as a request's id.
 	if reason != "" && b.first.Reason == "" {
 		parked := state.NewParked(retried.ordinal, event, reason, time.Now())
+		parked.Amends = true
 		b.first, _ = parked.Describe() // It has just been encoded.
 		l.park, l.listed = append(l.park, parked), false
 	}

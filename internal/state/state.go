@@ -37,6 +37,20 @@ type Write struct {
 	Checkpoint *Checkpoint
 }
 
+// Parking is Park with each event once, as its last mention leaves it.
+func (w Write) Parking() (events []Parked) {
+	places := map[uint64]int{}
+	for _, parked := range w.Park {
+		if at, again := places[parked.Ordinal]; again {
+			parked.Amends = parked.Amends && events[at].Amends
+			events[at] = parked
+		} else {
+			places[parked.Ordinal], events = len(events), append(events, parked)
+		}
+	}
+	return events
+}
+
 // Topic names a note that one process leaves for the others.
 type Topic string
 

@@ -45,14 +45,7 @@ func each[Element any](ctx context.Context, s *store, elements []Element, work f
 }
 
 func (s *store) writeParking(ctx context.Context, epoch int64, write state.Write) error {
-	latest := map[uint64]int{}
-	for i, parked := range write.Park {
-		latest[parked.Ordinal] = i
-	}
-	err := each(ctx, s, write.Park, func(ctx context.Context, s *store, i int, parked state.Parked) error {
-		if latest[parked.Ordinal] != i {
-			return nil
-		}
+	err := each(ctx, s, write.Parking(), func(ctx context.Context, s *store, _ int, parked state.Parked) error {
 		return s.park(ctx, epoch, parked)
 	})
 	if err != nil {
@@ -71,11 +64,17 @@ func (s *store) park(ctx context.Context, epoch int64, parked state.Parked) erro
 		if part == 0 {
 			stored = s.key(parkedKey(parked.Ordinal))
 			stored["summary"], stored["ref"], stored["parts"] = blob(parked.Summary), text(parked.Ref), number(int64(len(parts)))
+			if parked.Amends {
+				when.expression = "epoch <= :mine"
+			}
 		}
 		stored["epoch"], stored["data"] = number(epoch), blob(parts[part])
 		_, err := call(ctx, s, (*dynamodb.Client).PutItem, &dynamodb.PutItemInput{
 			TableName: &s.table.Name, Item: stored, ConditionExpression: &when.expression, ExpressionAttributeValues: when.values,
 		})
+		if parked.Amends && errors.Is(err, errConflict) {
+			return nil // It has been skipped, or else the renewal that follows finds the term over.
+		}
 		if err != nil {
 			return err
 		}

@@ -15,17 +15,23 @@ func queueParking(batch *pgx.Batch, write state.Write, inTerm string, term []any
 		var ordinals []uint64
 		var refs []string
 		var summaries, bodies [][]byte
-		for _, parked := range write.Park {
-			ordinals, refs = append(ordinals, parked.Ordinal), append(refs, parked.Ref)
+		var amends []bool
+		for _, parked := range write.Parking() {
+			ordinals, refs, amends = append(ordinals, parked.Ordinal), append(refs, parked.Ref), append(amends, parked.Amends)
 			summaries, bodies = append(summaries, parked.Summary), append(bodies, parked.Body)
 		}
 		batch.Queue(`
+			WITH given AS (
+				SELECT * FROM unnest($6::bigint[], $7::text[], $8::bytea[], $9::bytea[], $10::boolean[]) given (ordinal, ref, summary, body, amends)
+				WHERE `+inTerm+`
+			), amended AS (
+				UPDATE relay.parked p SET ref = nullif(g.ref, ''), summary = g.summary, body = g.body
+				FROM given g WHERE g.amends AND p.route = $1 AND p.ordinal = g.ordinal
+			)
 			INSERT INTO relay.parked (route, ordinal, ref, summary, body)
-			SELECT DISTINCT ON (ordinal) $1, ordinal, nullif(ref, ''), summary, body
-			FROM unnest($6::bigint[], $7::text[], $8::bytea[], $9::bytea[]) WITH ORDINALITY given (ordinal, ref, summary, body, place)
-			WHERE `+inTerm+` ORDER BY ordinal, place DESC
+			SELECT $1, ordinal, nullif(ref, ''), summary, body FROM given WHERE NOT amends
 			ON CONFLICT (route, ordinal) DO UPDATE SET ref = excluded.ref, summary = excluded.summary, body = excluded.body`,
-			slices.Concat(term, []any{ordinals, refs, summaries, bodies})...)
+			slices.Concat(term, []any{ordinals, refs, summaries, bodies, amends})...)
 	}
 	if len(write.Unpark) > 0 {
 		batch.Queue(`DELETE FROM relay.parked WHERE route = $1 AND ordinal = ANY ($6::bigint[]) AND `+inTerm, slices.Concat(term, []any{write.Unpark})...)

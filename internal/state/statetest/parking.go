@@ -102,6 +102,20 @@ func (s suite) parking() {
 	s.expectParked(operator)
 }
 
+func (s suite) amending() {
+	leader, operator := s.open(), s.open()
+	lease := s.acquire(leader, "a", forever)
+	amended := func(ordinal uint64) state.Parked {
+		event := parked(ordinal, 9)
+		event.Amends = true
+		return event
+	}
+	s.renew(leader, lease, state.Write{Park: []state.Parked{parked(1, 1), parked(2, 1)}, Checkpoint: parkedUpTo(2)})
+	testbed.Check(s, operator.SkipParked(s.Context(), 1))
+	s.renew(leader, lease, state.Write{Park: []state.Parked{amended(1), amended(2), parked(3, 1), amended(3)}, Checkpoint: parkedUpTo(3)})
+	s.expectParked(operator, parked(2, 9), parked(3, 9))
+}
+
 func (s suite) fencedParking() {
 	a, b := s.open(), s.open()
 	old := s.acquire(a, "a", 20*time.Millisecond)

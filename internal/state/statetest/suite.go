@@ -33,6 +33,7 @@ func Run(t *testing.T, factory func(route string) state.Store) {
 		"NotesReachLeaderAndStandby":           suite.notes,
 		"PendingLastsUntilAReset":              suite.pending,
 		"ParkingJoinsTheCheckpoint":            suite.parking,
+		"AmendingBringsNoSkippedEventBack":     suite.amending,
 		"DeposedHolderCannotTouchParkedEvents": suite.fencedParking,
 		"DropWaitsForTheLeader":                suite.drop,
 	} {
