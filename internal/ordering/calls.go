@@ -224,6 +224,7 @@ func (w *Window) Settle(call *Call, results []relay.Result) *Backoff {
 			w.settle(index)
 		case result.Outcome == relay.Rejected:
 			if serial {
+				w.clearDoubt(l)
 				// The rest did nothing wrong, so they need no backoff.
 				l.queue = slices.Insert(l.queue, 0, call.indexes[i+1:]...)
 				requeued = true
@@ -234,6 +235,7 @@ func (w *Window) Settle(call *Call, results []relay.Result) *Backoff {
 		default:
 			if result.Outcome == relay.Misconfigured {
 				w.cutoff = min(w.cutoff, index)
+				w.clearDoubt(l)
 			}
 			e.inDoubt, e.failures = serial && result.Outcome != relay.Misconfigured, e.failures+1
 			backoff.Failures, backoff.Blamed = max(backoff.Failures, int(e.failures)), backoff.Blamed && e.strikes > 0
@@ -256,6 +258,13 @@ func (w *Window) Settle(call *Call, results []relay.Result) *Backoff {
 		w.resting++
 	}
 	return backoff
+}
+
+// clearDoubt is for what a short retry left in the queue, once an event ahead of it is known not to have arrived.
+func (w *Window) clearDoubt(l *lane) {
+	for i := 0; i < len(l.queue) && w.entries.at(l.queue[i]).inDoubt; i++ {
+		w.entries.at(l.queue[i]).inDoubt = false
+	}
 }
 
 // Resume puts the events of a backoff at the front of their lane. One that goes

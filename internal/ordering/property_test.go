@@ -77,7 +77,7 @@ func (w *world) readBatch() {
 }
 
 func (w *world) startCall() {
-	call := w.window.Next(math.MaxInt)
+	call := w.window.Next([]int{math.MaxInt, math.MaxInt, 1, 2}[w.random.IntN(4)])
 	if call == nil {
 		return
 	}
