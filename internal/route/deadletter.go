@@ -101,9 +101,11 @@ func (p *pump) forward(letters []deadLetter) []relay.Result {
 		if last = relay.ResultOf(err); len(answered) > before {
 			failures = 1
 		}
-		if last.Outcome == relay.Broken {
+		// A serial writer would expect the events that failed, and the next attempt may begin with others.
+		if last.Outcome == relay.Broken || err != nil && p.targetWriter != nil && p.targetWriter.Limits().Serial {
 			p.closeDeadLetters()
-		} else if last.Outcome != relay.Retry && last.Outcome != relay.Throttled {
+		}
+		if last.Outcome != relay.Retry && last.Outcome != relay.Throttled && last.Outcome != relay.Broken {
 			break
 		}
 		if p.term.Err() == nil && p.due("target", 5*time.Second) {

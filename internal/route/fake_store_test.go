@@ -46,7 +46,10 @@ func (s modelStore) Renew(ctx context.Context, lease state.Lease, write state.Wr
 			return
 		}
 		for _, parked := range write.Park {
-			s.parked[parked.Ordinal] = parked
+			if _, stored := s.parked[parked.Ordinal]; stored || !parked.Amends {
+				parked.Amends = false
+				s.parked[parked.Ordinal] = parked
+			}
 		}
 		for _, ordinal := range write.Unpark {
 			delete(s.parked, ordinal)

@@ -38,6 +38,8 @@ type world struct {
 
 	sent   []string
 	limits relay.CallLimits
+	// oneDestination keeps an event's type from choosing its lane.
+	oneDestination bool
 	// onCall, if it gives an error, fails a whole call with it.
 	onCall          func(context.Context, []*relay.Event) error
 	transactions    *modelTransactions

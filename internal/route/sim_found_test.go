@@ -1,10 +1,13 @@
 package route_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/state"
 )
 
 // These are the bugs that the simulation has found, and their kin. A seed would stop showing them as the code changes.
@@ -61,5 +64,73 @@ func TestHaltBehindAnEventOnItsWayToTheTargetIsCleared(t *testing.T) {
 		w.start("a")
 		pass(time.Second)
 		w.expectSent("a2")
+	})
+}
+
+// The retry's new reason must not bring back what an operator has skipped meanwhile.
+func TestEventSkippedDuringItsRetryStaysSkipped(t *testing.T) {
+	onEachSink(t, func(w *world) {
+		w.onEvent = failing("a1", errPoison)
+		w.commit("a1", "a2", "a3")
+		first := w.start("a")
+		pass(time.Second)
+		w.with(func() {
+			w.notes[state.Retry] = "a1 is cured"
+			w.onEvent = func(_ context.Context, event *relay.Event) error {
+				if event.ID != "a2" {
+					return nil
+				}
+				w.with(func() { delete(w.parked, 2); w.notes[state.Retry] = "a2 is skipped" })
+				return errPoison
+			}
+		})
+		pass(time.Minute)
+		first.stop()
+		if w.expectSent("a1 a3"); len(w.parked) > 0 {
+			t.Errorf("%d events are parked", len(w.parked))
+		}
+	})
+}
+
+// A lower rate makes the retry shorter than the call that failed.
+func TestNothingLeftOutOfARetryOvertakesWhatItParks(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.limits.Events, w.limits.Serial, w.onEvent = 10, true, failing("a1", errDown)
+		w.commit("a1", "a2", "a3")
+		running := w.start("a")
+		pass(time.Second)
+		w.config.Rate = 10
+		running.Tune(w.config.Tuning)
+		pass(time.Second)
+		w.with(func() { w.onEvent = failing("a1", errPoison) })
+		pass(time.Minute)
+		w.expectSent("")
+	})
+}
+
+// Kafka's writer matches a retry to a send that timed out by position, so a2 would get c1's acknowledgement.
+func TestTargetIsNotRetriedWithOtherEvents(t *testing.T) {
+	simulate(t, func(w *world) {
+		target, timedOut := newWorld(w.t, "target"), false
+		target.limits.Events, target.limits.Serial = 10, true
+		target.onConnect = func() error { timedOut = false; return nil }
+		target.onCall = func(_ context.Context, events []*relay.Event) error {
+			switch first := events[0].ID; {
+			case first == "a2" && timedOut:
+				t.Error("the retry of c1 begins with a2")
+			case first == "c1" && !timedOut:
+				timedOut = true
+				return errDown
+			}
+			return nil
+		}
+		w.limits.Events, w.limits.Serial, w.oneDestination = 10, true, true
+		w.config.TTL, w.config.DeadLetter = time.Minute, &route.Target{Sink: target, Tuning: target.config.Tuning}
+		w.commit("a1", "a2", "c1")
+		w.events[0].Type = "its own topic"
+		pass(time.Hour)
+		w.start("a")
+		pass(time.Minute)
+		target.expectSent("a1 a2 c1")
 	})
 }

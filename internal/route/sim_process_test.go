@@ -47,6 +47,7 @@ type process struct {
 	name string
 	stop func()
 
+	route *route.Route
 	dead  bool
 	thaws time.Time
 }
@@ -65,7 +66,8 @@ func (s *sim) keepRunning(slot int) {
 		s.background.Go(func() {
 			defer close(ended)
 			if backoff.Sleep(ctx, upTo(s.dice(p.name), time.Second)) {
-				p.newRoute().Run(ctx)
+				s.locked(func() { p.route = p.newRoute() })
+				p.route.Run(ctx)
 			}
 		})
 		<-ctx.Done()

@@ -39,11 +39,12 @@ const (
 	cleanStop       fault = "clean stops"
 	pause           fault = "pauses"
 	skip            fault = "parked events skipped"
+	reload          fault = "reloads"
 )
 
 var (
 	// mildFaults leave no outcome unknown, so they are no excuse for a repeat.
-	mildFaults = []fault{failedEvent, poison, stubbornEvent, cleanStop, pause, skip}
+	mildFaults = []fault{failedEvent, poison, stubbornEvent, cleanStop, pause, skip, reload}
 	allFaults  = append([]fault{crash, freeze, refusal, lostRequest, lostReply, slowRequest, lateRequest, tornWrite, brokenWriter, outage, databaseRestart}, mildFaults...)
 )
 
@@ -71,8 +72,10 @@ type sim struct {
 	target *world
 	// removing is set if the source keeps track by removing events.
 	removing, barriers, mild bool
-	aggregates               int
-	background               sync.WaitGroup
+	// scattered spreads each aggregate over a serial sink's lanes, as a topic named after the event's type does.
+	scattered  bool
+	aggregates int
+	background sync.WaitGroup
 
 	// turn guards the rest, and makes a request to a model and its checks one step. Nothing sleeps with it.
 	turn sync.Mutex
@@ -105,6 +108,7 @@ func newSim(w *world, seed uint64) *sim {
 		world: w, seed: seed, began: time.Now(), script: random, target: newWorld(w.t, "target"), ledger: newLedger(),
 		odds: map[fault]int{}, ailments: map[string]error{}, committed: make(chan struct{}), counts: map[string]int{},
 		removing: random.IntN(4) == 0, barriers: random.IntN(6) == 0, mild: random.IntN(6) == 0, aggregates: oneOf(random, 1, 3, 6, 12),
+		scattered: random.IntN(3) == 0,
 	}
 	s.configure()
 	// With every fault on at once, a route would seldom get far enough for the rare ones to matter.
@@ -216,6 +220,12 @@ func (s *sim) act() {
 	if s.strikes(random, cleanStop) && victim != nil {
 		s.note(victim.name, "is told to stop")
 		victim.stop()
+	}
+	if victim != nil && victim.route != nil && s.strikes(random, reload) {
+		tuning := s.config.Tuning
+		tuning.TTL, tuning.Rate = oneOf(random, 0, tuning.TTL), oneOf(random, 0, 10, 20)
+		s.note(victim.name, "reloads with rate %d and ttl %s", tuning.Rate, tuning.TTL)
+		victim.route.Tune(tuning)
 	}
 	s.operate(random)
 }
