@@ -188,6 +188,19 @@ func TestNothingOvertakesARefusedBatch(t *testing.T) {
 	p.expectLog(numbered(1, count))
 }
 
+func TestCallsAreWholeAgainOnceTheInvalidRecordIsFound(t *testing.T) {
+	p := newTopic(t, fakeBroker(t), 1)
+	driver, events := p.connect(), sinktest.Events(make([]string, 100)...)
+	driver.Expect("accepted", events[0])
+	p.failProduce(kerr.InvalidRecord, 2)
+	driver.Expect("rejected retry", events[1:3]...)
+	requests := p.broker.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Count: -1, Observe: true})
+	// The client may send what it has while the rest is being queued.
+	if driver.Expect("accepted", events[2:]...); requests.Hits() > 20 {
+		t.Errorf("98 events took %d requests", requests.Hits())
+	}
+}
+
 func TestNothingOvertakesARefusalOnANewTopic(t *testing.T) {
 	p := newTopic(t, fakeBroker(t), 1)
 	second := p.config.Topic

@@ -101,6 +101,9 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 		case count == 1 && errors.Is(err, kerr.MessageTooLarge) && w.limitHasRisen(ctx, lane.Destination, batchLimit):
 			return stored, relay.Broken.Wrap(errors.New("its max.message.bytes has been raised, which takes a new producer"))
 		case count == 1:
+			if !errors.Is(err, kerr.MessageTooLarge) {
+				progress.sendLimit = math.MaxInt // The search is over, and size was not the trouble.
+			}
 			return stored, relay.Rejected.Wrap(fmt.Errorf("%w; the topic's max.message.bytes is taken to be %d", err, batchLimit))
 		default:
 			progress.sendLimit = size / 2
