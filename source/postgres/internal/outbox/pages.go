@@ -119,7 +119,7 @@ func (p *Pager) decode(values [][]byte) *relay.Event {
 	seq := Int64(values[0])
 	var buffer [wire.SequenceSize]byte
 	sequence := wire.AppendSequence(buffer[:0], p.generation, p.phase, uint64(seq), 0)
-	event, err := p.table.Layout.Decode(values[1:], sequence, relay.Mark{Minor: uint64(seq)}, p.limits.EventSize)
+	event, err := p.statement.Decode(values[1:], sequence, relay.Mark{Minor: uint64(seq)})
 	if err != nil {
 		event = Stub(event, fmt.Errorf("%s: %w", p.rowName(seq), err))
 		event.Ref = strconv.FormatInt(seq, 10)

@@ -43,7 +43,7 @@ const settingsSQL = `
 // valid only during the call, to visit. Arguments are text, with "" for NULL.
 // It returns ErrChanged unless the database is the one that the first query saw.
 func (q *Querier) Query(ctx context.Context, timeout time.Duration, sql string, arguments []string, visit func([][]byte)) error {
-	return q.Select(ctx, timeout, Statement{sql, []int16{pgx.BinaryFormatCode}}, arguments, visit)
+	return q.Select(ctx, timeout, Statement{sql: sql, formats: []int16{pgx.BinaryFormatCode}}, arguments, visit)
 }
 
 // Select is Query for a Statement.

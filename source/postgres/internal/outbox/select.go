@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"math"
 	"slices"
@@ -27,10 +28,14 @@ type Select struct {
 	Blank bool
 }
 
-// Statement is a Select for one table. Querier.Select runs it, and Layout.Decode reads its rows.
+// Statement is a Select for one table. Querier.Select runs it, and Decode reads its rows, one at a time.
 type Statement struct {
 	sql     string
 	formats []int16
+	layout  *Layout
+	limit   int
+	// uuid is where to print an id that comes in binary form, and is otherwise nil.
+	uuid *[36]byte
 }
 
 // Statement leaves out any value of more than limit bytes.
@@ -47,11 +52,12 @@ func (t Table) Statement(query Select, limit int) Statement {
 		written = "coalesce(" + created.TimeSQL() + ", now())"
 	}
 	// Row.Event would derive an id from the time, which must then be the same on every read.
-	if created.TimeSQL() == "" || !created.NotNull || !t.Has(ID) {
+	derivesID := created.TimeSQL() == "" || !created.NotNull || !t.Has(ID)
+	if derivesID {
 		id = fmt.Sprintf("coalesce(nullif(%s, ''), md5(%s)::uuid::text)", id, query.Identity)
 	}
 	values := []string{id, text(AggregateType), text(AggregateID), text(EventType), payload, text(Headers)}
-	const payloadAt, headersAt = 4, 5
+	const idAt, payloadAt, headersAt = 0, 4, 5
 	for _, extra := range t.Layout.Extra {
 		// Unlike a cast, concat prints a value as the WAL does.
 		values = append(values, fmt.Sprintf("CASE WHEN %[1]s IS NOT NULL THEN concat(%[1]s) END", t.named(extra.Column).SQL))
@@ -61,11 +67,20 @@ func (t Table) Statement(query Select, limit int) Statement {
 	if t.Column(Payload).Type == "bytea" {
 		values[payloadAt], formats[payloadAt] = t.Column(Payload).SQL, pgx.BinaryFormatCode
 	}
+	statement := Statement{layout: t.Layout, limit: limit}
+	// Postgres is slow to print a uuid.
+	if t.Column(ID).Type == "uuid" && !derivesID && !query.Blank {
+		values[idAt], formats[idAt], statement.uuid = t.Column(ID).SQL, pgx.BinaryFormatCode, new([36]byte)
+	}
 	var inner, outer, sizes, bounded []string
 	for i, expression := range query.Lead {
 		inner, outer = append(inner, fmt.Sprintf("%s AS lead%d", expression, i)), append(outer, fmt.Sprintf("lead%d", i))
 	}
 	for i, expression := range values {
+		if i == idAt && statement.uuid != nil {
+			inner, bounded = append(inner, expression+" AS id"), append(bounded, "id")
+			continue
+		}
 		leftOut := "NULL" // of the value's own type, which may be bytea
 		if i == headersAt && t.Has(Headers) {
 			leftOut = Literal(UnreadHeaders)
@@ -77,31 +92,40 @@ func (t Table) Statement(query Select, limit int) Statement {
 		bounded = append(bounded, fmt.Sprintf("CASE WHEN octet_length(value%[1]d) > %[2]d THEN %[3]s ELSE value%[1]d END", i, limit, leftOut))
 	}
 	outer = append(outer, "written", "greatest("+strings.Join(sizes, ", ")+")")
-	return Statement{
-		sql: fmt.Sprintf("SELECT %s FROM (SELECT %s, %s AS written FROM %s AS source %s) page",
-			strings.Join(slices.Concat(outer, bounded), ", "), strings.Join(inner, ", "), written, t.Name, query.Rest),
-		formats: append(slices.Repeat([]int16{pgx.BinaryFormatCode}, len(outer)), formats...),
-	}
+	statement.formats = append(slices.Repeat([]int16{pgx.BinaryFormatCode}, len(outer)), formats...)
+	statement.sql = fmt.Sprintf("SELECT %s FROM (SELECT %s, %s AS written FROM %s AS source %s) page",
+		strings.Join(slices.Concat(outer, bounded), ", "), strings.Join(inner, ", "), written, t.Name, query.Rest)
+	return statement
 }
 
 // InOrder names a column in the ORDER BY of a Select's Rest, where a bare name could mean one of the results.
 func (c Column) InOrder() string { return "source." + c.SQL }
 
-// Decode takes the binary values that follow a Select's Lead. With an error, the event is only good for a stub.
-func (l *Layout) Decode(values [][]byte, sequence []byte, mark relay.Mark, limit int) (*relay.Event, error) {
+// Decode takes the values that follow a Select's Lead. With an error, the event is only good for a stub.
+func (s *Statement) Decode(values [][]byte, sequence []byte, mark relay.Mark) (*relay.Event, error) {
 	row := Row{
 		Time: timestamp(values[0]),
 		ID:   values[2], AggregateType: values[3], AggregateID: values[4], EventType: values[5], Payload: values[6], Headers: values[7],
 	}
-	event, err := l.Event(&row, values[8:], sequence, mark)
+	if s.uuid != nil && len(row.ID) == 16 {
+		row.ID = appendUUID(s.uuid[:0], row.ID)
+	}
+	event, err := s.layout.Event(&row, values[8:], sequence, mark)
 	size := event.Size() - wire.SequenceSize
 	if values[1] != nil {
 		size = max(size, int(binary.BigEndian.Uint32(values[1])))
 	}
-	if size > limit {
-		err = TooLarge(size, limit)
+	if size > s.limit {
+		err = TooLarge(size, s.limit)
 	}
 	return event, err
+}
+
+func appendUUID(text, id []byte) []byte {
+	for _, group := range [...][]byte{id[:4], id[4:6], id[6:8], id[8:10]} {
+		text = append(hex.AppendEncode(text, group), '-')
+	}
+	return hex.AppendEncode(text, id[10:])
 }
 
 // Int64 reads a bigint in binary form.

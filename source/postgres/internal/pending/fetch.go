@@ -134,7 +134,7 @@ func (f *fetcher) decode(values [][]byte, defect error) fetched {
 		}
 	}
 	var buffer [wire.SequenceSize]byte
-	event, err := t.Layout.Decode(values[3:], wire.AppendSequence(buffer[:0], f.options.Generation, wire.PhaseStream, place, index), mark, f.limits.EventSize)
+	event, err := f.statement.Decode(values[3:], wire.AppendSequence(buffer[:0], f.options.Generation, wire.PhaseStream, place, index), mark)
 	if defect == nil {
 		defect = err
 	}
