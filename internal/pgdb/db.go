@@ -13,9 +13,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-
-	"github.com/relay/relay"
 )
 
 const (
@@ -26,30 +23,6 @@ const (
 // Begin starts a transaction whatever the database's default isolation is:
 // each statement needs a fresh snapshot, and none may take predicate locks.
 const Begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
-
-// ParseURL reads a connection URL or keyword string. The error never quotes it.
-func ParseURL(url string) (*pgx.ConnConfig, error) {
-	if url == "" {
-		return nil, &relay.ConfigError{Key: "url", Problem: "required; give one like postgres://user:password@host:5432/database"}
-	}
-	config, err := pgx.ParseConfig(url)
-	if err != nil {
-		return nil, &relay.ConfigError{Key: "url", Problem: "cannot be read; write it as postgres://user:password@host:5432/database, " +
-			"percent-encode any punctuation in the password, and check its options and the certificate files they name"}
-	}
-	config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	config.RuntimeParams["client_encoding"] = "UTF8"
-	if config.RuntimeParams["application_name"] == "" {
-		config.RuntimeParams["application_name"] = "relay"
-	}
-	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = connectTimeout
-	}
-	if config.ValidateConnect == nil {
-		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
-	return config, nil
-}
 
 // Connect makes a connection that does not heal itself.
 func Connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {

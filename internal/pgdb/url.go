@@ -1,0 +1,68 @@
+package pgdb
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/relay/relay"
+)
+
+// ParseURL reads a connection URL or keyword string. The error never quotes it.
+func ParseURL(url string) (*pgx.ConnConfig, error) {
+	if url == "" {
+		return nil, &relay.ConfigError{Key: "url", Problem: "required; give one like postgres://user:password@host:5432/database"}
+	}
+	config, err := pgx.ParseConfig(url)
+	if err != nil || hasStrayAt(url) || hasAtInHost(config) {
+		return nil, &relay.ConfigError{Key: "url", Problem: "cannot be read; write it as postgres://user:password@host:5432/database, " +
+			"percent-encode any punctuation in the password and any other @, and check its options and the certificate files they name"}
+	}
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	config.RuntimeParams["client_encoding"] = "UTF8"
+	if config.RuntimeParams["application_name"] == "" {
+		config.RuntimeParams["application_name"] = "relay"
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectTimeout
+	}
+	if config.ValidateConnect == nil {
+		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
+	return config, nil
+}
+
+// optionsWithAt are those whose values often have an @ of their own.
+var optionsWithAt = []string{"user", "password", "sslpassword", "host", "dbname", "application_name"}
+
+// hasStrayAt reports a URL whose password may not end where libpq's rules end it: at the first @, unless
+// a / comes before that. Its pieces would be taken for a host, a port or a database, which errors show.
+func hasStrayAt(url string) bool {
+	scheme, rest, _ := strings.Cut(url, "://")
+	if scheme != "postgres" && scheme != "postgresql" {
+		return false
+	}
+	if login, after, found := strings.Cut(rest, "@"); found && !strings.Contains(login, "/") {
+		// With no path, even an @ in an option ends the login, as in postgres://host?password=p@ss.
+		if _, options, _ := strings.Cut(login, "?"); strings.Contains(options, "password=") {
+			return true
+		}
+		rest = after
+	}
+	address, options, _ := strings.Cut(rest, "?")
+	return strings.Contains(address, "@") || slices.ContainsFunc(strings.Split(options, "&"), func(option string) bool {
+		key, _, _ := strings.Cut(option, "=")
+		return strings.Contains(option, "@") && !slices.Contains(optionsWithAt, key)
+	})
+}
+
+// hasAtInHost lets a socket's path through.
+func hasAtInHost(config *pgx.ConnConfig) bool {
+	hasAt := func(host string) bool {
+		network, _ := pgconn.NetworkAddress(host, 0)
+		return network != "unix" && strings.Contains(host, "@")
+	}
+	return hasAt(config.Host) || slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool { return hasAt(other.Host) })
+}
