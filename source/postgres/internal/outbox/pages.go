@@ -55,7 +55,7 @@ type Pager struct {
 func NewPager(db *pgdb.DB, table Table, limits Limits, options relay.ReadOptions, phase wire.Phase) *Pager {
 	// No index serves the tests on txid, so the plan can only walk the span.
 	seq, txid := table.Column(Seq), table.Column(TxID)
-	query := Select{Lead: []string{seq.SQL + "::bigint"}, Identity: txid.SQL + " || '/' || " + seq.SQL, Rest: fmt.Sprintf(`
+	query := Select{Lead: []string{seq.SQL + "::bigint"}, Identity: table.Identity(txid.SQL + " || '/' || " + seq.SQL), Rest: fmt.Sprintf(`
 		WHERE %[1]s BETWEEN $1::bigint AND $2::bigint AND CASE
 			WHEN %[1]s <= $3::bigint THEN $4::pg_snapshot IS NULL
 			ELSE pg_visible_in_snapshot(%[2]s, $5::pg_snapshot) AND pg_visible_in_snapshot(%[2]s, $4::pg_snapshot) IS NOT TRUE END

@@ -147,6 +147,11 @@ func (t Table) OrderDoubt(order Column) string {
 		"To cure it, %s, or use type postgres-wal, which reads in commit order", t.Name, order.SQL, reason, cure)
 }
 
+// Identity is a Select's, for rows that the SQL expression key tells apart. It has names and not OIDs, which a restore would change.
+func (t Table) Identity(key string) string {
+	return "current_database()::text || " + Literal("/"+t.Name+"/") + " || " + key
+}
+
 // Extent is what a table holds at one moment.
 type Extent struct {
 	Snapshot string

@@ -61,7 +61,7 @@ func newFetcher(db *pgdb.DB, t *shape, limits outbox.Limits, options relay.ReadO
 	// The CASE keeps the planner from walking an index of all the pending rows.
 	query := outbox.Select{
 		Lead:     []string{t.key.SQL + "::text", "xmin", place},
-		Identity: outbox.Literal(t.Name+"/") + " || " + t.key.SQL + "::text",
+		Identity: t.Identity(t.key.SQL + "::text"),
 		Rest:     fmt.Sprintf("WHERE %s AND CASE WHEN %s THEN true END ORDER BY %s OFFSET 0", t.among("$1"), t.pending, t.sorting(outbox.Column.InOrder)),
 	}
 	return &fetcher{
