@@ -61,6 +61,23 @@ func TestPruningWaitsForEveryRoute(t *testing.T) {
 	o.open(o.locate(relay.Earliest)).expect("young")
 }
 
+func TestPruningGoesPastPagesOfParkedStubs(t *testing.T) {
+	o := newRetainedOutbox(t)
+	o.Exec(insertMany(2300) + backdate)
+	o.checkpoint("route", o.locate(relay.Latest))
+	o.Exec("INSERT INTO relay.parked SELECT 'route', seq, seq::text, '', '' FROM outbox WHERE seq <= 2100")
+	_, prune := o.source.Pruner()
+	for _, want := range []struct {
+		rows   int64
+		holder string
+	}{{200, "route"}, {2100, ""}} {
+		if rows, holder, err := prune(t.Context()); err != nil || rows != want.rows || holder != want.holder {
+			t.Fatalf("pruned %d rows, held by %q (%v); want %+v", rows, holder, err, want)
+		}
+		o.Exec("DELETE FROM relay.parked")
+	}
+}
+
 func TestLateCommitIsNotPrunedForItsAge(t *testing.T) {
 	o := newRetainedOutbox(t)
 	late := o.Session()

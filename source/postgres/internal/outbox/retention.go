@@ -84,11 +84,13 @@ const pruneSQL = `
 			CASE WHEN position->>'origin' = $2 THEN pg_snapshot_xmin((position->>'old')::pg_snapshot) END AS done,
 			(position->>'floor')::bigint AS floor
 		FROM relay.holds LEFT JOIN relay.routes USING (route) WHERE outbox = $1
-	), head AS MATERIALIZED (
+	), page AS MATERIALIZED (
 		SELECT seq, txid, created_at, (created_at < clock_timestamp() - $4::bigint * interval '1 ms') IS NOT FALSE AS old,
-			coalesce((SELECT min(route) FROM checkpoints WHERE (done IS NOT NULL AND (txid < done OR seq <= floor)) IS NOT TRUE),
-				(SELECT min(route) FROM relay.parked JOIN checkpoints USING (route) WHERE ref = seq::text)) AS holder
+			(SELECT min(route) FROM checkpoints WHERE (done IS NOT NULL AND (txid < done OR seq <= floor)) IS NOT TRUE) AS behind,
+			(SELECT min(route) FROM relay.parked JOIN checkpoints USING (route) WHERE ref = seq::text) AS parker
 		FROM %[3]s WHERE seq >= $3::bigint AND EXISTS (SELECT FROM checkpoints) ORDER BY seq LIMIT %[2]d
+	), head AS (
+		SELECT *, coalesce(behind, parker) AS holder FROM page
 	), pruned AS (
 		DELETE FROM %[1]s WHERE %[4]s = ANY (ARRAY(SELECT seq FROM head WHERE old AND holder IS NULL))
 			RETURNING %[5]s AS txid
@@ -98,7 +100,7 @@ const pruneSQL = `
 		WHERE origin = $2 AND EXISTS (SELECT FROM pruned)
 	)
 	SELECT (SELECT count(*) FROM pruned), max(seq), min(seq) FILTER (WHERE NOT old OR holder IS NOT NULL),
-		coalesce(min(holder) FILTER (WHERE old), '')
+		coalesce(min(holder) FILTER (WHERE old), ''), count(*) FILTER (WHERE old AND behind IS NULL AND parker IS NOT NULL)
 	FROM head`
 
 // Pruner returns the retention and a function that prunes whatever is due, or
@@ -133,16 +135,17 @@ func (p *pruner) prune(ctx context.Context) (total int64, holder string, err err
 	}
 	sql := fmt.Sprintf(pruneSQL, table.Name, pruneRows, table.Log(), table.Column(Seq).SQL, table.Column(TxID).SQL)
 	for from, contiguous := p.from, true; ; {
-		var deleted int64
+		var deleted, stubs int64
 		var last, firstKept *int64
 		var heldBy string
 		err := db.Transact(ctx, p.source.Timeout, func(batch *pgx.Batch) {
 			queueHorizonLock(batch, table)
 			batch.Queue(`SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)`)
 			batch.Queue(sql, table.Name, table.Origin, from, p.source.Age.Milliseconds()).
-				QueryRow(func(row pgx.Row) error { return row.Scan(&deleted, &last, &firstKept, &heldBy) })
+				QueryRow(func(row pgx.Row) error { return row.Scan(&deleted, &last, &firstKept, &heldBy, &stubs) })
 		})
-		if holder = cmp.Or(holder, heldBy); err != nil || deleted == 0 {
+		// Unlike rows that are young or not yet passed, stubs say nothing of the rows after them.
+		if holder = cmp.Or(holder, heldBy); err != nil || deleted == 0 && stubs < pruneRows {
 			return total, holder, err
 		}
 		total, from = total+deleted, *last+1
