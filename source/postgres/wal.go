@@ -79,6 +79,7 @@ type WALConfig struct {
 }
 
 // NewWAL returns a source that reads a database through logical replication. It does not connect.
+// The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func NewWAL(config WALConfig) (relay.Source, error) {
 	connection, err := pgdb.ParseURL(config.URL)
 	if err != nil {
@@ -136,6 +137,9 @@ func (c WALConfig) checkKeys(capture wal.Capture) error {
 			}
 			return &relay.ConfigError{Key: key.name, Problem: fmt.Sprintf("has no use with capture %s; %s, or set `capture: %s`", capture, cure, key.capture)}
 		}
+	}
+	if c.Columns.ProcessedAt != "" {
+		return &relay.ConfigError{Key: "columns.processed_at", Problem: "has no use on the WAL, which sends every row and marks none; remove it, or use type postgres-poll with `progress: mark`"}
 	}
 	if len(c.TopicPrefix) > 200 || strings.ContainsFunc(c.TopicPrefix, func(char rune) bool { return !wire.IsNameChar(char) }) {
 		return &relay.ConfigError{Key: "topic_prefix", Problem: "use up to 200 of A-Z a-z 0-9 . _ -, as in Debezium's topic.prefix"}

@@ -18,6 +18,8 @@ func TestWALConfigNamesTheKeyAtFault(t *testing.T) {
 		"prefix":          {Capture: "messages", Prefix: "relay.marker"},
 		"exclude_columns": {Capture: "changes", Tables: []string{"s.a"}, ExcludeColumns: []string{"a.secret"}},
 		"include_columns": {IncludeColumns: []string{"outbox.id"}},
+
+		"columns.processed_at": {Columns: postgres.Columns{ProcessedAt: "sent_at"}},
 	} {
 		config.URL = "postgres://127.0.0.1:1/none"
 		_, err := postgres.NewWAL(config)
