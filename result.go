@@ -2,6 +2,7 @@ package relay
 
 import (
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -25,11 +26,19 @@ const (
 )
 
 func (o Outcome) String() string {
-	return [...]string{"retry", "accepted", "throttled", "rejected", "misconfigured", "broken"}[o]
+	names := [...]string{"retry", "accepted", "throttled", "rejected", "misconfigured", "broken"}
+	if int(o) >= len(names) {
+		return fmt.Sprintf("outcome(%d)", uint8(o))
+	}
+	return names[o]
 }
 
 // Wrap returns an error with err's text for which ResultOf gives this outcome.
+// It never returns nil, which would mean Accepted: a nil err becomes "no reason given".
 func (o Outcome) Wrap(err error) error {
+	if err == nil {
+		err = errors.New("no reason given")
+	}
 	return &classifiedError{outcome: o, cause: err}
 }
 

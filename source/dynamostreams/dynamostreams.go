@@ -73,6 +73,7 @@ var (
 )
 
 // New returns a source that reads DynamoDB Streams. It does not connect.
+// The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func New(config Config) (relay.Source, error) {
 	s, err := config.source("dynamodb-streams")
 	if err != nil {
@@ -83,6 +84,7 @@ func New(config Config) (relay.Source, error) {
 }
 
 // NewKinesis returns a source that reads the table's Kinesis stream. It does not connect.
+// The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func NewKinesis(config KinesisConfig) (relay.Source, error) {
 	s, err := config.source("dynamodb-kinesis")
 	switch {

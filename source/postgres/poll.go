@@ -51,6 +51,7 @@ type PollConfig struct {
 }
 
 // NewPoll returns a source that polls an outbox table. It does not connect.
+// The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func NewPoll(config PollConfig) (relay.Source, error) {
 	connection, err := pgdb.ParseURL(config.URL)
 	if err != nil {
