@@ -165,7 +165,7 @@ func TestDynamoGapHaltsUntilItIsAccepted(t *testing.T) {
 
 	daemon = d.daemon()
 	daemon.awaitReadiness(http.StatusServiceUnavailable, "gap")
-	testbed.Check(t, contains(d.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes", "--json").Output(), `"accepted_gap":true`))
+	testbed.Check(t, contains(d.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes", "--json").Output(), `"accepted_gap":"gap: `))
 	daemon.awaitMetric("relay_events_delivered_total", atLeast(1))
 	messages := testbed.Must(queue.Read())(t)
 	if len(messages) != 2 || messages[1].Headers["id"] != "a-2" || messages[1].Headers["sequence"][:8] <= messages[0].Headers["sequence"][:8] {

@@ -58,7 +58,7 @@ func TestVerifyCatchesEachFault(t *testing.T) {
 			d.expect(0, "checkpoint", "reset", "app/s1", "--to", "latest", "--yes")
 			d.insert("a3")
 			d.drain()
-			testbed.Check(t, contains(d.expectVerdict(1, verdict{Expected: 4, Repeated: 1, Missing: 1}), `"missing":[{"id":"`+skipped[0].ID+`","aggregate":"flight a"}]`))
+			testbed.Check(t, contains(d.expectVerdict(1, verdict{Expected: 4, Repeated: 1, Missing: 1}), `"missing":[{"id":"`+skipped[0].ID+`","aggregate_type":"flight","aggregate_id":"a"}]`))
 
 			forge(skipped[0].ID)
 			testbed.Check(t, contains(d.expectVerdict(1, verdict{Expected: 4, Repeated: 1, OutOfOrder: 1}), `/0 at 4"}]`))

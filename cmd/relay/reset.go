@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
 	"github.com/relay/relay/internal/timeline"
 )
@@ -16,9 +17,10 @@ type resetReport struct {
 	Route string `json:"route"`
 	To    string `json:"to"`
 	// From is the position that was left, and is empty unless Applied.
-	From        string         `json:"from"`
-	Applied     bool           `json:"applied"`
-	AcceptedGap bool           `json:"accepted_gap"`
+	From    string `json:"from"`
+	Applied bool   `json:"applied"`
+	// AcceptedGap is the text of the gap, if there is one, as `checkpoint list` shows it.
+	AcceptedGap string         `json:"accepted_gap,omitempty"`
 	Skips       timeline.Share `json:"skips"`
 	Repeats     timeline.Share `json:"repeats"`
 }
@@ -53,7 +55,10 @@ Without --yes, say what would be skipped or repeated, change nothing, and exit 2
 		if err != nil {
 			return err
 		}
-		result := resetReport{Route: line.Name, To: point, AcceptedGap: plan.Gap != nil, Skips: plan.Skips, Repeats: plan.Repeats}
+		result := resetReport{Route: line.Name, To: point, Skips: plan.Skips, Repeats: plan.Repeats}
+		if plan.Gap != nil {
+			result.AcceptedGap = state.Abridge(plan.Gap.Error())
+		}
 		effect := resetEffect(plan, relay.Point(point))
 		if !confirmed {
 			if a.json {

@@ -80,7 +80,7 @@ func auditText(screen term.Screen, name string, result timeline.Audit) string {
 		}
 		counts = append(counts, []term.Cell{{}, {Text: fault.name}, {Text: strconv.FormatInt(fault.count, 10), Style: fault.style}})
 		for _, sample := range fault.samples {
-			samples = append(samples, term.Cells(term.Plain, fault.name, sample.ID, sample.Aggregate, sample.Place))
+			samples = append(samples, term.Cells(term.Plain, fault.name, sample.ID, strings.TrimSpace(sample.AggregateType+" "+sample.AggregateID), sample.Place))
 		}
 	}
 	parts := []string{fmt.Sprintf("%s: %s in the source, %s in the sink\n%s",

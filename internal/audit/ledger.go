@@ -44,8 +44,9 @@ type memo struct {
 
 // Sample names an event at fault, as far as it is known.
 type Sample struct {
-	ID        string `json:"id"`
-	Aggregate string `json:"aggregate,omitempty"`
+	ID            string `json:"id"`
+	AggregateType string `json:"aggregate_type,omitempty"`
+	AggregateID   string `json:"aggregate_id,omitempty"`
 	// Place is where the sink has it.
 	Place string `json:"place,omitempty"`
 }
@@ -80,7 +81,7 @@ func (l *Ledger) Allow(event *relay.Event) error { return l.addEvent(event, undu
 
 func (l *Ledger) addEvent(event *relay.Event, kind uint64, lane relay.Lane) error {
 	aggregate := maphash.Comparable(l.seeds[0], [2]string{event.AggregateType, event.AggregateID})
-	return l.add(event.ID, kind, aggregate, memo{Sample{ID: event.ID, Aggregate: short(event.AggregateType) + " " + event.AggregateID}, event.Time, lane})
+	return l.add(event.ID, kind, aggregate, memo{Sample{ID: event.ID, AggregateType: event.AggregateType, AggregateID: event.AggregateID}, event.Time, lane})
 }
 
 // Excuse takes the id of an event that is parked.
@@ -104,11 +105,11 @@ const longestText = 250
 
 func short(text string) string { return text[:min(len(text), longestText)] }
 
-// write stores a memo as a time, a partition, and four texts that each follow a byte with their length.
+// write stores a memo as a time, a partition, and five texts that each follow a byte with their length.
 func (l *Ledger) write(m memo) uint64 {
 	l.buffer = binary.LittleEndian.AppendUint64(l.buffer[:0], uint64(m.written.UnixMicro()))
 	l.buffer = binary.LittleEndian.AppendUint32(l.buffer, uint32(m.lane.Partition))
-	for _, text := range [...]string{m.ID, m.Aggregate, m.Place, m.lane.Destination} {
+	for _, text := range [...]string{m.ID, m.AggregateType, m.AggregateID, m.Place, m.lane.Destination} {
 		l.buffer = append(append(l.buffer, byte(len(short(text)))), short(text)...)
 	}
 	return uint64(l.memos.append(l.buffer))<<16 | uint64(len(l.buffer))
@@ -121,7 +122,7 @@ func (l *Ledger) read(e entry) (m memo, err error) {
 	}
 	m.written, m.lane.Partition = time.UnixMicro(int64(binary.LittleEndian.Uint64(data))), int32(binary.LittleEndian.Uint32(data[8:]))
 	data = data[12:]
-	for _, text := range []*string{&m.ID, &m.Aggregate, &m.Place, &m.lane.Destination} {
+	for _, text := range []*string{&m.ID, &m.AggregateType, &m.AggregateID, &m.Place, &m.lane.Destination} {
 		size := 1 + int(data[0])
 		*text, data = strings.ToValidUTF8(string(data[1:size]), "\uFFFD"), data[size:]
 	}
@@ -135,7 +136,7 @@ func (l *Ledger) sample(entries ...entry) (joined Sample, err error) {
 		if err != nil {
 			return joined, err
 		}
-		joined = Sample{cmp.Or(joined.ID, m.ID), cmp.Or(joined.Aggregate, m.Aggregate), cmp.Or(joined.Place, m.Place)}
+		joined = Sample{cmp.Or(joined.ID, m.ID), cmp.Or(joined.AggregateType, m.AggregateType), cmp.Or(joined.AggregateID, m.AggregateID), cmp.Or(joined.Place, m.Place)}
 	}
 	return joined, nil
 }

@@ -30,7 +30,7 @@ type report struct {
 	Instance      string    `json:"instance"`
 	Version       string    `json:"version"`
 	StartedAt     time.Time `json:"started_at"`
-	Now           time.Time `json:"now"`
+	Time          time.Time `json:"time"`
 	InFlight      int       `json:"in_flight"`
 	InFlightLimit int       `json:"in_flight_limit"`
 	// Program begins every command.
@@ -57,7 +57,8 @@ type routeReport struct {
 	Lag       measure                 `json:"lag_seconds"`
 	Breaker   resilience.BreakerState `json:"breaker"`
 	Bulkhead  route.Bulkhead          `json:"bulkhead"`
-	Parked    route.ParkedReport      `json:"parked"`
+	Parked    int                     `json:"parked"`
+	Parking   route.ParkedReport      `json:"parking"`
 	Source    map[string]float64      `json:"source_metrics,omitempty"`
 	Pins      map[string]float64      `json:"pin_retained_bytes,omitempty"`
 	Problems  []problem               `json:"problems"`
@@ -68,7 +69,7 @@ func (s *server) report(since *uint64) report {
 	seen := s.observe()
 	advice := newAdviser(seen.ConfigPath)
 	all := report{
-		Instance: seen.Instance, Version: seen.Version, StartedAt: s.started, Now: time.Now().UTC(),
+		Instance: seen.Instance, Version: seen.Version, StartedAt: s.started, Time: time.Now().UTC(),
 		InFlight: seen.Pool.Used, InFlightLimit: seen.Pool.Size, Program: advice.program, Problems: advice.onInstance(seen),
 	}
 	for _, pipeline := range seen.Pipelines {
@@ -80,7 +81,7 @@ func (s *server) report(since *uint64) report {
 			maps.DeleteFunc(finite, func(_ string, value float64) bool { return math.IsInf(value, 0) || math.IsNaN(value) })
 			all.Routes = append(all.Routes, routeReport{
 				Status: f.Status, Pipeline: pipeline.Name, Sink: sink, Leader: f.Leader, Delivered: f.Delivered, Rate: s.history.rate(f.Route), Lag: lagOf(f),
-				Breaker: f.Breaker, Bulkhead: f.Bulkhead, Parked: f.Parked, Source: finite, Pins: seen.Pins[f.Route],
+				Breaker: f.Breaker, Bulkhead: f.Bulkhead, Parked: f.Parked.Events, Parking: f.Parked, Source: finite, Pins: seen.Pins[f.Route],
 				Problems: append(advice.onRoute(f), advice.onPins(f.Route, seen.Pins[f.Route])...),
 			})
 		}

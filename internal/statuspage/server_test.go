@@ -121,6 +121,14 @@ func TestOnlyReadsAreServedAndAllUnderThePolicy(t *testing.T) {
 	}
 }
 
+func TestParkedIsANumberBesideItsDetails(t *testing.T) {
+	s := newStage(1, 1)
+	s.change(0, func(f *route.Figures) { f.Parked.Events, f.Parked.Aggregates = 9, 3 })
+	if body := s.request(http.MethodGet, "/api/status").Body.String(); !strings.Contains(body, `"parked":9,"parking":{"events":9,"max_events":100000,"aggregates":3,`) {
+		t.Error(body)
+	}
+}
+
 // stalled is a client that does not read.
 type stalled struct {
 	*httptest.ResponseRecorder

@@ -7,7 +7,7 @@ const problemsShown = 4;
 
 export function instanceView({report, failure}) {
   return [
-    report && h('span.about', h('bdi', report.instance), h('span', report.version), !failure && h('span', `up ${format.age(report.started_at, report.now)}`)),
+    report && h('span.about', h('bdi', report.instance), h('span', report.version), !failure && h('span', `up ${format.age(report.started_at, report.time)}`)),
     h(`span.badge.${failure ? 'critical' : 'ok'}`, failure ? 'offline' : 'live'),
   ];
 }
@@ -52,7 +52,7 @@ function totals({routes, in_flight, in_flight_limit}) {
   return h('dl.totals',
     total('Delivering', format.rate(over(route => route.rate, sum))),
     total('Worst lag', format.duration(over(route => route.lag_seconds, Math.max))),
-    total('Parked', format.count(over(route => route.parked.events, sum))),
+    total('Parked', format.count(over(route => route.parked, sum))),
     total('Open calls', format.count(in_flight), h('small', ` / ${format.count(in_flight_limit)}`)));
 }
 

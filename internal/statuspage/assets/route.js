@@ -61,11 +61,11 @@ function hotView(route, hotBy) {
       h('ul', heaviest.map(hot => meter(`${hot.aggregate_type} ${hot.aggregate_id}`, hot.share, format.percent(hot.share), 'violet'))));
 }
 
-function parkedView({parked}, now) {
-  const unlisted = parked.aggregates - parked.oldest.length;
-  return parked.events > 0 && h('section.parked',
-    h('div.heading', h('h3', 'Parked events'), h('small', `${format.count(parked.events)} of at most ${format.count(parked.max_events)}`)),
-    h('ul', parked.oldest.map(each => h('li',
+function parkedView({parking}, now) {
+  const unlisted = parking.aggregates - parking.oldest.length;
+  return parking.events > 0 && h('section.parked',
+    h('div.heading', h('h3', 'Parked events'), h('small', `${format.count(parking.events)} of at most ${format.count(parking.max_events)}`)),
+    h('ul', parking.oldest.map(each => h('li',
       h('div.heading', h('bdi', `${each.aggregate_type} ${each.aggregate_id}`), h('small', `${format.plural(each.events, 'event')} · ${format.age(each.parked_at, now)} ago`)),
       each.id && h('small', h('bdi', each.event_type), ' ', h('bdi', each.id)),
       h('pre.reason', each.reason || 'Waiting for the next retry.')))),
@@ -86,7 +86,7 @@ export function routeView(route, feed, {pointer, hotBy}) {
     h('div.title', h('div.heading', h('h2', route.route), badge(route)), h('small', `${label(source)} → ${label(route.sink)}`)),
     h('div.problems', route.problems.map(problem => problemView(problem, route))),
     route.state === 'standby' ? standbyView(route, feed.report.program) : [
-      parkedView(route, feed.report.now),
+      parkedView(route, feed.report.time),
       plots(route, feed, pointer),
       h('div.panels', bulkheadView(route), hotView(route, hotBy)),
     ],
