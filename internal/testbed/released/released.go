@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rogpeppe/go-internal/diff"
+
 	"github.com/relay/relay"
 )
 
@@ -27,6 +29,14 @@ func Read(t testing.TB, name string) string {
 		t.Fatal(err)
 	}
 	return string(text)
+}
+
+// Expect compares text with a file's.
+func Expect(t testing.TB, name, text string) {
+	t.Helper()
+	if promised := Read(t, name); promised != text {
+		t.Errorf("%s", diff.Diff(name, []byte(promised), "now", []byte(text)))
+	}
 }
 
 // ExpectWholePositions checks that each stored position of a kind is the same after it is read and written again.

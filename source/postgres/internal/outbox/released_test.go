@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"testing"
+	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/testbed/released"
@@ -15,4 +16,14 @@ func TestReleasedPositionsOpenWhole(t *testing.T) {
 		}
 		return at.position(), nil
 	})
+}
+
+func TestReleasedIDOfARowsContent(t *testing.T) {
+	row := Row{
+		AggregateType: []byte("flight"), AggregateID: []byte("RL101"), EventType: []byte("Booked"), Payload: []byte(`{"seat": "12A"}`),
+		Time: time.Date(2026, 3, 1, 10, 34, 56, 780_000_000, time.UTC),
+	}
+	if event, err := row.Event(nil, relay.Mark{}); err != nil || event.ID != "4ed6c75c-4de6-8e9e-add5-42793044a60a" {
+		t.Error(event.ID, err)
+	}
 }

@@ -1,0 +1,100 @@
+package wal
+
+import (
+	"encoding/binary"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/testbed/released"
+	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/pgoutput"
+	"github.com/relay/relay/source/postgres/internal/replication"
+)
+
+// The OIDs of two tables that are captured, and of one that is not.
+const flights, crews, unlisted = 16430, 16440, 16450
+
+func layoutOf(table string) *changes.Layout {
+	return &changes.Layout{Table: table, Relation: [2]string{"public", table}, KeyOrder: []string{"id"}, Columns: []changes.Column{
+		{Name: "id", Type: changes.Type{Base: pgtype.Int4OID}, Key: true}, {Name: "notes", Type: changes.Type{Base: pgtype.JSONBOID}},
+	}}
+}
+
+// words writes a kind of message, and then big-endian numbers.
+func words(kind string, numbers ...uint32) string {
+	data := []byte(kind)
+	for _, number := range numbers {
+		data = binary.BigEndian.AppendUint32(data, number)
+	}
+	return string(data)
+}
+
+// tuple takes "n" for NULL and "u" for a large value that did not change.
+func tuple(tag, id, notes string) string {
+	if len(notes) > 1 {
+		notes = words("t", uint32(len(notes))) + notes
+	}
+	return tag + "\x00\x02" + words("t", uint32(len(id))) + id + notes
+}
+
+// readMixedTransaction ends with a snapshot's chunk, which takes its marker's place.
+func readMixedTransaction(t *testing.T, envelope *changes.Envelope) []*relay.Event {
+	r := &reader{watcher: &watcher{
+		source:  &Source{Capture: Changes, Limits: outbox.Limits{EventSize: 1000}, envelope: envelope},
+		options: relay.ReadOptions{BatchBytes: 1 << 20, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}},
+	}, place: place{generation: 2}}
+	r.capture = &changeCapture{r, map[uint32]*changes.Layout{flights: layoutOf("flights"), crews: layoutOf("crews"), unlisted: nil}}
+	const committed = 825_676_496_780_000 // 2026-03-01T10:34:56.78Z
+	var batch collector
+	for i, data := range []string{
+		words("B", 1, 0x16B3748, committed>>32, committed&0xffffffff, 812),
+		words("I", flights) + tuple("N", "1", `{"seat": "12A"}`),
+		words("U", flights) + tuple("N", "1", "u"),
+		words("U", flights) + tuple("O", "1", `{"seat": "12A"}`) + tuple("N", "1", "null"),
+		words("U", flights) + tuple("K", "1", "n") + tuple("N", "2", "n"),
+		words("D", flights) + tuple("K", "2", "n"),
+		words("D", unlisted) + tuple("K", "2", "n"),
+		words("M\x01", 0, 0) + words("other\x00", 0),
+		words("T", 3) + words("\x00", flights, unlisted, crews),
+		words("I", crews) + tuple("N", "3", "n"),
+	} {
+		if err := r.apply(t.Context(), replication.Frame{Start: 0x1016B3000 + 64*uint64(i), Data: []byte(data)}, &batch); err != nil {
+			t.Fatal(i, err)
+		}
+	}
+	r.at.Tables, r.at.Scan = []storedTable{{OID: flights, Pending: true}}, &scan{Began: 0x16B0000, Table: flights}
+	row := changes.Row{{State: pgoutput.Text, Text: []byte("4")}, {State: pgoutput.Text, Text: []byte("{}")}}
+	snapshots := &snapshotter{reader: r, chunk: &chunk{rows: []chunkRow{{layoutOf("flights"), row}}}}
+	return append(batch.events, snapshots.finishChunk(r.place)...)
+}
+
+// sendingTime is the only part of Debezium's envelope that the WAL does not decide.
+var sendingTime = regexp.MustCompile(`"ts_ms":\d+,"ts_us":\d+,"ts_ns":\d+}$`)
+
+// A stored position's skip, a stored mark, an id and a sequence all depend on how changes are counted.
+func TestReleasedChangesOfAMixedTransaction(t *testing.T) {
+	for file, envelope := range map[string]*changes.Envelope{"wire/changes.txt": nil, "wire/changes-debezium.txt": {Prefix: "app", Database: "shop"}} {
+		var sent strings.Builder
+		for _, event := range readMixedTransaction(t, envelope) {
+			fmt.Fprintf(&sent, "\n%s %s %q at %s\n  id: %s\n  sequence: %s\n  mark: %x %x\n",
+				event.Type, event.AggregateType, event.AggregateID, event.Time.Format(time.RFC3339Nano), event.ID, event.Sequence, event.Mark.Major, event.Mark.Minor)
+			for _, header := range event.Headers {
+				fmt.Fprintf(&sent, "  %s: %#q\n", header.Name, header.Value)
+			}
+			if event.Payload == nil {
+				sent.WriteString("  no body\n")
+			} else {
+				fmt.Fprintf(&sent, "  body %#q\n", sendingTime.ReplaceAll(event.Payload, []byte(`"ts_ms":0,"ts_us":0,"ts_ns":0}`)))
+			}
+		}
+		released.Expect(t, file, sent.String())
+	}
+}
