@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	shortestPause = time.Millisecond
+	shortestPause = 250 * time.Microsecond
 	// Spans closer than this are fetched together: skipping the rows between
 	// them costs less than a round trip.
 	spanSlack = 256
