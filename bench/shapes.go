@@ -83,12 +83,10 @@ func (r *rig) slowQueue() error {
 func (r *rig) fillSlowQueue(url, route string, events int) (time.Duration, error) {
 	var mutex sync.Mutex
 	var first, last time.Time
-	queue, err := fakesqs.Start("events.fifo", fakesqs.Behaviour{OnRequest: func(*http.Request, []fakesqs.Entry) fakesqs.Fault {
-		began := time.Now()
-		time.Sleep(distance)
+	queue, err := fakesqs.Start("events.fifo", fakesqs.Behaviour{Latency: distance, OnRequest: func(*http.Request, []fakesqs.Entry) fakesqs.Fault {
 		mutex.Lock()
 		defer mutex.Unlock()
-		first, last = cmp.Or(first, began), time.Now()
+		first, last = cmp.Or(first, time.Now()), time.Now().Add(distance)
 		return fakesqs.Fault{}
 	}})
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/relay/relay/internal/testbed"
 )
@@ -40,6 +41,8 @@ type Fault struct {
 
 // Behaviour says how the queue differs from a healthy one. Any field may be zero.
 type Behaviour struct {
+	// Latency is from a request's arrival to its reply, and includes the fake's own work.
+	Latency time.Duration
 	// MaxMessageSize is the queue's limit.
 	MaxMessageSize int
 	// HideAttributes denies GetQueueAttributes.
@@ -146,7 +149,11 @@ type reply struct {
 func refusal(code string) Fault { return Fault{Code: code, Status: http.StatusBadRequest} }
 
 func (q *Queue) serve(w http.ResponseWriter, r *http.Request) {
+	q.mutex.Lock()
+	due := time.Now().Add(q.behaviour.Latency)
+	q.mutex.Unlock()
 	body, fault := q.answer(r)
+	time.Sleep(time.Until(due))
 	w.Header().Set("Content-Type", "application/x-amz-json-1.0")
 	if fault.Code != "" {
 		w.WriteHeader(fault.Status)
