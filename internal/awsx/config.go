@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -50,6 +51,10 @@ func CheckRole(key, arn string) error {
 	return nil
 }
 
+// credentialTimeout bounds a request for credentials. The SDK has all callers wait for one such
+// request, and drops their deadlines from it.
+const credentialTimeout = 10 * time.Second
+
 // Load resolves the default credential chain and proves that it yields credentials.
 func Load(ctx context.Context, options Options) (aws.Config, error) {
 	client := awshttp.NewBuildableClient().WithTransportOptions(func(transport *http.Transport) {
@@ -59,7 +64,7 @@ func Load(ctx context.Context, options Options) (aws.Config, error) {
 	loaded, err := config.LoadDefaultConfig(ctx,
 		config.WithRegion(options.Region),
 		config.WithDefaultRegion(options.FallbackRegion),
-		config.WithHTTPClient(client),
+		config.WithHTTPClient(client.WithTimeout(credentialTimeout)),
 		config.WithLogger(logging.Nop{}),
 		config.WithRetryer(func() aws.Retryer { return aws.NopRetryer{} }))
 	if err != nil {
@@ -67,6 +72,10 @@ func Load(ctx context.Context, options Options) (aws.Config, error) {
 	}
 	// AWS_MAX_ATTEMPTS would otherwise turn retries back on.
 	loaded.RetryMaxAttempts = 0
+	// The SDK may have rebuilt the client, to add AWS_CA_BUNDLE.
+	if rebuilt, ok := loaded.HTTPClient.(*awshttp.BuildableClient); ok {
+		client = rebuilt.WithTimeout(0)
+	}
 	loaded.HTTPClient = wholeBodyClient{loaded.HTTPClient}
 	loaded.APIOptions = append(loaded.APIOptions, trimErrors)
 	if options.RoleARN != "" {
@@ -74,6 +83,7 @@ func Load(ctx context.Context, options Options) (aws.Config, error) {
 			func(role *stscreds.AssumeRoleOptions) { role.RoleSessionName = "relay" })
 		loaded.Credentials = aws.NewCredentialsCache(provider)
 	}
+	loaded.HTTPClient = wholeBodyClient{client}
 	if _, err := loaded.Credentials.Retrieve(ctx); err != nil {
 		return aws.Config{}, classifyCredentialError(withoutSecrets(err))
 	}
