@@ -16,7 +16,7 @@ func ParseURL(url string) (*pgx.ConnConfig, error) {
 		return nil, &relay.ConfigError{Key: "url", Problem: "required; give one like postgres://user:password@host:5432/database"}
 	}
 	config, err := pgx.ParseConfig(url)
-	if err != nil || hasStrayAt(url) || hasAtInHost(config) {
+	if err != nil || hasStrayAt(url) || hasLoginInHost(config) {
 		return nil, &relay.ConfigError{Key: "url", Problem: "cannot be read; write it as postgres://user:password@host:5432/database, " +
 			"percent-encode any punctuation in the password and any other @, and check its options and the certificate files they name"}
 	}
@@ -58,11 +58,11 @@ func hasStrayAt(url string) bool {
 	})
 }
 
-// hasAtInHost lets a socket's path through.
-func hasAtInHost(config *pgx.ConnConfig) bool {
-	hasAt := func(host string) bool {
+// hasLoginInHost reports a host that is a piece of a password or of the options. A socket's path may hold anything.
+func hasLoginInHost(config *pgx.ConnConfig) bool {
+	isOdd := func(host string) bool {
 		network, _ := pgconn.NetworkAddress(host, 0)
-		return network != "unix" && strings.Contains(host, "@")
+		return network != "unix" && strings.ContainsAny(host, "@&=")
 	}
-	return hasAt(config.Host) || slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool { return hasAt(other.Host) })
+	return isOdd(config.Host) || slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool { return isOdd(other.Host) })
 }

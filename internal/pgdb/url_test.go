@@ -20,6 +20,7 @@ func TestURLThatWouldShowPartOfItsPasswordIsRefused(t *testing.T) {
 		"postgres://db:5432?user=app&password=p@ssw0rd",
 		"postgres://app:p@ssw0rd%40db/x",
 		"host=db,ssw0rd@db",
+		"postgres://db:5432?user=me@corp&password=w0rd",
 	} {
 		config, err := ParseURL(url)
 		if err == nil {

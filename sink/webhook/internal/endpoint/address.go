@@ -45,9 +45,9 @@ func ParseAddress(text string) (*Address, error) {
 	if err != nil || origin.Scheme != "http" && origin.Scheme != "https" || origin.Hostname() == "" || !isPort(origin.Port()) {
 		return nil, errors.New("a URL like https://example.com/hooks is required, with any / ? # or % in its user and password percent-encoded")
 	}
-	// Otherwise the part of a password before its slash would be shown as the port.
-	if path, _, _ := strings.Cut(target, "?"); origin.User == nil && origin.Port() != "" && strings.Contains(path, "@") {
-		return nil, errors.New("an @ after a port looks like the end of a password; write a / in a password as %2F, or an @ in the path as %40")
+	// Otherwise the part of a password before its / or ? would be shown as the host or the port.
+	if (origin.User != nil || origin.Port() != "") && strings.Contains(target, "@") {
+		return nil, errors.New("an @ after a user or a port looks like the end of a password; percent-encode the password, and write any other @ as %40")
 	}
 	a := &Address{origin: &url.URL{Scheme: origin.Scheme, Host: origin.Host}}
 	if user := origin.User; user != nil {

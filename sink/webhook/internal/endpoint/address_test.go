@@ -38,3 +38,11 @@ func FuzzAddress(f *testing.F) {
 		}
 	})
 }
+
+func TestPasswordWithNoClearEndIsRefused(t *testing.T) {
+	for _, text := range []string{"https://app:p@ssw0rd/x@example.com/hook", "https://app:p@ssw0rd?x@example.com/hook", "https://app:1234?x@example.com/hook"} {
+		if address, err := ParseAddress(text); err == nil {
+			t.Errorf("%s is shown as %s", text, address)
+		}
+	}
+}
