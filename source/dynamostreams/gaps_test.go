@@ -53,6 +53,36 @@ func TestTrimmingOvertakesAWaitingReader(t *testing.T) {
 	})
 }
 
+func TestRetentionRaisedTooLateIsAGap(t *testing.T) {
+	c := onKinesis(t, 2)
+	c.Book("a")
+	c.drain()
+	c.close()
+	c.Book("a")
+	c.Advance(25 * time.Hour)
+	c.Book("a")
+	c.Retain(7 * 24 * time.Hour)
+	c.expectGap("before the retention was raised")
+	c.expectIDs("a-0")
+}
+
+func TestRetentionRaisedInTimeIsNoGap(t *testing.T) {
+	c := onKinesis(t, 2)
+	c.Book("a")
+	c.drain()
+	c.close()
+	c.Book("a")
+	c.Advance(20 * time.Hour)
+	c.Retain(7 * 24 * time.Hour)
+	for range 2 {
+		c.Advance(30 * time.Hour)
+		c.Book("a")
+		c.drain()
+		c.close()
+	}
+	c.audit()
+}
+
 func TestEarlyTrimmingIsBelieved(t *testing.T) {
 	c := onFake(t, fakestreams.Options{Shards: 1})
 	c.Book("a")
@@ -84,6 +114,21 @@ func TestStreamThatEndsIsDeliveredAndThenAGap(t *testing.T) {
 		c.expectGap("no longer feeds")
 		c.expectIDs("a-0", "a-1")
 	})
+}
+
+func TestPassingFailureOfAnEndedStreamIsNoGapYet(t *testing.T) {
+	c := onKinesis(t, 1)
+	c.Book("a")
+	c.TurnOff()
+	c.Intercept(func(operation, _ string) string {
+		return map[string]string{"GetRecords": "ExpiredTokenException"}[operation]
+	})
+	if err := c.read(func(relay.Batch) bool { return false }); err == nil || errors.Is(err, relay.ErrGap) {
+		t.Fatalf("with an event still to read, the reader ended with %v", err)
+	}
+	c.Intercept(nil)
+	c.expectGap("no longer feeds")
+	c.expectIDs("a-0")
 }
 
 // Feeding may be turned on again, and then nothing shows that changes are missing.

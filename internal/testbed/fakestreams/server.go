@@ -82,7 +82,7 @@ func (s *Stream) answer(operation string, call request) (reply []byte, code stri
 		s.off = false
 		return []byte("{}"), ""
 	case "DescribeStreamSummary":
-		return fmt.Appendf(nil, `{"StreamDescriptionSummary":{"StreamARN":%q,"RetentionPeriodHours":24,"StreamCreationTimestamp":%d}}`, kinesisARN, s.life), ""
+		return fmt.Appendf(nil, `{"StreamDescriptionSummary":{"StreamARN":%q,"RetentionPeriodHours":%.0f,"StreamCreationTimestamp":%d}}`, kinesisARN, s.retention.Hours(), s.life), ""
 	case "DescribeStream":
 		life, _ := strconv.Atoi(strings.TrimPrefix(call.StreamARN, streamARN))
 		return fmt.Appendf(nil, `{"StreamDescription":{%s}}`, s.list(life, call.ExclusiveStartShardID, "LastEvaluatedShardId")), ""
@@ -99,7 +99,9 @@ func (s *Stream) answer(operation string, call request) (reply []byte, code stri
 	return nil, "UnknownOperationException"
 }
 
-func (s *Stream) aged(since time.Time) bool { return s.now().Sub(since) > retention }
+func (s *Stream) aged(since time.Time) bool {
+	return since.Before(s.trimmed) || s.now().Sub(since) > s.retention
+}
 
 func (s *Stream) exists(candidate *shard) bool {
 	return candidate != nil && (candidate.closed.IsZero() || !s.aged(candidate.closed))

@@ -22,10 +22,7 @@ import (
 // Table is the name of the fake's table, and of its Kinesis stream.
 const Table = "bookings"
 
-const (
-	retention = 24 * time.Hour
-	keySpace  = 1 << 32
-)
+const keySpace = 1 << 32
 
 // Options say what to serve.
 type Options struct {
@@ -47,7 +44,9 @@ type Stream struct {
 
 	mutex     sync.Mutex
 	ahead     time.Duration
-	life      int // counts the times that the stream has been turned on
+	retention time.Duration
+	trimmed   time.Time // under an earlier retention
+	life      int       // counts the times that the stream has been turned on
 	off       bool
 	shards    []*shard
 	byID      map[string]*shard
@@ -81,7 +80,7 @@ type entry struct {
 func Start(options Options) (*Stream, error) {
 	// The numbers soon gain a digit, as a comparison of text would not expect.
 	sequence, _ := new(big.Int).SetString("999999999999999999900", 10)
-	s := &Stream{options: options, sequence: sequence, byID: map[string]*shard{}, versions: map[string]int64{}, calls: map[string]int{}}
+	s := &Stream{options: options, retention: 24 * time.Hour, sequence: sequence, byID: map[string]*shard{}, versions: map[string]int64{}, calls: map[string]int{}}
 	s.TurnOn()
 	s.server = httptest.NewServer(http.HandlerFunc(s.serve))
 	s.Endpoint = s.server.URL
@@ -111,6 +110,12 @@ func (s *Stream) Now() time.Time {
 func (s *Stream) Advance(by time.Duration) {
 	defer s.lock()()
 	s.ahead += by
+}
+
+// Retain changes how long records are kept. As with Kinesis, those that have aged out stay gone.
+func (s *Stream) Retain(period time.Duration) {
+	defer s.lock()()
+	s.trimmed, s.retention = s.now().Add(-s.retention), period
 }
 
 // TurnOff closes every shard. They stay readable.

@@ -45,7 +45,7 @@ func (r *Reader) look(ctx context.Context, missing []string) (s survey) {
 	case err != nil:
 		return survey{err: err}
 	default:
-		r.retention.Store(int64(current.Retention))
+		r.retention.Store(r.retention.Load().changed(current.Retention, r.service.Now()))
 	}
 	if s.shards, err = r.list(ctx, r.start.Stream); err != nil {
 		return survey{err: blame(err, s.ended)}
@@ -56,12 +56,12 @@ func (r *Reader) look(ctx context.Context, missing []string) (s survey) {
 	return s
 }
 
-// blame puts a failure to read a stream down to its having ended, if it has.
+// blame puts missing records down to the stream's having ended, if it has. Any other failure may pass.
 func blame(failure, ended error) error {
-	if ended == nil || errors.Is(failure, context.Canceled) || relay.ResultOf(failure).Outcome == relay.Throttled {
-		return failure
+	if ended != nil && (errors.Is(failure, ErrGone) || errors.Is(failure, ErrTrimmed) || errors.Is(failure, relay.ErrGap)) {
+		return ended
 	}
-	return ended
+	return failure
 }
 
 func (r *Reader) probe(ctx context.Context, missing []string, listed []Shard) ([]string, error) {

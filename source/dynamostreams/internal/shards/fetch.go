@@ -142,7 +142,7 @@ func (f *fetcher) open(ctx context.Context, after string) error {
 
 // believable is false for a record's time that the stream could not have held when the route began.
 func (f *fetcher) believable(at stamp) bool {
-	return at > stampOf(f.start.Began.time().Add(-time.Duration(f.retention.Load())))-slack
+	return at > stampOf(f.start.Began.time().Add(-f.retention.Load().period))-slack
 }
 
 // read returns the next page and when it was asked for, renewing the iterator if need be.

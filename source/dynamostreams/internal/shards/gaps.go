@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/relay/relay/internal/custody"
 )
 
 func (f *fetcher) aged(since stamp) bool {
-	return f.service.Now().Sub(since.time()) > time.Duration(f.retention.Load())
+	kept := f.retention.Load()
+	return since < kept.trimmed || f.service.Now().Sub(since.time()) > kept.period
 }
 
 // checkAge finds the losses of which no error tells: Kinesis skips trimmed
@@ -31,8 +31,12 @@ func (f *fetcher) checkAge() error {
 }
 
 func (r *Reader) tooOld(shard string, seen stamp) error {
-	return fmt.Errorf("%w: shard %s of %s has been read only up to %s, and the stream keeps records for %s",
-		custody.ErrFadingGap, shard, r.start.Stream, seen, time.Duration(r.retention.Load()))
+	kept := r.retention.Load()
+	reason := fmt.Sprintf("the stream keeps records for %s", kept.period)
+	if seen < kept.trimmed {
+		reason = fmt.Sprintf("records from before %s may have aged out before the retention was raised", kept.trimmed)
+	}
+	return fmt.Errorf("%w: shard %s of %s has been read only up to %s, and %s", custody.ErrFadingGap, shard, r.start.Stream, seen, reason)
 }
 
 // explain turns a failed call into a gap if it is one. Nil means that the shard has vanished harmlessly.

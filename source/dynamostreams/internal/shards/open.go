@@ -44,6 +44,9 @@ func (s *Source) Open(ctx context.Context, options relay.ReadOptions) (relay.Rea
 	if first.ended != nil && options.Route == "" {
 		return nil, first.ended
 	}
+	if err := r.seekWitness(ctx, first.shards, from.oldestOwed()); err != nil {
+		return nil, err
+	}
 	r.opened = stampOf(service.Now()) + 1
 	r.learn(first)
 	r.reportTimeLeft(from.oldestOwed()) // A route that cannot connect to its sink gets no further.
@@ -54,7 +57,7 @@ func (s *Source) Open(ctx context.Context, options relay.ReadOptions) (relay.Rea
 }
 
 func newReader(c *client, from position, options relay.ReadOptions) *Reader {
-	const leastBudget, leastLedger, usualRetention = 256 << 10, 4 << 20, 24 * time.Hour
+	const leastBudget, leastLedger = 256 << 10, 4 << 20
 	r := &Reader{
 		client: c, options: options, start: from.header, head: from.header,
 		salt:        digest(string(c.Capture.Mode), c.Capture.Attribute).Major,
@@ -65,7 +68,7 @@ func newReader(c *client, from position, options relay.ReadOptions) *Reader {
 	}
 	r.budget, r.lineage = semaphore.NewWeighted(int64(r.budgetBytes)), newLineage(&r.head, from.Shards)
 	r.lineage.sorted = c.viaKinesis()
-	r.retention.Store(int64(usualRetention))
+	r.retention.Store(retentionOf(from.header))
 	r.Confirm(options.From)
 	return r
 }

@@ -29,6 +29,10 @@ type header struct {
 	Latest bool  `json:"latest,omitempty"`
 	// Drained has all older changes before the position.
 	Drained stamp `json:"drained,omitempty"`
+	// Retention is the stream's, in seconds, when the position was made. Changes before Trimmed may have left
+	// the stream under a shorter one.
+	Retention int64 `json:"retention,omitempty"`
+	Trimmed   stamp `json:"trimmed,omitempty"`
 	// Pruned says that the ancestors of the shards may be left out. They are finished.
 	Pruned bool `json:"pruned,omitempty"`
 	// Segments is above zero until the scan is over. Its segments are the only shards until then.

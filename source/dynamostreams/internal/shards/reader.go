@@ -35,7 +35,7 @@ type Reader struct {
 	surveys     chan survey
 	hurry       chan []string
 	found       atomic.Bool
-	retention   atomic.Int64
+	retention   atomic.Pointer[retention]
 	confirmed   atomic.Pointer[relay.Position]
 
 	background context.Context
@@ -129,6 +129,7 @@ func (r *Reader) batch(events []*relay.Event) relay.Batch {
 	if len(events) > 0 {
 		r.head.Batch++
 	}
+	r.retention.Load().record(&r.head)
 	at := encodePosition(r.head, r.lineage.shards)
 	if len(events) > 0 && r.options.Route != "" {
 		r.ledger.add(at)

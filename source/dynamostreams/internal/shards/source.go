@@ -48,7 +48,7 @@ func (s *Source) Locate(ctx context.Context, point relay.Point) (relay.Position,
 	if err != nil {
 		return "", err
 	}
-	at := position{header: header{Kind: s.Kind, Version: positionVersion, Stream: g.ID, Began: stampOf(g.now)}}
+	at := position{header: header{Kind: s.Kind, Version: positionVersion, Stream: g.ID, Began: stampOf(g.now), Retention: int64(g.Retention.Seconds())}}
 	if point == relay.Earliest {
 		at.Segments = s.Segments
 		return relay.Position(mustMarshal(at)), nil

@@ -36,7 +36,7 @@ func (r *Reader) watch(ctx context.Context) {
 }
 
 func (r *Reader) reportTimeLeft(oldest stamp) {
-	left := time.Duration(r.retention.Load()) - r.service.Now().Sub(oldest.time())
+	left := r.retention.Load().period - r.service.Now().Sub(oldest.time())
 	r.report(timeLeftMetric, max(0, left.Seconds()))
 }
 
