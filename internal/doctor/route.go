@@ -47,7 +47,12 @@ func examineState(ctx context.Context, report *exam.Report, line timeline.Timeli
 	if report.Failed(exam.State, err) {
 		return
 	}
-	switch {
+	// A route that is halted or reconnecting gives up its lease between tries.
+	switch status := line.StatusIn(record); {
+	case status.State == route.Halted:
+		report.Fail("leader", "halted when an instance last tried it: %s", status.Reason)
+	case status.State == route.Reconnecting:
+		report.Warn("leader", "%s is reconnecting: %s", status.Leader, status.Reason)
 	case record.Holder != "":
 		report.Pass("leader", "led by %s", record.Holder)
 	case record.Position == "":

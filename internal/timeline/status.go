@@ -66,6 +66,13 @@ func (t Timeline) Status(ctx context.Context, patience time.Duration) Status {
 	return status
 }
 
+// StatusIn is what the record alone shows, so it has no lag and no parked count.
+func (t Timeline) StatusIn(record state.Record) Status {
+	status := Status{Route: t.Name, Breaker: resilience.Closed}
+	status.read(record)
+	return status
+}
+
 func (s *Status) read(record state.Record) {
 	report := route.ReportIn(record.Notes)
 	recent := !report.At.IsZero() && time.Since(report.At) < reportLife
