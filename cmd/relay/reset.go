@@ -97,12 +97,12 @@ func resetEffect(plan timeline.ResetPlan, point relay.Point) string {
 			return
 		}
 		if isAll {
-			what = all + ": " + what
+			verb = all
 		}
 		effects = append(effects, verb+" "+what)
 	}
-	describe("send again", plan.Repeats, "every event that the source still has", point == relay.Earliest)
-	describe("skip, for good,", plan.Skips, "every event that has not been delivered yet", point == relay.Latest)
+	describe("send again", plan.Repeats, "send every event that the source still has, pending ones included, and so repeat", point == relay.Earliest)
+	describe("skip, for good,", plan.Skips, "skip, for good, every event that has not been delivered yet:", point == relay.Latest)
 	if len(effects) == 0 {
 		effects = append(effects, "skip no event and repeat none")
 	}
