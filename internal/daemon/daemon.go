@@ -25,6 +25,8 @@ import (
 type Daemon struct {
 	// Version is for the status page. It is set before Run or Drain.
 	Version string
+	// Shorthand, likewise, says that --source and --sink stand for the config.
+	Shorthand bool
 
 	log      *slog.Logger
 	registry *prometheus.Registry

@@ -55,6 +55,14 @@ func newAdviser(configPath string) adviser {
 	return adviser{"relay"}
 }
 
+// adviserFor has placeholders for --source and --sink, whose values hold secrets.
+func adviserFor(seen Observation) adviser {
+	if seen.Shorthand {
+		return adviser{"relay --source SOURCE_URL" + strings.Repeat(" --sink SINK_URL", len(seen.Routes))}
+	}
+	return newAdviser(seen.ConfigPath)
+}
+
 func (a adviser) run(arguments, does string) command {
 	return command{a.program + " " + arguments, does}
 }

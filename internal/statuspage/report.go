@@ -23,6 +23,8 @@ type Observation struct {
 	ConfigPath    string
 	ConfigRefused bool
 	OrphanedSlots int
+	// Shorthand is set if --source and --sink stand for the config.
+	Shorthand bool
 }
 
 // report is the body of /api/status, which docs/status-page.md describes.
@@ -67,7 +69,7 @@ type routeReport struct {
 // report has the history from a sample on, unless since is nil.
 func (s *server) report(since *uint64) report {
 	seen := s.observe()
-	advice := newAdviser(seen.ConfigPath)
+	advice := adviserFor(seen)
 	all := report{
 		Instance: seen.Instance, Version: seen.Version, StartedAt: s.started, Time: time.Now().UTC(),
 		InFlight: seen.Pool.Used, InFlightLimit: seen.Pool.Size, Program: advice.program, Problems: advice.onInstance(seen),

@@ -209,6 +209,13 @@ func TestOnlyAHeavyPinIsAProblem(t *testing.T) {
 	expectInRunbook(t, found[0])
 }
 
+func TestCommandsHavePlaceholdersForTheShorthand(t *testing.T) {
+	seen := Observation{Shorthand: true, Routes: make([]route.Figures, 2), OrphanedSlots: 1}
+	if got := adviserFor(seen).onInstance(seen)[0].Commands[0].Run; got != "relay --source SOURCE_URL --sink SINK_URL --sink SINK_URL doctor" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestEveryBadStateHasItsCommand(t *testing.T) {
 	halted := func(cause error) func(*route.Figures) {
 		return func(f *route.Figures) { f.State, f.Halt, f.Reason = route.Halted, cause, cause.Error() }
