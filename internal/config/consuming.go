@@ -7,15 +7,9 @@ import (
 	"github.com/relay/relay/internal/custody"
 )
 
-// consumingSource uses an event up once a sink has it.
-type consumingSource interface {
-	// ConsumedBy names the setting that makes it so.
-	ConsumedBy() string
-}
-
-// checkConsumption refuses whatever would have such a source use up an event that a sink wants and has not had.
+// checkConsumption refuses whatever would have a custody.Consumer use up an event that a sink wants and has not had.
 func (d *decoder) checkConsumption(source relay.Source, sourceAt place, start relay.Point, sinks []place) error {
-	consuming, consumes := source.(consumingSource)
+	consuming, consumes := source.(custody.Consumer)
 	if !consumes {
 		return nil
 	}
@@ -35,7 +29,7 @@ func (d *decoder) checkConsumption(source relay.Source, sourceAt place, start re
 func (c Config) AnchoredRoutes() (names []string) {
 	for _, pipeline := range c.Pipelines {
 		_, anchors := pipeline.Source.Source.(custody.Anchor)
-		if _, consumes := pipeline.Source.Source.(consumingSource); anchors && !consumes {
+		if _, consumes := pipeline.Source.Source.(custody.Consumer); anchors && !consumes {
 			names = append(names, pipeline.RouteNames()...)
 		}
 	}

@@ -23,6 +23,12 @@ type Anchor interface {
 	Restart(ctx context.Context, route string, point relay.Point, stop func() error) (relay.Position, error)
 }
 
+// Consumer is a Source that uses an event up once a sink has it. It refuses a reset to latest.
+type Consumer interface {
+	// ConsumedBy names the setting that makes it so.
+	ConsumedBy() string
+}
+
 // Reloader is a Source that keeps the event behind a stub for as long as the stub is parked.
 type Reloader interface {
 	// Reload reads the event again, which gives another stub unless it was repaired.
@@ -45,4 +51,13 @@ type Remover interface {
 	Lingering(before relay.Position) []relay.Mark
 	// Remove says that these events, in ascending order, are durably stored as settled.
 	Remove(settled []relay.Mark)
+}
+
+// GapResets offers the resets that accept a gap in this source.
+func GapResets(route string, source relay.Source) string {
+	resets := "`relay checkpoint reset " + route + " --to earliest --yes` to send all that the source still has"
+	if _, consumes := source.(Consumer); consumes {
+		return resets
+	}
+	return resets + ", or `--to latest` to skip that"
 }

@@ -87,7 +87,7 @@ func examineHistory(ctx context.Context, report *exam.Report, settings route.Con
 		}
 	}
 	if errors.Is(err, relay.ErrGap) {
-		report.Gap(settings.Name, err)
+		report.Gap(settings.Name, settings.Source, err)
 	} else if !report.Failed(exam.History, err) {
 		report.Pass(exam.History, "the source has all that follows the checkpoint")
 	}

@@ -8,6 +8,7 @@ import (
 	"context"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/custody"
 )
 
 // Source is a relay.Source that can examine itself and the state kept beside it.
@@ -49,7 +50,6 @@ const (
 const History = "history"
 
 // Gap adds a failure for an error that wraps relay.ErrGap.
-func (r *Report) Gap(route string, gap error) {
-	r.add(Finding{History, Failure, gap.Error(), "find the cause, then accept the gap with `relay checkpoint reset " + route +
-		" --to earliest --yes` to send all that the source still has, or `--to latest` to skip that"})
+func (r *Report) Gap(route string, source relay.Source, gap error) {
+	r.add(Finding{History, Failure, gap.Error(), "find the cause, then accept the gap with " + custody.GapResets(route, source)})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 
+	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/resilience"
 )
 
@@ -20,6 +21,8 @@ type Figures struct {
 	// Halt is set while the route is halted, and Leader may be while it stands by.
 	Halt   error
 	Leader string
+	// Consumes is set if the source is a custody.Consumer.
+	Consumes bool
 
 	Delivered float64
 	// Lag is the age in seconds of the oldest event that was read and not delivered.
@@ -86,6 +89,7 @@ func (r *Route) Figures() Figures {
 		Parked:  ParkedReport{Events: level(m.parkedEvents), MaxEvents: tuning.Parked.Events, Oldest: []ParkedAggregate{}},
 		Gauges:  m.source.levels(),
 	}
+	_, f.Consumes = r.config.Source.(custody.Consumer)
 	if listed := m.parked.Load(); listed != nil && f.Parked.Events > 0 {
 		f.Parked.Aggregates, f.Parked.Oldest = listed.Aggregates, listed.Oldest
 	}

@@ -314,7 +314,7 @@ func (p *pump) end(cause error) {
 		p.ending = cause
 	}
 	if isHalt(p.ending) {
-		p.halt(WithCure(p.config.Name, p.ending))
+		p.halt(WithCure(p.config, p.ending))
 		p.moved = true
 	}
 }

@@ -62,7 +62,7 @@ func (s *session) reportEnd(ctx context.Context, cause error) {
 	var report Report
 	switch {
 	case isHalt(cause):
-		report = s.report(Halted, WithCure(s.config.Name, cause).Error())
+		report = s.report(Halted, WithCure(s.config, cause).Error())
 	case cause == nil, errors.Is(cause, errPaused), errors.Is(cause, errResumed), errors.Is(cause, errYielded):
 		if last := ReportIn(*s.keeper.notes.Load()).State; last != Halted && last != Reconnecting {
 			return

@@ -128,10 +128,10 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 			if r.becomeStandby(held); !draining {
 				r.bid(ctx, held.Notes)
 			} else if held.Notes[state.Breaker] == state.Paused {
-				return WithCure(r.config.Name, errPaused)
+				return WithCure(r.config, errPaused)
 			}
 		case errors.Is(err, errPaused) && draining:
-			return WithCure(r.config.Name, err)
+			return WithCure(r.config, err)
 		case errors.Is(err, errPaused), errors.Is(err, errResumed):
 			pause = 0
 		case errors.Is(err, errYielded):
@@ -139,7 +139,7 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 			r.setStatus(Standby, err.Error())
 			pause = standBack
 		case isHalt(err):
-			err = WithCure(r.config.Name, err)
+			err = WithCure(r.config, err)
 			r.halt(err)
 			if draining {
 				return err

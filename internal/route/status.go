@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/state"
 )
@@ -140,14 +141,14 @@ func (r *Route) warn(kind, message string) {
 }
 
 // WithCure adds to a gap or a pause the command that ends it.
-func WithCure(route string, err error) error {
+func WithCure(config Config, err error) error {
 	if errors.Is(err, errPaused) {
-		return fmt.Errorf("%w; run `relay resume %s`", err, route)
+		return fmt.Errorf("%w; run `relay resume %s`", err, config.Name)
 	}
 	if !errors.Is(err, relay.ErrGap) {
 		return err
 	}
-	return fmt.Errorf("%w. To accept it, run `relay checkpoint reset %s --to earliest --yes` to send all that the source still has, or `--to latest` to skip that", err, route)
+	return fmt.Errorf("%w. To accept it, run %s", err, custody.GapResets(config.Name, config.Source))
 }
 
 // rejection names an event that cannot be delivered.

@@ -128,12 +128,13 @@ func (a adviser) onDelivery(f route.Figures) []problem {
 	doctor := a.run("doctor", "Tests each connection, right and setting.")
 	switch {
 	case errors.Is(f.Halt, relay.ErrGap):
+		resets := []command{a.run("checkpoint reset "+f.Route+" --to earliest", "Sends all that the source still has.")}
+		if !f.Consumes {
+			resets = append(resets, a.run("checkpoint reset "+f.Route+" --to latest", "Skips all that is pending."))
+		}
 		return []problem{{"gap", critical, "Halted at a gap in history",
-			"Events may be missing, so relay will not go on by itself. Find out what happened to the source, then accept the gap by adding --yes to one of these.",
-			[]command{
-				a.run("checkpoint reset "+f.Route+" --to earliest", "Sends all that the source still has."),
-				a.run("checkpoint reset "+f.Route+" --to latest", "Skips all that is pending."),
-			}}}
+			"Events may be missing, so relay will not go on by itself. Find out what happened to the source, then accept the gap by adding --yes to a reset.",
+			resets}}
 	case f.State == route.Halted && relay.ResultOf(f.Halt).Outcome == relay.Rejected:
 		return []problem{{"halted", critical, "Halted on a rejected event",
 			"Nothing is lost. Do what the reason says, and the route goes on by itself.",

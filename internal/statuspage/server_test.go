@@ -258,6 +258,17 @@ func TestEveryBadStateHasItsCommand(t *testing.T) {
 	}
 }
 
+func TestAConsumingSourceIsOfferedNoResetToLatest(t *testing.T) {
+	f := healthy("p/s")
+	f.State, f.Halt = route.Halted, relay.ErrGap
+	for consumes, want := range map[bool]int{false: 2, true: 1} {
+		f.Consumes = consumes
+		if commands := newAdviser("").onRoute(f)[0].Commands; len(commands) != want {
+			t.Errorf("consumes %t: %+v", consumes, commands)
+		}
+	}
+}
+
 func TestAShellTakesAnEventsIDAsOneWord(t *testing.T) {
 	skip := func(id string) string {
 		f := healthy("p/s")

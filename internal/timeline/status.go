@@ -53,7 +53,7 @@ func (t Timeline) Status(ctx context.Context, patience time.Duration) Status {
 	}
 	switch {
 	case errors.Is(err, relay.ErrGap):
-		status.State, status.Reason, status.LagError = route.Halted, route.WithCure(t.Name, err).Error(), "the route has a gap"
+		status.State, status.Reason, status.LagError = route.Halted, route.WithCure(t.Config, err).Error(), "the route has a gap"
 	case err != nil && ctx.Err() != nil:
 		status.LagError = context.Cause(ctx).Error()
 	case err != nil:
