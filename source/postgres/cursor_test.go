@@ -311,7 +311,7 @@ func TestRewrittenHistoryIsAGap(t *testing.T) {
 	if _, err := r.Next(t.Context()); err == nil {
 		t.Error("an open reader did not notice the truncation")
 	}
-	o.expectGap(r.at, "restarted")
+	o.expectGap(r.at, "restarted; setval alone does not end the halt")
 
 	o.Exec("DROP TABLE outbox")
 	outboxIn(t, o.Database).expectGap(r.at, "replaced")

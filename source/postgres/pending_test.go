@@ -234,7 +234,7 @@ func TestGapsOfAPendingTable(t *testing.T) {
 		o.expectGap(r.at, "lower sequences")
 		o.configure(postgres.PollConfig{Progress: progress})
 		o.Exec("TRUNCATE outbox RESTART IDENTITY")
-		o.expectGap(r.at, "restarted")
+		o.expectGap(r.at, "restarted; setval alone does not end the halt")
 		o.Exec("DROP TABLE outbox;" + plainOutbox)
 		o.expectGap(r.at, "replaced")
 	})

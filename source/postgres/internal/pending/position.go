@@ -64,7 +64,7 @@ func (p position) check(table *shape) error {
 		// Accepting this raises the generation, so that sequences do not fall.
 		return fmt.Errorf("%w: the checkpoint was made in the order of column %q, not %q, so new events could have lower sequences than old ones", relay.ErrGap, p.Order, table.order.Name)
 	case sequence != nil && sequence.Last != nil && *sequence.Last < p.High:
-		return fmt.Errorf("%w: %s has held %s %d, but its sequence is at %d: it was restarted; move it past that with setval",
+		return fmt.Errorf("%w: %s has held %s %d, but its sequence is at %d: it was restarted; setval alone does not end the halt, so use it to move the sequence past any rows that remain, then reset the checkpoint",
 			custody.ErrFadingGap, table.Name, table.order.SQL, p.High, *sequence.Last)
 	}
 	return nil

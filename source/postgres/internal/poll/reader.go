@@ -114,7 +114,7 @@ func (r *reader) checkHistory(ctx context.Context, table outbox.Table, route str
 		return fmt.Errorf("%w: the checkpoint is at transaction %d, but rows of %s were pruned up to transaction %d",
 			relay.ErrGap, old.Xmin, table.Name, horizon)
 	case table.LastSeq != nil && *table.LastSeq < r.at.High:
-		return fmt.Errorf("%w: %s has held seq %d, but its sequence is at %d: it was restarted; move it past every row with setval",
+		return fmt.Errorf("%w: %s has held seq %d, but its sequence is at %d: it was restarted; setval alone does not end the halt, so use it to move the sequence past any rows that remain, then reset the checkpoint",
 			custody.ErrFadingGap, table.Name, r.at.High, *table.LastSeq)
 	}
 	return nil
