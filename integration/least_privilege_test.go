@@ -149,6 +149,11 @@ func (s secured) relays(t *testing.T, source privileged) {
 		become(owner, source.keys)
 	}
 	d.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes")
+	if streams {
+		become(user, source.keys)
+		testbed.Check(t, contains(d.expect(1, "teardown", "app/s1", "--yes").Log(), "as the user who ran `relay init`"))
+		become(owner, source.keys)
+	}
 	d.expect(0, "teardown", "app/s1", "--yes")
 }
 

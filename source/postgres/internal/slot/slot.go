@@ -13,6 +13,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
 )
@@ -94,6 +95,7 @@ func (r Registry) Drop(ctx context.Context, conn *pgx.Conn, name string) (existe
 func (r Registry) Teardown(ctx context.Context, route string) (found bool, err error) {
 	db := pgdb.New(r.Connection)
 	defer db.Close()
+	var notOwner error
 	err = db.Do(ctx, 2*r.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var name string
 		var published bool
@@ -104,13 +106,18 @@ func (r Registry) Teardown(ctx context.Context, route string) (found bool, err e
 			found, err = r.Drop(ctx, conn, name)
 		}
 		if found = found || published; err == nil && published {
-			_, err = conn.Exec(ctx, "DROP PUBLICATION "+pgx.Identifier{name}.Sanitize())
+			if _, err = conn.Exec(ctx, "DROP PUBLICATION "+pgx.Identifier{name}.Sanitize()); pgdb.Code(err) == "42501" {
+				notOwner = err
+			}
 		}
 		if err == nil {
 			_, err = conn.Exec(ctx, "DELETE FROM relay.slots WHERE route = $1", route)
 		}
 		return err
 	})
+	if notOwner != nil { // No grant cures this, whatever Do advises.
+		err = relay.Misconfigured.Wrap(fmt.Errorf("%w; to finish the teardown, run it again as the user who ran `relay init`", notOwner))
+	}
 	return found, err
 }
 
