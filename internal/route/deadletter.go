@@ -165,7 +165,8 @@ func (p *pump) sendToTarget(events []*relay.Event, answered answers) (asked time
 func (p *pump) targetWindow(events []*relay.Event, answered answers) (_ *ordering.Window, err error) {
 	target := p.config.DeadLetter
 	if p.targetWriter == nil {
-		if p.targetWriter, err = Connect(p.term, p.config.Name, target.Sink, &target.Tuning, "dead letter "+p.stored.Scope, p.warn); err != nil {
+		warn := func(kind, message string) { p.warn(kind, "dead-letter target "+target.Name+": "+message) }
+		if p.targetWriter, err = Connect(p.term, p.config.Name, target.Sink, &target.Tuning, "dead letter "+p.stored.Scope, warn); err != nil {
 			return nil, err
 		}
 	}

@@ -1,6 +1,7 @@
 package route_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -26,6 +27,9 @@ import (
 // world is a model source, sink and store for a route on a simulated clock.
 // Its fields are guarded by the mutex; see with.
 type world struct {
+	// log may be nil.
+	log slog.Handler
+
 	t      *testing.T
 	config route.Config
 
@@ -132,7 +136,7 @@ func (w *world) newInstance(holder string) *instance { return w.newInstanceOn(ne
 
 func (w *world) newInstanceOn(host *route.Host) *instance {
 	registry := prometheus.NewRegistry()
-	return &instance{Route: route.New(w.config, host, slog.New(slog.DiscardHandler), registry), t: w.t, registry: registry}
+	return &instance{Route: route.New(w.config, host, slog.New(cmp.Or(w.log, slog.DiscardHandler)), registry), t: w.t, registry: registry}
 }
 
 func (w *world) start(holder string) *instance { return w.startOn(newHost(holder, 256)) }
