@@ -24,7 +24,7 @@ type Config struct {
 	// Brokers are "host:port" addresses from which to discover the cluster. Required.
 	Brokers []string `yaml:"brokers"`
 	// Topic is a name, which may hold {aggregate_type}, {event_type} and {header.NAME}. With the format or the preset
-	// "debezium" it defaults to Debezium's topics. Required without those.
+	// "debezium" it defaults to Debezium's topics. Required unless the format or the preset is "debezium".
 	Topic string `yaml:"topic"`
 	// Format is "raw" (the default), "envelope", "cloudevents" or "debezium".
 	Format string `yaml:"format"`
