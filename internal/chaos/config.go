@@ -38,7 +38,8 @@ type settings struct{ timeout, buffer, compression string }
 // A sink's timeout is one that many faults outlast. In a rest it is long, or on a busy machine a backlog would never clear.
 const timeoutInStorm, timeoutAtRest = "2s", "20s"
 
-var buffers, compressions = []string{"32MiB", "2MiB"}, []string{"snappy", "lz4"}
+// The codecs must need about the same memory, or a measurement would take lz4's blocks of 4 MiB for a leak.
+var buffers, compressions = []string{"32MiB", "2MiB"}, []string{"snappy", "none"}
 
 func (i *instance) config() string {
 	url := postgresURL(i.postgres[0].Port, i.postgres[1].Port)

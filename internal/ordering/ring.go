@@ -1,6 +1,10 @@
 package ordering
 
-import "github.com/relay/relay"
+import (
+	"math/bits"
+
+	"github.com/relay/relay"
+)
 
 // entry is what the window knows of one event.
 type entry struct {
@@ -28,19 +32,30 @@ type ring struct {
 	start, end uint64
 }
 
-// at returns a pointer that is valid until the next push.
+// at returns a pointer that is valid until the next push or shrink.
 func (r *ring) at(index uint64) *entry {
 	return &r.slots[index&uint64(len(r.slots)-1)]
 }
 
 func (r *ring) push(e entry) {
 	if r.end-r.start == uint64(len(r.slots)) {
-		old := *r
-		r.slots = make([]entry, max(64, 2*len(old.slots)))
-		for index := r.start; index < r.end; index++ {
-			*r.at(index) = *old.at(index)
-		}
+		r.resize(max(64, 2*len(r.slots)))
 	}
 	*r.at(r.end) = e
 	r.end++
+}
+
+// shrink gives back the room that a backlog left.
+func (r *ring) shrink() {
+	if size := max(1024, 4<<bits.Len64(r.end-r.start)); size < len(r.slots) {
+		r.resize(size)
+	}
+}
+
+func (r *ring) resize(size int) {
+	old := *r
+	r.slots = make([]entry, size)
+	for index := r.start; index < r.end; index++ {
+		*r.at(index) = *old.at(index)
+	}
 }

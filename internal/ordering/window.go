@@ -285,6 +285,9 @@ func (w *Window) Oldest() *relay.Event {
 	return w.entries.at(w.oldest).event
 }
 
+// Shrink frees the memory that a backlog left. It may copy the window, so call it seldom.
+func (w *Window) Shrink() { w.entries.shrink() }
+
 // Idle reports that no call is open and no event is left that may be sent.
 func (w *Window) Idle() bool {
 	return w.calls == 0 && w.oldest >= min(w.cutoff, w.entries.end)

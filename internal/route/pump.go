@@ -253,6 +253,7 @@ func (p *pump) tick() {
 	p.offerCheckpoint()
 	if p.hot.survey(now, p.window, p.metrics) {
 		p.governor.forgetIdleLanes(now)
+		p.window.Shrink()
 		p.lot.list(p.metrics)
 	}
 	if p.ending == nil && !now.Before(p.nextRetry()) {
