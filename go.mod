@@ -2,6 +2,8 @@ module github.com/relay/relay
 
 go 1.26.0
 
+toolchain go1.26.10
+
 require (
 	github.com/ThreeDotsLabs/watermill v1.5.2
 	github.com/ThreeDotsLabs/watermill-sql/v4 v4.1.2
