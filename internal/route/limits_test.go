@@ -354,6 +354,24 @@ func TestStuckTopicLeavesSlotsForAnother(t *testing.T) {
 	})
 }
 
+func TestAbandonedProbeDoesNotHoldTheBreaker(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.config.Timeout, w.onCall = time.Hour, func(context.Context, []*relay.Event) error { return errDown }
+		w.commitMany(200)
+		i := w.start("a")
+		if pass(time.Minute); i.metric("relay_breaker_open") != 1 {
+			t.Fatal("the breaker has not opened")
+		}
+		w.with(func() { w.onCall, w.onEvent = nil, hanging })
+		pass(time.Minute)
+		w.with(func() { w.onEvent = nil; w.lease.Epoch++ })
+		if pass(2 * time.Minute); i.metric("relay_breaker_open") != 0 {
+			t.Fatal("the breaker waits for a probe of the term before")
+		}
+		w.audit()
+	})
+}
+
 func TestBreakerPacesConnecting(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.config.Backoff.Max, w.onConnect = 200*time.Millisecond, func() error { return errDown }
