@@ -37,7 +37,8 @@ func TestDynamoFromInitToTeardown(t *testing.T) {
 		TableName: &d.table, StreamSpecification: &types.StreamSpecification{StreamEnabled: new(false)},
 	}))(t)
 	daemon := d.daemon()
-	daemon.awaitLog("gap: the table no longer feeds")
+	// Moto answers 500 for a stream that is turned off, so relay cannot read it to its end.
+	daemon.awaitLog("after the last record comes a gap: the table no longer feeds")
 	daemon.stopCleanly()
 
 	testbed.Must(d.moto.Client.DeleteTable(t.Context(), &dynamodb.DeleteTableInput{TableName: &d.table}))(t)

@@ -58,10 +58,13 @@ func (r *Reader) look(ctx context.Context, missing []string) (s survey) {
 
 // blame puts missing records down to the stream's having ended, if it has. Any other failure may pass.
 func blame(failure, ended error) error {
-	if ended != nil && (errors.Is(failure, ErrGone) || errors.Is(failure, ErrTrimmed) || errors.Is(failure, relay.ErrGap)) {
+	switch {
+	case ended == nil:
+		return failure
+	case errors.Is(failure, ErrGone), errors.Is(failure, ErrTrimmed), errors.Is(failure, relay.ErrGap):
 		return ended
 	}
-	return failure
+	return fmt.Errorf("%w; after the last record comes a %v", failure, ended) //nolint:errorlint // It is no gap yet.
 }
 
 func (r *Reader) probe(ctx context.Context, missing []string, listed []Shard) ([]string, error) {
