@@ -156,7 +156,9 @@ func TestSilentDatabaseIsNoticed(t *testing.T) {
 	app, daemon := d.book(), d.daemon()
 	daemon.awaitMore(100)
 	proxy.Set(testbed.Silent)
-	daemon.awaitReadiness(http.StatusServiceUnavailable, "no answer from Postgres")
+	// A read or the lease's renewal may notice first, but every later attempt fails to connect.
+	daemon.awaitReadiness(http.StatusServiceUnavailable, "no answer")
+	daemon.awaitLog("no answer in time")
 	proxy.Set(testbed.Healthy)
 	daemon.awaitMore(100)
 	d.audit(app, topic)
