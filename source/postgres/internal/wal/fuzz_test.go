@@ -42,6 +42,7 @@ func FuzzPosition(f *testing.F) {
 func FuzzStandbyNames(f *testing.F) {
 	f.Add("relay", "other")
 	f.Add(`a "b", (c)`, "*")
+	f.Add(`"`, "other")
 	f.Fuzz(func(t *testing.T, application, other string) {
 		quote := func(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 		s := server{application: application, synchronousNames: "FIRST 1 (" + quote(other) + ", " + quote(application) + ")"}

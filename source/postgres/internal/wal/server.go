@@ -65,7 +65,10 @@ var standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()]+`)
 // confirmations, which themselves wait for a commit.
 func (s server) takesRelayForAStandby() bool {
 	for _, name := range standbyName.FindAllString(s.synchronousNames, -1) {
-		if name = strings.Trim(name, `"`); name == "*" || strings.EqualFold(name, s.application) {
+		if quoted, ok := strings.CutPrefix(name, `"`); ok {
+			name = strings.ReplaceAll(strings.TrimSuffix(quoted, `"`), `""`, `"`)
+		}
+		if name == "*" || strings.EqualFold(name, s.application) {
 			return true
 		}
 	}
