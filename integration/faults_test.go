@@ -157,8 +157,8 @@ func TestSilentDatabaseIsNoticed(t *testing.T) {
 	daemon.awaitMore(100)
 	proxy.Set(testbed.Silent)
 	// A read or the lease's renewal may notice first, but every later attempt fails to connect.
-	daemon.awaitReadiness(http.StatusServiceUnavailable, "no answer")
-	daemon.awaitLog("no answer in time")
+	daemon.awaitReadiness(http.StatusServiceUnavailable, "no answer from Postgres")
+	daemon.awaitLog("no answer from Postgres in time")
 	proxy.Set(testbed.Healthy)
 	daemon.awaitMore(100)
 	d.audit(app, topic)

@@ -69,7 +69,7 @@ func describeConnectError(config *pgx.ConnConfig, err error) error {
 	} else if socket, ok := errors.AsType[*net.OpError](err); ok {
 		text = socket.Err.Error() + "; check that it is running, and the source's url"
 	} else if errors.Is(err, context.DeadlineExceeded) {
-		text = "no answer in time; check that it is running, and the network between"
+		text = "no answer from Postgres in time; check that it is running, and the network between"
 	} else if cause := errors.Unwrap(err); cause != nil {
 		text = cause.Error()
 		text = text[strings.LastIndexByte(text, '\n')+1:]
