@@ -1,4 +1,4 @@
-// Package pgname reads a table's name in the same way for the daemon and the libraries.
+// Package pgname reads Postgres names in the same way for the daemon and the libraries.
 package pgname
 
 import (
@@ -30,9 +30,7 @@ func Parse(text string) (pgx.Identifier, error) {
 	}
 	var name pgx.Identifier
 	for _, part := range match[1:] {
-		if strings.HasPrefix(part, `"`) {
-			part = strings.ReplaceAll(part[1:len(part)-1], `""`, `"`)
-		}
+		part = Unquote(part)
 		if len(part) > maxIdentifierSize {
 			return nil, fmt.Errorf("%q is too long; Postgres allows %d bytes", part, maxIdentifierSize)
 		}
@@ -41,4 +39,13 @@ func Parse(text string) (pgx.Identifier, error) {
 		}
 	}
 	return name, nil
+}
+
+// Unquote takes the double quotes off a name and undoes the doubled ones inside. A bare name stays as it is.
+func Unquote(name string) string {
+	quoted, ok := strings.CutPrefix(name, `"`)
+	if !ok {
+		return name
+	}
+	return strings.ReplaceAll(strings.TrimSuffix(quoted, `"`), `""`, `"`)
 }

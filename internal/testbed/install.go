@@ -82,3 +82,13 @@ func (s sandbox) command(program string, arguments ...string) *exec.Cmd {
 	command.SysProcAttr = &syscall.SysProcAttr{Credential: s.user}
 	return command
 }
+
+// installedFromNPM returns a folder from which node can load the package.
+func installedFromNPM(name, version string) (string, error) {
+	if err := require("node", "npm"); err != nil {
+		return "", err
+	}
+	return installed(name+"-"+version, func(dir string) error {
+		return runToEnd(exec.Command("npm", "install", "--prefix", dir, "--no-audit", "--no-fund", "--ignore-scripts", name+"@"+version))
+	})
+}

@@ -18,12 +18,7 @@ type Kinesalite struct {
 
 // StartKinesalite calls kinesalite as a library, because its own command listens on every interface.
 func StartKinesalite() (*Kinesalite, error) {
-	if err := require("node", "npm"); err != nil {
-		return nil, err
-	}
-	modules, err := installed("kinesalite-3.3.3", func(dir string) error {
-		return runToEnd(exec.Command("npm", "install", "--prefix", dir, "--no-audit", "--no-fund", "--ignore-scripts", "kinesalite@3.3.3"))
-	})
+	modules, err := installedFromNPM("kinesalite", "3.3.3")
 	if err != nil {
 		return nil, err
 	}

@@ -44,12 +44,7 @@ type SQS struct {
 
 // StartSQS calls fauxqs as a library, because its own command listens on every interface.
 func StartSQS() (*SQS, error) {
-	if err := require("node", "npm"); err != nil {
-		return nil, err
-	}
-	modules, err := installed("fauxqs-1.9.2", func(dir string) error {
-		return runToEnd(exec.Command("npm", "install", "--prefix", dir, "--no-audit", "--no-fund", "--ignore-scripts", "fauxqs@1.9.2"))
-	})
+	modules, err := installedFromNPM("fauxqs", "1.9.2")
 	if err != nil {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		}
 	})
 	switch err := w.readLimit(ctx); {
-	case strings.Contains(awsx.Code(err), "AccessDenied"):
+	case awsx.Denied(err):
 		options.Warn("unknown_size_limit", "may not read the queue's size limit, so assuming 1 MiB; allow sqs:GetQueueAttributes")
 	case err != nil:
 		return nil, s.explain(awsx.Outcome(err), err)
@@ -157,9 +157,5 @@ func blamesAnEntry(code, _ string) bool {
 }
 
 func (s *Sink) explain(outcome relay.Outcome, err error) error {
-	err = fmt.Errorf("queue %s: %w", s.URL, err)
-	if outcome == relay.Misconfigured {
-		err = fmt.Errorf("%w; check that the queue exists in this region, and that the credentials allow sqs:SendMessage", err)
-	}
-	return outcome.Wrap(err)
+	return awsx.Destination{Kind: "queue", Name: s.URL, Rights: "sqs:SendMessage"}.Explain(outcome, err)
 }

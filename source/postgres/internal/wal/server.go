@@ -11,6 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/internal/pgname"
 )
 
 const oldestVersion, failoverVersion = 140000, 170000
@@ -65,9 +66,7 @@ var standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()]+`)
 // confirmations, which themselves wait for a commit.
 func (s server) takesRelayForAStandby() bool {
 	for _, name := range standbyName.FindAllString(s.synchronousNames, -1) {
-		if quoted, ok := strings.CutPrefix(name, `"`); ok {
-			name = strings.ReplaceAll(strings.TrimSuffix(quoted, `"`), `""`, `"`)
-		}
+		name = pgname.Unquote(name)
 		if name == "*" || strings.EqualFold(name, s.application) {
 			return true
 		}
