@@ -25,19 +25,27 @@ type Querier struct {
 	// PlanOnce is for queries whose best plan does not depend on their arguments. Planning is most of what a small poll costs.
 	PlanOnce bool
 
-	guard string // the first transaction's result of settingsSQL
+	guard string // the first transaction's result of guardSQL
 	// direct is the connection, once it has shown that no pooler is in between.
 	direct *pgx.Conn
 }
 
-// settingsSQL pins the plan whatever the statistics say, and the way that values
-// print. It returns a value that changes with the server's run and with the table's storage.
+// settingsSQL pins the plan whatever the statistics say, and the way that values print.
 const settingsSQL = `
-	SELECT concat_ws('/', ` + pgdb.Boot + `, $1::regclass::oid, pg_relation_filenode($1::regclass)), pg_backend_pid(),
-		set_config('statement_timeout', $2, true), set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+	SELECT set_config('statement_timeout', $1, true), set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
 		set_config('jit', 'off', true), set_config('row_security', 'off', true), set_config('max_parallel_workers_per_gather', '0', true),
-		set_config('enable_sort', $3, true), set_config('DateStyle', 'ISO', true), set_config('TimeZone', 'UTC', true),
-		set_config('plan_cache_mode', $4, true)`
+		set_config('enable_sort', $2, true), set_config('DateStyle', 'ISO', true), set_config('TimeZone', 'UTC', true),
+		set_config('plan_cache_mode', $3, true)`
+
+// guardSQL returns a value that changes with the server's run and with the table's storage. It must
+// follow the query, which may have waited for a TRUNCATE and holds the lock that keeps out the next.
+const guardSQL = `SELECT concat_ws('/', ` + pgdb.Boot + `, $1::regclass::oid, pg_relation_filenode($1::regclass)), pg_backend_pid()`
+
+// Where the results that are read come in a transaction.
+const (
+	queryStep = 2
+	guardStep = 3
+)
 
 // Query runs one read in one round trip and passes each row, in binary form and
 // valid only during the call, to visit. Arguments are text, with "" for NULL.
@@ -57,17 +65,18 @@ func (q *Querier) Select(ctx context.Context, timeout time.Duration, query State
 		}
 		results := conn.PgConn().ExecBatch(ctx, batch)
 		guard := ""
-		for results.NextResult() {
+		for step := 0; results.NextResult(); step++ {
 			rows := results.ResultReader()
 			for rows.NextRow() {
-				if guard == "" {
+				switch step {
+				case queryStep:
+					visit(rows.Values())
+				case guardStep:
 					guard = string(rows.Values()[0])
 					// A pooler makes up the process id that it gives a client.
 					if string(rows.Values()[1]) == strconv.FormatUint(uint64(conn.PgConn().PID()), 10) {
 						q.direct = conn
 					}
-				} else {
-					visit(rows.Values())
 				}
 			}
 			_, _ = rows.Close() // results.Close returns the same error.
@@ -88,13 +97,16 @@ func (q *Querier) transaction(ctx context.Context, conn *pgx.Conn, timeout time.
 	if keepPlans {
 		planning = "force_generic_plan"
 	}
-	settings := []string{q.Table, strconv.FormatInt(timeout.Milliseconds(), 10), strconv.FormatBool(!q.Unsorted), planning}
+	settings := []string{strconv.FormatInt(timeout.Milliseconds(), 10), strconv.FormatBool(!q.Unsorted), planning}
 	batch := &pgconn.Batch{}
 	for _, step := range []struct {
 		sql       string
 		arguments []string
 		formats   []int16
-	}{{sql: pgdb.Begin + " READ ONLY"}, {sql: settingsSQL, arguments: settings}, {query.sql, arguments, query.formats}, {sql: "COMMIT"}} {
+	}{
+		{sql: pgdb.Begin + " READ ONLY"}, {sql: settingsSQL, arguments: settings},
+		{query.sql, arguments, query.formats}, {sql: guardSQL, arguments: []string{q.Table}}, {sql: "COMMIT"},
+	} {
 		if !keepPlans {
 			batch.ExecParams(step.sql, parameters(step.arguments), nil, nil, step.formats)
 			continue
