@@ -46,9 +46,9 @@ type Pager struct {
 	generation uint32
 	phase      wire.Phase
 
-	query     Select
-	statement Statement
-	length    PageLength
+	query             Select
+	statement, glance Statement
+	length            PageLength
 }
 
 // NewPager returns a pager whose pages have a Footprint of at most options.BatchBytes.
@@ -60,10 +60,12 @@ func NewPager(db *pgdb.DB, table Table, limits Limits, options relay.ReadOptions
 			WHEN %[1]s <= $3::bigint THEN $4::pg_snapshot IS NULL
 			ELSE pg_visible_in_snapshot(%[2]s, $5::pg_snapshot) AND pg_visible_in_snapshot(%[2]s, $4::pg_snapshot) IS NOT TRUE END
 		ORDER BY %[3]s LIMIT $6::bigint`, seq.SQL, txid.SQL, seq.InOrder())}
-	return &Pager{
+	p := &Pager{
 		Querier: Querier{DB: db, Table: table.Name}, table: table, limits: limits, generation: options.Generation, phase: phase,
 		query: query, statement: table.Statement(query, limits.EventSize), length: NewPageLength(limits.Rows, options.BatchBytes),
 	}
+	p.glance = p.glanceStatement()
+	return p
 }
 
 // Page returns the span's first selected rows in seq order, and the seq up to

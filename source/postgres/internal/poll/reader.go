@@ -39,6 +39,9 @@ type reader struct {
 	fresh    bool          // the window's snapshot was taken by this reader
 	pause    time.Duration
 	finished bool
+	inWindow int // events read
+	// trickling is set while windows are small enough for a glance.
+	trickling bool
 }
 
 // Open implements relay.Source.
@@ -120,61 +123,84 @@ func (r *reader) checkHistory(ctx context.Context, table outbox.Table, route str
 	return nil
 }
 
-// listSQL finds a window's rows through the txid index, and returns its new
-// snapshot with the first and last seq in each block of 1,024 that it touches.
-// Fetching in seq order directly would walk the primary key instead. Both
-// branches are bounded by the new snapshot, or each poll would rescan the rows
-// of transactions that are still open.
+// listSQL returns a window's new snapshot, with the first and last seq in each block of
+// 1,024 that it touches. Fetching in seq order directly would walk the whole primary key.
 func listSQL(table outbox.Table) string {
 	return fmt.Sprintf(`
 		WITH w AS MATERIALIZED (SELECT $1::pg_snapshot AS old, coalesce($2::pg_snapshot, pg_current_snapshot()) AS new)
 		SELECT CASE WHEN row_number() OVER (ORDER BY first) = 1 THEN w.new::text END, first, last
 		FROM w LEFT JOIN LATERAL (
-			SELECT min(seq)::bigint AS first, max(seq)::bigint AS last FROM (
-				SELECT seq FROM %[1]s
-				WHERE txid >= pg_snapshot_xmax(w.old) AND txid < pg_snapshot_xmax(w.new) AND pg_visible_in_snapshot(txid, w.new)
-				UNION ALL
-				SELECT seq FROM %[1]s
-				WHERE txid = ANY (ARRAY(SELECT x FROM pg_snapshot_xip(w.old) x WHERE pg_visible_in_snapshot(x, w.new)))
-			) selected GROUP BY seq::bigint >> 10
-		) blocks ON true ORDER BY first`, table.Log())
+			SELECT min(seq)::bigint AS first, max(seq)::bigint AS last FROM (%s) selected GROUP BY seq::bigint >> 10
+		) blocks ON true ORDER BY first`, table.NewRowsSQL("w.old", "w.new"))
 }
 
 // Next implements relay.Reader.
 func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
-	if len(r.spans) == 0 {
-		if r.finished {
-			return relay.Batch{}, io.EOF
-		}
-		if r.pause > 0 && !backoff.Sleep(ctx, r.pause) {
-			return relay.Batch{}, ctx.Err()
-		}
-		if err := r.beginWindow(ctx); err != nil {
-			return relay.Batch{}, err
-		}
-		if len(r.spans) > 0 {
-			r.pause = 0
-		} else {
-			r.pause = min(max(2*r.pause, shortestPause), r.source.Interval)
-		}
-	}
-	var batch relay.Batch
 	if len(r.spans) > 0 {
-		selection := outbox.Selection{Old: r.at.Old, New: r.at.New, Floor: seqOrNone(r.at.Floor)}
-		events, through, err := r.pager.Page(ctx, selection, r.spans[0])
+		return r.page(ctx)
+	}
+	if r.finished {
+		return relay.Batch{}, io.EOF
+	}
+	if r.pause > 0 && !backoff.Sleep(ctx, r.pause) {
+		return relay.Batch{}, ctx.Err()
+	}
+	if r.trickling {
+		events, snapshot, err := r.pager.Glance(ctx, r.selection())
 		if err != nil {
 			return relay.Batch{}, err
 		}
-		batch.Events, r.at.After, r.at.High = events, &through, max(r.at.High, through)
-		r.dropThrough(through)
+		if snapshot != "" {
+			r.at.New, r.fresh, r.inWindow = snapshot, true, len(events)
+			if len(events) > 0 {
+				r.at.High = max(r.at.High, int64(events[len(events)-1].Mark.Minor)) // That is its seq.
+			}
+			return r.batch(events), nil
+		}
 	}
+	if err := r.beginWindow(ctx); err != nil {
+		return relay.Batch{}, err
+	}
+	return r.page(ctx)
+}
+
+func (r *reader) selection() outbox.Selection {
+	return outbox.Selection{Old: r.at.Old, New: r.at.New, Floor: seqOrNone(r.at.Floor)}
+}
+
+func (r *reader) page(ctx context.Context) (relay.Batch, error) {
 	if len(r.spans) == 0 {
-		r.at.Old, r.at.New, r.at.After = r.at.New, "", nil
-		r.finished = r.until != nil && r.at.reached(*r.until)
-		batch.CaughtUp = r.fresh
+		return r.batch(nil), nil
 	}
-	batch.Position = r.at.position()
-	return batch, nil
+	events, through, err := r.pager.Page(ctx, r.selection(), r.spans[0])
+	if err != nil {
+		return relay.Batch{}, err
+	}
+	r.at.After, r.at.High, r.inWindow = &through, max(r.at.High, through), r.inWindow+len(events)
+	r.dropThrough(through)
+	return r.batch(events), nil
+}
+
+// batch closes the window if nothing is left of it, and chooses when and how to read the next.
+func (r *reader) batch(events []*relay.Event) relay.Batch {
+	if len(r.spans) > 0 {
+		return relay.Batch{Events: events, Position: r.at.position()}
+	}
+	r.at.Old, r.at.New, r.at.After = r.at.New, "", nil
+	r.finished = r.until != nil && r.at.reached(*r.until)
+	switch {
+	case r.inWindow == 0:
+		r.pause = min(max(2*r.pause, shortestPause), r.source.Interval)
+		// An empty listing costs less than an empty glance.
+		r.trickling = r.trickling && r.pause < r.source.Interval
+	case r.inWindow == len(events) && r.pager.SuitsGlance(events):
+		// A poll at once would find nothing, and take the processor from the events just read.
+		r.pause, r.trickling = min(shortestPause, r.source.Interval), true
+	default:
+		r.pause, r.trickling = 0, false
+	}
+	r.inWindow = 0
+	return relay.Batch{Events: events, Position: r.at.position(), CaughtUp: r.fresh}
 }
 
 // beginWindow lists the window that the cursor is in, or else a new one.
