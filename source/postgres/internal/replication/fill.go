@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"net"
@@ -25,6 +26,12 @@ func narrowWindow(conn net.Conn) bool {
 	socket, isTCP := conn.(*net.TCPConn)
 	peer, _ := conn.RemoteAddr().(*net.TCPAddr)
 	return isTCP && peer != nil && peer.IP.IsLoopback() && socket.SetReadBuffer(narrowBuffer) == nil
+}
+
+// Await is Fill for a long wait, which the context cuts short.
+func (s *Stream) Await(ctx context.Context, wait time.Duration) error {
+	defer context.AfterFunc(ctx, func() { _ = s.conn.SetReadDeadline(time.Now()) })()
+	return cmp.Or(s.Fill(ctx, wait, 0), ctx.Err())
 }
 
 // Fill waits for more to arrive, but no longer than the wait. Told how far behind

@@ -191,7 +191,8 @@ func (r patientReader) Read(into []byte) (size int, err error) {
 
 // read returns no bytes and no error if the wait runs out.
 func (s *Stream) read(ctx context.Context, into []byte, wait time.Duration) (int, error) {
-	if err := errors.Join(ctx.Err(), s.conn.SetReadDeadline(time.Now().Add(wait))); err != nil {
+	// In this order, a context that ends meanwhile is seen here or overrides the deadline; see Await.
+	if err := errors.Join(s.conn.SetReadDeadline(time.Now().Add(wait)), ctx.Err()); err != nil {
 		return 0, err
 	}
 	size, err := s.conn.Read(into)

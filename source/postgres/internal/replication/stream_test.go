@@ -1,11 +1,28 @@
 package replication
 
 import (
+	"context"
+	"errors"
 	"io"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 )
+
+func TestAwaitEndsWithItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, _ := net.Pipe()
+		defer client.Close()
+		s := &Stream{conn: client, options: Options{Silence: 2 * time.Hour}, buffer: make([]byte, bufferSize)}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		began := time.Now()
+		if err := s.Await(ctx, time.Hour); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Second {
+			t.Errorf("got %v after %s", err, time.Since(began))
+		}
+	})
+}
 
 // FuzzStream feeds a stream any bytes, which must end in an error and never in a panic or a frame past the limit.
 func FuzzStream(f *testing.F) {

@@ -19,6 +19,8 @@ const (
 	// idleWait is how long a batch with no events is put off, so that other
 	// tables' commits do not each cost one.
 	idleWait = 100 * time.Millisecond
+	// quietWait is for a stream on which nothing happens, where waking up is all that a route costs.
+	quietWait = time.Second
 	// lateness is the delay from a commit to its sending at which the server counts as catching up.
 	lateness = 20 * time.Millisecond
 )
@@ -85,16 +87,22 @@ func (p place) locateDefect(event *relay.Event) *relay.Event {
 // follow returns the events that have arrived, or waits a little for some.
 func (r *reader) follow(ctx context.Context) ([]*relay.Event, error) {
 	var batch collector
+	quiet := r.hadNoEvents && r.caughtUp && r.until == 0 && r.at.Scan == nil && r.at.Stretch == nil
 	for began := time.Now(); !batch.full && !r.atEnd(); {
 		frame, arrived, err := r.nextFrame(ctx)
 		switch {
 		case err != nil:
 		case arrived:
+			quiet = false
 			if err := r.apply(ctx, frame, &batch); err != nil {
 				return nil, err
 			}
 		case len(batch.events) > 0, r.until != 0 && r.at.reached(r.until), time.Since(began) >= idleWait:
+			r.hadNoEvents = len(batch.events) == 0
 			return batch.events, nil
+		case quiet:
+			// A wait that runs out asks the server for a sign of life, which needs the rest of the timeout.
+			err = r.link.Await(ctx, min(quietWait, r.source.Timeout/8))
 		default:
 			err = r.link.Fill(ctx, idleWait, r.behind())
 		}

@@ -32,6 +32,8 @@ type reader struct {
 	// opened is the end of the WAL when the reader was opened, and until is 0 if it has no end.
 	opened, until      lsn
 	caughtUp, finished bool
+	// hadNoEvents is about the last batch that ended for want of frames.
+	hadNoEvents bool
 
 	capture    capture
 	backfiller *backfiller
