@@ -79,9 +79,11 @@ func TestExampleConfigsLoad(t *testing.T) {
 	d := &deployment{t: t, dir: t.TempDir()}
 	examples := testbed.Must(filepath.Glob("../configs/*.yaml"))(t)
 	for _, example := range examples {
-		var report struct{ Routes []string }
+		var report struct {
+			Names []string `json:"route_names"`
+		}
 		output := d.expect(0, "check", "--json", "-c", testbed.Must(filepath.Abs(example))(t)).Output()
-		if err := json.Unmarshal([]byte(output), &report); err != nil || len(report.Routes) == 0 {
+		if err := json.Unmarshal([]byte(output), &report); err != nil || len(report.Names) == 0 {
 			t.Errorf("%s: %s", example, output)
 		}
 	}

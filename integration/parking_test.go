@@ -18,9 +18,9 @@ type parkedEntry struct{ ID, Reason string }
 
 func (d *deployment) parked() []parkedEntry {
 	d.t.Helper()
-	var report struct{ Events []parkedEntry }
+	var report struct{ Entries []parkedEntry }
 	testbed.Check(d.t, json.Unmarshal([]byte(d.expect(0, "parked", "list", "--json").Output()), &report))
-	return report.Events
+	return report.Entries
 }
 
 func (d *deployment) expectParked(reason string, want ...history.Event) {

@@ -6,8 +6,9 @@ import (
 	"github.com/spf13/cobra"
 )
 
+// routesReport only names routes. The key "routes" is for lists that describe them.
 type routesReport struct {
-	Routes []string `json:"routes"`
+	Names []string `json:"route_names"`
 }
 
 func (a *app) checkCommand() *cobra.Command {

@@ -104,7 +104,7 @@ func (a *app) parkedListCommand() *cobra.Command {
 				return err
 			}
 			return report(a, struct {
-				Events []parkedEvent `json:"events"`
+				Entries []parkedEvent `json:"entries"`
 			}{events}, parkedTable(events))
 		},
 	}

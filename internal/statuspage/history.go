@@ -48,9 +48,9 @@ type track struct {
 
 // timeline is a run of samples. Each series has a value for each of the Times, in Unix milliseconds.
 type timeline struct {
-	Next   uint64            `json:"next"`
-	Times  []int64           `json:"times"`
-	Routes map[string]series `json:"routes"`
+	Next    uint64            `json:"next"`
+	Times   []int64           `json:"times"`
+	ByRoute map[string]series `json:"by_route"`
 }
 
 type series struct {
@@ -136,7 +136,7 @@ func (h *history) since(first uint64) *timeline {
 	defer h.mutex.Unlock()
 	first = max(min(first, h.next), max(h.next, samplesKept)-samplesKept)
 	count := h.next - first
-	line := &timeline{Next: h.next, Times: make([]int64, count), Routes: make(map[string]series, len(h.tracks))}
+	line := &timeline{Next: h.next, Times: make([]int64, count), ByRoute: make(map[string]series, len(h.tracks))}
 	for i := range count {
 		line.Times[i] = h.times[(first+i)%samplesKept].UnixMilli()
 	}
@@ -146,7 +146,7 @@ func (h *history) since(first uint64) *timeline {
 			taken := t.samples[(first+i)%samplesKept]
 			s.Rate[i], s.Lag[i], s.Median[i], s.P99[i] = taken.rate, taken.lag, taken.median, taken.p99
 		}
-		line.Routes[name] = s
+		line.ByRoute[name] = s
 	}
 	return line
 }

@@ -166,7 +166,7 @@ func TestHistoryMeasuresEachInterval(t *testing.T) {
 	s.deliver(1, 0)
 	s.change(0, func(f *route.Figures) { f.State = route.Standby })
 	s.deliver(1, 0)
-	got := s.history.since(0).Routes["p0/s0"]
+	got := s.history.since(0).ByRoute["p0/s0"]
 	expectJSON(t, got.Rate, "[null,50,0,null,5,0,null]")
 	expectJSON(t, got.Lag, "[null,0,7,0,0,null,null]")
 	expectJSON(t, got.Median, "[null,0.05,null,null,0.05,null,null]")
@@ -182,10 +182,10 @@ func TestHistoryIsBounded(t *testing.T) {
 	if len(all.Times) != samplesKept || !slices.IsSorted(all.Times) || all.Times[samplesKept-1] != s.now.UnixMilli() {
 		t.Errorf("times %v", all.Times)
 	}
-	expectJSON(t, s.history.since(all.Next - 2).Routes["p0/s1"].Rate, "[1,4]")
+	expectJSON(t, s.history.since(all.Next - 2).ByRoute["p0/s1"].Rate, "[1,4]")
 	expectJSON(t, s.history.since(all.Next+5).Times, "[]")
 	s.history.record(s.now.Add(sampleEvery), s.observe().Routes[:1])
-	if kept := len(s.history.since(0).Routes); kept != 1 {
+	if kept := len(s.history.since(0).ByRoute); kept != 1 {
 		t.Errorf("%d routes are kept after one of two has gone", kept)
 	}
 }

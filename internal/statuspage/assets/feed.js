@@ -30,7 +30,7 @@ async function update() {
     feed.series = new Map();
   }
   const {history} = report, before = feed.series, blank = feed.times.map(() => null);
-  feed.series = new Map(Object.entries(history.routes).map(([route, added]) => [route, Object.fromEntries(
+  feed.series = new Map(Object.entries(history.by_route).map(([route, added]) => [route, Object.fromEntries(
     seriesNames.map(name => [name, (before.get(route)?.[name] ?? blank).concat(added[name]).slice(-samplesKept)]),
   )]));
   feed.times = feed.times.concat(history.times).slice(-samplesKept);
