@@ -206,8 +206,8 @@ func (a *verifier) caveats(result Audit, excerpt archive.Excerpt) []string {
 	add(result.Approximate, "The route reads the WAL, but its history was read from the outbox's rows, so an event whose row was deleted counts as extra.")
 	add(len(a.destinations) == 0, "The history has no event by which to tell where the sink sends, so nothing was read back.")
 	add(excerpt.Unordered, "The source promises no order between an outbox's items, so none was checked.")
-	add(result.Older > 0, "%d messages are older than the history that was read, and were not audited.", result.Older)
-	add(result.Dropped > 0, "%d events are absent where the sink may have dropped them by its own rules, and were not audited.", result.Dropped)
+	add(result.Older > 0, "Messages that are older than the history that was read, and were not audited: %d.", result.Older)
+	add(result.Dropped > 0, "Events that the sink may have dropped by its own rules, and that were not audited: %d.", result.Dropped)
 	for _, destination := range slices.Sorted(maps.Keys(a.destinations)) {
 		thinned := a.destinations[destination].Thinned
 		add(thinned != "" && len(caveats) < 20, "No event can be shown to be missing from %s: %s.", destination, thinned)

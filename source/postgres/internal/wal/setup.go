@@ -190,7 +190,7 @@ func (s *Source) checkOutbox(ctx context.Context, db *pgdb.DB) (advice []string,
 	if !table.Has(outbox.Payload) && s.Mapping.Foreign() {
 		advice = append(advice, fmt.Sprintf("table %s has no column payload, so its events have none; name the one that has it in columns.payload", table.Name))
 	}
-	if !table.Pageable && !s.Backfill {
+	if !table.Pageable && !s.Backfill && s.TakeOver == "" {
 		advice = append(advice, fmt.Sprintf("table %s has no seq and txid, so rows that are older than the slot are not sent; "+
 			"set `backfill: true` before the first run to send them anyway, perhaps repeated and out of order", table.Name))
 	}
