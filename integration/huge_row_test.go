@@ -55,10 +55,19 @@ const (
 	emitHuge   = `SELECT pg_logical_emit_message(true, 'outbox', '{"aggregate_type": "flight", "aggregate_id": "' || left('%[1]s', 1) || '", "event_type": "%[1]s", "payload": ' || %[2]s || '}');`
 )
 
+// onlyInTheWAL has the ways to write an event that no row can stand in for. Only a1 and a2 share a row.
+var onlyInTheWAL = map[string]struct{ keys, statement string }{
+	"messages":    {", capture: messages", emitHuge},
+	"deleted row": {"", insertHuge + "DELETE FROM outbox;"},
+	"changes": {", start: latest, capture: changes, tables: [outbox]", `
+		INSERT INTO outbox (seq, aggregate_type, aggregate_id, event_type, payload) OVERRIDING SYSTEM VALUE
+		VALUES (ascii('%[1]s'), '', '', '%[1]s', (%[2]s)::json)
+		ON CONFLICT (seq) DO UPDATE SET event_type = excluded.event_type, payload = excluded.payload;`},
+}
+
 var (
 	eventName     = regexp.MustCompile(`"event_type":"([ab]\d)"`)
 	highWaterMark = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-	pointAfter    = regexp.MustCompile(`the point just after it is (pos:[\w-]+)`)
 )
 
 func (h *hugeRow) awaitSent(want string) {
@@ -79,6 +88,24 @@ func (h *hugeRow) awaitRefusal() {
 	h.t.Helper()
 	h.relay.awaitLog("bytes and max_event_size is")
 	h.t.Logf("refused %.1f s after the commit", time.Since(h.written).Seconds())
+}
+
+// awaitParkedPair waits for the huge event and the one behind it.
+func (d *deployment) awaitParkedPair(reason string) (parked []parkedEntry) {
+	d.t.Helper()
+	testbed.Eventually(d.t, fmt.Sprintf("two events are parked for %q", reason), func() bool {
+		parked = d.parked()
+		return len(parked) == 2 && strings.Contains(parked[0].Reason, reason)
+	})
+	return parked
+}
+
+func (d *deployment) awaitFreeSlot() {
+	d.t.Helper()
+	now := d.Number("SELECT (pg_current_wal_lsn() - '0/0')::bigint")
+	testbed.Eventually(d.t, "the slot has moved on", func() bool {
+		return d.Number("SELECT (min(confirmed_flush_lsn) - '0/0')::bigint FROM pg_replication_slots WHERE database = current_database()") >= now
+	})
 }
 
 // finish judges the memory only if the row is too large to hide in it.
@@ -106,39 +133,39 @@ func TestHugeRow(t *testing.T) {
 			h.write(insertHuge)
 			h.awaitRefusal()
 			h.awaitSent("b1")
-			testbed.Eventually(t, "both events are parked", func() bool { return len(h.parked()) == 2 })
+			h.awaitParkedPair("max_event_size")
 			h.Exec("UPDATE outbox SET payload = '1' WHERE event_type = 'a1'")
 			h.expect(0, "parked", "retry", "app/s1")
 			h.awaitSent("b1 a1 a2")
 			h.finish()
 		})
 	}
-	for capture, statement := range map[string]string{"messages": emitHuge, "changes, tables: [outbox]": insertHuge} {
-		t.Run(strings.TrimSuffix(capture, ", tables: [outbox]")+" halts until that one event is passed over", func(t *testing.T) {
-			h := deployHugeRow(t, streaming, ", start: latest, capture: "+capture)
+	for name, only := range onlyInTheWAL {
+		t.Run(name+" parks its aggregate until the event is skipped", func(t *testing.T) {
+			h := deployHugeRow(t, streaming, only.keys)
 			h.start()
-			h.write(statement)
+			h.write(only.statement)
 			h.awaitRefusal()
-			h.relay.awaitMetric("relay_halted", equals(1))
-			point := pointAfter.FindStringSubmatch(h.relay.Log())
-			if point == nil {
-				t.Fatal("the log has no point to go on from")
-			}
-			h.expect(0, "checkpoint", "reset", "app/s1", "--to", point[1], "--yes")
-			h.awaitSent("a2 b1")
+			h.awaitSent("b1")
+			h.expect(0, "parked", "skip", "app/s1", h.awaitParkedPair("slot keeps all WAL")[0].ID)
+			h.awaitSent("b1 a2")
+			h.awaitFreeSlot()
 			h.finish()
 		})
 	}
-	t.Run("snapshot halts until the row is repaired", func(t *testing.T) {
+	t.Run("snapshot parks the row until it is repaired", func(t *testing.T) {
 		h := deployHugeRow(t, streaming, ", capture: changes, tables: [outbox]")
 		h.expect(0, "teardown", "app/s1", "--yes")
 		h.write(insertHuge)
-		h.relay = h.daemon()
+		h.start()
 		h.awaitRefusal()
-		h.relay.awaitMetric("relay_halted", equals(1))
+		h.awaitSent("a2 b1")
 		h.Exec("UPDATE outbox SET payload = '1' WHERE event_type = 'a1'")
-		for _, name := range []string{"a1", "a2", "b1"} {
-			h.relay.await(func() error { return contains(h.relay.Output(), `"event_type":"`+name) })
+		stub := h.awaitParkedPair("max_event_size")[0]
+		h.expect(0, "parked", "retry", "app/s1")
+		h.awaitSent("a2 b1 a1 a1")
+		if lines := strings.Split(h.relay.Output(), "\n"); !strings.Contains(lines[2], stub.ID) || !strings.Contains(lines[2], `"snapshot"`) {
+			t.Errorf("the row's first event is %s", lines[2])
 		}
 		h.finish()
 	})

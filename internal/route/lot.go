@@ -58,12 +58,16 @@ type bay struct {
 type spot struct {
 	ordinal uint64
 	size    int
+	// stub is set if the source has the event, which may be of any size.
+	stub bool
 }
 
 // outing is a parked event that is being retried.
 type outing struct {
 	bay     *bay
 	ordinal uint64
+	// stub is what the store has, if the event was read from the source again.
+	stub *relay.Event
 }
 
 type unstored struct {
@@ -99,7 +103,7 @@ func EachParked(list func(after uint64) ([]state.Parked, error), visit func(stat
 func (s *session) loadLot(ctx context.Context) (*lot, error) {
 	l := &lot{bays: map[string]*bay{}, last: s.stored.LastParked, unstored: map[uint64]unstored{}, out: map[*relay.Event]*outing{}}
 	err := s.eachParked(ctx, l.last, func(parked state.Parked, summary state.Summary) {
-		if b := l.add(summary.Aggregate, spot{parked.Ordinal, summary.Size}); len(b.spots) == 1 {
+		if b := l.add(summary.Aggregate, spot{parked.Ordinal, summary.Size, parked.Ref != ""}); len(b.spots) == 1 {
 			b.first = summary
 		}
 	})
@@ -191,7 +195,7 @@ func (l *lot) admit(item ordering.Item, reason string, limits ParkedLimits) bool
 		return false
 	}
 	l.last++
-	b := l.add(state.AggregateKey(event), spot{parked.Ordinal, len(parked.Body)})
+	b := l.add(state.AggregateKey(event), spot{parked.Ordinal, len(parked.Body), parked.Ref != ""})
 	if b.aggregate = item.Aggregate; len(b.spots) == 1 {
 		b.first, _ = parked.Describe() // It has just been encoded.
 	}
@@ -208,7 +212,15 @@ func (l *lot) takeBack(event *relay.Event, retried *outing, reason string) {
 	delete(l.out, event)
 	b.outside, b.stuck, b.emptying = b.outside-1, true, false
 	// A reason is often new in its details alone, such as a request's id.
-	if reason != "" && b.first.Reason == "" {
+	outdated := b.first.Reason == ""
+	if stub := retried.stub; stub != nil {
+		// The source keeps an event that the sink refuses, so that it can be repaired further.
+		if event.Defect == nil {
+			event = stub
+		}
+		outdated = state.Abridge(reason) != b.first.Reason || event.Ref != stub.Ref
+	}
+	if reason != "" && outdated {
 		parked := state.NewParked(retried.ordinal, event, reason, time.Now())
 		parked.Amends = true
 		b.first, _ = parked.Describe() // It has just been encoded.

@@ -62,9 +62,7 @@ func (p *pump) park(item ordering.Item, reason error) ordering.Fate {
 	case reason != nil && (p.config.OnReject == Halt || event.Barrier):
 		p.end(rejection(event, reason, repair))
 	case event.Defect != nil && event.Ref == "" && event.Payload == nil:
-		p.end(rejection(event, event.Defect, fmt.Sprintf(
-			"there is no copy of it to park, so raise the limit, or go past it with `relay checkpoint reset %s --to POINT`, "+
-				"which also skips any earlier event that is not delivered yet, and counts them before it asks for --yes", p.config.Name)))
+		p.end(rejection(event, event.Defect, "there is no copy of it to park, so raise the limit or leave the event out"))
 	case !p.lot.admit(item, text, p.tuning.Parked):
 		p.end(rejection(event, cmp.Or(reason, errors.New("its aggregate is parked")), fmt.Sprintf(
 			"there is no room to park it beside %d events of %d bytes, so raise parked.max_events and parked.max_bytes, or %s", p.lot.events, p.lot.bytes, release)))
@@ -137,6 +135,9 @@ func (p *pump) loadParked() {
 				ordinals = append(ordinals, at.ordinal)
 			}
 			next.asked, bytes = append(next.asked, at.ordinal), bytes+at.size
+			if at.stub {
+				bytes += p.batchBytes
+			}
 		}
 		b.stuck, b.fresh, portions = false, false, append(portions, next)
 	}
@@ -176,7 +177,7 @@ func (p *pump) recount() {
 }
 
 // readParked runs on a goroutine of its own.
-func (p *pump) readParked(ordinals []uint64, held []state.Parked) (map[uint64]ordering.Item, error) {
+func (p *pump) readParked(ordinals []uint64, held []state.Parked) (map[uint64]revived, error) {
 	var found []state.Parked
 	err := p.keeper.withStore(p.term, func(ctx context.Context, store state.Store) (err error) {
 		if len(ordinals) > 0 {
@@ -184,7 +185,7 @@ func (p *pump) readParked(ordinals []uint64, held []state.Parked) (map[uint64]or
 		}
 		return err
 	})
-	items := make(map[uint64]ordering.Item, len(found)+len(held))
+	items := make(map[uint64]revived, len(found)+len(held))
 	for _, parked := range append(found, held...) {
 		if err == nil {
 			items[parked.Ordinal], err = p.revive(parked)
@@ -193,30 +194,37 @@ func (p *pump) readParked(ordinals []uint64, held []state.Parked) (map[uint64]or
 	return items, err
 }
 
-func (p *pump) revive(parked state.Parked) (ordering.Item, error) {
+// revived is a parked event that is ready for the window. Its stub is an outing's.
+type revived struct {
+	item ordering.Item
+	stub *relay.Event
+}
+
+func (p *pump) revive(parked state.Parked) (back revived, err error) {
 	event, err := parked.Event()
 	if reloader, reloads := p.config.Source.(custody.Reloader); err == nil && reloads && event.Ref != "" {
+		back.stub = new(*event)
 		event, err = reloader.Reload(p.term, event)
 	}
-	if err != nil {
-		return ordering.Item{}, err
+	switch {
+	case err != nil:
+	case p.config.Filter.Keeps(event):
+		back.item, err = p.feed.item(p.term, event)
+	default:
+		back.item = ordering.Item{Event: event, Aggregate: p.feed.aggregate(event), Refusal: errFiltered}
 	}
-	if !p.config.Filter.Keeps(event) {
-		return ordering.Item{Event: event, Aggregate: p.feed.aggregate(event), Refusal: errFiltered, Returned: true}, nil
-	}
-	item, err := p.feed.item(p.term, event)
-	item.Returned = true
-	return item, err
+	back.item.Returned = true
+	return back, err
 }
 
 // returnToWindow sends a bay's first events on their way. If they are all that
 // it has, the aggregate's live events follow them instead of being parked, or a
 // busy one would never get clear.
-func (p *pump) returnToWindow(next portion, items map[uint64]ordering.Item) {
+func (p *pump) returnToWindow(next portion, items map[uint64]revived) {
 	l, b := p.lot, next.bay
 	var returning []ordering.Item
-	send := func(ordinal uint64, item ordering.Item) {
-		returning, l.out[item.Event] = append(returning, item), &outing{b, ordinal}
+	send := func(ordinal uint64, back revived) {
+		returning, l.out[back.item.Event] = append(returning, back.item), &outing{b, ordinal, back.stub}
 	}
 	for _, ordinal := range next.asked {
 		if item, stored := items[ordinal]; stored {
@@ -237,7 +245,7 @@ func (p *pump) returnToWindow(next portion, items map[uint64]ordering.Item) {
 		if err != nil || !parked.sendable {
 			break // Its lane has to be found again, which takes a load.
 		}
-		send(at.ordinal, ordering.Item{Event: event, Aggregate: b.aggregate, Lane: parked.lane, Returned: true})
+		send(at.ordinal, revived{item: ordering.Item{Event: event, Aggregate: b.aggregate, Lane: parked.lane, Returned: true}})
 	}
 	// A live event that is in the window already is ahead of these, and so must still be parked.
 	b.outside, b.emptying = len(returning), len(returning) == len(b.spots) && !p.window.Has(b.aggregate)

@@ -316,3 +316,63 @@ func TestOutageMakesNoDeadLettersOfParkedEvents(t *testing.T) {
 		w.expectParked("a1 a3")
 	})
 }
+
+// repairable is a source whose stubs can be read again, once whole is set.
+type repairable struct {
+	*world
+	whole   *relay.Event
+	reloads int
+}
+
+func (s *repairable) Reload(_ context.Context, stub *relay.Event) (event *relay.Event, _ error) {
+	s.with(func() {
+		if event = stub; s.whole != nil {
+			event, s.reloads = new(*s.whole), s.reloads+1
+			event.ID, event.AggregateID = stub.ID, stub.AggregateID
+		}
+	})
+	return event, nil
+}
+
+func (w *world) commitStubs(count int) *repairable {
+	source := &repairable{world: w}
+	w.config.Source = source
+	w.commitMany(count)
+	for _, event := range w.events {
+		event.Defect, event.Ref = errDown, event.ID
+	}
+	return source
+}
+
+func TestStubsAreReadAgainWithinTheBuffer(t *testing.T) {
+	simulate(t, func(w *world) {
+		source, answer := w.commitStubs(20), make(chan struct{})
+		w.onEvent = func(context.Context, *relay.Event) error {
+			<-answer
+			return nil
+		}
+		w.start("a")
+		pass(time.Second)
+		w.with(func() { source.whole = &relay.Event{Payload: make([]byte, w.config.Buffer/2)} })
+		if w.retry(); source.reloads != 1 {
+			t.Errorf("%d events of half the buffer are in memory", source.reloads)
+		}
+		close(answer)
+		pass(time.Second)
+		w.expectParked("")
+	})
+}
+
+func TestRepairedEventThatIsRejectedStaysAStub(t *testing.T) {
+	simulate(t, func(w *world) {
+		source := w.commitStubs(1)
+		w.onEvent = failing("a0", errPoison)
+		w.start("a")
+		pass(time.Second)
+		w.with(func() { source.whole = &relay.Event{Payload: []byte("large")} })
+		w.retry()
+		if parked := w.parked[1]; parked.Ref != "a0" || !strings.Contains(string(parked.Summary), "poison") || strings.Contains(string(parked.Body), "large") {
+			t.Errorf("parked with the ref %q: %s %s", parked.Ref, parked.Summary, parked.Body)
+		}
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/testbed"
 	"github.com/relay/relay/source/postgres"
 )
@@ -139,6 +140,18 @@ func TestUnreadableRowBecomesAStub(t *testing.T) {
 			t.Errorf("%s: %d bytes, defect %s", change, events[0].Size(), got)
 		}
 	}
+}
+
+func TestStubIsNotReloadedFromAnotherRowWithItsSeq(t *testing.T) {
+	o := newOutbox(t)
+	o.Exec(insert("parked") + "UPDATE outbox SET created_at = 'infinity'")
+	stub := o.open(o.locate(relay.Earliest)).expect("parked")[0]
+	reloader, _ := o.source.(custody.Reloader)
+	o.Exec("UPDATE outbox SET created_at = now()")
+	testbed.Check(t, testbed.Must(reloader.Reload(t.Context(), stub))(t).Defect)
+
+	o.Exec("TRUNCATE outbox RESTART IDENTITY;" + insert("stranger"))
+	expectRefusal(t, testbed.Must(reloader.Reload(t.Context(), stub))(t).Defect, "has been deleted")
 }
 
 func TestRowThatIsNotUTF8BecomesAStub(t *testing.T) {

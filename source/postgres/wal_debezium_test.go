@@ -89,6 +89,22 @@ func TestEnvelopesResumeAtEveryPositionAndKeepTheirIDs(t *testing.T) {
 	})
 }
 
+func TestDeleteThatIsTooLargeKeepsItsTombstone(t *testing.T) {
+	onWAL(t, "CREATE TABLE a (id int PRIMARY KEY, body text); ALTER TABLE a REPLICA IDENTITY FULL; INSERT INTO a VALUES (1, repeat('x', 5000))", func(w *wal) {
+		config := changesOf("a")
+		config.MaxEventSize = 1000
+		w.begin(config, relay.Latest)
+		w.close()
+		enveloper, _ := w.source.(interface{ UseDebeziumEnvelope(string) })
+		enveloper.UseDebeziumEnvelope("app")
+		w.Exec("DELETE FROM a")
+		events := w.expect("delete tombstone")
+		if stub, tombstone := events[0], events[1]; stub.Ref == "" || tombstone.Defect != nil || tombstone.AggregateID != "1" || tombstone.Headers[0].Value != `{"id":1}` {
+			w.t.Errorf("read %+v and %+v", stub, tombstone)
+		}
+	})
+}
+
 func TestDebeziumKeysAreChecked(t *testing.T) {
 	for cure, config := range map[string]postgres.WALConfig{
 		"topic_prefix: has no use with capture outbox": {TopicPrefix: "app"},

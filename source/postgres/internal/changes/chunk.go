@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
@@ -39,6 +40,8 @@ type Scanner struct {
 	Limits  outbox.Limits
 	// Bytes roughly bounds the Footprint of a chunk's events.
 	Bytes int
+	// Naming are columns that are loaded up to wire.LongestKey, even from a row that is too large.
+	Naming []string
 
 	rows int // the next chunk's LIMIT, fitted to the rows seen so far
 }
@@ -162,7 +165,11 @@ func (s *Scanner) statements(table Table, columns []TableColumn, selected Range)
 		value := "t." + quote(column.Name)
 		if column.Varying && !slices.Contains(table.Key, column.Name) {
 			sizes += fmt.Sprintf(", octet_length(%s::text)", value)
-			value = fmt.Sprintf("CASE WHEN measured.size <= %[2]d OR octet_length(%[1]s::text) <= %[3]d THEN %[1]s END", value, s.Limits.EventSize, pgoutput.Small)
+			kept := pgoutput.Small
+			if slices.Contains(s.Naming, column.Name) {
+				kept = wire.LongestKey
+			}
+			value = fmt.Sprintf("CASE WHEN measured.size <= %[2]d OR octet_length(%[1]s::text) <= %[3]d THEN %[1]s END", value, s.Limits.EventSize, kept)
 		}
 		list += value + ", "
 	}

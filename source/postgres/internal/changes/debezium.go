@@ -31,16 +31,22 @@ type Origin struct {
 	XID            uint32
 }
 
-// Wrap replaces the payload of a change's event, which has its time and is no stub, and gives it its key and table.
-func (e *Envelope) Wrap(event *relay.Event, layout *Layout, change Change, origin Origin) {
+// DebeziumHeaders carry a change's key and table.
+func (l *Layout) DebeziumHeaders(change Change) []relay.Header {
 	keyed, movedHeader := change.After, "__debezium.oldkey"
 	if change.Type == Delete {
 		keyed, movedHeader = change.Before, "__debezium.newkey"
 	}
-	event.Headers = []relay.Header{{Name: wire.ChangeKey, Value: layout.debeziumKey(keyed, false)}, {Name: wire.ChangeTable, Value: layout.topicSuffix()}}
+	headers := []relay.Header{{Name: wire.ChangeKey, Value: l.debeziumKey(keyed, false)}, {Name: wire.ChangeTable, Value: l.topicSuffix()}}
 	if len(change.Moved) > 0 {
-		event.Headers = append(event.Headers, relay.Header{Name: movedHeader, Value: layout.debeziumKey(change.Moved, true)})
+		headers = append(headers, relay.Header{Name: movedHeader, Value: l.debeziumKey(change.Moved, true)})
 	}
+	return headers
+}
+
+// Wrap replaces the payload of a change's event, which has its time and is no stub, and gives it its key and table.
+func (e *Envelope) Wrap(event *relay.Event, layout *Layout, change Change, origin Origin) {
+	event.Headers = layout.DebeziumHeaders(change)
 	out := make([]byte, 0, len(event.Payload)+512)
 	out = layout.appendDebeziumRow(append(out, `{"before":`...), change.Before, change.KeyOnly)
 	out = layout.appendDebeziumRow(append(out, `,"after":`...), change.After, false)

@@ -183,6 +183,11 @@ func (l *Layout) Sends(column string) bool {
 	return slices.Contains(l.Columns[ID:TxID], column) || slices.ContainsFunc(l.Extra, func(extra Extra) bool { return extra.Column == column })
 }
 
+// Naming returns the columns that may say which aggregate a row belongs to.
+func (l *Layout) Naming() []string {
+	return []string{l.Columns[AggregateType], l.Columns[AggregateID], l.Columns[Headers]}
+}
+
 // Event is Row.Event for a row of this layout, whose Extra columns have the given values. It changes the row.
 func (l *Layout) Event(row *Row, extra [][]byte, sequence []byte, mark relay.Mark) (*relay.Event, error) {
 	if l.plain {

@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -14,6 +15,9 @@ import (
 
 // everything is a snapshot that sees every transaction.
 const everything = "9223372036854775807:9223372036854775807:"
+
+// ErrDeleted is in the Defect of an event whose row Reload did not find.
+var ErrDeleted = errors.New("has been deleted")
 
 // Reload reads the row whose seq is the stub's Ref. The event keeps the stub's place in its aggregate.
 func Reload(ctx context.Context, connection *pgx.ConnConfig, spec Spec, limits Limits, stub *relay.Event) (*relay.Event, error) {
@@ -34,11 +38,17 @@ func Reload(ctx context.Context, connection *pgx.ConnConfig, spec Spec, limits L
 			return nil, err
 		}
 	}
-	if len(events) == 0 {
+	if len(events) == 0 || table.Has(ID) && tookPlaceOf(events[0], stub) {
 		gone := *stub
-		gone.Defect = fmt.Errorf("row %s of %s has been deleted; drop it with `relay parked skip`", stub.Ref, table.Name)
+		gone.Defect = fmt.Errorf("row %s of %s %w; drop it with `relay parked skip`", stub.Ref, table.Name, ErrDeleted)
 		return &gone, nil
 	}
 	events[0].Sequence = stub.Sequence
 	return events[0], nil
+}
+
+// tookPlaceOf tells a row that got the stub's seq, after the sequence was restarted, from the stub's own row
+// after a repair, which may change its id or its time. Nothing is known of the id of a stub without a type.
+func tookPlaceOf(row, stub *relay.Event) bool {
+	return stub.Type != "" && Stub(row, nil).ID != stub.ID && !row.Time.Equal(stub.Time)
 }

@@ -76,18 +76,21 @@ func (s *Retention) Release(ctx context.Context, route string) (found bool, err 
 
 // pruneSQL looks at the next rows from seq $3 on, and deletes those that are old
 // and that every holder's stored checkpoint has passed. A holder with no
-// checkpoint of this table's has passed nothing, and a parked stub keeps its row.
-// A row with no time counts as old.
+// checkpoint of this table's has passed nothing, and a parked stub keeps its row,
+// even if it points into the WAL too. A row with no time counts as old.
 const pruneSQL = `
 	WITH checkpoints AS MATERIALIZED (
 		SELECT route,
 			CASE WHEN position->>'origin' = $2 THEN pg_snapshot_xmin((position->>'old')::pg_snapshot) END AS done,
 			(position->>'floor')::bigint AS floor
 		FROM relay.holds LEFT JOIN relay.routes USING (route) WHERE outbox = $1
+	), in_wal AS MATERIALIZED (
+		SELECT route, substr(ref, 5)::jsonb->>'seq' AS ref FROM relay.parked JOIN checkpoints USING (route) WHERE ref IS NOT NULL AND starts_with(ref, 'wal:')
 	), page AS MATERIALIZED (
 		SELECT seq, txid, created_at, (created_at < clock_timestamp() - $4::bigint * interval '1 ms') IS NOT FALSE AS old,
 			(SELECT min(route) FROM checkpoints WHERE (done IS NOT NULL AND (txid < done OR seq <= floor)) IS NOT TRUE) AS behind,
-			(SELECT min(route) FROM relay.parked JOIN checkpoints USING (route) WHERE ref = seq::text) AS parker
+			coalesce((SELECT min(route) FROM relay.parked JOIN checkpoints USING (route) WHERE ref = seq::text),
+				(SELECT min(route) FROM in_wal WHERE ref = seq::text)) AS parker
 		FROM %[3]s WHERE seq >= $3::bigint AND EXISTS (SELECT FROM checkpoints) ORDER BY seq LIMIT %[2]d
 	), head AS (
 		SELECT *, coalesce(behind, parker) AS holder FROM page

@@ -89,6 +89,8 @@ type Message struct {
 	Transactional bool // Logical
 	Prefix        []byte
 	Content       Value
+	// Outline is what Shrink kept of Content, if that is Omitted.
+	Outline []byte
 }
 
 const (
@@ -122,8 +124,10 @@ func (m *Message) Decode(data []byte) error {
 		flags := in.byte()
 		in.take(8)
 		m.Transactional, m.Prefix = flags&transactionalFlag != 0, in.string()
-		if m.Content = (Value{State: Omitted, Size: int(in.uint32())}); flags&omittedFlag == 0 {
-			m.Content = Value{State: Text, Text: in.take(m.Content.Size)}
+		if size := int(in.uint32()); flags&omittedFlag == 0 {
+			m.Content, m.Outline = Value{State: Text, Text: in.take(size)}, nil
+		} else {
+			m.Content, m.Outline = Value{State: Omitted, Size: size}, in.take(len(in.rest))
 		}
 	case origin, typeName:
 		return nil

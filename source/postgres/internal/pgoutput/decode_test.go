@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"encoding/binary"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/relay/relay/internal/wire"
 )
 
 const eight = "\x00\x00\x00\x00\x00\x00\x01\x02"
@@ -37,15 +40,22 @@ func TestEveryMessageThatIsCutShortOrPaddedIsRefused(t *testing.T) {
 	}
 }
 
-func TestShrinkOmitsOnlyWhatDoesNotFit(t *testing.T) {
-	data := []byte("I\x00\x00\x00\x09N\x00\x03")
-	for _, size := range []int{3000, 3000, 10} {
+func TestShrinkOmitsOnlyWhatDoesNotFitAndCannotBeAKey(t *testing.T) {
+	sizes := slices.Concat([]int{100_000, 100_000}, slices.Repeat([]int{wire.LongestKey}, 17), []int{Small})
+	data := binary.BigEndian.AppendUint16([]byte("I\x00\x00\x00\x09N"), uint16(len(sizes)))
+	for _, size := range sizes {
 		data = append(binary.BigEndian.AppendUint32(append(data, 't'), uint32(size)), make([]byte, size)...)
 	}
-	shrunk, err := Shrink(bytes.NewReader(data), 5000)
+	shrunk, err := Shrink(bytes.NewReader(data), 150_000)
 	var message Message
-	if err != nil || message.Decode(shrunk) != nil || len(message.New[0].Text) != 3000 || message.New[1].Size != 3000 || len(message.New[2].Text) != 10 {
-		t.Fatalf("%v: %+v", err, message)
+	if err != nil || message.Decode(shrunk) != nil {
+		t.Fatal(err)
+	}
+	for i, value := range message.New {
+		// The room for keys ends before the last of them.
+		if omitted := i == 1 || i == 18; (value.State == Omitted) != omitted || value.Size+len(value.Text) != sizes[i] {
+			t.Errorf("value %d has %d bytes kept and %d omitted", i, len(value.Text), value.Size)
+		}
 	}
 }
 

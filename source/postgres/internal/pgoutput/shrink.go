@@ -6,17 +6,22 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/relay/relay/internal/wire"
 )
 
 // longestPrefix bounds what Shrink keeps of a logical message's prefix.
 const longestPrefix = 1024
+
+// roomForKeys is how far past its limit Shrink goes for values that may be a row's key.
+const roomForKeys = 16 * wire.LongestKey
 
 // Small is the size of a value that is kept of a row that is too large.
 const Small = 1024
 
 // Shrink reads one message, which ends where source does, and returns it with
 // every value that would take it past the limit marked as Omitted. Small values
-// are always kept, so that the row can still be named.
+// are always kept, so that the row can still be named, as is a logical message's wire.Outline.
 func Shrink(source io.Reader, limit int) ([]byte, error) {
 	s := shrinker{source: source, limit: limit}
 	switch kind := Kind(s.keep(1)[0]); kind {
@@ -57,17 +62,17 @@ func (s *shrinker) keep(size int) []byte {
 	return s.kept[start:]
 }
 
-// value reads a length and so many bytes, and reports whether it kept them.
-func (s *shrinker) value() bool {
+// value reads a length and so many bytes, and reports whether it kept them. If not, they go to omitted.
+func (s *shrinker) value(omitted io.Writer) bool {
 	size := int(binary.BigEndian.Uint32(s.keep(4)))
 	if s.err != nil {
 		return false
 	}
-	if size <= Small || len(s.kept)+size <= s.limit {
+	if size <= Small || len(s.kept)+size <= s.limit || size <= wire.LongestKey && len(s.kept)+size <= s.limit+roomForKeys {
 		s.keep(size)
 		return true
 	}
-	_, s.err = io.CopyN(io.Discard, s.source, int64(size))
+	_, s.err = io.CopyN(omitted, s.source, int64(size))
 	return false
 }
 
@@ -78,7 +83,7 @@ func (s *shrinker) row() {
 		s.err = errMalformed
 	}
 	for ; count > 0 && s.err == nil; count-- {
-		if at := len(s.kept); State(s.keep(1)[0]) == Text && !s.value() {
+		if at := len(s.kept); State(s.keep(1)[0]) == Text && !s.value(io.Discard) {
 			s.kept[at] = byte(Omitted)
 		}
 	}
@@ -90,7 +95,9 @@ func (s *shrinker) logical() {
 	for s.err == nil && s.keep(1)[0] != 0 {
 		s.kept = s.kept[:min(len(s.kept), longestPrefix)]
 	}
-	if !s.value() {
+	var outline wire.Outline
+	if !s.value(&outline) {
 		s.kept[flags] |= omittedFlag
+		s.kept = append(s.kept, outline.Object()...)
 	}
 }

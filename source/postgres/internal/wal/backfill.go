@@ -97,6 +97,7 @@ func (b *backfiller) pageByKey(ctx context.Context, progress *backfill) ([]*rela
 		return nil, false, err
 	}
 	unused := func(column string) bool { return !described.Layout.Sends(column) }
+	b.scanner.Naming = described.Layout.Naming()
 	chunk, err := b.scanner.Read(ctx, table, unused, changes.Range{After: progress.AfterKey, Last: progress.LastKey})
 	if err != nil {
 		return nil, false, err
@@ -111,6 +112,7 @@ func (b *backfiller) pageByKey(ctx context.Context, progress *backfill) ([]*rela
 		if defect := events[i].Defect; defect != nil {
 			events[i].Defect = fmt.Errorf("row %.200q of %s: %w", key, table.Name, defect)
 		}
+		b.referToRow(events[i], table, chunk.Layout, row)
 		progress.AfterKey = key
 	}
 	progress.LastKey = chunk.Last

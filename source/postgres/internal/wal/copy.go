@@ -53,16 +53,24 @@ func (r *reader) copyBase(ctx context.Context, conn *pgconn.PgConn) (string, err
 	return name, err
 }
 
-// walk reads a stretch until it ends or visit returns false, and returns the reader, closed.
-func (s *Source) walk(ctx context.Context, from position, visit func(place) bool) (*reader, error) {
+func (s *Source) openStretch(ctx context.Context, from position) (*reader, error) {
 	opened, err := s.Open(ctx, relay.ReadOptions{
 		From: from.encode(), BatchBytes: 1 << 20, Lease: s.Timeout, Log: quiet, Report: func(relay.Metric, float64) {}, Fail: func(error) {},
 	})
 	if err != nil {
 		return nil, err
 	}
-	defer opened.Close()
-	r, more := opened.(*reader), true
+	return opened.(*reader), nil
+}
+
+// walk reads a stretch until it ends or visit returns false, and returns the reader, closed.
+func (s *Source) walk(ctx context.Context, from position, visit func(place) bool) (*reader, error) {
+	r, err := s.openStretch(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	more := true
 	r.onBegin = func(at place) { more = more && visit(at) }
 	for more && err == nil && !r.atEnd() {
 		_, err = r.Next(ctx)

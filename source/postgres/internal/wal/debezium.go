@@ -30,15 +30,21 @@ func (s *Source) OutboxColumns(ctx context.Context) (wire.Columns, error) {
 
 // appendChange takes a stamped event, so its id is the same in every format. A tombstone takes the next place.
 func (s *Source) appendChange(events []*relay.Event, event *relay.Event, layout *changes.Layout, change changes.Change, at place) []*relay.Event {
-	if events = append(events, event); s.envelope == nil || event.Defect != nil {
+	if events = append(events, event); s.envelope == nil {
 		return events
 	}
-	s.envelope.Wrap(event, layout, change, changes.Origin{Commit: uint64(at.commit), Record: uint64(at.record), XID: at.xid})
+	if event.Defect == nil {
+		s.envelope.Wrap(event, layout, change, changes.Origin{Commit: uint64(at.commit), Record: uint64(at.record), XID: at.xid})
+	}
 	if change.Type != changes.Delete {
 		return events
 	}
+	// A delete that is only too large may yet be sent, so its tombstone waits behind it.
+	if _, unkeyed := layout.ID(change.Before); unkeyed != nil {
+		return events
+	}
 	return append(events, at.plus(1).stamp(&relay.Event{
-		AggregateType: event.AggregateType, AggregateID: event.AggregateID, Type: changes.Tombstone, Headers: slices.Clone(event.Headers),
+		AggregateType: event.AggregateType, AggregateID: event.AggregateID, Type: changes.Tombstone, Headers: layout.DebeziumHeaders(change),
 	}))
 }
 

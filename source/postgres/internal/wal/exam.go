@@ -152,7 +152,7 @@ func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, route st
 		report.Gap(route, s, err)
 	case report.Failed("slot", err):
 	case state.Headroom != nil && *state.Headroom < state.Retained:
-		report.Warn("slot", "slot %s holds %s of WAL, and is lost after %s more; get the route delivering, or raise max_slot_wal_keep_size",
+		report.Warn("slot", "slot %s holds %s of WAL, and is lost after %s more; get the route delivering, release its parked events, or raise max_slot_wal_keep_size",
 			made.slot, term.Size(state.Retained), term.Size(max(*state.Headroom, 0)))
 	default:
 		report.Pass("slot", "%s holds %s of WAL", made.slot, term.Size(state.Retained))

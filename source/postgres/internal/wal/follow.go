@@ -9,7 +9,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/replication"
@@ -212,20 +211,9 @@ func (r *reader) applyChange(ctx context.Context, frame replication.Frame, batch
 		batch.events, batch.full, r.unread = batch.events[:before], true, new(frame)
 		return nil
 	}
+	if !endsChunk {
+		r.referToChange(batch.events[before:])
+	}
 	r.place, r.at.LSN, r.at.Skip = next, next.commit, next.index
-	if !endsChunk && r.at.Stretch == nil {
-		r.offerSkip(batch.events[before:])
-	}
 	return nil
-}
-
-// offerSkip tells the operator how to go past just the change that was read last, if one of its events will halt the route.
-func (r *reader) offerSkip(events []*relay.Event) {
-	for _, event := range events {
-		if event.Defect != nil && event.Ref == "" && event.Payload == nil {
-			after := r.at
-			after.Old = "" // It would make the text differ at each attempt.
-			event.Defect = fmt.Errorf("%w (the point just after it is %s)", event.Defect, archive.Token(after.encode()))
-		}
-	}
 }

@@ -38,11 +38,16 @@ func (c *messageCapture) decode(ctx context.Context, events []*relay.Event, mess
 		return events, nil
 	}
 	content, limit := message.Content, c.source.Limits.EventSize
-	if size := content.Size + len(content.Text); size > limit {
-		return append(events, at.stamp(&relay.Event{Defect: outbox.TooLarge(size, limit)})), nil
+	size := content.Size + len(content.Text)
+	if size <= limit {
+		text, err := c.toUTF8(ctx, content.Text)
+		return append(events, parseMessage(text, at)), err
 	}
-	text, err := c.toUTF8(ctx, content.Text)
-	return append(events, parseMessage(text, at)), err
+	var outline wire.Outline
+	_, _ = outline.Write(message.Outline) // Only one of the two is there.
+	_, _ = outline.Write(content.Text)
+	names, err := c.toUTF8(ctx, outline.Object())
+	return append(events, at.locateDefect(outbox.Stub(parseMessage(names, at), outbox.TooLarge(size, limit)))), err
 }
 
 // toUTF8 is needed because the server converts a row's text, but not a message's.

@@ -94,6 +94,8 @@ func (r *reader) open(ctx context.Context) (err error) {
 			r.stored = max(r.stored, found.flushed, lsn(state.Confirmed))
 		}
 	}
+	// An earlier reader may have left parked events.
+	r.held.active = !onlyChecking && r.at.Stretch == nil
 	if err := r.check(ctx); err != nil {
 		return err
 	}
@@ -143,6 +145,7 @@ func (r *reader) chooseCapture(ctx context.Context, found server) error {
 // prepare does what only a route's own reader needs.
 func (r *reader) prepare(ctx context.Context, found server) error {
 	s := r.source
+	s.plans.Store(r.at.Slot, r.expected)
 	if _, advised := s.advised.LoadOrStore(r.options.Route, true); !advised {
 		for _, advice := range s.advice(found) {
 			r.options.Log.Warn(advice)

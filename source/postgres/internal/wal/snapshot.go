@@ -233,6 +233,7 @@ func (s *snapshotter) finishChunk(marker place) []*relay.Event {
 			event.ID = dedupe.EventID(scanID, event.AggregateType, event.AggregateID, string(event.Payload))
 			event.Mark = keyMark(progress.Table, progress.Began, event.AggregateID)
 		}
+		s.referToRow(event, c.table, row.layout, row.values)
 		events = s.source.appendChange(events, event, row.layout, change, marker.plus(i))
 	}
 	s.chunk, progress.Again, progress.Rows = nil, progress.Again[c.again:], progress.Rows+int64(len(c.rows))

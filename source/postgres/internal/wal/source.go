@@ -59,6 +59,8 @@ type Source struct {
 
 	// By route: its reach, whether it was given advice, and its reader's silences.
 	furthest, advised, silent sync.Map
+	// plans has, by slot, the plan that its route's reader was opened with.
+	plans sync.Map
 }
 
 // markerPrefix is that of relay's own logical messages.
@@ -131,12 +133,4 @@ func (s *Source) Teardown(ctx context.Context, route string) (bool, error) {
 	}
 	held, err := s.retention().Release(ctx, route)
 	return dropped || held, err
-}
-
-// Reload implements custody.Reloader.
-func (s *Source) Reload(ctx context.Context, stub *relay.Event) (*relay.Event, error) {
-	if s.Capture != Outbox {
-		return stub, nil
-	}
-	return outbox.Reload(ctx, s.Connection, s.spec(), s.Limits, stub)
 }

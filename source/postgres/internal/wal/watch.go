@@ -33,6 +33,7 @@ type watcher struct {
 	stream *replication.Stream
 	// stored is the highest position that is checkpointed, and confirmed the highest that the slot may know of.
 	stored, confirmed lsn
+	held              hold
 	// paced is set if standbys copy the slot. One that did so before it had the
 	// checkpoint too would show a gap, so a position then waits until they have got past its storing.
 	paced   bool
@@ -44,9 +45,11 @@ type watcher struct {
 
 // check runs every test once.
 func (w *watcher) check(ctx context.Context) error {
-	w.mutex.Lock()
-	storedBefore := w.stored
-	w.mutex.Unlock()
+	// It comes first, so that a standby that has the WAL up to found.flushed has all that it saw.
+	confirmable, err := w.reviewHold(ctx)
+	if err != nil {
+		return err
+	}
 	found, err := w.source.describeServer(ctx, w.db)
 	if err != nil || w.expected.Stretch != nil { // An excerpt has no slot of its own to watch.
 		return err
@@ -70,10 +73,10 @@ func (w *watcher) check(ctx context.Context) error {
 	// A position below the slot's could move it back.
 	w.confirm(min(lsn(state.Confirmed), w.stored))
 	if w.paced = found.replicated != nil && w.source.Failover; !w.paced {
-		w.confirm(w.stored)
+		w.confirm(w.held.cap(w.stored))
 	} else if w.waiting.storedBy <= lsn(*found.replicated) {
 		w.confirm(w.waiting.position)
-		w.waiting.position, w.waiting.storedBy = storedBefore, found.flushed
+		w.waiting.position, w.waiting.storedBy = confirmable, found.flushed
 	}
 	w.mutex.Unlock()
 	if err != nil {
@@ -141,7 +144,7 @@ func (w *watcher) Confirm(position relay.Position) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if w.stored = max(w.stored, at.LSN); !w.paced {
-		w.confirm(w.stored)
+		w.confirm(w.held.cap(w.stored))
 	}
 }
 

@@ -1,0 +1,147 @@
+package wal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/postgres/internal/outbox"
+)
+
+// longestDecoding bounds the search for one event, during which the route retries no other.
+const longestDecoding = 5 * time.Minute
+
+var errUncaptured = errors.New("the route no longer reads what it came from")
+
+// Reload implements custody.Reloader. The event keeps the stub's place in its aggregate.
+func (s *Source) Reload(ctx context.Context, stub *relay.Event) (event *relay.Event, err error) {
+	if change, inWAL := parseRef[changeRef](stub.Ref, changePrefix); inWAL {
+		event, err = s.reloadChange(ctx, change, stub)
+	} else if row, inTable := parseRef[rowRef](stub.Ref, rowPrefix); inTable {
+		event, err = s.reloadRow(ctx, row, stub)
+	} else if s.Capture == Outbox {
+		return outbox.Reload(ctx, s.Connection, s.spec(), s.Limits, stub)
+	} else {
+		err = errUncaptured
+	}
+	if err != nil {
+		// An error would stop the whole route, and this holds back only the aggregate.
+		event = new(*stub)
+		event.Defect = fmt.Errorf("it was too large, and cannot be read again: %w; if that cannot be cured, drop it with `relay parked skip`", err)
+	}
+	event.Sequence = stub.Sequence
+	return event, ctx.Err()
+}
+
+// planOf returns what the route that reads a slot was last opened with.
+func (s *Source) planOf(slot string) (plan, error) {
+	if stored, opened := s.plans.Load(slot); opened {
+		return stored.(plan), nil
+	}
+	return plan{}, errUncaptured
+}
+
+// reloadChange spares the server the decoding for as long as it would give the same stub.
+func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Event) (*relay.Event, error) {
+	if ref.Seq != "" {
+		if event, err := s.reloadBySeq(ctx, ref, *stub); err != nil || !errors.Is(event.Defect, outbox.ErrDeleted) {
+			return event, err
+		}
+	}
+	if ref.Settings == s.settings() {
+		return stub, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, longestDecoding)
+	defer cancel()
+	known, err := s.planOf(ref.Slot)
+	if err != nil {
+		return nil, err
+	}
+	from := foothold{position: position{progress{LSN: ref.Commit, Skip: ref.Change}, known}, slot: ref.Slot}.excerpt()
+	from.Stretch.End, from.Stretch.EndSkip = ref.Commit, ref.Change+1
+	r, err := s.openStretch(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	for !r.atEnd() {
+		batch, err := r.Next(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, event := range batch.Events {
+			if event.Mark != (place{commit: ref.Commit, index: ref.Index}).mark() || r.place.time.UnixMicro() != ref.Micros {
+				continue
+			}
+			if ref.Settings = s.settings(); lacksCopy(event) {
+				ref.attach(event)
+			}
+			return event, nil
+		}
+	}
+	return nil, errUncaptured
+}
+
+// reloadBySeq lets an UPDATE repair the event.
+func (s *Source) reloadBySeq(ctx context.Context, ref changeRef, stub relay.Event) (*relay.Event, error) {
+	stub.Ref = ref.Seq
+	event, err := outbox.Reload(ctx, s.Connection, s.spec(), s.Limits, &stub)
+	if err == nil && event.Defect != nil {
+		ref.attach(event)
+	}
+	return event, err
+}
+
+// reloadRow reads the row as it is now.
+func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (*relay.Event, error) {
+	known, err := s.planOf(ref.Slot)
+	at := slices.IndexFunc(known.Tables, func(table storedTable) bool { return table.OID == ref.Table })
+	if err != nil || at < 0 {
+		return nil, errUncaptured
+	}
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	scanner := &changes.Scanner{Catalog: &changes.Catalog{DB: db, Timeout: s.Timeout}, Limits: s.Limits, Bytes: 1}
+	listed, stored := s.Tables[at], known.Tables[at]
+	table, err := scanner.Catalog.Table(ctx, listed.Name.SQL())
+	if err != nil {
+		return nil, err
+	}
+	if table.OID != ref.Table || !slices.Equal(table.Key, ref.Columns) || len(ref.Key) != len(ref.Columns) {
+		return nil, fmt.Errorf("table %s or its primary key has been replaced", table.Name)
+	}
+	hidden, described := listed.hides(table, stored), outbox.Table{}
+	if s.Capture == Outbox {
+		if described, err = outbox.Describe(ctx, db, s.spec(), s.Timeout); err != nil {
+			return nil, err
+		}
+		hidden, scanner.Naming = func(column string) bool { return !described.Layout.Sends(column) }, described.Layout.Naming()
+	}
+	chunk, err := scanner.Read(ctx, table, hidden, changes.Range{Keys: [][]string{ref.Key}})
+	if err != nil {
+		return nil, err
+	}
+	if len(chunk.Rows) == 0 {
+		return nil, fmt.Errorf("row %.200q of %s has been deleted, or has another key now; in that case its large values have not been sent, so write them again", ref.Key, table.Name)
+	}
+	var event *relay.Event
+	if s.Capture == Outbox {
+		fallback := func() (string, time.Time) { return stub.ID, stub.Time }
+		event = newOutboxLayout(described.Layout, chunk.Layout.Columns).event(chunk.Rows[0], fallback, []byte(stub.Sequence), stub.Mark, s.Limits.EventSize)
+	} else {
+		chunk.Layout.Table, chunk.Layout.Relation = stored.Name, stored.Relation
+		change := changes.Change{Type: changes.Snapshot, After: chunk.Rows[0]}
+		event = chunk.Layout.Event(change, s.Limits.EventSize)
+		event.ID, event.Time = stub.ID, stub.Time
+		event = s.appendChange(nil, event, chunk.Layout, change, place{commit: ref.At, record: ref.At})[0]
+	}
+	if event.Defect != nil {
+		event.Ref, event.Defect = stub.Ref, fmt.Errorf("row %.200q of %s: %w", ref.Key, table.Name, event.Defect)
+	}
+	return event, nil
+}
