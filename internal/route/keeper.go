@@ -44,8 +44,8 @@ type keeper struct {
 	// latest is the last checkpoint that was offered, and next has it until it is taken up as current.
 	latest        state.Checkpoint
 	next, current *offer
-	// partial is set once current has needed more than one write.
-	partial bool
+	// partial is set once current has needed more than one write, and unsure while a write that failed may have landed.
+	partial, unsure bool
 }
 
 // offer is one or more writes merged.
@@ -153,6 +153,11 @@ func (k *keeper) write(ctx context.Context) error {
 	}
 	var asked time.Time
 	err := k.withStore(ctx, func(ctx context.Context, store state.Store) error {
+		if k.unsure && part.Checkpoint != nil && len(part.Park) > 0 {
+			if err := k.respectSkips(ctx, store, part.Park); err != nil {
+				return err
+			}
+		}
 		asked = time.Now()
 		notes, err := store.Renew(ctx, k.lease, part)
 		if err == nil {
@@ -160,7 +165,7 @@ func (k *keeper) write(ctx context.Context) error {
 		}
 		return err
 	})
-	if err != nil {
+	if k.unsure = err != nil; err != nil {
 		return err
 	}
 	k.renewed.Store(&asked)
@@ -185,6 +190,19 @@ func (k *keeper) write(ctx context.Context) error {
 		signal(k.hurry)
 	}
 	return nil
+}
+
+// respectSkips keeps a write that is repeated from parking again what an operator has skipped since it first landed.
+func (k *keeper) respectSkips(ctx context.Context, store state.Store, parking []state.Parked) error {
+	// After this renewal, the first write can no longer land.
+	if _, err := store.Renew(ctx, k.lease, state.Write{}); err != nil {
+		return err
+	}
+	record, err := store.Load(ctx)
+	for i, parked := range parking {
+		parking[i].Amends = parked.Amends || parked.Ordinal <= record.LastParked
+	}
+	return err
 }
 
 // takeUp reports whether there is anything to store.

@@ -120,6 +120,33 @@ func TestSkipReleasesTheEventsBehind(t *testing.T) {
 	})
 }
 
+// skippedUnheard loses the reply to the first write that parks, and meanwhile skips its first event.
+type skippedUnheard struct {
+	state.Store
+	done bool
+}
+
+func (s *skippedUnheard) Renew(ctx context.Context, lease state.Lease, write state.Write) (state.Notes, error) {
+	notes, err := s.Store.Renew(ctx, lease, write)
+	if err != nil || s.done || len(write.Park) == 0 {
+		return notes, err
+	}
+	s.done = true
+	return nil, errors.Join(errDown, s.SkipParked(ctx, write.Park[0].Ordinal), route.RetryParked(ctx, s.Store))
+}
+
+func TestRepeatedWriteDoesNotUndoASkip(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.config.Store = &skippedUnheard{Store: w.config.Store}
+		w.commit("a1", "a2")
+		w.events[0].Defect, w.events[0].Payload = errDown, []byte("raw")
+		w.start("a")
+		pass(5 * time.Second)
+		w.expectSent("a2")
+		w.expectParked("")
+	})
+}
+
 func TestBusyAggregateGetsClearOfItsParkedEvents(t *testing.T) {
 	onEachSink(t, func(w *world) {
 		w.onEvent = failing("a0", errPoison)
