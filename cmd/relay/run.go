@@ -68,6 +68,9 @@ or if it is interrupted.`,
 		a.log.Info("starting", "version", buildVersion().Version, "routes", len(configuration.Routes()))
 		defer context.AfterFunc(ctx, func() { a.log.Info("finishing the calls in flight", "reason", context.Cause(ctx)) })()
 		d := daemon.New(configuration, a.log)
+		if file != nil {
+			d.ConfigPath = file.Path
+		}
 		if d.Version, d.Shorthand = buildVersion().Version, a.usesShorthand(command); drain {
 			err = d.Drain(ctx)
 		} else {

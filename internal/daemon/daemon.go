@@ -25,8 +25,9 @@ import (
 type Daemon struct {
 	// Version is for the status page. It is set before Run or Drain.
 	Version string
-	// Shorthand, likewise, says that --source and --sink stand for the config.
-	Shorthand bool
+	// ConfigPath and Shorthand, likewise, are a statuspage.Observation's.
+	ConfigPath string
+	Shorthand  bool
 
 	log      *slog.Logger
 	registry *prometheus.Registry
@@ -38,8 +39,7 @@ type Daemon struct {
 	config config.Config
 	// routes are those of the config, in its order.
 	routes []*runner
-	// path is the config file's, if it is watched, and refused is set while an earlier content is in force.
-	path    string
+	// refused is set while an earlier content of the config file is in force.
 	refused atomic.Bool
 	orphans atomic.Int64
 }
@@ -105,9 +105,6 @@ func (d *Daemon) currentRoutes() []*runner {
 // Run relays until ctx ends and every route has stopped cleanly. The file, if
 // there is one, is where the config came from, and is watched for changes.
 func (d *Daemon) Run(ctx context.Context, file *File) error {
-	if file != nil {
-		d.path = file.Path
-	}
 	stopServing, err := d.serve(d.config.Listen != "")
 	if err != nil {
 		return err

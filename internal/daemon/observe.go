@@ -14,7 +14,7 @@ func (d *Daemon) observe() statuspage.Observation {
 	d.mutex.Unlock()
 	seen := statuspage.Observation{
 		Instance: d.host.Holder, Version: d.Version, Pool: d.host.Pool.Usage(), Pipelines: pipelines, Pins: d.pins.held(),
-		ConfigPath: d.path, Shorthand: d.Shorthand, ConfigRefused: d.refused.Load(), OrphanedSlots: int(d.orphans.Load()),
+		ConfigPath: d.ConfigPath, Shorthand: d.Shorthand, ConfigRefused: d.refused.Load(), OrphanedSlots: int(d.orphans.Load()),
 	}
 	for _, r := range routes {
 		seen.Routes = append(seen.Routes, r.Figures())

@@ -49,10 +49,13 @@ type command struct {
 type adviser struct{ program string }
 
 func newAdviser(configPath string) adviser {
-	if quoted, fit := shellWord(configPath); fit && configPath != "relay.yaml" {
+	switch quoted, fit := shellWord(configPath); {
+	case configPath == "relay.yaml":
+		return adviser{"relay"}
+	case fit:
 		return adviser{"relay -c " + quoted}
 	}
-	return adviser{"relay"}
+	return adviser{"relay -c CONFIG_FILE"}
 }
 
 // adviserFor has placeholders for --source and --sink, whose values hold secrets.

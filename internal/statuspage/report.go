@@ -19,7 +19,7 @@ type Observation struct {
 	Routes    []route.Figures
 	// Pins has the bytes of WAL that each saved checkpoint holds, by route and name.
 	Pins map[string]map[string]float64
-	// ConfigPath is empty without a file.
+	// ConfigPath is empty without a file that can be read again.
 	ConfigPath    string
 	ConfigRefused bool
 	OrphanedSlots int

@@ -202,7 +202,7 @@ func expectInRunbook(t *testing.T, p problem) {
 }
 
 func TestOnlyAHeavyPinIsAProblem(t *testing.T) {
-	found := newAdviser("").onPins("p/s", map[string]float64{"light": 1 << 30, "NAME": 11 << 30})
+	found := newAdviser("relay.yaml").onPins("p/s", map[string]float64{"light": 1 << 30, "NAME": 11 << 30})
 	if len(found) != 1 || found[0].Commands[1].Run != "relay checkpoint drop p/s NAME" {
 		t.Fatalf("%+v", found)
 	}
@@ -213,6 +213,14 @@ func TestCommandsHavePlaceholdersForTheShorthand(t *testing.T) {
 	seen := Observation{Shorthand: true, Routes: make([]route.Figures, 2), OrphanedSlots: 1}
 	if got := adviserFor(seen).onInstance(seen)[0].Commands[0].Run; got != "relay --source SOURCE_URL --sink SINK_URL --sink SINK_URL doctor" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestCommandsHaveAPlaceholderForAConfigThatCannotBeNamed(t *testing.T) {
+	for _, path := range []string{"", "a\nb.yaml"} {
+		if got := adviserFor(Observation{ConfigPath: path}).program; got != "relay -c CONFIG_FILE" {
+			t.Errorf("%q gave %q", path, got)
+		}
 	}
 }
 
@@ -263,7 +271,7 @@ func TestAConsumingSourceIsOfferedNoResetToLatest(t *testing.T) {
 	f.State, f.Halt = route.Halted, relay.ErrGap
 	for consumes, want := range map[bool]int{false: 2, true: 1} {
 		f.Consumes = consumes
-		if commands := newAdviser("").onRoute(f)[0].Commands; len(commands) != want {
+		if commands := newAdviser("relay.yaml").onRoute(f)[0].Commands; len(commands) != want {
 			t.Errorf("consumes %t: %+v", consumes, commands)
 		}
 	}
