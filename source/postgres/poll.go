@@ -35,7 +35,7 @@ type PollConfig struct {
 	// Mark gives the values of a column whose type does not imply them, for `progress: mark`.
 	Mark Mark `yaml:"mark"`
 	// PollInterval is the longest pause between two polls of an idle table. While events flow there is none. The default is
-	// 100ms.
+	// 50ms.
 	PollInterval time.Duration `yaml:"poll_interval"`
 	// BatchSize is the most rows that one query fetches, at most 100,000. A page is also cut at a quarter of the sink's
 	// buffer, and at 4 MiB. The default is 5000.
@@ -60,7 +60,7 @@ func NewPoll(config PollConfig) (relay.Source, error) {
 	table, tableErr := newSpec(config.Table, config.Preset, config.Columns, config.Constants)
 	limits, limitsErr := newLimits(config.BatchSize, config.MaxEventSize, config.Timeout)
 	progress, mark, progressErr := config.progress()
-	interval, slots := cmp.Or(config.PollInterval, 100*time.Millisecond), slot.Registry{Connection: connection, Timeout: limits.Timeout}
+	interval, slots := cmp.Or(config.PollInterval, 50*time.Millisecond), slot.Registry{Connection: connection, Timeout: limits.Timeout}
 	switch err := cmp.Or(tableErr, limitsErr, progressErr); {
 	case err != nil:
 		return nil, err
