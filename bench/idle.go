@@ -9,6 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+const idleSettling, idleLength = 2 * time.Second, 15 * time.Second
+
 // idleCost is that of a process whose routes have each delivered an event, and have no more.
 type idleCost struct{ peakMiB, connections, percent, postgresPercent float64 }
 
@@ -30,6 +32,28 @@ func (r *rig) idleRoutes() error {
 		growth := max(many.peakMiB/some.peakMiB, many.connections/some.connections, many.percent/some.percent)
 		r.target(growth <= 10*memoryScatter, "%s: ten times the routes cost at most %.1f times as much", kind, growth)
 	}
+	return r.idlePump()
+}
+
+// idlePump shows what it costs on this machine merely to ask as often as relay does.
+func (r *rig) idlePump() error {
+	url, err := r.newOutbox()
+	topic, topicErr := r.newTopic()
+	if err := cmp.Or(err, topicErr, backlog{events: 1}.fill(url)); err != nil {
+		return err
+	}
+	running, err := r.startPump(url, topic, "-pause", "50ms")
+	if err != nil {
+		return err
+	}
+	defer running.stop()
+	if err := r.awaitRecords(running, topic, 1); err != nil {
+		return err
+	}
+	time.Sleep(idleSettling)
+	before := cpuSeconds(running.PID())
+	time.Sleep(idleLength)
+	fmt.Printf("%s every 50 ms: %.2f%% of a core\n", pumpPolling, 100*(cpuSeconds(running.PID())-before)/idleLength.Seconds())
 	return nil
 }
 
@@ -52,7 +76,7 @@ func (r *rig) idle(kind string, routes int) (cost idleCost, err error) {
 	if err := r.awaitRecords(running, topic, routes); err != nil {
 		return cost, err
 	}
-	time.Sleep(2 * time.Second)
+	time.Sleep(idleSettling)
 	backends, err := otherBackends(url)
 	used := func() (own, postgres float64) {
 		for _, pid := range backends {
@@ -60,11 +84,10 @@ func (r *rig) idle(kind string, routes int) (cost idleCost, err error) {
 		}
 		return cpuSeconds(running.PID()), postgres
 	}
-	const length = 15 * time.Second
 	ownBefore, postgresBefore := used()
-	time.Sleep(length)
+	time.Sleep(idleLength)
 	own, postgres := used()
-	return idleCost{peakMiB(running.PID()), float64(len(backends)), 100 * (own - ownBefore) / length.Seconds(), 100 * (postgres - postgresBefore) / length.Seconds()}, err
+	return idleCost{peakMiB(running.PID()), float64(len(backends)), 100 * (own - ownBefore) / idleLength.Seconds(), 100 * (postgres - postgresBefore) / idleLength.Seconds()}, err
 }
 
 // otherBackends returns the process ids of the database's connections.

@@ -22,6 +22,7 @@ var (
 	topic  = flag.String("topic", "", "the topic")
 	slot   = flag.String("slot", "", "read this slot, through the publication of the same name, instead of polling")
 	events = flag.Int("events", 0, "how many to copy at the best rate; 0 follows the outbox at the best latency")
+	pause  = flag.Duration("pause", 2*time.Millisecond, "between two polls, when following the outbox")
 )
 
 func main() {
@@ -60,7 +61,7 @@ func poll(ctx context.Context, produce func(*kgo.Record)) {
 		}
 		_, err := rows.Close()
 		if check(err); *events == 0 {
-			time.Sleep(2 * time.Millisecond)
+			time.Sleep(*pause)
 		}
 	}
 }
