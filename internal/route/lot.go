@@ -30,6 +30,8 @@ type lot struct {
 	due     []*bay
 	out     map[*relay.Event]*outing
 	loading bool
+	// rereading is set while the load waits for the source, which may take minutes.
+	rereading bool
 	// doubtful is set if an operator may have skipped events.
 	doubtful bool
 	// listed is set while the metrics' list of parked aggregates is up to date.
@@ -263,9 +265,10 @@ func (l *lot) offered(events []state.Parked, stored <-chan struct{}) {
 	}
 }
 
-// forgetStored frees the events that the store now has. A load that is under way may have looked too early.
+// forgetStored frees the events that the store now has. A load that is under way may have looked too early,
+// but one that waits for the source does without them, since keeping them would stop the route's reading.
 func (l *lot) forgetStored() {
-	for ; len(l.storing) > 0 && !l.loading; l.storing = l.storing[1:] {
+	for ; len(l.storing) > 0 && (!l.loading || l.rereading); l.storing = l.storing[1:] {
 		select {
 		case <-l.storing[0].stored:
 		default:

@@ -136,7 +136,7 @@ func (p *pump) loadParked() {
 			}
 			next.asked, bytes = append(next.asked, at.ordinal), bytes+at.size
 			if at.stub {
-				bytes += p.batchBytes
+				bytes, l.rereading = bytes+p.batchBytes, true
 			}
 		}
 		b.stuck, b.fresh, portions = false, false, append(portions, next)
@@ -148,7 +148,7 @@ func (p *pump) loadParked() {
 	p.spawn(func() func() {
 		items, err := p.readParked(ordinals, held)
 		return func() {
-			if l.loading = false; err != nil {
+			if l.loading, l.rereading = false, false; err != nil {
 				p.stop(err)
 				return
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -349,9 +350,14 @@ type repairable struct {
 	*world
 	whole   *relay.Event
 	reloads int
+	// gate, if set, holds each reload until it is closed.
+	gate chan struct{}
 }
 
 func (s *repairable) Reload(_ context.Context, stub *relay.Event) (event *relay.Event, _ error) {
+	if s.gate != nil {
+		<-s.gate
+	}
 	s.with(func() {
 		if event = stub; s.whole != nil {
 			event, s.reloads = new(*s.whole), s.reloads+1
@@ -401,5 +407,29 @@ func TestRepairedEventThatIsRejectedStaysAStub(t *testing.T) {
 		if parked := w.parked[1]; parked.Ref != "a0" || !strings.Contains(string(parked.Summary), "poison") || strings.Contains(string(parked.Body), "large") {
 			t.Errorf("parked with the ref %q: %s %s", parked.Ref, parked.Summary, parked.Body)
 		}
+	})
+}
+
+func TestSlowReloadHoldsBackOnlyItsAggregate(t *testing.T) {
+	simulate(t, func(w *world) {
+		source := w.commitStubs(1)
+		source.whole, source.gate = &relay.Event{}, make(chan struct{})
+		open := sync.OnceFunc(func() { close(source.gate) })
+		defer open()
+		w.start("a")
+		pass(time.Second)
+		w.retry()
+		for n := 1; n <= 4; n++ {
+			w.commit(fmt.Sprint("a", n))
+			w.with(func() { w.events[n].Payload = make([]byte, w.config.Buffer/8) })
+			pass(time.Second)
+		}
+		w.commit("b5")
+		pass(time.Second)
+		w.expectSent("b5")
+		open()
+		pass(time.Second)
+		w.expectParked("")
+		w.audit()
 	})
 }
