@@ -165,3 +165,37 @@ func TestHeldSlotIsAnnouncedAndOutlastsAReset(t *testing.T) {
 	h.start()
 	h.awaitSent("a1 a2")
 }
+
+// switchSource moves a route with a parked event of the WAL to polling.
+func switchSource(t *testing.T, keys string) *hugeRow {
+	h := deployHugeRow(t, streaming, "")
+	h.start()
+	h.write(insertHuge)
+	h.awaitSent("b1")
+	h.awaitParkedPair("max_event_size")
+	h.relay.stopCleanly()
+	h.configure(polling(h.URL)+keys, printed)
+	return h
+}
+
+func TestParkedWALRowIsSentAfterASwitchToPolling(t *testing.T) {
+	t.Parallel()
+	h := switchSource(t, "")
+	h.expect(0, "checkpoint", "reset", "app/s1", "--to", "latest", "--yes")
+	h.start()
+	h.awaitSent("a1 a2")
+	h.expectWholePayload()
+}
+
+func TestParkedEventOfAnotherSourceHoldsOnlyItsAggregate(t *testing.T) {
+	t.Parallel()
+	h := switchSource(t, ", progress: delete")
+	h.Exec("DELETE FROM outbox")
+	h.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes")
+	h.start()
+	stub := h.awaitParkedPair("another source")[0]
+	h.Exec(fmt.Sprintf(insertHuge, "b2", "'2'"))
+	h.awaitSent("b2")
+	h.expect(0, "parked", "skip", "app/s1", stub.ID)
+	h.awaitSent("b2 a2")
+}

@@ -34,7 +34,7 @@ type PollConfig struct {
 	Progress string `yaml:"progress"`
 	// Mark gives the values of a column whose type does not imply them, for `progress: mark`.
 	Mark Mark `yaml:"mark"`
-	// PollInterval is the longest pause between two polls of an idle table. While events flow there is none. The default is
+	// PollInterval is the longest pause between two polls of an idle table. While events flow it is at most 250 µs. The default is
 	// 50ms.
 	PollInterval time.Duration `yaml:"poll_interval"`
 	// BatchSize is the most rows that one query fetches, at most 100,000. A page is also cut at a quarter of the sink's

@@ -183,6 +183,7 @@ func (s *Source) Teardown(ctx context.Context, route string) (bool, error) {
 
 // Reload implements custody.Reloader. The event keeps the stub's place in its aggregate.
 func (s *Source) Reload(ctx context.Context, stub *relay.Event) (event *relay.Event, err error) {
+	const invalidText = "22P02"
 	err = s.withShape(ctx, func(db *pgdb.DB, table *shape) error {
 		rows, _, err := newFetcher(db, table, s.Limits, relay.ReadOptions{}).fetch(ctx, []string{stub.Ref})
 		if len(rows) > 0 {
@@ -191,6 +192,11 @@ func (s *Source) Reload(ctx context.Context, stub *relay.Event) (event *relay.Ev
 			return err
 		}
 		gone := *stub
+		// The key's type refuses a Ref that is no key, and an error would stop the whole route.
+		if pgdb.Code(err) == invalidText {
+			event, gone.Defect = &gone, outbox.ErrForeignRef
+			return nil
+		}
 		event, gone.Defect = &gone, fmt.Errorf("%s is no longer pending; drop it with `relay parked skip`", table.rowName(stub.Ref))
 		return err
 	})

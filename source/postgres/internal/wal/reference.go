@@ -8,10 +8,11 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 // A stub's Ref is stored while it is parked. It is an outbox row's seq, or one of these and then JSON.
-const changePrefix, rowPrefix = "wal:", "row:"
+const changePrefix, rowPrefix = outbox.ChangePrefix, "row:"
 
 // longestRef is within what the index on relay.parked takes.
 const longestRef = 2500
