@@ -50,7 +50,7 @@ func latencies(quick, slow uint64) []route.Bucket {
 
 // newStage has the routes p0/s0, p0/s1 and so on.
 func newStage(pipelines, sinks int) *stage {
-	s := &stage{mux: http.NewServeMux(), now: time.Now(), seen: Observation{Instance: "host:1:abc", Version: "v1", Pool: resilience.Usage{Size: 256}}}
+	s := &stage{mux: http.NewServeMux(), now: time.Now(), seen: Observation{Instance: "host:1:abc", Version: "v1", ConfigPath: "relay.yaml", Pool: resilience.Usage{Size: 256}}}
 	for p := range pipelines {
 		pipeline := config.Pipeline{Name: fmt.Sprint("p", p), From: config.Label{Type: "postgres-wal", Name: "outbox"}}
 		for sink := range sinks {
