@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/timeline"
 	"github.com/relay/relay/internal/wire"
@@ -73,6 +74,9 @@ func (a *app) start(command *cobra.Command, _ []string) error {
 		a.log = slog.New(slog.NewJSONHandler(jsonOutput{os.Stderr}, options))
 	}
 	slog.SetDefault(a.log)
+	if command.Name() != "run" {
+		command.SetContext(pgdb.AcceptReadOnly(command.Context()))
+	}
 	a.started = true
 	return nil
 }

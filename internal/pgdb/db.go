@@ -29,7 +29,7 @@ func Connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
 	// ConnectTimeout applies to each address, but not to looking them up.
 	connecting, cancel := context.WithTimeout(ctx, config.ConnectTimeout*time.Duration(2+len(config.Fallbacks)))
 	defer cancel()
-	conn, err := pgx.ConnectConfig(connecting, config)
+	conn, err := connectToPrimary(connecting, config)
 	if err != nil {
 		return nil, classify(describeConnectError(config, err))
 	}
@@ -83,9 +83,8 @@ func (db *DB) Do(ctx context.Context, timeout time.Duration, work func(context.C
 func (db *DB) Transact(ctx context.Context, timeout time.Duration, queue func(*pgx.Batch)) error {
 	return db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		batch := &pgx.Batch{}
-		if batch.Queue(Begin); isReadOnly(ctx) {
-			batch.Queue("SET TRANSACTION READ ONLY")
-		}
+		batch.Queue(Begin)
+		queueAccessMode(ctx, batch)
 		batch.Queue(`SELECT set_config('statement_timeout', $1::bigint::text, true),
 			CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'local', true) END`,
 			timeout.Milliseconds())

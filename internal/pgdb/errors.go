@@ -47,6 +47,9 @@ func classify(err error) error {
 		cure = "relay needs Postgres 13 or later, and the table that `relay init --print` shows"
 	case code == "53400":
 		cure = "raise that limit on the server"
+	case code == "25006":
+		// This ends without a change to relay's config, so a route keeps retrying.
+		return fmt.Errorf("%w; %s", err, readOnlyAdvice)
 	default:
 		return err
 	}
@@ -64,10 +67,14 @@ func (e *connectError) Unwrap() error { return e.cause }
 
 func describeConnectError(config *pgx.ConnConfig, err error) error {
 	text := err.Error()
-	if serverError, ok := errors.AsType[*pgconn.PgError](err); ok {
+	if errors.Is(err, ErrReadOnly) {
+		text = ErrReadOnly.Error()
+	} else if serverError, ok := errors.AsType[*pgconn.PgError](err); ok {
 		text = serverError.Error()
 	} else if socket, ok := errors.AsType[*net.OpError](err); ok {
 		text = socket.Err.Error() + "; check that it is running, and the source's url"
+	} else if errors.Is(err, errStandby) {
+		text = errStandby.Error()
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		text = "no answer from Postgres in time; check that it is running, and the network between"
 	} else if cause := errors.Unwrap(err); cause != nil {

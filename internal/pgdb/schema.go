@@ -63,39 +63,34 @@ END $relay$;
 }
 
 // Prepare checks that the schema is the one this release knows, and draws a
-// boot token if a crash has removed it.
+// boot token if a crash has removed it and the transaction may write.
 func (db *DB) Prepare(ctx context.Context, timeout time.Duration) error {
 	var version int
+	var drawToken bool
 	err := db.Transact(ctx, timeout, func(batch *pgx.Batch) {
-		batch.Queue("SELECT coalesce(max(version), 0), current_setting('synchronous_standby_names') FROM relay.migrations").
-			QueryRow(func(row pgx.Row) error { return row.Scan(&version, &db.standbys) })
-		if !isReadOnly(ctx) {
-			batch.Queue("INSERT INTO relay.boot DEFAULT VALUES ON CONFLICT DO NOTHING")
-		}
+		batch.Queue(`
+			SELECT coalesce(max(version), 0), current_setting('synchronous_standby_names'),
+				current_setting('transaction_read_only') = 'off' AND NOT EXISTS (SELECT FROM relay.boot) FROM relay.migrations`).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&version, &db.standbys, &drawToken) })
 	})
+	if err == nil && drawToken {
+		err = db.Transact(ctx, timeout, func(batch *pgx.Batch) { batch.Queue("INSERT INTO relay.boot DEFAULT VALUES ON CONFLICT DO NOTHING") })
+	}
 	switch {
 	case Code(err) == "42P01":
 		return relay.Misconfigured.Wrap(errors.New("this database has no schema relay, or only a part of it; run `relay init`"))
 	case err != nil:
 		return err
+	}
+	return checkVersion(version)
+}
+
+func checkVersion(version int) error {
+	switch {
 	case version < len(migrations):
 		return relay.Misconfigured.Wrap(fmt.Errorf("schema relay is at version %d and this release needs %d; run `relay init`", version, len(migrations)))
 	case version > len(migrations):
 		return relay.Misconfigured.Wrap(fmt.Errorf("schema relay is at version %d, newer than this release's %d; upgrade relay", version, len(migrations)))
 	}
 	return nil
-}
-
-// Migrate runs a set-up script as one transaction, one process at a time.
-func Migrate(ctx context.Context, config *pgx.ConnConfig, script string) error {
-	const (
-		timeout = time.Minute
-		// The lock's key is "relay" in ASCII.
-		prologue = Begin + "; SET LOCAL lock_timeout = '20s'; SELECT pg_advisory_xact_lock(491327873401);\n"
-	)
-	db := New(config)
-	defer db.Close()
-	return db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.PgConn().Exec(ctx, prologue+script+"COMMIT").Close()
-	})
 }

@@ -28,8 +28,8 @@ func ParseURL(url string) (*pgx.ConnConfig, error) {
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
 	}
-	if config.ValidateConnect == nil {
-		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	if wantsWritable(config) {
+		config.ValidateConnect = requireWritable
 	}
 	return config, nil
 }

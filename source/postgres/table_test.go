@@ -48,6 +48,7 @@ func TestSetupLeavesAnExistingTableAlone(t *testing.T) {
 
 func TestTableNamesStayText(t *testing.T) {
 	o := newOutbox(t)
+	o.Exec(`CREATE SCHEMA app; CREATE SCHEMA "a.b"`)
 	for name, quoted := range map[string]string{
 		"app.Events":                  `app."Events"`,
 		`"a.b"."c""d"`:                `"a.b"."c""d"`,

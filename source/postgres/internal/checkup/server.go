@@ -50,6 +50,7 @@ type server struct {
 	version, database, standbyNames string
 	fsync, commit                   string
 	standbys, freeConnections       int
+	readOnly                        bool
 }
 
 const serverSQL = `
@@ -57,16 +58,20 @@ const serverSQL = `
 		current_setting('synchronous_standby_names'), current_setting('fsync'), current_setting('synchronous_commit'),
 		(SELECT count(*) FROM pg_stat_replication WHERE coalesce(sync_state, 'sync') <> 'async'),
 		least(current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int - (SELECT sum(numbackends) FROM pg_stat_database),
-			(SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user) - (SELECT count(*) FROM pg_stat_activity WHERE usename = session_user)) + 1`
+			(SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user) - (SELECT count(*) FROM pg_stat_activity WHERE usename = session_user)) + 1,
+		current_setting('default_transaction_read_only')::boolean`
 
 // Server reports whether the database answers. The source's routes keep so many connections.
 func (c *Checkup) Server(ctx context.Context, connections int) bool {
 	var found server
 	if c.Failed(exam.Connection, c.scan(ctx, serverSQL, nil, &found.version, &found.database, &c.user,
-		&found.standbyNames, &found.fsync, &found.commit, &found.standbys, &found.freeConnections)) {
+		&found.standbyNames, &found.fsync, &found.commit, &found.standbys, &found.freeConnections, &found.readOnly)) {
 		return false
 	}
 	c.Pass(exam.Connection, "Postgres %s, database %s, user %s", found.version, found.database, c.user)
+	if found.readOnly {
+		c.Failed("read_only", pgdb.ErrReadOnly)
+	}
 	encryption(c.Report, c.slots.Connection)
 	if found.freeConnections < connections {
 		c.Warn("free_connections", "an instance needs %d connections for this pipeline, and %d are free; "+

@@ -28,7 +28,12 @@ func (n Name) createSQL(further []string) string {
 	place := `PERFORM set_config('search_path', (SELECT string_agg(quote_ident(s), ',') FROM unnest(current_schemas(false)) s WHERE s <> 'relay'), true);`
 	if len(n) == 2 {
 		schema := n[:1].SQL()
-		place = fmt.Sprintf("IF to_regnamespace(%s) IS NULL THEN CREATE SCHEMA %s; END IF;", Literal(schema), schema)
+		missing := "RAISE USING MESSAGE = " + Literal(fmt.Sprintf("schema %[1]s does not exist, and relay creates none for an outbox; "+
+			"correct the source's table, in exact letter case, or run CREATE SCHEMA %[1]s", schema))
+		if n[0] == "relay" {
+			missing = "CREATE SCHEMA relay"
+		}
+		place = fmt.Sprintf("IF to_regnamespace(%s) IS NULL THEN %s; END IF;", Literal(schema), missing)
 	}
 	return fmt.Sprintf(`DO $relay$ BEGIN
 IF to_regclass(%[2]s) IS NOT NULL THEN RETURN; END IF;
