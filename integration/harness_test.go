@@ -76,6 +76,8 @@ type deployment struct {
 	lease string
 	// pipelineKeys is a further line for the pipeline.
 	pipelineKeys string
+	// program is run instead of the checkout's binary, unless it is empty.
+	program string
 }
 
 func newDeployment(t *testing.T, server *testbed.Postgres) *deployment {
@@ -113,7 +115,7 @@ type process struct {
 
 func (d *deployment) start(arguments ...string) *process {
 	d.t.Helper()
-	p := &process{Command: testbed.Must(testbed.StartCommand(d.dir, binary, arguments...))(d.t), t: d.t}
+	p := &process{Command: testbed.Must(testbed.StartCommand(d.dir, cmp.Or(d.program, binary), arguments...))(d.t), t: d.t}
 	d.t.Cleanup(func() {
 		if p.Stop(syscall.SIGKILL); d.t.Failed() {
 			d.t.Logf("relay %s:\n%s", strings.Join(arguments, " "), p.Log())

@@ -23,6 +23,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # The upgrade tests build an earlier release from the history.
       - uses: actions/setup-node@v5
         with:
           node-version: 20
