@@ -108,7 +108,8 @@ func (a *app) loadRoute(command *cobra.Command, name string) (route.Config, erro
 	if err == nil && !slices.ContainsFunc(view.Kept, func(kept timeline.Kept) bool { return kept.IsReplay() && kept.Name == replay }) {
 		err = usagef("%s has no unfinished replay %q; see `relay checkpoint list`", owner, replay)
 	}
-	line.Name, line.Store = name, line.Stores(name)
+	line.Name, line.Key = name, line.Key+"@"+replay
+	line.Store = line.Stores(line.Key)
 	return line.Config, err
 }
 

@@ -73,7 +73,7 @@ func (a *app) printSetup(configuration config.Config) error {
 	var scripts []string
 	for _, pipeline := range configuration.Pipelines {
 		if source, provisions := pipeline.Source.Source.(provisioner); provisions {
-			scripts = append(scripts, fmt.Sprintf("-- Pipeline %s\n%s", pipeline.Name, source.SetupSQL(pipeline.RouteNames())))
+			scripts = append(scripts, fmt.Sprintf("-- Pipeline %s\n%s", pipeline.Name, source.SetupSQL(pipeline.RouteKeys())))
 		}
 	}
 	script := strings.Join(scripts, "\n")
@@ -88,7 +88,7 @@ func (a *app) setUpSources(ctx context.Context, configuration config.Config) err
 		if !provisions {
 			continue
 		}
-		advice, err := source.Setup(ctx, pipeline.RouteNames())
+		advice, err := source.Setup(ctx, pipeline.RouteKeys())
 		if err != nil {
 			return fmt.Errorf("%s: %w", pipeline.Name, err)
 		}

@@ -107,7 +107,7 @@ func (f replayFlags) request(configuration config.Config, name string) (timeline
 	}
 	for _, sink := range pipeline.Routes {
 		if names = append(names, strings.TrimPrefix(sink.Name, pipeline.Name+"/")); sink.Name == into {
-			request.Source, request.Sink, request.Tuning, request.Beside, refuses = sink.Source, sink.Sink, sink.Tuning, sink.Name, sink.NoReplay
+			request.Source, request.Sink, request.Tuning, request.Beside, refuses = sink.Source, sink.Sink, sink.Tuning, sink.Key, sink.NoReplay
 			request.InFlight, request.Rate = (sink.InFlight+3)/4, (sink.Rate+3)/4
 			request.Only.Filters = append(request.Only.Filters, sink.Filter)
 		}

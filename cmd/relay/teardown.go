@@ -72,7 +72,7 @@ func tearDown(ctx context.Context, pipeline config.Pipeline, name string) (bool,
 	store := pipeline.Source.Store(name)
 	defer store.Close()
 	// What the route's notes list goes first, since nothing would lead to it afterwards.
-	line := timeline.Timeline{Config: route.Config{Name: name, Source: pipeline.Source.Source}, Stores: pipeline.Source.Store}
+	line := timeline.Timeline{Config: route.Config{Name: name, Key: name, Source: pipeline.Source.Source}, Stores: pipeline.Source.Store}
 	if err := line.Forget(ctx, min(pipeline.Routes[0].LeaseTTL, 10*time.Second)); err != nil {
 		if _, running := errors.AsType[*state.HeldError](err); running {
 			err = fmt.Errorf("%w; stop that instance, or remove the route from its config, first", err)

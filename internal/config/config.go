@@ -60,6 +60,15 @@ func (p Pipeline) RouteNames() []string {
 	return names
 }
 
+// RouteKeys lists the names under which the source knows the pipeline's routes.
+func (p Pipeline) RouteKeys() []string {
+	keys := make([]string, len(p.Routes))
+	for i, config := range p.Routes {
+		keys[i] = config.Key
+	}
+	return keys
+}
+
 // Routes lists every pipeline's routes, in the file's order.
 func (c Config) Routes() []route.Config {
 	var routes []route.Config
@@ -223,7 +232,8 @@ func (d *decoder) pipeline(at place, lease time.Duration) (Pipeline, error) {
 			return Pipeline{}, err
 		}
 		config.Name = pipeline.Name + "/" + sinkAt.key
-		config.Store, config.Start, config.LeaseTTL = source.Store(config.Name), start, lease
+		config.Key = config.Name
+		config.Store, config.Start, config.LeaseTTL = source.Store(config.Key), start, lease
 		config.Fingerprint += fmt.Sprint(" ", sourcePrint, " ", start, " ", lease)
 		pipeline.Routes, pipeline.To = append(pipeline.Routes, config), append(pipeline.To, d.label(sinkAt))
 	}

@@ -30,7 +30,7 @@ func (c Config) AnchoredRoutes() (names []string) {
 	for _, pipeline := range c.Pipelines {
 		_, anchors := pipeline.Source.Source.(custody.Anchor)
 		if _, consumes := pipeline.Source.Source.(custody.Consumer); anchors && !consumes {
-			names = append(names, pipeline.RouteNames()...)
+			names = append(names, pipeline.RouteKeys()...)
 		}
 	}
 	return names

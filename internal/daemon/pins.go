@@ -55,7 +55,7 @@ func (p *pins) tend(ctx context.Context, configuration config.Config, routes []*
 	defer p.mutex.Unlock()
 	listings := map[string][]timeline.Kept{}
 	for _, r := range routes {
-		if listed := timeline.KeptIn(r.config.Name, r.Notes()); listed != nil {
+		if listed := timeline.KeptIn(r.config.Key, r.Notes()); listed != nil {
 			listings[r.config.Name] = listed
 		}
 	}

@@ -34,7 +34,7 @@ func (h *holds) register(ctx context.Context) error {
 	for ; len(h.pending) > 0; h.pending = h.pending[1:] {
 		pipeline := h.pending[0]
 		if source, prunes := pipeline.Source.Source.(pruningSource); prunes {
-			if err := source.Hold(ctx, pipeline.RouteNames()); err != nil {
+			if err := source.Hold(ctx, pipeline.RouteKeys()); err != nil {
 				return fmt.Errorf("pipeline %s has not yet said which rows it needs: %w", pipeline.Name, err)
 			}
 		}

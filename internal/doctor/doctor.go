@@ -114,9 +114,9 @@ func examineSource(ctx context.Context, report *exam.Report, configuration confi
 		report.Skip(exam.Connection, "this type of source is checked only through its routes")
 		return
 	}
-	usage := exam.Usage{Routes: pipeline.RouteNames(), Anchored: configuration.AnchoredRoutes()}
+	usage := exam.Usage{Routes: pipeline.RouteKeys(), Anchored: configuration.AnchoredRoutes()}
 	for _, each := range configuration.Routes() {
-		usage.Known = append(usage.Known, each.Name)
+		usage.Known = append(usage.Known, each.Key)
 	}
 	for _, each := range configuration.Pipelines {
 		if heir, inherits := each.Source.Source.(exam.Heir); inherits && heir.Predecessor() != "" {

@@ -67,10 +67,10 @@ func examineState(ctx context.Context, report *exam.Report, line timeline.Timeli
 		examineHistory(ctx, report, settings, record.Checkpoint)
 	}
 	if source, examines := settings.Source.(exam.Source); examines {
-		source.ExamineRoute(ctx, report, settings.Name, record.Position)
+		source.ExamineRoute(ctx, report, settings.Key, record.Position)
 	}
 	examineParked(ctx, report, settings)
-	if timeline.KeptIn(line.Name, record.Notes) != nil {
+	if timeline.KeptIn(line.Key, record.Notes) != nil {
 		examinePins(ctx, report, line)
 	}
 }

@@ -26,7 +26,7 @@ func freshCheckpoint(position relay.Position, generation uint32) state.Checkpoin
 // FirstPosition is where a route with no checkpoint would begin now.
 func FirstPosition(ctx context.Context, config Config) (relay.Position, error) {
 	if anchor, anchored := config.Source.(custody.Anchor); anchored {
-		return anchor.Begin(ctx, config.Name, config.Start)
+		return anchor.Begin(ctx, config.Key, config.Start)
 	}
 	return config.Source.Locate(ctx, config.Start)
 }
@@ -88,7 +88,7 @@ func PlanReset(ctx context.Context, config Config, point relay.Point) (ResetPlan
 func (p ResetPlan) Apply(ctx context.Context) error {
 	return p.ApplyBy(ctx, func(stop func() error) (relay.Position, error) {
 		if anchor, anchored := p.config.Source.(custody.Anchor); anchored {
-			return anchor.Restart(ctx, p.config.Name, p.point, stop)
+			return anchor.Restart(ctx, p.config.Key, p.point, stop)
 		}
 		return p.config.Source.Locate(ctx, p.point)
 	})

@@ -22,7 +22,9 @@ const MostInFlight = 4096
 // Config is what a route is made of.
 type Config struct {
 	// Name is "pipeline/sink".
-	Name   string
+	Name string
+	// Key is the name under which the store, the source and the sink know the route. A rename does not change it.
+	Key    string
 	Source relay.Source
 	Sink   relay.Sink
 	Store  state.Store

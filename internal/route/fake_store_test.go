@@ -17,6 +17,7 @@ func (s modelStore) record() state.Record {
 	if time.Now().Before(s.expires) {
 		record.Holder = s.lease.Holder
 	}
+	record.Expired = record.Holder == "" && !s.expires.IsZero()
 	return record
 }
 
@@ -69,6 +70,17 @@ func (s modelStore) Release(_ context.Context, lease state.Lease) error {
 	})
 	return nil
 }
+
+func (s modelStore) Assign(_ context.Context, term state.Lease, holder string, ttl time.Duration) error {
+	s.with(func() {
+		if term.Holder == s.lease.Holder && term.Epoch == s.lease.Epoch && !s.expires.IsZero() {
+			s.lease.Holder, s.expires = holder, time.Now().Add(ttl)
+		}
+	})
+	return nil
+}
+
+func (modelStore) List(context.Context) ([]state.Entry, error) { return nil, nil }
 
 func (s modelStore) Load(context.Context) (record state.Record, _ error) {
 	s.with(func() { record = s.record() })

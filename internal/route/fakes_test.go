@@ -67,7 +67,7 @@ func simulate(t *testing.T, test func(*world)) {
 func newWorld(t *testing.T, name string) *world {
 	w := &world{t: t, limits: relay.CallLimits{Events: 1, Bytes: 1 << 20}, parked: map[uint64]state.Parked{}, notes: state.Notes{}}
 	w.config = route.Config{
-		Name: name, Source: w, Sink: w, Store: modelStore{w}, Start: relay.Earliest, LeaseTTL: 3 * time.Second, OnReject: route.Park,
+		Name: name, Key: name, Source: w, Sink: w, Store: modelStore{w}, Start: relay.Earliest, LeaseTTL: 3 * time.Second, OnReject: route.Park,
 		Tuning: route.Tuning{
 			InFlight: 4, Reserved: 1, Buffer: 1 << 20, Timeout: 10 * time.Second, Backoff: backoff.Policy{Base: 100 * time.Millisecond, Max: 30 * time.Second},
 			Breaker: resilience.BreakerSettings{MinCalls: 10, FailurePercent: 90, OpenFor: 2 * time.Second}, MaxAttempts: 20,

@@ -230,20 +230,14 @@ func (o *offer) firstPart() (part state.Write) {
 	return part
 }
 
-// finish stores what is left to store, and gives the lease up. In between it
-// closes the reader, which may hold something that the next leader needs. It is
-// called once run has returned.
-func (k *keeper) finish(ctx context.Context, closeReader func()) error {
+// finish stores what is left to store. It is called once run has returned.
+func (k *keeper) finish(ctx context.Context) error {
 	var err error
 	for err == nil && k.takeUp() {
 		// The first try may only have found that the connection was dead.
 		if err = k.write(ctx); err != nil && !errors.Is(err, state.ErrLeaseLost) && backoff.Sleep(ctx, min(k.lease.TTL/30, 100*time.Millisecond)) {
 			err = k.write(ctx)
 		}
-	}
-	if closeReader(); err == nil {
-		// At worst the lease expires.
-		_ = k.withStore(ctx, func(ctx context.Context, store state.Store) error { return store.Release(ctx, k.lease) })
 	}
 	return err
 }

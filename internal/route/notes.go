@@ -42,11 +42,17 @@ func order(ctx context.Context, store state.Store, topic state.Topic, value stri
 	defer cancel()
 	for seen := map[string]bool{}; len(seen) < 3; {
 		record, err := store.Load(waiting)
-		if seen[record.Renewal] = true; err != nil || record.Holder == "" || !backoff.Sleep(waiting, 25*time.Millisecond) {
+		if seen[record.Renewal] = true; err != nil || !inSession(record) || !backoff.Sleep(waiting, 25*time.Millisecond) {
 			break // The note is stored, which is what matters.
 		}
 	}
 	return nil
+}
+
+// inSession reports whether the route has a leader that is renewing the lease, and is not between two attempts.
+func inSession(record state.Record) bool {
+	report := ReportIn(record.Notes)
+	return record.Holder != "" && (report.Holder != record.Holder || report.At.IsZero())
 }
 
 // heedNotes acts on those that the last renewal has brought.

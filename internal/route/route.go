@@ -46,6 +46,10 @@ type Route struct {
 	hot      hotSpots
 	notes    atomic.Pointer[state.Notes]
 	draining bool
+	// ended is the term of the last session, while this instance may still have its lease.
+	ended *state.Lease
+	// triedReservation is the last Reserved note that this instance has acted on.
+	triedReservation string
 
 	// probeBegan is set while an attempt tests whether a halt is cured, and
 	// probeCost is how long it took to find that it was not.
@@ -100,6 +104,7 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 	defer r.config.Store.Close()
 	defer r.governor.member.Reserve(0)
 	defer r.setStatus(Stopped, "")
+	defer r.release()
 	var until relay.Position
 	for failures := 0; ; {
 		began := time.Now()
@@ -158,7 +163,7 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 			}
 			r.reconnecting(err, pause)
 		}
-		if !backoff.Sleep(ctx, pause) {
+		if r.reserve(ctx, pause); !backoff.Sleep(ctx, pause) {
 			return r.interrupted(ctx)
 		}
 	}
@@ -180,7 +185,7 @@ func (r *Route) interrupted(ctx context.Context) error {
 // attempt runs a session if the lease is free. It returns nil only on reaching until.
 func (r *Route) attempt(ctx context.Context, until relay.Position) error {
 	asked := time.Now()
-	lease, record, err := r.config.Store.Acquire(ctx, r.host.Holder, r.config.LeaseTTL)
+	lease, record, err := r.acquire(ctx)
 	if _, held := errors.AsType[*state.HeldError](err); held && until != "" {
 		stored, loadErr := r.config.Store.Load(ctx)
 		if loadErr == nil && r.config.Source.Reached(stored.Position, until) {

@@ -17,9 +17,10 @@ import (
 
 // A stop waits for the open calls, and then for its last state writes, within 30 seconds in all.
 const (
-	callGrace    = 15 * time.Second
-	stopTimeout  = 25 * time.Second
-	writeTimeout = 5 * time.Second
+	callGrace      = 15 * time.Second
+	stopTimeout    = 25 * time.Second
+	writeTimeout   = 5 * time.Second
+	releaseTimeout = 4 * time.Second
 )
 
 // largestBatch keeps a large buffer from making each read slow.
@@ -72,12 +73,15 @@ func (s *session) run(ctx context.Context) error {
 	close(stopKeeper)
 	<-keeperDone
 	s.reportEnd(ctx, err)
-	if finishErr := s.keeper.finish(finishing, s.closeReader); finishErr != nil {
+	finishErr := s.keeper.finish(finishing)
+	// The reader may hold something that the next leader needs, so it is closed before the lease is given up.
+	if s.closeReader(); finishErr != nil {
 		if ctx.Err() != nil {
 			s.log.Warn("stopping without a last checkpoint, so some events may be sent again", "reason", finishErr)
 		}
 		return cmp.Or(err, finishErr)
 	}
+	s.ended = &s.keeper.lease
 	return err
 }
 
@@ -107,7 +111,7 @@ func (s *session) relay(ctx context.Context) error {
 	}()
 	connect := sync.OnceValue(func() (err error) {
 		tuning := s.tuned.Load()
-		writer, err = Connect(ctx, s.config.Name, s.config.Sink, tuning, s.stored.Scope, s.warn)
+		writer, err = Connect(ctx, s.config.Key, s.config.Sink, tuning, s.stored.Scope, s.warn)
 		s.governor.breaker.Settings = tuning.Breaker
 		s.governor.connected(time.Now(), err)
 		return err
@@ -150,7 +154,7 @@ func (s *session) begin(ctx context.Context) error {
 func (s *session) openReader(ctx context.Context) error {
 	s.readerFailed = make(chan error, 1)
 	reader, err := s.config.Source.Open(ctx, relay.ReadOptions{
-		Route:      s.config.Name,
+		Route:      s.config.Key,
 		From:       s.stored.Position,
 		Settled:    s.stored.Settled,
 		Start:      s.config.Start,

@@ -71,6 +71,13 @@ func (m *simStore) Release(ctx context.Context, lease state.Lease) error {
 	})
 }
 
+func (m *simStore) Assign(ctx context.Context, term state.Lease, holder string, ttl time.Duration) error {
+	return send(ctx, m.p, storePeer, "assign", func() error {
+		m.p.sim.note(m.p.name, "assigns epoch %d to %s", term.Epoch, holder)
+		return m.modelStore.Assign(ctx, term, holder, ttl)
+	})
+}
+
 func (m *simStore) Note(ctx context.Context, topic state.Topic, value string) error {
 	return send(ctx, m.p, storePeer, "note", func() error { return m.modelStore.Note(ctx, topic, value) })
 }

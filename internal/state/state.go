@@ -67,6 +67,12 @@ const (
 	Report Topic = "report"
 	// Began is when a route that left out all earlier events first ran.
 	Began Topic = "began"
+	// Identity is the route's present name, and what it reads and sends.
+	Identity Topic = "identity"
+	// Reserved says that the lease's holder is between two attempts, and who may take the lease from it.
+	Reserved Topic = "reserved"
+	// Conflict is left by a standby whose config gives the route's name another meaning than the leader's.
+	Conflict Topic = "conflict"
 )
 
 // Paused is the Breaker note of a route that an operator has stopped.
@@ -81,6 +87,18 @@ type Record struct {
 	Notes Notes
 	// Holder is empty unless the lease is live, and Renewal changes each time that it is renewed.
 	Holder, Renewal string
+	// Expired is set if the last holder stopped renewing the lease, and did not release it.
+	Expired bool
+}
+
+// Entry is one route in a listing.
+type Entry struct {
+	// Key is the name under which the route is stored, and Identity its note of that topic.
+	Key, Identity string
+	// Generation is zero until the route has a checkpoint.
+	Generation uint32
+	// Holder is empty unless the lease is live.
+	Holder string
 }
 
 // Lease is one holder's term as the leader of a route.
@@ -114,6 +132,12 @@ type Store interface {
 	Renew(ctx context.Context, lease Lease, write Write) (Notes, error)
 	// Release ends the term, so that a standby need not wait for it to expire.
 	Release(ctx context.Context, lease Lease) error
+	// Assign gives the lease to a holder for a time, if the term with this holder and epoch is the
+	// latest. Otherwise it does nothing. It is only for a term that will write no more.
+	Assign(ctx context.Context, term Lease, holder string, ttl time.Duration) error
+	// List returns the routes that are stored beside this one, by key, without those that have an @ in it.
+	// It returns none before `relay init` has run.
+	List(ctx context.Context) ([]Entry, error)
 	// Load reads the record without taking the lease.
 	Load(ctx context.Context) (Record, error)
 	// Note sets a note, whoever holds the lease, and even before the route has run. The empty value removes it.

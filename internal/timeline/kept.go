@@ -73,12 +73,12 @@ func (v View) newKept(name string, life time.Duration) (Kept, error) {
 		return Kept{}, fmt.Errorf("%s already has %d saved checkpoints and unfinished replays; see `relay checkpoint list`, and drop one", v.Name, mostKept)
 	}
 	now := time.Now().UTC()
-	return Kept{Name: name, Holder: v.Name + "@" + name, Created: now, By: operator(), Expires: now.Add(life)}, nil
+	return Kept{Name: name, Holder: v.Key + "@" + name, Created: now, By: operator(), Expires: now.Add(life)}, nil
 }
 
 func (t Timeline) note(ctx context.Context, kept Kept) error {
 	note, _ := json.Marshal(kept) // Its times are within a century of now.
-	return t.withStore(t.Name, func(store state.Store) error { return store.Note(ctx, state.Topic(keptPrefix+kept.Name), string(note)) })
+	return t.withStore(t.Key, func(store state.Store) error { return store.Note(ctx, state.Topic(keptPrefix+kept.Name), string(note)) })
 }
 
 var savedName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$`)
@@ -105,7 +105,7 @@ func (v View) Save(ctx context.Context, name string, life time.Duration) (Kept, 
 	if err != nil {
 		return kept, err
 	}
-	if err = past.Pin(ctx, v.Name, kept.Holder); err == nil {
+	if err = past.Pin(ctx, v.Key, kept.Holder); err == nil {
 		err = v.fill(ctx, &kept)
 	}
 	if err != nil {
@@ -116,7 +116,7 @@ func (v View) Save(ctx context.Context, name string, life time.Duration) (Kept, 
 
 // fill takes the checkpoint after the pin, so that the pin is not ahead of it.
 func (t Timeline) fill(ctx context.Context, kept *Kept) error {
-	record, err := t.load(ctx, t.Name)
+	record, err := t.load(ctx, t.Key)
 	if kept.Position = record.Position; err == nil && kept.Position == "" {
 		kept.Position, err = route.FirstPosition(ctx, t.Config)
 	}
@@ -175,7 +175,7 @@ func (t Timeline) remove(ctx context.Context, kept Kept) error {
 	if err != nil {
 		return err
 	}
-	return t.withStore(t.Name, func(store state.Store) error { return store.Note(ctx, state.Topic(keptPrefix+kept.Name), "") })
+	return t.withStore(t.Key, func(store state.Store) error { return store.Note(ctx, state.Topic(keptPrefix+kept.Name), "") })
 }
 
 // Expire drops what is past its time, and returns the rest.
@@ -195,9 +195,9 @@ func (v View) Expire(ctx context.Context) (rest []Kept, err error) {
 // Forget is for a route that is being torn down. It outwaits a leader that has just been
 // killed, and returns a *state.HeldError if there still is one.
 func (t Timeline) Forget(ctx context.Context, patience time.Duration) error {
-	record, err := t.load(ctx, t.Name)
+	record, err := t.load(ctx, t.Key)
 	if record.Holder != "" && backoff.Sleep(ctx, patience) {
-		record, err = t.load(ctx, t.Name)
+		record, err = t.load(ctx, t.Key)
 	}
 	// A checkpoint that is damaged can still be dropped.
 	if err != nil && record.Notes == nil {
@@ -206,12 +206,12 @@ func (t Timeline) Forget(ctx context.Context, patience time.Duration) error {
 	if record.Holder != "" {
 		return &state.HeldError{Holder: record.Holder}
 	}
-	for _, kept := range KeptIn(t.Name, record.Notes) {
+	for _, kept := range KeptIn(t.Key, record.Notes) {
 		if err := t.remove(ctx, kept); err != nil {
 			return err
 		}
 	}
-	return t.withStore(t.Name+resetsSuffix, func(store state.Store) error {
+	return t.withStore(t.Key+resetsSuffix, func(store state.Store) error {
 		_, err := store.Drop(ctx)
 		return err
 	})

@@ -38,7 +38,7 @@ type Replay struct {
 	// Source is the one that the Sink is written for. The View must be made with it.
 	Source relay.Source
 	route.Tuning
-	// Beside names the live route that sends to the same sink, if one does.
+	// Beside is the key of the live route that sends to the same sink, if one does.
 	Beside string
 	// Show is called several times a second.
 	Show func(Progress)
@@ -90,7 +90,7 @@ func (v View) Replay(ctx context.Context, request Replay) (outcome Outcome, err 
 	}
 	if outcome.Parked, err = v.countParked(ctx, kept.Holder); err == nil && outcome.Parked > 0 {
 		err = fmt.Errorf("the rest was sent, but %d events were rejected or wait behind one that was; see `relay parked list %s`\n"+
-			"Remove the cause or skip them, and run the same command again", outcome.Parked, kept.Holder)
+			"Remove the cause or skip them, and run the same command again", outcome.Parked, v.Name+"@"+kept.Name)
 	}
 	if err != nil {
 		return outcome, err
@@ -141,7 +141,7 @@ func (t Timeline) countParked(ctx context.Context, name string) (count int, err 
 
 func (t Timeline) run(ctx context.Context, kept Kept, source *rerun, request Replay) (sent int64, err error) {
 	settings := route.Config{
-		Name: kept.Holder, Source: source, Sink: request.Sink, Store: t.Stores(kept.Holder), Start: relay.Earliest,
+		Name: t.Name + "@" + kept.Name, Key: kept.Holder, Source: source, Sink: request.Sink, Store: t.Stores(kept.Holder), Start: relay.Earliest,
 		LeaseTTL: t.LeaseTTL, OnReject: route.Park, Tuning: request.Tuning,
 	}
 	r := route.New(settings, route.NewHost(resilience.NewPool(route.MostInFlight)), slog.New(warningsOnly{t.Log.Handler()}), prometheus.NewRegistry())

@@ -132,7 +132,7 @@ type Reset struct {
 func (p ResetPlan) Apply(ctx context.Context) (Reset, error) {
 	v := p.view
 	// A running route has moved on while the events were counted.
-	if now, _ := v.load(ctx, v.Name); now.Position != "" {
+	if now, _ := v.load(ctx, v.Key); now.Position != "" {
 		v.Record = now
 	}
 	record := Reset{At: time.Now().UTC(), By: operator(), To: fmt.Sprintf("%.200s", p.text)}
@@ -165,7 +165,7 @@ func (p ResetPlan) Apply(ctx context.Context) (Reset, error) {
 
 func (p ResetPlan) dropStaleNotes(ctx context.Context) error {
 	began, _ := time.Parse(time.RFC3339Nano, p.view.Record.Notes[state.Began])
-	return p.view.withStore(p.view.Name, func(store state.Store) error {
+	return p.view.withStore(p.view.Key, func(store state.Store) error {
 		err := store.Note(ctx, state.Report, "")
 		if p.point.Named == relay.Earliest || !p.point.Time.IsZero() && p.point.Time.Before(began) {
 			err = errors.Join(err, store.Note(ctx, state.Began, ""))
@@ -175,7 +175,7 @@ func (p ResetPlan) dropStaleNotes(ctx context.Context) error {
 }
 
 func (t Timeline) record(ctx context.Context, reset Reset) error {
-	return t.withStore(t.Name+resetsSuffix, func(store state.Store) error {
+	return t.withStore(t.Key+resetsSuffix, func(store state.Store) error {
 		earlier, err := store.Load(ctx)
 		topics := slices.Sorted(maps.Keys(earlier.Notes))
 		for ; err == nil && len(topics) >= mostResets && !reset.Finished; topics = topics[1:] {
@@ -191,7 +191,7 @@ func (t Timeline) record(ctx context.Context, reset Reset) error {
 
 // Resets returns the route's latest, the oldest first.
 func (t Timeline) Resets(ctx context.Context) ([]Reset, error) {
-	record, err := t.load(ctx, t.Name+resetsSuffix)
+	record, err := t.load(ctx, t.Key+resetsSuffix)
 	resets := []Reset{}
 	for _, topic := range slices.Sorted(maps.Keys(record.Notes)) {
 		var reset Reset

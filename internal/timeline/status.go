@@ -35,9 +35,9 @@ type Status struct {
 // Status takes no longer than its patience for the lag, beside the store's own limits.
 func (t Timeline) Status(ctx context.Context, patience time.Duration) Status {
 	status := Status{Route: t.Name, State: Unknown, Breaker: resilience.Closed}
-	record, err := t.load(ctx, t.Name)
+	record, err := t.load(ctx, t.Key)
 	if err == nil {
-		status.Parked, err = t.countParked(ctx, t.Name)
+		status.Parked, err = t.countParked(ctx, t.Key)
 	}
 	if err != nil {
 		status.Reason = err.Error()

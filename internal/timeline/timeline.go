@@ -82,10 +82,10 @@ type View struct {
 // View changes nothing.
 func (t Timeline) View(ctx context.Context) (v View, err error) {
 	v.Timeline = t
-	if v.Record, err = t.load(ctx, t.Name); err != nil {
+	if v.Record, err = t.load(ctx, t.Key); err != nil {
 		return v, err
 	}
-	v.Kept = KeptIn(t.Name, v.Record.Notes)
+	v.Kept = KeptIn(t.Key, v.Record.Notes)
 	for i := range v.Kept {
 		record, err := t.load(ctx, v.Kept[i].Holder)
 		if err != nil {
@@ -129,7 +129,7 @@ func fixedPoint(text string) (archive.Point, bool) {
 }
 
 func (v View) request(from, to archive.Point) archive.Request {
-	request := archive.Request{Route: v.Name, Live: v.Record.Position, Start: v.Start, From: from, To: to}
+	request := archive.Request{Route: v.Key, Live: v.Record.Position, Start: v.Start, From: from, To: to}
 	for _, kept := range v.Kept {
 		if kept.Position != "" && !kept.IsReplay() {
 			request.Pins = append(request.Pins, kept.pin())

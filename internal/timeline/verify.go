@@ -108,7 +108,7 @@ func (a *verifier) owed(ctx context.Context, from archive.Point) (archive.Excerp
 }
 
 func (a *verifier) readParked(ctx context.Context) error {
-	return a.withStore(a.Name, func(store state.Store) error {
+	return a.withStore(a.Key, func(store state.Store) error {
 		var failure error
 		list := func(after uint64) ([]state.Parked, error) { return store.ListParked(ctx, after) }
 		err := route.EachParked(list, func(_ state.Parked, summary state.Summary) {

@@ -34,7 +34,10 @@ const (
 	rounds = 10
 )
 
-var errConflict = errors.New("the route's state keeps changing")
+var (
+	errConflict = errors.New("the route's state keeps changing")
+	errNoTable  = errors.New("there is no state table")
+)
 
 type store struct {
 	table  Table
@@ -67,7 +70,7 @@ func call[Input, Output any](ctx context.Context, s *store, method func(*dynamod
 	case code == "ConditionalCheckFailedException":
 		return output, errConflict
 	case code == "ResourceNotFoundException":
-		return output, relay.Misconfigured.Wrap(fmt.Errorf("there is no state table %s in %s; run `relay init`", s.table.Name, s.client.Options().Region))
+		return output, relay.Misconfigured.Wrap(fmt.Errorf("%w %s in %s; run `relay init`", errNoTable, s.table.Name, s.client.Options().Region))
 	}
 	outcome := awsx.Outcome(err)
 	if outcome == relay.Broken || outcome == relay.Misconfigured {
@@ -234,6 +237,11 @@ func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write)
 
 // Note changes neither the epoch nor the count of writes, so it does not pass for a renewal.
 func (s *store) Note(ctx context.Context, topic state.Topic, value string) error {
+	if topic == state.Identity {
+		if err := s.setListed(ctx, true); err != nil {
+			return err
+		}
+	}
 	ours := condition{"attribute_not_exists(#format) OR #format = :format", item{}}
 	note := text(value)
 	if value == "" {
@@ -275,6 +283,19 @@ func (s *store) Release(ctx context.Context, lease state.Lease) error {
 	return err
 }
 
+// Assign counts as a write, so that each contender begins to watch the lease anew.
+func (s *store) Assign(ctx context.Context, term state.Lease, holder string, ttl time.Duration) error {
+	return s.withHead(ctx, func(h head) error {
+		if h.epoch != term.Epoch || h.holder != term.Holder {
+			return nil
+		}
+		s.writes = max(s.writes, h.writes) + 1
+		return s.update(ctx, unchanged(h), item{
+			"writes": number(s.writes), "holder": text(holder), "lease_ms": number(ttl.Milliseconds()), "renewed_ms": number(time.Now().UnixMilli()),
+		})
+	})
+}
+
 // Load starts again if the leader has moved on and deleted the parts that it was reading.
 func (s *store) Load(ctx context.Context) (record state.Record, err error) {
 	var incomplete string
@@ -307,6 +328,7 @@ func (s *store) Reset(ctx context.Context, checkpoint state.Checkpoint) error {
 // that is wrong, a running leader loses its checkpoint and starts afresh.
 func (s *store) Drop(ctx context.Context) (dropped bool, err error) {
 	var last int64
+	var listed bool
 	err = s.withHead(ctx, func(h head) error {
 		if h.holder != "" && time.Since(h.renewed) < h.ttl {
 			return &state.HeldError{Holder: h.holder}
@@ -314,6 +336,7 @@ func (s *store) Drop(ctx context.Context) (dropped bool, err error) {
 		if last, dropped = h.epoch, h.epoch != 0 || len(h.notes) > 0; !dropped {
 			return nil
 		}
+		listed = h.notes[state.Identity] != ""
 		when := unchanged(h)
 		_, err := call(ctx, s, (*dynamodb.Client).DeleteItem, &dynamodb.DeleteItemInput{
 			TableName: &s.table.Name, Key: s.key(headKey), ConditionExpression: &when.expression, ExpressionAttributeValues: when.values,
@@ -322,6 +345,9 @@ func (s *store) Drop(ctx context.Context) (dropped bool, err error) {
 	})
 	if err == nil {
 		err = s.dropParked(ctx)
+	}
+	if err == nil && listed {
+		err = s.setListed(ctx, false)
 	}
 	if err != nil {
 		return false, err

@@ -58,11 +58,11 @@ type record struct {
 func (s *store) queueRead(batch *pgx.Batch, into *record) {
 	batch.Queue(`
 		SELECT coalesce(position::text, ''), settled, generation, scope, gap, last_parked, pending, notes, epoch, expires_at::text,
-			coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, ''), `+pgdb.Boot+`
+			coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, ''), holder IS NOT NULL AND expires_at <= clock_timestamp(), `+pgdb.Boot+`
 		FROM relay.routes WHERE route = $1`, s.route).
 		QueryRow(func(row pgx.Row) error {
 			err := row.Scan(&into.Position, &into.settled, &into.Generation, &into.Scope, &into.Gap, &into.LastParked, &into.Pending,
-				&into.Notes, &into.epoch, &into.Renewal, &into.Holder, &into.boot)
+				&into.Notes, &into.epoch, &into.Renewal, &into.Holder, &into.Expired, &into.boot)
 			if errors.Is(err, pgx.ErrNoRows) {
 				return nil
 			}
@@ -144,6 +144,30 @@ func (s *store) Release(ctx context.Context, lease state.Lease) error {
 		batch.Queue(`UPDATE relay.routes SET holder = NULL, expires_at = '-infinity' WHERE route = $1 AND holder = $2 AND epoch = $3`,
 			s.route, lease.Holder, lease.Epoch)
 	})
+}
+
+func (s *store) Assign(ctx context.Context, term state.Lease, holder string, ttl time.Duration) error {
+	return s.transact(ctx, func(batch *pgx.Batch) {
+		batch.Queue(`UPDATE relay.routes SET holder = $4, expires_at = clock_timestamp() + $5::bigint * interval '1 ms' WHERE route = $1 AND holder = $2 AND epoch = $3`,
+			s.route, term.Holder, term.Epoch, holder, ttl.Milliseconds())
+	})
+}
+
+// List does not check the schema's version, since `relay init` lists the routes before it migrates.
+func (s *store) List(ctx context.Context) (entries []state.Entry, err error) {
+	err = s.db.Transact(ctx, timeout, func(batch *pgx.Batch) {
+		batch.Queue(`
+			SELECT route, coalesce(notes ->> $1::text, ''), generation, coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, '')
+			FROM relay.routes WHERE strpos(route, '@') = 0 ORDER BY route COLLATE "C"`, string(state.Identity)).
+			Query(func(rows pgx.Rows) (err error) {
+				entries, err = pgx.CollectRows(rows, pgx.RowToStructByPos[state.Entry])
+				return err
+			})
+	})
+	if pgdb.Code(err) == "42P01" {
+		return nil, nil
+	}
+	return entries, err
 }
 
 // Load still returns the position and generation if the rest is unreadable.

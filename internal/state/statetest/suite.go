@@ -36,6 +36,8 @@ func Run(t *testing.T, factory func(route string) state.Store) {
 		"AmendingBringsNoSkippedEventBack":     suite.amending,
 		"DeposedHolderCannotTouchParkedEvents": suite.fencedParking,
 		"DropWaitsForTheLeader":                suite.drop,
+		"AssignMovesOnlyTheLatestTerm":         suite.assign,
+		"ListShowsARouteUntilItIsDropped":      suite.list,
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(suite{t, func() state.Store {

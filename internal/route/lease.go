@@ -1,0 +1,53 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/relay/relay/internal/state"
+)
+
+// acquire takes the lease if it is free, or if its holder has reserved it and is waiting to try again.
+func (r *Route) acquire(ctx context.Context) (state.Lease, state.Record, error) {
+	store, holder, ttl := r.config.Store, r.host.Holder, r.config.LeaseTTL
+	lease, record, err := store.Acquire(ctx, holder, ttl)
+	held, isHeld := errors.AsType[*state.HeldError](err)
+	if err == nil || isHeld {
+		r.ended = nil
+	}
+	if !isHeld || held.Notes[state.Reserved] == r.triedReservation {
+		return lease, record, err
+	}
+	var term state.Lease
+	if _, noteErr := fmt.Sscanf(held.Notes[state.Reserved], "%q %d", &term.Holder, &term.Epoch); noteErr != nil || term.Holder != held.Holder {
+		return lease, record, err
+	}
+	if err := store.Assign(ctx, term, holder, ttl); err != nil {
+		return lease, record, err
+	}
+	r.triedReservation = held.Notes[state.Reserved]
+	return store.Acquire(ctx, holder, ttl)
+}
+
+// reserve keeps the lease through the pause before the next attempt. Commands then see that the
+// route is in use, and a standby can still take it at once. If reserving fails, the lease expires.
+func (r *Route) reserve(ctx context.Context, pause time.Duration) {
+	if r.ended == nil || pause == 0 {
+		return
+	}
+	term := *r.ended
+	if r.config.Store.Assign(ctx, term, term.Holder, pause+term.TTL) == nil {
+		_ = r.config.Store.Note(ctx, state.Reserved, fmt.Sprintf("%q %d", term.Holder, term.Epoch))
+	}
+}
+
+// release gives the lease up when the route stops. If releasing fails, the lease expires.
+func (r *Route) release() {
+	if r.ended != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+		defer cancel()
+		_ = r.config.Store.Release(ctx, *r.ended)
+	}
+}

@@ -1,0 +1,62 @@
+package statetest
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/internal/testbed"
+)
+
+func (s suite) assign() {
+	a, b := s.open(), s.open()
+	expectHolder := func(want string) {
+		s.Helper()
+		_, _, err := s.open().Acquire(s.Context(), "other", forever)
+		if held, isHeld := errors.AsType[*state.HeldError](err); !isHeld || held.Holder != want {
+			s.Fatalf("acquiring: %v; want the lease to be held by %s", err, want)
+		}
+	}
+	earlier := s.acquire(a, "a", time.Millisecond)
+	latest := s.acquire(a, "a", time.Millisecond)
+	testbed.Check(s, a.Assign(s.Context(), latest, "a", forever))
+	testbed.Check(s, b.Assign(s.Context(), earlier, "b", forever))
+	expectHolder("a")
+	testbed.Check(s, b.Assign(s.Context(), latest, "b", forever))
+	testbed.Check(s, a.Release(s.Context(), latest))
+	expectHolder("b")
+
+	latest = s.acquire(b, "b", forever)
+	testbed.Check(s, b.Assign(s.Context(), latest, "b", forever))
+	testbed.Check(s, b.Release(s.Context(), latest))
+	if record := testbed.Must(a.Load(s.Context()))(s); record.Holder != "" || record.Expired {
+		s.Fatalf("after a release: %+v", record)
+	}
+	s.acquire(a, "a", time.Millisecond)
+	testbed.Check(s, testbed.Until(func() error {
+		if record, err := b.Load(s.Context()); err != nil || record.Expired {
+			return err
+		}
+		return errors.New("the lease is not shown as expired")
+	}))
+}
+
+func (s suite) list() {
+	store := s.open()
+	own := func() []state.Entry {
+		return slices.DeleteFunc(testbed.Must(store.List(s.Context()))(s), func(entry state.Entry) bool { return !strings.Contains(entry.Key, "/ListShows") })
+	}
+	lease := s.acquire(store, "a", forever)
+	s.renew(store, lease, state.Write{Checkpoint: new(checkpoint(1))})
+	testbed.Check(s, store.Note(s.Context(), state.Identity, "who"))
+	if got := own(); len(got) != 1 || got[0].Identity != "who" || got[0].Holder != "a" || got[0].Generation != checkpoint(1).Generation {
+		s.Fatalf("listed: %+v", got)
+	}
+	testbed.Check(s, store.Release(s.Context(), lease))
+	testbed.Must(store.Drop(s.Context()))(s)
+	if got := own(); len(got) != 0 {
+		s.Fatalf("listed after a drop: %+v", got)
+	}
+}
