@@ -101,7 +101,7 @@ func (p ResetPlan) ApplyBy(ctx context.Context, find func(stop func() error) (re
 		return err
 	}
 	generation := p.stored.Generation
-	if p.Gap != nil {
+	if p.Gap != nil || changesSourceType(p.config.Source, p.stored.Position, position) {
 		// The stored generation may itself come from an old backup, so the clock has a say.
 		generation = max(generation+1, uint32(time.Now().Unix()))
 	}

@@ -26,6 +26,7 @@ type pump struct {
 	feed        *feed
 	lot         *lot
 	transaction transaction
+	switchWait  switchWait
 	// targetWriter is the dead-letter target, once it has been needed.
 	targetWriter relay.Writer
 
@@ -208,7 +209,7 @@ func (p *pump) advance(alarm *time.Timer) {
 		alarm.Reset(p.wakeAt.Sub(now))
 	}
 	// After a halt the parked events go first, since they may be what caused it.
-	if !p.reading && p.ending == nil && (!p.doubted || !p.lot.retrying()) &&
+	if !p.reading && p.ending == nil && (!p.doubted || !p.lot.retrying()) && !p.waitsToSwitch(now) &&
 		!p.governor.block(limitBuffer, !p.window.HasRoom(p.batchBytes) || p.lot.unstoredBytes > p.batchBytes) {
 		p.reading = true
 		p.requests <- struct{}{}

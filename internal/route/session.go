@@ -133,7 +133,7 @@ func (s *session) relay(ctx context.Context) error {
 		s.peekAtLag(ctx)
 		return err
 	}
-	return newPump(s, writer, parked).run(ctx)
+	return s.deliver(ctx, writer, parked)
 }
 
 // begin stores the first checkpoint before anything else can fail, so that "latest" is resolved once.

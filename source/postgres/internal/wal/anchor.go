@@ -39,12 +39,14 @@ func readBirth(ctx context.Context, conn *pgx.Conn, route string) (made birth, e
 	return made, err
 }
 
+// routeLock is the key of the advisory lock on a route's slot. The number is arbitrary, and fixed for good.
+const routeLock = "(1919249505, hashtext($1))"
+
 // withRoute runs work while no other process is changing the route's slot.
 func (s *Source) withRoute(ctx context.Context, db *pgdb.DB, route string, work func(context.Context, *pgx.Conn, birth) error) error {
-	const key = "(1919249505, hashtext($1))" // The number is arbitrary, and fixed for good.
 	return db.Do(ctx, (2+slot.CreationTime)*s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		// An error drops the connection, and the lock with it.
-		if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock"+key, route); err != nil {
+		if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock"+routeLock, route); err != nil {
 			return err
 		}
 		made, err := readBirth(ctx, conn, route)
@@ -52,7 +54,7 @@ func (s *Source) withRoute(ctx context.Context, db *pgdb.DB, route string, work 
 			err = work(ctx, conn, made)
 		}
 		if err == nil {
-			_, err = conn.Exec(ctx, "SELECT pg_advisory_unlock"+key, route)
+			_, err = conn.Exec(ctx, "SELECT pg_advisory_unlock"+routeLock, route)
 		}
 		return err
 	})

@@ -86,8 +86,8 @@ func (p place) locateDefect(event *relay.Event) *relay.Event {
 // follow returns the events that have arrived, or waits a little for some.
 func (r *reader) follow(ctx context.Context) ([]*relay.Event, error) {
 	var batch collector
-	quiet := r.hadNoEvents && r.caughtUp && r.until == 0 && r.at.Scan == nil && r.at.Stretch == nil
-	for began := time.Now(); !batch.full && !r.atEnd(); {
+	quiet := r.hadNoEvents && r.caughtUp && r.until == 0 && r.pauseAt == 0 && r.at.Scan == nil && r.at.Stretch == nil
+	for began := time.Now(); !batch.full && !r.atEnd() && !r.atPause(); {
 		frame, arrived, err := r.nextFrame(ctx)
 		switch {
 		case err != nil:
@@ -150,7 +150,8 @@ func (r *reader) apply(ctx context.Context, frame replication.Frame, batch *coll
 	case pgoutput.Begin:
 		r.place = place{generation: r.place.generation, commit: lsn(message.LSN), xid: message.XID, time: message.Time}
 		r.inside, r.sent = true, frame.Sent
-		if r.overshot = r.at.Stretch != nil && r.at.Stretch.excludes(r.place); !r.overshot && r.onBegin != nil {
+		r.skipping = r.wasPolled(r.place)
+		if r.overshot = r.at.Stretch != nil && r.at.Stretch.excludes(r.place); !r.overshot && !r.skipping && r.onBegin != nil {
 			r.onBegin(r.place)
 		}
 	case pgoutput.Commit:
@@ -189,7 +190,7 @@ func (r *reader) applyChange(ctx context.Context, frame replication.Frame, batch
 	} else if message.Kind == pgoutput.Delete {
 		next.index++ // It may have a tombstone.
 	}
-	if r.place.commit < r.at.LSN || r.place.commit == r.at.LSN && r.place.index < r.at.Skip {
+	if r.skipping || r.place.commit < r.at.LSN || r.place.commit == r.at.LSN && r.place.index < r.at.Skip {
 		r.place = next
 		return nil
 	}

@@ -44,6 +44,8 @@ type progress struct {
 	Old      string    `json:"old,omitempty"`
 	Backfill *backfill `json:"backfill,omitempty"`
 	Scan     *scan     `json:"scan,omitempty"`
+	// Polled is set after a switch from polling, until the stream has passed all that polling sent.
+	Polled *polled `json:"polled,omitempty"`
 }
 
 // plan is the part of a position that says what is being read.

@@ -51,6 +51,11 @@ type reader struct {
 	// overshot is set once the stream has passed the end of an excerpt, and onBegin is told of each transaction before that.
 	overshot bool
 	onBegin  func(place)
+	// polled is at.Polled's snapshot, and skipping is set inside a transaction that it sees.
+	polled   outbox.Snapshot
+	skipping bool
+	// pauseAt, unless it is 0, ends a batch between two transactions once the position has reached it.
+	pauseAt lsn
 }
 
 // Open checks the position, but starts replicating only when the stream is needed.
@@ -66,6 +71,9 @@ func (s *Source) Open(ctx context.Context, options relay.ReadOptions) (relay.Rea
 
 func (r *reader) open(ctx context.Context) (err error) {
 	if r.at, err = parsePosition(r.options.From); err != nil {
+		return err
+	}
+	if r.polled, err = r.at.Polled.parse(); err != nil {
 		return err
 	}
 	if r.options.Until != "" {
@@ -264,6 +272,9 @@ func (r *reader) read(ctx context.Context) ([]*relay.Event, error) {
 		}
 	}
 	events, err := r.follow(ctx)
+	if r.at.Polled != nil && r.at.LSN >= r.at.Polled.Before {
+		r.at.Polled = nil
+	}
 	if len(events) > 0 {
 		r.source.furthest.Store(r.options.Route, reach{r.options.Generation, r.at.Timeline, r.place.commit})
 	}

@@ -90,6 +90,7 @@ func (s *Source) Locate(ctx context.Context, point relay.Point) (relay.Position,
 		return "", err
 	}
 	at := position{plan: plan{Kind: positionKind, Version: positionVersion, Database: server.database}}
+	at.Old = server.snapshot // A leader that still polls can be compared with this.
 	at.LSN, err = mark(ctx, db, s.Timeout, "")
 	return at.encode(), err
 }

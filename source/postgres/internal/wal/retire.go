@@ -1,0 +1,102 @@
+package wal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/relay/relay/internal/pgdb"
+)
+
+// Retire marks the slot of a route that is about to poll, so that DropRetired can tell it from a slot
+// that `relay init` has made for a coming switch to the WAL.
+func (s *Source) Retire(ctx context.Context, route string) error {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	return db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) {
+		batch.Queue(`UPDATE relay.slots SET plan = coalesce(plan, '{}') || '{"retired": true}' WHERE route = $1`, route)
+	})
+}
+
+// retiredSQL finds a retired slot, with whether the route's checkpoint still needs it and whether its publication has other readers.
+const retiredSQL = `
+	SELECT slot, EXISTS (SELECT FROM relay.routes WHERE route = $1 AND position->>'kind' = $2),
+		EXISTS (SELECT FROM relay.slots WHERE starts_with(route, $1 || '@'))
+	FROM relay.slots WHERE route = $1 AND plan ? 'retired'`
+
+// DropRetired drops the slot that a route read before it switched to polling, and then the publication. The slot stays
+// while a parked event refers to its WAL, and the publication while a saved checkpoint or a replay has a copy of the slot.
+// It reports whether nothing is left.
+func (s *Source) DropRetired(ctx context.Context, route string, log *slog.Logger) (done bool, err error) {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	var name string
+	var inUse, copied bool
+	err = db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, retiredSQL, route, positionKind).Scan(&name, &inUse, &copied)
+	})
+	if done = errors.Is(err, pgx.ErrNoRows); done {
+		return true, nil
+	} else if err != nil || inUse {
+		return false, err
+	}
+	if earliest, err := s.earliestHolder(ctx, db, route, name); err != nil || earliest.commit != 0 {
+		return false, err
+	}
+	var dropped, notOwner bool
+	// The lock is withRoute's. It is taken for one transaction, because a polling route's URL may name a pooler.
+	err = db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) {
+		batch.Queue("SELECT pg_advisory_xact_lock"+routeLock, route)
+		batch.Queue(`
+			WITH retired (name, in_use, copied) AS MATERIALIZED (`+retiredSQL+`)
+			SELECT count(pg_drop_replication_slot(slot_name)::text) > 0 FROM pg_replication_slots JOIN retired ON name = slot_name
+			WHERE database = current_database() AND NOT in_use`, route, positionKind).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&dropped) })
+		batch.Queue(`
+			WITH retired (name, in_use, copied) AS MATERIALIZED (`+retiredSQL+`), forgotten AS (
+				DELETE FROM relay.slots USING retired WHERE route = $1 AND NOT in_use AND NOT copied RETURNING name
+			), published AS (
+				SELECT pubname, pg_has_role(pubowner, 'USAGE') AS owned FROM pg_publication JOIN forgotten ON name = pubname
+			)
+			SELECT EXISTS (SELECT FROM forgotten), EXISTS (SELECT FROM published WHERE NOT owned),
+				set_config('relay.publication', coalesce((SELECT pubname::text FROM published WHERE owned), ''), true)`, route, positionKind).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&done, &notOwner, nil) })
+		batch.Queue(`DO $$ BEGIN
+			IF current_setting('relay.publication') <> '' THEN EXECUTE format('DROP PUBLICATION %I', current_setting('relay.publication')); END IF;
+		END $$`)
+	})
+	if err != nil {
+		return false, fmt.Errorf("cannot drop slot %s, which the route no longer reads: %w", name, err)
+	}
+	if dropped {
+		log.Info("dropped the replication slot, which polling does not need", "slot", name)
+	}
+	if notOwner {
+		log.Info(fmt.Sprintf("publication %[1]s is no longer needed and keeps no WAL; its owner can remove it with DROP PUBLICATION %[1]s", name))
+	}
+	return done, nil
+}
+
+// RecallSlot lets Reload find the events that a route parked before it switched to polling.
+func (s *Source) RecallSlot(ctx context.Context, route string) error {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	made, err := s.recordedBirth(ctx, db, route)
+	if err != nil || made.slot == "" {
+		return err
+	}
+	at, _, err := s.slotStart(ctx, db, made)
+	if needsRepair(err) {
+		return nil // Reload then says that the event cannot be read.
+	} else if err != nil {
+		return err
+	}
+	found, err := s.describeServer(ctx, db)
+	if at.Database, at.Timeline = found.database, found.timeline; err == nil {
+		s.plans.Store(at.Slot, at.plan)
+	}
+	return err
+}
