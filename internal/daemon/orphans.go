@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/panics"
 )
 
 // orphanFinder is a source whose database may keep history for routes that are gone.
@@ -20,8 +21,10 @@ func ReportOrphans(ctx context.Context, configuration config.Config, log *slog.L
 	anchored, orphans := configuration.AnchoredRoutes(), []string(nil)
 	for _, pipeline := range configuration.Pipelines {
 		if finder, finds := pipeline.Source.Source.(orphanFinder); finds {
-			found, _ := finder.Orphans(ctx, anchored) // The routes report a database that is down.
-			orphans = append(orphans, found...)
+			panics.Log(log, "looking for unused slots", func() {
+				found, _ := finder.Orphans(ctx, anchored) // The routes report a database that is down.
+				orphans = append(orphans, found...)
+			})
 		}
 	}
 	slices.Sort(orphans)

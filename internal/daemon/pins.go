@@ -12,6 +12,7 @@ import (
 
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/timeline"
 )
 
@@ -80,7 +81,7 @@ func (p *pins) tend(ctx context.Context, configuration config.Config, routes []*
 			}
 		}
 		p.tended[line.Name] = tending{listed, next}
-		if err := p.look(ctx, line); err != nil && ctx.Err() == nil {
+		if err := panics.Catch(func() error { return p.look(ctx, line) }); err != nil && ctx.Err() == nil {
 			p.log.Warn("cannot tend the saved checkpoints", "route", line.Name, "reason", err)
 		}
 	}

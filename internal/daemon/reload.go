@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/panics"
 )
 
 // A change is taken up once two looks in a row have seen the same, since the file may be half written.
@@ -63,7 +64,7 @@ func (s *supervisor) startChores(ctx context.Context) {
 	}
 	s.running.Go(func() {
 		for s.awaitTick(ctx, time.Second, "pins") {
-			s.pins.tend(ctx, configuration, s.currentRoutes())
+			panics.Log(s.log, "expiring saved checkpoints", func() { s.pins.tend(ctx, configuration, s.currentRoutes()) })
 		}
 	})
 	s.running.Go(func() { s.watchOrphans(ctx, configuration) })
@@ -98,7 +99,10 @@ func (s *supervisor) watch(ctx context.Context, file *File) {
 		}
 		var next config.Config
 		if tried = content; err == nil {
-			next, err = config.Parse(file.Path, content, file.Adapters, os.LookupEnv)
+			err = panics.Catch(func() (err error) {
+				next, err = config.Parse(file.Path, content, file.Adapters, os.LookupEnv)
+				return err
+			})
 		}
 		if err != nil {
 			valid.Set(0)

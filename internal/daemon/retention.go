@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/panics"
 )
 
 // pruningSource is a source that deletes its own history.
@@ -84,10 +85,12 @@ func (j *janitor) run(ctx context.Context) {
 func (j *janitor) sweep(ctx context.Context) {
 	var rows int64
 	var obstacle string
-	err := j.holds.register(ctx)
-	if err == nil {
-		rows, obstacle, err = j.prune(ctx)
-	}
+	err := panics.Catch(func() (err error) {
+		if err = j.holds.register(ctx); err == nil {
+			rows, obstacle, err = j.prune(ctx)
+		}
+		return err
+	})
 	j.pruned.Add(float64(rows))
 	if obstacle != j.obstacle || rows > 0 {
 		j.obstacle, j.since = obstacle, time.Now()

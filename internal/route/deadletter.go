@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/ordering"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/tracing"
 )
@@ -196,7 +197,9 @@ func (p *pump) callTarget(calls []*ordering.Call) [][]relay.Result {
 		open.Go(func() {
 			began := time.Now()
 			results[i] = publish(ctx, p.targetWriter, call.Lane, call.Events)
-			p.host.Tracer.Record(tracing.Call{Route: p.config.Name, Target: p.config.DeadLetter.Name, Began: began, Events: call.Events, Results: results[i]})
+			panics.Log(p.log, "recording a call", func() {
+				p.host.Tracer.Record(tracing.Call{Route: p.config.Name, Target: p.config.DeadLetter.Name, Began: began, Events: call.Events, Results: results[i]})
+			})
 		})
 	}
 	open.Wait()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/ordering"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/tracing"
 )
@@ -43,22 +44,34 @@ func (p *pump) dispatch(now time.Time) {
 			p.wakeBy(at)
 			return
 		}
-		next := p.window.Next
-		if granted.probe {
-			next = p.window.Probe
-		}
-		call := next(granted.events)
-		if call == nil {
-			g.forgo(granted)
+		if !p.startCall(now, granted) {
 			break
 		}
-		g.begin(now, p.tuning, &granted, call, p.window.Calls())
-		p.transaction.join(now)
-		p.hot.sent(call.Events)
-		p.sending += len(call.Events)
-		go p.publish(call, granted, p.tuning)
 	}
 	g.withdraw()
+}
+
+// startCall gives the permit back unless a call starts. That holds after a panic too, since all routes share the pool.
+func (p *pump) startCall(now time.Time, granted permit) (started bool) {
+	defer func() {
+		if !started {
+			p.governor.forgo(granted)
+		}
+	}()
+	next := p.window.Next
+	if granted.probe {
+		next = p.window.Probe
+	}
+	call := next(granted.events)
+	if call == nil {
+		return false
+	}
+	p.governor.begin(now, p.tuning, &granted, call, p.window.Calls())
+	p.transaction.join(now)
+	p.hot.sent(call.Events)
+	p.sending += len(call.Events)
+	go p.publish(call, granted, p.tuning)
+	return true
 }
 
 // resumeRested hands failed calls back to the window. While the breaker is open it sets the pace instead.
@@ -108,8 +121,10 @@ func (p *pump) publish(call *ordering.Call, granted permit, tuning *Tuning) {
 	began := time.Now()
 	results := publish(ctx, p.writer, call.Lane, call.Events)
 	p.governor.forgo(granted)
-	p.metrics.observeCall(call.Events, results, began)
-	p.host.Tracer.Record(tracing.Call{Route: p.config.Name, Began: began, Events: call.Events, Results: results})
+	panics.Log(p.log, "recording a call", func() {
+		p.metrics.observeCall(call.Events, results, began)
+		p.host.Tracer.Record(tracing.Call{Route: p.config.Name, Began: began, Events: call.Events, Results: results})
+	})
 	perishable := tuning.TTL > 0 || slices.ContainsFunc(call.Events, func(event *relay.Event) bool { return len(event.Headers) > 0 })
 	select {
 	case p.answers <- answer{call, granted, results, errors.Is(ctx.Err(), context.DeadlineExceeded), perishable}:
@@ -119,7 +134,7 @@ func (p *pump) publish(call *ordering.Call, granted permit, tuning *Tuning) {
 
 // publish gives a result for each event, whatever the writer does.
 func publish(ctx context.Context, writer relay.Writer, lane relay.Lane, events []*relay.Event) (results []relay.Result) {
-	err := protect(func() error {
+	err := panics.Catch(func() error {
 		if results = writer.Publish(ctx, lane, events); len(results) != len(events) {
 			return relay.Broken.Wrap(fmt.Errorf("the sink gave %d results for %d events", len(results), len(events)))
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/ordering"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/wire"
 )
 
@@ -48,7 +49,7 @@ func (f *feed) run(ctx context.Context, requests <-chan struct{}, readings chan<
 		case <-requests:
 		}
 		var next reading
-		next.err = protect(func() error { return f.read(ctx, &next) })
+		next.err = panics.Catch(func() error { return f.read(ctx, &next) })
 		readings <- next
 	}
 }

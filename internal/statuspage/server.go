@@ -8,6 +8,7 @@ import (
 	"embed"
 	"encoding/json"
 	"io"
+	"log/slog"
 	"net/http"
 	"path"
 	"strconv"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/panics"
 )
 
 //go:embed assets
@@ -45,7 +47,7 @@ func Serve(mux *http.ServeMux, observe func() Observation) (stop func()) {
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {
 		for more := true; more; more = backoff.Sleep(ctx, sampleEvery) {
-			s.history.record(time.Now(), observe().Routes)
+			panics.Log(slog.Default(), "sampling for the status page", func() { s.history.record(time.Now(), observe().Routes) })
 		}
 	}()
 	return stop

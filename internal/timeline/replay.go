@@ -15,6 +15,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
@@ -147,10 +148,12 @@ func (t Timeline) run(ctx context.Context, kept Kept, source *rerun, request Rep
 	r := route.New(settings, route.NewHost(resilience.NewPool(route.MostInFlight)), slog.New(warningsOnly{t.Log.Handler()}), prometheus.NewRegistry())
 	watching, stop := context.WithCancel(ctx)
 	var watchers sync.WaitGroup
-	watchers.Go(func() { t.tend(watching, kept, request, r, source) })
+	watchers.Go(func() {
+		panics.Restart(watching, t.Log, "watching the live route", func() { t.tend(watching, kept, request, r, source) })
+	})
 	watchers.Go(func() {
 		for backoff.Sleep(watching, 100*time.Millisecond) {
-			request.Show(source.progress(int64(r.Figures().Delivered)))
+			panics.Log(t.Log, "showing progress", func() { request.Show(source.progress(int64(r.Figures().Delivered))) })
 		}
 	})
 	err = r.Drain(ctx)

@@ -7,6 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+
+	"github.com/relay/relay/internal/panics"
 )
 
 // exporter is an otlptrace.Client. It drops what the collector does not take, since newer spans are waiting.
@@ -26,7 +28,7 @@ func (e *exporter) Stop(context.Context) error {
 }
 
 func (e *exporter) UploadTraces(ctx context.Context, spans []*tracepb.ResourceSpans) error {
-	if err := e.client.send(ctx, spans); err != nil {
+	if err := panics.Catch(func() error { return e.client.send(ctx, spans) }); err != nil {
 		if time.Since(e.warned) > time.Minute {
 			e.warned = time.Now()
 			e.log.Warn("dropping spans that the collector did not take; delivery is not affected", "reason", err)

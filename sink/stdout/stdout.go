@@ -9,6 +9,7 @@ import (
 	"os"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/wire"
 )
 
@@ -102,7 +103,10 @@ func (w *writer) write(ctx context.Context, events []*relay.Event) (int, error) 
 		done := make(chan error, 1)
 		w.unfinished = &write{events: len(events), done: done}
 		go func() {
-			_, err := w.output.Write(lines)
+			err := panics.Catch(func() error {
+				_, err := w.output.Write(lines)
+				return err
+			})
 			<-w.turn
 			done <- err
 		}()

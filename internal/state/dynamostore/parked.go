@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -39,7 +40,9 @@ func each[Element any](ctx context.Context, s *store, elements []Element, work f
 	group.SetLimit(parallelCalls)
 	for i, element := range elements {
 		own := &store{table: s.table, route: s.route, client: s.client}
-		group.Go(func() error { return work(ctx, own, i, element) })
+		group.Go(func() error {
+			return panics.Catch(func() error { return work(ctx, own, i, element) })
+		})
 	}
 	return group.Wait()
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay/internal/panics"
 )
 
 // examiner only asks. Connect would create topics, and take a transactional id.
@@ -105,8 +106,10 @@ func (e *examiner) brokers(ctx context.Context) (reached []int) {
 	for i, broker := range e.cluster.Brokers {
 		answers[i] = make(chan error, 1)
 		go func() {
-			_, err := e.client.Broker(int(broker.NodeID)).Request(ctx, kmsg.NewPtrApiVersionsRequest())
-			answers[i] <- err
+			answers[i] <- panics.Catch(func() error {
+				_, err := e.client.Broker(int(broker.NodeID)).Request(ctx, kmsg.NewPtrApiVersionsRequest())
+				return err
+			})
 		}()
 	}
 	for i, broker := range e.cluster.Brokers {

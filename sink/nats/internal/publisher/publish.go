@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/panics"
 )
 
 const (
@@ -73,7 +74,15 @@ func (w *writer) Publish(ctx context.Context, lane relay.Lane, events []*relay.E
 	var open sync.WaitGroup
 	for i, event := range events {
 		subject, _ := w.Subject.Append(nil, event) // Lane has checked it.
-		open.Go(func() { results[i] = w.publish(ctx, string(subject), events[i:i+1])[0] })
+		open.Go(func() {
+			crash := panics.Catch(func() error {
+				results[i] = w.publish(ctx, string(subject), events[i:i+1])[0]
+				return nil
+			})
+			if crash != nil {
+				results[i] = relay.ResultOf(crash)
+			}
+		})
 	}
 	open.Wait()
 	return results
@@ -90,7 +99,7 @@ func (w *writer) publish(ctx context.Context, subject string, events []*relay.Ev
 		if streamless && unanswered(err) {
 			err = jetstream.ErrStreamNotFound
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, panics.ErrPanic) {
 			err = w.explain(subject, err)
 		}
 		results[i] = relay.ResultOf(err)
@@ -107,9 +116,11 @@ func (w *writer) send(ctx context.Context, subject string, events []*relay.Event
 		message := w.message(subject, event)
 		acks[i] = make(chan error, 1)
 		go func() {
-			// A duplicate is acknowledged like any other.
-			_, err := w.streams.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
-			acks[i] <- causeOf(ctx, err)
+			acks[i] <- panics.Catch(func() error {
+				// A duplicate is acknowledged like any other.
+				_, err := w.streams.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
+				return causeOf(ctx, err)
+			})
 		}()
 	}
 	errs := make([]error, len(events))
@@ -130,8 +141,10 @@ func (w *writer) lacksStream(ctx context.Context, subject string) bool {
 	defer release()
 	answer := make(chan error, 1)
 	go func() {
-		_, err := w.streams.StreamNameBySubject(ctx, subject)
-		answer <- err
+		answer <- panics.Catch(func() error {
+			_, err := w.streams.StreamNameBySubject(ctx, subject)
+			return err
+		})
 	}()
 	select {
 	case err := <-answer:

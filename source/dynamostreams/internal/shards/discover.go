@@ -12,6 +12,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay/internal/panics"
 )
 
 // parallelOpens bounds the iterators that are asked for at once.
@@ -83,7 +84,7 @@ func (r *Reader) probe(ctx context.Context, missing []string, listed []Shard) ([
 			continue
 		}
 		delete(unlisted, id)
-		probes.Go(func() error {
+		probe := func() error {
 			return r.retry(ctx, func() error {
 				_, err := r.service.Iterator(ctx, r.start.Stream, id, "", time.Time{})
 				if errors.Is(err, ErrGone) || errors.Is(err, ErrTrimmed) {
@@ -91,7 +92,8 @@ func (r *Reader) probe(ctx context.Context, missing []string, listed []Shard) ([
 				}
 				return err
 			})
-		})
+		}
+		probes.Go(func() error { return panics.Catch(probe) })
 	}
 	err := probes.Wait()
 	return slices.DeleteFunc(gone, func(id string) bool { return id == "" }), err
@@ -113,7 +115,7 @@ func (r *Reader) discover(ctx context.Context) {
 			return
 		}
 		var next survey
-		if err := protect(func() error { next = r.look(ctx, missing); return nil }); err != nil {
+		if err := panics.Catch(func() error { next = r.look(ctx, missing); return nil }); err != nil {
 			next.err = err
 		}
 		if !send(ctx, r.surveys, next) || next.err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/source/dynamostreams/internal/capture"
 )
 
@@ -76,7 +77,7 @@ func (f *fetcher) run(ctx context.Context, next func(context.Context, *fetched) 
 			return
 		}
 		var pause time.Duration
-		page.err = protect(func() (err error) {
+		page.err = panics.Catch(func() (err error) {
 			pause, err = next(ctx, &page)
 			return err
 		})

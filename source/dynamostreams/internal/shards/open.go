@@ -3,7 +3,6 @@ package shards
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"time"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay/internal/panics"
 )
 
 // Open implements relay.Source.
@@ -85,15 +85,16 @@ func (r *Reader) resume(ctx context.Context) (work []func(context.Context), err 
 	opening.SetLimit(parallelOpens)
 	for _, s := range r.lineage.shards {
 		f := r.newFetcher(s)
-		opening.Go(func() error {
+		open := func() error {
 			if !s.owed() {
 				return nil
 			}
 			if err := f.checkAge(); err != nil || s.ended {
 				return err
 			}
-			return protect(func() error { return f.explain(checking, f.open(checking, s.After)) })
-		})
+			return f.explain(checking, f.open(checking, s.After))
+		}
+		opening.Go(func() error { return panics.Catch(open) })
 		if !s.ended {
 			work = append(work, func(ctx context.Context) { f.run(ctx, f.nextOfShard) })
 		}
@@ -137,7 +138,7 @@ func (r *Reader) begin() {
 
 func (r *Reader) spawn(work func(context.Context)) {
 	r.running.Go(func() {
-		if err := protect(func() error { work(r.background); return nil }); err != nil {
+		if err := panics.Catch(func() error { work(r.background); return nil }); err != nil {
 			r.options.Fail(err)
 		}
 	})
@@ -150,16 +151,6 @@ func (r *Reader) Close() {
 		r.ticker.Stop()
 		r.running.Wait()
 	}
-}
-
-// protect keeps a bug on one of the reader's goroutines from ending the process.
-func protect(work func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = relay.Broken.Wrap(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
-		}
-	}()
-	return work()
 }
 
 func send[Message any](ctx context.Context, channel chan<- Message, message Message) bool {

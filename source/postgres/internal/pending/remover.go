@@ -7,6 +7,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/pgdb"
 )
 
@@ -97,7 +98,7 @@ func (r *remover) run(ctx context.Context) {
 		case <-r.stop:
 			last = true
 		}
-		switch err := r.sweep(ctx); {
+		switch err := panics.Catch(func() error { return r.sweep(ctx) }); {
 		case err == nil:
 		case last || ctx.Err() != nil:
 			r.options.Log.Warn("some settled rows are still pending in the table; the next run removes them without sending them", "reason", err)

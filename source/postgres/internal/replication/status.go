@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
@@ -24,6 +25,22 @@ func (s *Stream) Confirm(lsn uint64) {
 	case s.nudge <- struct{}{}:
 	default:
 	}
+}
+
+// runStatusTimer drops the connection after a panic, which the next read then returns.
+func (s *Stream) runStatusTimer() {
+	if err := panics.Catch(func() error { s.reportStatus(); return nil }); err != nil {
+		s.crash.Store(&err)
+		s.Abort()
+	}
+}
+
+// crashOr prefers the status timer's panic to the broken connection that follows from it.
+func (s *Stream) crashOr(err error) error {
+	if crash := s.crash.Load(); crash != nil {
+		return *crash
+	}
+	return err
 }
 
 // reportStatus has a timer of its own, since the server's requests for a reply

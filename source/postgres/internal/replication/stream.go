@@ -76,6 +76,8 @@ type Stream struct {
 	nudge     chan struct{}
 	stop      chan struct{}
 	reporting sync.WaitGroup
+	// crash is set if the status timer has panicked.
+	crash atomic.Pointer[error]
 }
 
 // Start takes the connection over and sends the command. The server's refusal comes from Next.
@@ -94,7 +96,7 @@ func Start(ctx context.Context, conn *pgconn.PgConn, command string, options Opt
 		return nil, err
 	}
 	// The server reads nothing more until it is streaming, and ignores copy data if it has refused.
-	s.reporting.Go(s.reportStatus)
+	s.reporting.Go(s.runStatusTimer)
 	return s, nil
 }
 
@@ -193,7 +195,7 @@ func (r patientReader) Read(into []byte) (size int, err error) {
 func (s *Stream) read(ctx context.Context, into []byte, wait time.Duration) (int, error) {
 	// In this order, a context that ends meanwhile is seen here or overrides the deadline; see Await.
 	if err := errors.Join(s.conn.SetReadDeadline(time.Now().Add(wait)), ctx.Err()); err != nil {
-		return 0, err
+		return 0, s.crashOr(err)
 	}
 	size, err := s.conn.Read(into)
 	switch {
@@ -201,7 +203,7 @@ func (s *Stream) read(ctx context.Context, into []byte, wait time.Duration) (int
 		s.silent = 0
 		return size, nil
 	case !errors.Is(err, os.ErrDeadlineExceeded):
-		return 0, fmt.Errorf("the replication connection broke: %w", err)
+		return 0, s.crashOr(fmt.Errorf("the replication connection broke: %w", err))
 	}
 	if s.silent += wait; s.silent > s.options.Silence {
 		return 0, fmt.Errorf("%w within %s", ErrSilent, s.options.Silence)

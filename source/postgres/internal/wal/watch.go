@@ -9,8 +9,10 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/replication"
+	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
 const watchEvery = time.Second
@@ -64,9 +66,17 @@ func (w *watcher) check(ctx context.Context) error {
 	}
 	w.options.Report(retainedMetric, float64(state.Retained))
 	w.options.Report(headroomMetric, headroom)
+	if err := w.applySlotState(state, found, confirmable); err != nil {
+		return err
+	}
+	return found.refusal()
+}
 
+// applySlotState confirms what may be confirmed, and returns the slot's fault if it has one.
+func (w *watcher) applySlotState(state slot.State, found server, confirmable lsn) error {
 	w.mutex.Lock()
-	err = checkSlot(w.expected.Slot, state, w.stored)
+	defer w.mutex.Unlock()
+	err := checkSlot(w.expected.Slot, state, w.stored)
 	if w.sample == nil {
 		w.sample = &found
 	}
@@ -78,11 +88,7 @@ func (w *watcher) check(ctx context.Context) error {
 		w.confirm(w.waiting.position)
 		w.waiting.position, w.waiting.storedBy = confirmable, found.flushed
 	}
-	w.mutex.Unlock()
-	if err != nil {
-		return err
-	}
-	return found.refusal()
+	return err
 }
 
 func (w *watcher) checkAll(ctx context.Context) error {
@@ -99,7 +105,7 @@ func (w *watcher) checkAll(ctx context.Context) error {
 // run drops the stream at the first fault, since the server cannot shut down while it is attached.
 func (w *watcher) run(ctx context.Context) {
 	for backoff.Sleep(ctx, watchEvery) {
-		if err := w.checkAll(ctx); err != nil && ctx.Err() == nil {
+		if err := panics.Catch(func() error { return w.checkAll(ctx) }); err != nil && ctx.Err() == nil {
 			w.mutex.Lock()
 			defer w.mutex.Unlock()
 			if w.failure = err; w.stream != nil {

@@ -1,0 +1,38 @@
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/config"
+)
+
+// buggySource panics in each of its background tasks.
+type buggySource struct{ relay.Source }
+
+func (buggySource) Hold(context.Context, []string) error { return nil }
+
+func (buggySource) Pruner() (time.Duration, func(context.Context) (int64, string, error)) {
+	return time.Hour, func(context.Context) (int64, string, error) { panic("a bug in pruning") }
+}
+
+func (buggySource) Orphans(context.Context, []string) ([]string, error) { panic("a bug in listing") }
+
+func TestPanicInABackgroundTaskIsLogged(t *testing.T) {
+	var logged strings.Builder
+	configuration := config.Config{InFlight: 1, Pipelines: []config.Pipeline{{Name: "p", Source: config.Source{Source: buggySource{}}}}}
+	d := New(configuration, slog.New(slog.NewTextHandler(&logged, nil)))
+	for _, j := range d.janitors(configuration) {
+		j.sweep(t.Context())
+	}
+	ReportOrphans(t.Context(), configuration, d.log)
+	for _, want := range []string{"a bug in pruning", "a bug in listing"} {
+		if !strings.Contains(logged.String(), want) {
+			t.Errorf("the log lacks %q: %s", want, &logged)
+		}
+	}
+}
