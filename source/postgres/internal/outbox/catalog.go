@@ -66,9 +66,9 @@ func (c Column) TimeSQL() string {
 	return ""
 }
 
-const describeSQL = `
+var describeSQL = `
 	SELECT format('%I.%I', n.nspname, c.relname), c.relname::text,
-		concat_ws('/', (SELECT system_identifier FROM pg_control_system()), (SELECT oid FROM pg_database WHERE datname = current_database()), c.oid),
+		` + presentDatabaseSQL + `, c.oid, ` + readableSQL("horizons") + `,
 		c.relkind IN ('r', 'p'), c.relpersistence <> 'p', row_security_active(c.oid),
 		coalesce((SELECT min(quote_ident(relname)) FROM pg_class WHERE relnamespace = n.oid AND lower(relname) = lower(c.relname) AND oid <> c.oid), ''),
 		(SELECT coalesce(jsonb_agg(jsonb_build_object(
@@ -92,9 +92,14 @@ const describeSQL = `
 func Describe(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration) (Table, error) {
 	t := Table{mapping: spec.Mapping}
 	var bareName, namesake string
+	var hasState bool
 	err := db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		err := conn.QueryRow(ctx, describeSQL, spec.Name.SQL()).
-			Scan(&t.Name, &bareName, &t.Origin, &t.isTable, &t.unlogged, &t.rowSecurity, &namesake, &t.Columns)
+			Scan(&t.Name, &bareName, &t.database, &t.oid, &hasState, &t.isTable, &t.unlogged, &t.rowSecurity, &namesake, &t.Columns)
+		t.firstDatabase = t.database
+		if err == nil && hasState {
+			err = conn.QueryRow(ctx, firstDatabaseSQL, t.database).Scan(&t.firstDatabase)
+		}
 		for _, column := range t.Columns {
 			if sequence := column.Sequence; err == nil && sequence != nil && sequence.Readable {
 				err = conn.QueryRow(ctx, "SELECT CASE WHEN is_called THEN least(last_value::numeric + $1::bigint - 1, 9223372036854775807)::bigint ELSE last_value - 1 END FROM "+
@@ -113,6 +118,7 @@ func Describe(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration
 	if err != nil {
 		return Table{}, err
 	}
+	t.Origin = fmt.Sprintf("%s/%d", t.firstDatabase, t.oid)
 	names := make([]string, len(t.Columns))
 	for i, column := range t.Columns {
 		names[i] = column.Name

@@ -17,8 +17,8 @@ import (
 type Table struct {
 	// Name is schema-qualified and quoted.
 	Name string
-	// Origin names the cluster, the database and the table by their ids. A
-	// physical copy keeps it; a dump, an upgrade or a recreated table does not.
+	// Origin names the cluster, the database and the table by their ids. A physical
+	// copy keeps it, and so does pg_upgrade after RecordHistory. A dump or a recreated table does not.
 	Origin string
 	// LastSeq is the last number that the sequence gave out, or nil if relay may not read it.
 	LastSeq *int64
@@ -30,6 +30,10 @@ type Table struct {
 
 	Columns []Column
 	Layout  *Layout
+
+	oid uint32
+	// database is where the table is now, and firstDatabase where its transaction history began.
+	database, firstDatabase string
 
 	mapping                        Mapping
 	isTable, unlogged, rowSecurity bool

@@ -82,6 +82,11 @@ func (r *reader) open(ctx context.Context, options relay.ReadOptions) (err error
 	if err := r.pager.Query(ctx, limits.Timeout, "SELECT", nil, func([][]byte) {}); err != nil {
 		return err
 	}
+	if options.Route != "" {
+		if err := table.RecordHistory(ctx, r.db, limits.Timeout); err != nil {
+			return err
+		}
+	}
 	return r.checkHistory(ctx, table, options.Route)
 }
 
