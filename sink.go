@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -26,7 +27,24 @@ type WriteOptions struct {
 	// Warn reports a risk that fails no event. The kind is a metric label, so
 	// it comes from a small fixed set. Warn may be called from any goroutine.
 	Warn func(kind, message string)
+	// Leading reports whether the route still holds its lease. A writer that asks just before
+	// it writes to the network sends less after a freeze. It is nil where no lease applies.
+	Leading func() bool
+	// Notes is nil unless the writer is a running route's.
+	Notes Notes
 }
+
+// Notes are a few short values that a sink stores with its route's checkpoint. They last
+// through restarts, takeovers and resets. The methods must not be called concurrently.
+type Notes interface {
+	// Get returns "" for a key that has no value.
+	Get(key string) string
+	// Set returns once the value is stored, or ErrNotesFull if there is no room for a new key.
+	Set(ctx context.Context, key, value string) error
+}
+
+// ErrNotesFull means that a route stores no more notes for its sink.
+var ErrNotesFull = errors.New("the route stores no more notes for its sink")
 
 // Writer is a connected sink.
 type Writer interface {
@@ -39,6 +57,16 @@ type Writer interface {
 	Publish(ctx context.Context, lane Lane, events []*Event) []Result
 	// Close abandons whatever is unsettled.
 	Close()
+}
+
+// Confirmer is a Writer whose destination can accept an event and still not keep it.
+// The route stores a checkpoint only after a Confirm that began once its events were accepted.
+// It never calls Confirm on a Transactor, whose Prepare must make the same check.
+type Confirmer interface {
+	// Confirm returns nil if the destination has every event accepted before the call. After
+	// Retry or Throttled the route asks again. After any other error it connects a new
+	// writer, and sends all that follows the last stored checkpoint. Calls may run concurrently.
+	Confirm(ctx context.Context) error
 }
 
 // Transactor is a Writer whose accepted events stay invisible until it commits.

@@ -170,6 +170,7 @@ func (p *pump) targetWindow(events []*relay.Event, answered answers) (_ *orderin
 		if p.targetWriter, err = Connect(p.term, p.config.Name, target.Sink, &target.Tuning, "dead letter "+p.stored.Scope, warn); err != nil {
 			return nil, err
 		}
+		p.targetWriter = confirmEachCall(p.targetWriter)
 	}
 	ctx, cancel := context.WithTimeout(p.calls, target.Timeout)
 	defer cancel()

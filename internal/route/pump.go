@@ -27,6 +27,8 @@ type pump struct {
 	lot         *lot
 	transaction transaction
 	switchWait  switchWait
+	// confirmation is for a sink that has to confirm its events before a checkpoint passes them.
+	confirmation confirmation
 	// targetWriter is the dead-letter target, once it has been needed.
 	targetWriter relay.Writer
 
@@ -75,6 +77,7 @@ func newPump(s *session, writer relay.Writer, parked *lot) *pump {
 		heeded:   *s.keeper.notes.Load(),
 	}
 	p.transaction.writer, _ = writer.(relay.Transactor)
+	p.confirmation = newConfirmation(writer)
 	p.window = ordering.New(p.limits(), s.stored.Checkpoint, p)
 	return p
 }
@@ -89,6 +92,14 @@ func (p *pump) limits() ordering.Limits {
 
 // run returns nil if the reader ended and all that it gave was delivered or parked.
 func (p *pump) run(term context.Context) error {
+	result := p.loop(term)
+	if err := p.confirmLast(); err != nil && !isHalt(result) {
+		return err
+	}
+	return result
+}
+
+func (p *pump) loop(term context.Context) error {
 	calls, abandonCalls := context.WithCancel(context.WithoutCancel(term))
 	feeding, stopFeed := context.WithCancel(term)
 	p.calls, p.term, p.endTerm = calls, feeding, stopFeed
@@ -341,6 +352,10 @@ func (p *pump) count(accepted int) {
 // offerCheckpoint leaves an open transaction's checkpoint to its commit.
 func (p *pump) offerCheckpoint() {
 	if urgent := p.delivered || p.lot.changed(); (urgent || p.moved) && !p.transaction.open {
+		if p.confirmation.sink != nil {
+			p.offerOnceConfirmed(urgent)
+			return
+		}
 		write := p.nextWrite()
 		p.lot.offered(write.Park, p.keeper.offer(write, urgent))
 	}

@@ -72,6 +72,6 @@ func New(config Config) (relay.Sink, error) {
 	}
 	return &bus.Sink{
 		Destination: destination, Source: source, DetailType: detailType, Format: format,
-		Unchecked: config.SkipBusCheck, RecheckEvery: awsx.RecheckEvery,
+		Unchecked: config.SkipBusCheck, RecheckEvery: awsx.RecheckEvery, ConfirmEvery: bus.ConfirmEvery,
 	}, nil
 }

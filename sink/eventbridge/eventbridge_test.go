@@ -114,6 +114,27 @@ func TestMissingBusSwallowsNothing(t *testing.T) {
 	driver.Expect("accepted", events...)
 }
 
+func TestEventsAreConfirmedOnlyByTheBusThatTookThem(t *testing.T) {
+	service, sink := fake(t, eventbridge.Config{}, fakeput.Behaviour{Created: 1})
+	sink.(*bus.Sink).ConfirmEvery = 0
+	driver := sinktest.Connect(t, sink)
+	confirm := func(behaviour fakeput.Behaviour, want relay.Outcome) {
+		t.Helper()
+		service.Behave(behaviour)
+		if err := driver.Writer.(relay.Confirmer).Confirm(t.Context()); relay.ResultOf(err).Outcome != want {
+			t.Fatalf("got %v, want %s", err, want)
+		}
+	}
+	throttling := fakeput.Behaviour{OnDescribe: func() fakeput.Fault { return fakeput.Fault{Code: "ThrottlingException", Status: 400} }}
+	driver.Expect("accepted", sinktest.Events("a")...)
+	confirm(throttling, relay.Throttled)
+	confirm(fakeput.Behaviour{Deleted: true}, relay.Misconfigured)
+	confirm(fakeput.Behaviour{Created: 2}, relay.Broken)
+	confirm(fakeput.Behaviour{Created: 1}, relay.Accepted)
+	// With no new events there is nothing to ask.
+	confirm(throttling, relay.Accepted)
+}
+
 func TestBusThatMayNotBeDescribed(t *testing.T) {
 	denying := fakeput.Behaviour{OnDescribe: func() fakeput.Fault { return fakeput.Fault{Code: "AccessDeniedException", Status: 400} }}
 	_, sink := fake(t, eventbridge.Config{}, denying)

@@ -43,6 +43,8 @@ const (
 type Behaviour struct {
 	// Deleted takes the bus or the stream away.
 	Deleted bool
+	// Created is the bus's time of creation, in seconds since 1970.
+	Created float64
 	// MaxRecordKiB and Distribution are the stream's settings.
 	MaxRecordKiB int
 	Distribution string
@@ -140,6 +142,7 @@ type reply struct {
 	Entries                  []result `json:",omitempty"`
 	Records                  []result `json:",omitempty"`
 	StreamDescriptionSummary *summary `json:",omitempty"`
+	CreationTime             float64  `json:",omitempty"`
 }
 
 func refusal(code string) Fault { return Fault{Code: code, Status: http.StatusBadRequest} }
@@ -183,7 +186,7 @@ func (s *Service) answer(r *http.Request) (reply, Fault) {
 	case operation == "PutRecords":
 		return s.putRecords(input.Records, behaviour)
 	}
-	return reply{StreamDescriptionSummary: &summary{behaviour.MaxRecordKiB, behaviour.Distribution}}, Fault{}
+	return reply{StreamDescriptionSummary: &summary{behaviour.MaxRecordKiB, behaviour.Distribution}, CreationTime: behaviour.Created}, Fault{}
 }
 
 func isName(text string) bool { return text == Name || strings.HasSuffix(text, "/"+Name) }

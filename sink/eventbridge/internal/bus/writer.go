@@ -37,12 +37,14 @@ type Sink struct {
 	// Unchecked takes it on trust that the bus exists.
 	Unchecked    bool
 	RecheckEvery time.Duration
+	ConfirmEvery time.Duration
 }
 
 type writer struct {
 	*Sink
-	client  *eventbridge.Client
-	recheck *awsx.Recheck
+	client       *eventbridge.Client
+	recheck      *awsx.Recheck
+	confirmation confirmation
 }
 
 // Connect proves that the bus exists, because PutEvents accepts and drops events for one that does not.
@@ -52,27 +54,32 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		return nil, err
 	}
 	w := &writer{Sink: s, client: eventbridge.NewFromConfig(config, func(client *eventbridge.Options) { s.Override(&client.BaseEndpoint) })}
-	if err := w.findBus(ctx); err != nil {
+	w.confirmation.turn = make(chan struct{}, 1)
+	if w.confirmation.created, err = w.describe(ctx); err != nil {
 		return nil, err
 	}
-	w.recheck = awsx.NewRecheck(s.RecheckEvery, w.findBus)
+	w.recheck = awsx.NewRecheck(s.RecheckEvery, func(ctx context.Context) error {
+		_, err := w.describe(ctx)
+		return err
+	})
 	if !s.Format.SelfContained() {
 		options.Warn("no_event_id", "EventBridge has no headers, so in this format consumers get no id by which to drop a repeat; use envelope or cloudevents")
 	}
 	return w, nil
 }
 
-func (w *writer) findBus(ctx context.Context) error {
+// describe returns the time at which the bus was created, which is zero if it is not known.
+func (w *writer) describe(ctx context.Context) (created time.Time, _ error) {
 	if w.Unchecked {
-		return nil
+		return created, nil
 	}
-	_, err := w.client.DescribeEventBus(ctx, &eventbridge.DescribeEventBusInput{Name: &w.Name})
+	reply, err := w.client.DescribeEventBus(ctx, &eventbridge.DescribeEventBusInput{Name: &w.Name})
 	if awsx.Denied(err) {
-		return fmt.Errorf("%w, or set skip_bus_check", w.Explain(relay.Misconfigured, err))
+		return created, fmt.Errorf("%w, or set skip_bus_check", w.Explain(relay.Misconfigured, err))
 	} else if err != nil {
-		return w.Explain(awsx.Outcome(err), err)
+		return created, w.Explain(awsx.Outcome(err), err)
 	}
-	return nil
+	return aws.ToTime(reply.CreationTime), nil
 }
 
 func (w *writer) Limits() relay.CallLimits {
@@ -126,6 +133,7 @@ func (w *writer) send(ctx context.Context, request []entry) ([]error, error) {
 	if err != nil {
 		return nil, err
 	}
+	w.confirmation.puts.Add(1)
 	each := make([]error, len(reply.Entries))
 	for i, result := range reply.Entries {
 		if code := aws.ToString(result.ErrorCode); code != "" {
