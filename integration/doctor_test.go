@@ -82,7 +82,7 @@ func TestDoctorsCuresHealAPolledOutbox(t *testing.T) {
 	for _, check := range []string{"state", "table", "polling", "rights", "triggers", "sequence"} {
 		found.has("source app " + check + " ok")
 	}
-	found.has("orphaned_routes warning: route app/s2 .*relay teardown app/s2 --yes")
+	found.has("orphaned_routes warning: route app/s2 .*`relay teardown app/s2`")
 	d.expect(0, "teardown", "app/s2", "--yes")
 	d.Exec("ALTER SEQUENCE outbox_seq_seq MAXVALUE 100; SELECT setval('outbox_seq_seq', 90); ALTER ROLE " + user + " CONNECTION LIMIT 19")
 	d.configure(polling(strings.Replace(d.URL, "postgres@", user+"@", 1)), slices.Repeat([]destination{printed}, 10)...)
@@ -112,7 +112,7 @@ func TestDoctorOnTheWAL(t *testing.T) {
 		found = d.doctor(0)
 		found.has("take_over warning: .*no slot absent")
 		found.has("wal_cap warning: max_slot_wal_keep_size is unlimited.*ALTER SYSTEM")
-		found.has("orphaned_slots warning: .*slot relay_app_s2.*relay teardown app/s2 --yes")
+		found.has("orphaned_slots warning: .*slot relay_app_s2.*`relay teardown app/s2`")
 		found.has("route app/s1 slot ok")
 		found.has("replication ok")
 		found.has("standby_names ok")

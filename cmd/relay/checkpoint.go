@@ -11,6 +11,7 @@ import (
 
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/term"
 	"github.com/relay/relay/internal/timeline"
 )
@@ -213,7 +214,7 @@ func (a *app) dropCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, arguments []string) error {
 			view, err := a.loadView(command, arguments[0])
 			if err == nil {
-				err = view.Drop(command.Context(), arguments[1])
+				err = view.Drop(pgdb.OverrideReadOnly(command.Context()), arguments[1])
 			}
 			if err != nil {
 				return err

@@ -4,14 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/daemon"
+	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/term"
 )
 
 // provisioner is a source that keeps something in the user's database.
@@ -20,8 +24,39 @@ type provisioner interface {
 	SetupSQL(routes []string) string
 	// Setup is safe to repeat. Its advice is for the operator.
 	Setup(ctx context.Context, routes []string) (advice []string, err error)
-	// Teardown removes what the source keeps for a route, and reports whether there was any.
-	Teardown(ctx context.Context, route string) (bool, error)
+	// CheckSetup returns what would make Setup fail, and adds to the survey what it shares with other pipelines. It changes nothing.
+	CheckSetup(ctx context.Context, routes []string, survey *provision.Survey) error
+}
+
+// initReport is what `relay init` has done.
+type initReport struct {
+	routesReport
+	Created []createdObject `json:"created,omitempty"`
+	// Error is set if the command failed after it had created something.
+	Error string `json:"error,omitempty"`
+}
+
+type createdObject struct {
+	provision.Object
+	Pipeline string `json:"pipeline"`
+}
+
+func (r *initReport) add(pipeline string, recorder *provision.Recorder) {
+	for _, object := range recorder.Objects() {
+		r.Created = append(r.Created, createdObject{object, pipeline})
+	}
+}
+
+// lines names the pipeline only where there is more than one.
+func (r *initReport) lines(pipelines int) (lines []string) {
+	for _, created := range r.Created {
+		line := "Created " + created.String()
+		if pipelines > 1 {
+			line += " for pipeline " + created.Pipeline
+		}
+		lines = append(lines, term.Printable(line))
+	}
+	return lines
 }
 
 func (a *app) initCommand() *cobra.Command {
@@ -29,9 +64,11 @@ func (a *app) initCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "init",
 		Short: "Create the outbox and relay's own tables, and check that the sinks answer",
-		Long: `Create the outbox, relay's state and any publications and slots, then check that the sinks answer.
+		Long: `Check the whole config, then create the outbox, relay's state and any publications and slots,
+and name each. If a check fails, nothing is created in any database. A sink that is only
+unreachable does not stop that work, but the command then exits 1.
 
-It is safe to repeat, and never alters an outbox that already exists.
+It is safe to repeat, never alters an outbox that already exists, and creates no schema for one.
 Run it again after upgrading relay or adding a sink.
 
 With --write-config it only writes a commented starter config, to relay.yaml or the file
@@ -56,15 +93,7 @@ any password, and keeps their routes' names and so their checkpoints.`,
 		if printOnly {
 			return a.printSetup(configuration)
 		}
-		if err := a.setUpSources(command.Context(), configuration); err != nil {
-			return err
-		}
-		daemon.ReportOrphans(command.Context(), configuration, a.log)
-		if err := a.trySinks(command.Context(), configuration); err != nil {
-			return fmt.Errorf("the database is ready, but not every sink is:\n%w", err)
-		}
-		routes := routeNames(configuration)
-		return report(a, routesReport{routes}, "Ready: "+strings.Join(routes, ", ")+"\nStart relaying with the same command, with `run` in place of `init`.")
+		return a.setUp(command.Context(), configuration)
 	}
 	return command
 }
@@ -82,46 +111,106 @@ func (a *app) printSetup(configuration config.Config) error {
 	}{script}, strings.TrimSpace(script))
 }
 
-func (a *app) setUpSources(ctx context.Context, configuration config.Config) error {
+// setUp names what it has created even if it fails.
+func (a *app) setUp(ctx context.Context, configuration config.Config) error {
+	if err := checkSources(ctx, configuration); err != nil {
+		return errors.Join(err, errors.New("nothing was created"))
+	}
+	result := &initReport{routesReport: routesReport{routeNames(configuration)}}
+	err := a.create(ctx, configuration, result)
+	lines := result.lines(len(configuration.Pipelines))
+	if err == nil {
+		lines = append(lines, "Ready: "+strings.Join(result.Names, ", "), "Start relaying with the same command, with `run` in place of `init`.")
+		return report(a, result, strings.Join(lines, "\n"))
+	}
+	if len(lines) > 0 {
+		result.Error = err.Error()
+		_ = report(a, result, strings.Join(lines, "\n")) // The failure matters more.
+	}
+	return err
+}
+
+// checkSources returns every pipeline's first fault, and what the pipelines need more of than there is.
+func checkSources(ctx context.Context, configuration config.Config) error {
+	var survey provision.Survey
+	var failures []error
+	for _, pipeline := range configuration.Pipelines {
+		if source, provisions := pipeline.Source.Source.(provisioner); provisions {
+			if err := source.CheckSetup(ctx, pipeline.RouteKeys(), &survey); err != nil {
+				failures = append(failures, fmt.Errorf("%s: %w", pipeline.Name, err))
+			}
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+	return errors.Join(append(failures, survey.Shortages())...)
+}
+
+// create goes on past a sink that is only down, so that the source keeps events for it from now on.
+func (a *app) create(ctx context.Context, configuration config.Config, result *initReport) error {
+	sinkFailures := a.trySinks(ctx, configuration, result)
+	if slices.ContainsFunc(sinkFailures, func(err error) bool { return relay.ResultOf(err).Outcome == relay.Misconfigured }) {
+		return errors.Join(append(sinkFailures, errors.New("nothing was created in the database"))...)
+	}
 	for _, pipeline := range configuration.Pipelines {
 		source, provisions := pipeline.Source.Source.(provisioner)
 		if !provisions {
 			continue
 		}
-		advice, err := source.Setup(ctx, pipeline.RouteKeys())
+		recording, recorder := provision.WithRecorder(ctx)
+		advice, err := source.Setup(recording, pipeline.RouteKeys())
+		result.add(pipeline.Name, recorder)
 		if err != nil {
-			return fmt.Errorf("%s: %w", pipeline.Name, err)
+			return fmt.Errorf("%s: %w\nRun the same command again to finish", pipeline.Name, err)
 		}
 		for _, line := range advice {
 			a.log.Warn(line, "pipeline", pipeline.Name)
 		}
 	}
+	daemon.ReportOrphans(ctx, configuration, a.log)
+	if len(sinkFailures) > 0 {
+		return fmt.Errorf("the database is ready, but not every sink is:\n%w", errors.Join(sinkFailures...))
+	}
 	return nil
 }
 
-func (a *app) trySinks(ctx context.Context, configuration config.Config) error {
-	var sinks []route.Target
+// trySinks connects to every sink and target, which may create a topic.
+func (a *app) trySinks(ctx context.Context, configuration config.Config, result *initReport) []error {
+	type attempt struct {
+		route.Target
+		pipeline string
+		recorder *provision.Recorder
+		err      error
+	}
+	var attempts []*attempt
 	for _, pipeline := range configuration.Pipelines {
 		for _, settings := range pipeline.Routes {
-			sinks = append(sinks, route.Target{Name: settings.Name, Sink: settings.Sink, Tuning: settings.Tuning})
+			attempts = append(attempts, &attempt{Target: route.Target{Name: settings.Name, Sink: settings.Sink, Tuning: settings.Tuning}, pipeline: pipeline.Name})
 		}
 		for _, target := range pipeline.Targets {
-			sinks = append(sinks, route.Target{Name: pipeline.Name + "/" + target.Name, Sink: target.Sink, Tuning: target.Tuning})
+			attempts = append(attempts, &attempt{Target: route.Target{Name: pipeline.Name + "/" + target.Name, Sink: target.Sink, Tuning: target.Tuning}, pipeline: pipeline.Name})
 		}
 	}
-	failures := make([]error, len(sinks))
 	var trying sync.WaitGroup
-	for i, sink := range sinks {
+	for _, sink := range attempts {
 		trying.Go(func() {
+			recording, recorder := provision.WithRecorder(ctx)
 			// No route has the empty scope, so this fences no running writer.
-			writer, err := route.Connect(ctx, sink.Name, sink.Sink, &sink.Tuning, "", func(_, message string) { a.log.Warn(message, "route", sink.Name) })
-			if err != nil {
-				failures[i] = fmt.Errorf("%s: %w", sink.Name, err)
-				return
+			writer, err := route.Connect(recording, sink.Name, sink.Sink, &sink.Tuning, "", func(_, message string) { a.log.Warn(message, "route", sink.Name) })
+			sink.recorder, sink.err = recorder, err
+			if err == nil {
+				writer.Close()
 			}
-			writer.Close()
 		})
 	}
 	trying.Wait()
-	return errors.Join(failures...)
+	var failures []error
+	for _, sink := range attempts {
+		result.add(sink.pipeline, sink.recorder)
+		if sink.err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", sink.Name, sink.err))
+		}
+	}
+	return failures
 }

@@ -180,11 +180,15 @@ func (a *app) parkedSkipCommand() *cobra.Command {
 				return err
 			}
 			defer found.store.Close()
+			// Removing a note that does not exist shows whether this user may leave the one that releases the later events.
+			if err := found.store.Note(command.Context(), "skip", ""); err != nil {
+				return err
+			}
 			if err := found.store.SkipParked(command.Context(), found.ordinal); err != nil {
 				return err
 			}
 			if err := route.RetryParked(command.Context(), found.store); err != nil {
-				return err
+				return fmt.Errorf("the event was dropped, but those behind it still wait: %w; run `relay parked retry %s` to finish", err, found.Route)
 			}
 			return report(a, found, term.Printable(fmt.Sprintf("%s will never send event %s.", found.Route, found.ID)))
 		},

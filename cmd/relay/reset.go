@@ -23,6 +23,8 @@ type resetReport struct {
 	AcceptedGap string         `json:"accepted_gap,omitempty"`
 	Skips       timeline.Share `json:"skips"`
 	Repeats     timeline.Share `json:"repeats"`
+	// Refusal is why a reset with --yes would fail. Only a preview has it.
+	Refusal string `json:"refusal,omitempty"`
 }
 
 func (a *app) resetCommand() *cobra.Command {
@@ -61,10 +63,13 @@ Without --yes, say what would be skipped or repeated, change nothing, and exit 2
 		}
 		effect := resetEffect(plan, relay.Point(point))
 		if !confirmed {
-			if a.json {
-				_ = report(a, result, "") // The refusal matters more.
+			if plan.Refusal != nil {
+				result.Refusal = plan.Refusal.Error()
 			}
-			return usagef("%s would %s\nNothing was changed. Add --yes to go ahead.", line.Name, effect)
+			if a.json {
+				_ = report(a, result, "") // The usage error matters more.
+			}
+			return usagef("%s would %s\n%s", line.Name, effect, endOfPreview(plan.Refusal))
 		}
 		record, err := plan.Apply(command.Context())
 		if err != nil {
@@ -77,6 +82,14 @@ Without --yes, say what would be skipped or repeated, change nothing, and exit 2
 		return report(a, result, text)
 	}
 	return command
+}
+
+// endOfPreview says what the same command would do with --yes.
+func endOfPreview(refusal error) string {
+	if refusal != nil {
+		return fmt.Sprintf("With --yes, that would be refused: %v\nNothing was changed.", refusal)
+	}
+	return "Nothing was changed. Add --yes to go ahead."
 }
 
 func resetEffect(plan timeline.ResetPlan, point relay.Point) string {

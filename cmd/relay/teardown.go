@@ -6,16 +6,32 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
 	"github.com/relay/relay/internal/timeline"
 )
+
+// teardownReport is what a teardown drops, or would drop.
+type teardownReport struct {
+	routesReport
+	Applied    bool `json:"applied"`
+	Checkpoint bool `json:"checkpoint"`
+	Parked     int  `json:"parked"`
+	// Saved and Replays have the names of the saved checkpoints and the unfinished replays.
+	Saved        []string           `json:"saved"`
+	Replays      []string           `json:"replays"`
+	ReplayParked int                `json:"replay_parked"`
+	Objects      []provision.Object `json:"objects"`
+	WALBytes     int64              `json:"wal_bytes"`
+	// Refusal is why a teardown with --yes would fail. Only a preview has it.
+	Refusal string `json:"refusal,omitempty"`
+}
 
 func (a *app) teardownCommand() *cobra.Command {
 	var confirmed bool
@@ -24,6 +40,9 @@ func (a *app) teardownCommand() *cobra.Command {
 		Short: "Forget a route, so that nothing is kept for it any longer",
 		Long: `Forget a route that no instance is running, and drop its parked events, saved checkpoints,
 replication slot and publication. The outbox stays.
+
+Without --yes, list and count what would be dropped, change nothing, and exit 2.
+With it, a teardown that is refused changes nothing, and one that is cut short can be run again.
 
 The route may already be gone from the config, as long as its database is still there.
 An instance that still has it in its config would start it afresh, as a new route
@@ -37,25 +56,37 @@ whose sequences may be lower than those it has sent.`,
 			return err
 		}
 		name := arguments[0]
+		plans, refusal := a.planTeardown(command.Context(), configuration, name)
+		result := describeTeardown(name, plans)
 		if !confirmed {
-			return usagef("%q would lose its checkpoint, and the events it has not delivered would no longer be kept for it\n"+
-				"Its parked events would be dropped, and if it ran again its sequences could be lower than those it has sent.\n"+
-				"Nothing was changed. Add --yes to go ahead.", name)
+			return a.previewTeardown(configuration, result, refusal)
+		}
+		if refusal != nil {
+			return fmt.Errorf("%s: %w\nNothing was changed.", name, refusal) //nolint:staticcheck // The last line is a sentence of its own.
 		}
 		found := false
-		for _, pipeline := range possibleOwners(configuration, name) {
-			removed, err := tearDown(command.Context(), pipeline, name)
+		for _, plan := range plans {
+			removed, err := plan.Apply(pgdb.OverrideReadOnly(command.Context()))
 			if err != nil {
-				return fmt.Errorf("%s: %w", name, err)
+				return fmt.Errorf("%s: %w\nRun the same command again to finish the teardown", name, err)
 			}
 			found = found || removed
 		}
-		if routes := routeNames(configuration); !found && !slices.Contains(routes, name) {
-			return usagef("nothing is stored for a route %q; the config's routes are %s", name, strings.Join(routes, ", "))
+		if !found && !slices.Contains(routeNames(configuration), name) {
+			return nothingStored(configuration, name)
 		}
-		return report(a, routesReport{[]string{name}}, term.Printable("Nothing is kept for "+name+" any longer."))
+		result.Applied = true
+		var lines []string
+		for _, item := range result.items() {
+			lines = append(lines, term.Printable("Dropped "+item+"."))
+		}
+		return report(a, result, strings.Join(append(lines, term.Printable("Nothing is kept for "+name+" any longer.")), "\n"))
 	}
 	return command
+}
+
+func nothingStored(configuration config.Config, name string) error {
+	return usagef("nothing is stored for a route %q; the config's routes are %s", name, strings.Join(routeNames(configuration), ", "))
 }
 
 // possibleOwners is the route's pipeline, or all of them if that is gone from the config too.
@@ -68,22 +99,110 @@ func possibleOwners(configuration config.Config, route string) []config.Pipeline
 	return configuration.Pipelines
 }
 
-func tearDown(ctx context.Context, pipeline config.Pipeline, name string) (bool, error) {
-	store := pipeline.Source.Store(name)
-	defer store.Close()
-	// What the route's notes list goes first, since nothing would lead to it afterwards.
-	line := timeline.Timeline{Config: route.Config{Name: name, Key: name, Source: pipeline.Source.Source}, Stores: pipeline.Source.Store}
-	if err := line.Forget(ctx, min(pipeline.Routes[0].LeaseTTL, 10*time.Second)); err != nil {
-		if _, running := errors.AsType[*state.HeldError](err); running {
-			err = fmt.Errorf("%w; stop that instance, or remove the route from its config, first", err)
+// planTeardown returns a plan for each store that may have the route, and every reason why none of them may be applied.
+func (a *app) planTeardown(ctx context.Context, configuration config.Config, name string) (plans []timeline.TeardownPlan, refusal error) {
+	key := name
+	for _, listed := range configuration.Routes() {
+		if listed.Name == name {
+			key = listed.Key
+			break
 		}
-		return false, err
 	}
-	dropped, err := store.Drop(ctx)
-	owner, provisions := pipeline.Source.Source.(provisioner)
-	if err != nil || !provisions {
-		return dropped, err
+	for _, listed := range configuration.Routes() {
+		if listed.Key == key && listed.Name != name {
+			return nil, usagef("the config now calls this route %s, and still uses it", listed.Name)
+		}
 	}
-	released, err := owner.Teardown(ctx, name)
-	return dropped || released, err
+	owners := possibleOwners(configuration, name)
+	for _, pipeline := range owners {
+		settings := route.Config{Name: name, Key: key, Source: pipeline.Source.Source, LeaseTTL: pipeline.Routes[0].LeaseTTL}
+		plan, err := timeline.Timeline{Config: settings, Stores: pipeline.Source.Store, Log: a.log}.PlanTeardown(ctx)
+		sameStore := func(other timeline.TeardownPlan) bool { return other.Store == plan.Store }
+		switch {
+		case err != nil && len(owners) > 1:
+			refusal = errors.Join(refusal, fmt.Errorf("pipeline %s may have the route too: %w", pipeline.Name, err))
+		case err != nil:
+			refusal = err
+		case !slices.ContainsFunc(plans, sameStore):
+			plans = append(plans, plan)
+		case plan.Refusal == nil:
+			// Pipelines that share a database may log in as different users, of whom only one may drop it all.
+			plans[slices.IndexFunc(plans, sameStore)] = plan
+		}
+	}
+	for _, plan := range plans {
+		refusal = errors.Join(refusal, plan.Refusal)
+	}
+	return plans, refusal
+}
+
+func describeTeardown(name string, plans []timeline.TeardownPlan) teardownReport {
+	result := teardownReport{routesReport: routesReport{[]string{name}}, Saved: []string{}, Replays: []string{}, Objects: []provision.Object{}}
+	for _, plan := range plans {
+		result.Checkpoint = result.Checkpoint || plan.HasCheckpoint
+		result.Parked += plan.Parked
+		result.ReplayParked += plan.ReplayParked
+		result.WALBytes += plan.WALBytes
+		result.Objects = append(result.Objects, plan.Objects...)
+		for _, kept := range plan.Kept {
+			if kept.IsReplay() {
+				result.Replays = append(result.Replays, kept.Name)
+			} else {
+				result.Saved = append(result.Saved, kept.Name)
+			}
+		}
+	}
+	return result
+}
+
+// items has a phrase for each thing that is dropped.
+func (r teardownReport) items() (items []string) {
+	if r.Checkpoint {
+		items = append(items, "the checkpoint")
+	}
+	if r.Parked > 0 {
+		items = append(items, countOf(int64(r.Parked), "parked event")+", of which relay may keep the only copy")
+	}
+	if len(r.Saved) > 0 {
+		items = append(items, countOf(int64(len(r.Saved)), "saved checkpoint")+": "+strings.Join(r.Saved, ", "))
+	}
+	if len(r.Replays) > 0 {
+		items = append(items, countOf(int64(len(r.Replays)), "unfinished replay")+": "+strings.Join(r.Replays, ", "))
+	}
+	if r.ReplayParked > 0 {
+		items = append(items, countOf(int64(r.ReplayParked), "event")+" that a replay has parked")
+	}
+	for _, object := range r.Objects {
+		items = append(items, object.String())
+	}
+	if r.WALBytes > 0 {
+		items = append(items, "the route's claim on "+term.Size(r.WALBytes)+" of WAL")
+	}
+	return items
+}
+
+// previewTeardown always returns a usage error.
+func (a *app) previewTeardown(configuration config.Config, result teardownReport, refusal error) error {
+	name, items := result.Names[0], result.items()
+	if len(items) == 0 && refusal == nil && !slices.Contains(routeNames(configuration), name) {
+		return nothingStored(configuration, name)
+	}
+	var lines []string
+	if len(items) > 0 {
+		lines = append(lines, fmt.Sprintf("A teardown of %q would drop:", name))
+		for _, item := range items {
+			lines = append(lines, "  "+item)
+		}
+		lines = append(lines, "The events that it has not delivered would no longer be kept for it. If it ran again, its sequences could be lower than those it has sent.")
+	} else if refusal == nil {
+		lines = append(lines, fmt.Sprintf("Route %q has no checkpoint, parked event or replication slot.", name))
+	}
+	if refusal != nil {
+		result.Refusal = refusal.Error()
+	}
+	lines = append(lines, endOfPreview(refusal))
+	if a.json {
+		_ = report(a, result, "") // The usage error matters more.
+	}
+	return usagef("%s", strings.Join(lines, "\n"))
 }

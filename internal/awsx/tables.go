@@ -13,6 +13,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/provision"
 )
 
 const tableCallTimeout = 15 * time.Second
@@ -60,7 +61,10 @@ func EnsureTable(ctx context.Context, client *dynamodb.Client, name string, keys
 		defer cancel()
 		reply, err := client.DescribeTable(ctx, &dynamodb.DescribeTableInput{TableName: &name})
 		if Code(err) == "ResourceNotFoundException" {
-			if _, err = client.CreateTable(ctx, input); err == nil || Code(err) == "ResourceInUseException" {
+			if _, err = client.CreateTable(ctx, input); err == nil {
+				provision.Created(ctx, "DynamoDB table", name)
+			}
+			if err == nil || Code(err) == "ResourceInUseException" {
 				return false, nil
 			}
 			return false, fmt.Errorf("cannot create table %s: %w; have someone with the right run `%s`", name, err, CreateTableCommand(name, keys...))

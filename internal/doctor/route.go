@@ -58,7 +58,7 @@ func examineState(ctx context.Context, report *exam.Report, line timeline.Timeli
 	case record.Position == "":
 		report.Pass("leader", "it has not run yet")
 	default:
-		report.Warn("leader", "no instance is running it; start `relay run`, or retire the route with `relay teardown %s --yes`", settings.Name)
+		report.Warn("leader", "no instance is running it; start `relay run`")
 	}
 	if record.Notes[state.Breaker] == state.Paused {
 		report.Warn("paused", "paused by an operator, so its events pile up in the source; run `relay resume %s`", settings.Name)

@@ -59,11 +59,20 @@ type ResetPlan struct {
 	stored state.Checkpoint
 }
 
+// HasUnreadablePosition takes the results of a store's Load. It is true if the store answered, and not even the position could be decoded.
+func HasUnreadablePosition(record state.Record, err error) bool {
+	return err != nil && record.Position == "" && record.Renewal != "" && relay.ResultOf(err).Outcome == relay.Misconfigured
+}
+
 // PlanReset works out what moving the route to a point takes. It changes nothing.
 func PlanReset(ctx context.Context, config Config, point relay.Point) (ResetPlan, error) {
 	record, err := config.Store.Load(ctx)
 	stored := record.Checkpoint
 	plan := ResetPlan{Gap: storedGap(stored), config: config, point: point, stored: stored}
+	if HasUnreadablePosition(record, err) {
+		plan.Gap = fmt.Errorf("%w: the stored checkpoint is damaged", relay.ErrGap)
+		return plan, nil
+	}
 	if stored.Position == "" {
 		return plan, err
 	}

@@ -35,7 +35,7 @@ func (c Checkpoint) DecodePending() (token string, next Checkpoint, unpark []uin
 		c.Settled, err = DecodeMarks(stored.Settled)
 	}
 	if err != nil {
-		return "", Checkpoint{}, nil, relay.Misconfigured.Wrap(fmt.Errorf("cannot use the pending checkpoint: %w; upgrade relay, or run `relay checkpoint reset`", err))
+		return "", Checkpoint{}, nil, relay.Misconfigured.Wrap(fmt.Errorf("cannot use the pending checkpoint: %w; upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", err))
 	}
 	c.Position, c.LastParked, c.Pending = relay.Position(stored.Position), stored.LastParked, nil
 	return stored.Token, c, stored.Unpark, nil

@@ -13,7 +13,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
-	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 )
@@ -96,7 +96,7 @@ func (v View) Save(ctx context.Context, name string, life time.Duration) (Kept, 
 	case isPoint, strings.HasPrefix(name, replayPrefix):
 		return Kept{}, mistakef("%q would be taken for another kind of point, or for a replay; choose another name", name)
 	case taken:
-		return Kept{}, fmt.Errorf("%s already has a checkpoint named %s; choose another name, or run `relay checkpoint drop %[1]s %[2]s`", v.Name, name)
+		return Kept{}, fmt.Errorf("%s already has a checkpoint named %s; choose another name, or give that one up for good with `relay checkpoint drop %[1]s %[2]s`", v.Name, name)
 	}
 	kept, err := v.newKept(name, life)
 	if err == nil {
@@ -157,20 +157,28 @@ func (v View) Drop(ctx context.Context, name string) error {
 	return v.remove(ctx, kept)
 }
 
-// remove returns a *state.HeldError for a replay that is running.
+// remove changes nothing if a replay is running, or if this user may not drop all that is kept.
+// The record goes after what the source keeps, so that a failure leaves a replay's parked events.
 func (t Timeline) remove(ctx context.Context, kept Kept) error {
-	err := t.withStore(kept.Holder, func(store state.Store) error {
-		_, err := store.Drop(ctx)
+	record, err := t.awaitNoHolder(ctx, kept.Holder)
+	if err != nil {
 		return err
-	})
-	if _, running := errors.AsType[*state.HeldError](err); running {
-		return fmt.Errorf("%s is running, and %w; stop it first", kept.Name, err)
 	}
-	// A source that has since been reconfigured to keep no history may still hold some.
-	if source, holds := t.Source.(interface {
-		Teardown(context.Context, string) (bool, error)
-	}); holds && err == nil {
-		_, err = source.Teardown(ctx, kept.Holder)
+	if record.Holder != "" {
+		return replayIsRunning(kept, &state.HeldError{Holder: record.Holder})
+	}
+	removal, err := t.planRemoval(ctx, []string{kept.Holder}, readerExitTime)
+	if err := cmp.Or(err, removal.Refusal); err != nil {
+		return err
+	}
+	if source, keeps := t.Source.(provision.Remover); keeps {
+		if _, err := source.Teardown(ctx, kept.Holder); err != nil {
+			return err
+		}
+	}
+	_, err = t.dropRecord(ctx, kept.Holder)
+	if _, running := errors.AsType[*state.HeldError](err); running {
+		return replayIsRunning(kept, err)
 	}
 	if err != nil {
 		return err
@@ -190,29 +198,4 @@ func (v View) Expire(ctx context.Context) (rest []Kept, err error) {
 		}
 	}
 	return rest, err
-}
-
-// Forget is for a route that is being torn down. It outwaits a leader that has just been
-// killed, and returns a *state.HeldError if there still is one.
-func (t Timeline) Forget(ctx context.Context, patience time.Duration) error {
-	record, err := t.load(ctx, t.Key)
-	if record.Holder != "" && backoff.Sleep(ctx, patience) {
-		record, err = t.load(ctx, t.Key)
-	}
-	// A checkpoint that is damaged can still be dropped.
-	if err != nil && record.Notes == nil {
-		return err
-	}
-	if record.Holder != "" {
-		return &state.HeldError{Holder: record.Holder}
-	}
-	for _, kept := range KeptIn(t.Key, record.Notes) {
-		if err := t.remove(ctx, kept); err != nil {
-			return err
-		}
-	}
-	return t.withStore(t.Key+resetsSuffix, func(store state.Store) error {
-		_, err := store.Drop(ctx)
-		return err
-	})
 }

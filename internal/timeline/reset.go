@@ -38,6 +38,8 @@ type ResetPlan struct {
 	// Gap is the gap that the move accepts, or nil.
 	Gap            error
 	Skips, Repeats Share
+	// Refusal is why Apply would do nothing, or nil.
+	Refusal error
 
 	view  View
 	text  string
@@ -45,10 +47,17 @@ type ResetPlan struct {
 	move  route.ResetPlan
 }
 
+// restartChecker is a custody.Anchor that can tell beforehand why its Restart would fail.
+type restartChecker interface {
+	CheckRestart(ctx context.Context, route string, point relay.Point) error
+}
+
 // PlanReset changes nothing.
 func (t Timeline) PlanReset(ctx context.Context, flag, text string) (plan ResetPlan, err error) {
 	// A reset is the cure for a checkpoint that cannot be read.
-	if plan.view, err = t.View(ctx); err != nil && plan.view.Record.Position == "" {
+	plan.view, err = t.View(ctx)
+	unreadable := route.HasUnreadablePosition(plan.view.Record, err)
+	if err != nil && plan.view.Record.Position == "" && !unreadable {
 		return plan, err
 	}
 	if plan.point, err = plan.view.Point(flag, text); err != nil {
@@ -62,6 +71,9 @@ func (t Timeline) PlanReset(ctx context.Context, flag, text string) (plan ResetP
 		return plan, err
 	}
 	plan.Gap, plan.text = plan.move.Gap, text
+	if source, checks := t.Source.(restartChecker); checks && (plan.point.Named == relay.Earliest || plan.point.Named == relay.Latest) {
+		plan.Refusal = source.CheckRestart(ctx, t.Key, plan.point.Named)
+	}
 	live := archive.Point{Named: archive.Checkpoint}
 	if plan.point.Named == "" {
 		// Unlike the two ends, any other point may be out of reach.
@@ -72,6 +84,12 @@ func (t Timeline) PlanReset(ctx context.Context, flag, text string) (plan ResetP
 		if err != nil {
 			return plan, err
 		}
+	}
+	if unreadable {
+		unknown := Share{Doubt: "the stored checkpoint is damaged"}
+		plan.Skips, plan.Repeats = unknown, unknown
+		plan.Skips.Complete, plan.Repeats.Complete = plan.point.Named == relay.Earliest, plan.point.Named == relay.Latest
+		return plan, nil
 	}
 	if plan.Skips.Complete = true; plan.point.Named != relay.Earliest && !staying {
 		plan.Skips = plan.view.share(ctx, live, plan.point, true)
@@ -130,6 +148,9 @@ type Reset struct {
 
 // Apply writes the record first, so that no reset goes without one.
 func (p ResetPlan) Apply(ctx context.Context) (Reset, error) {
+	if p.Refusal != nil {
+		return Reset{}, p.Refusal
+	}
 	v := p.view
 	// A running route has moved on while the events were counted.
 	if now, _ := v.load(ctx, v.Key); now.Position != "" {

@@ -204,7 +204,7 @@ func TestTableServesOneRoute(t *testing.T) {
 	inEachMode(t, func(t *testing.T, o *outbox, _ string) {
 		o.Exec(insert("a", "b"))
 		_, err := o.tryOpenRoute("second", o.locate(relay.Earliest))
-		expectRefusal(t, err, "can serve only one", "relay teardown route --yes")
+		expectRefusal(t, err, "can serve only one", "`relay teardown route`")
 		r := o.openRoute()
 		events := r.expect("a b")
 		r.Remove(marksOf(events[0]))

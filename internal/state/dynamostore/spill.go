@@ -90,7 +90,7 @@ func (s *store) record(ctx context.Context, h head) (state.Record, error) {
 }
 
 func unusable(cause error) error {
-	return relay.Misconfigured.Wrap(fmt.Errorf("cannot use the stored checkpoint: %w; upgrade relay, or run `relay teardown` to start the route afresh", cause))
+	return relay.Misconfigured.Wrap(fmt.Errorf("cannot use the stored checkpoint: %w; upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", cause))
 }
 
 // discard deletes the spills that this term no longer needs. What it cannot, the next term sweeps up.

@@ -73,7 +73,7 @@ func (s *store) queueRead(batch *pgx.Batch, into *record) {
 func (r record) decode() (state.Record, error) {
 	var err error
 	if r.Settled, err = state.DecodeMarks(r.settled); err != nil {
-		err = relay.Misconfigured.Wrap(fmt.Errorf("cannot use the stored checkpoint: %w; upgrade relay, or run `relay checkpoint reset`", err))
+		err = relay.Misconfigured.Wrap(fmt.Errorf("cannot use the stored checkpoint: %w; upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", err))
 	}
 	return r.Record, err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/wire"
 )
 
@@ -92,6 +93,7 @@ func (w *writer) route(ctx context.Context, name []byte) (*topicRoute, error) {
 		return nil, relay.Broken.Wrap(fmt.Errorf("one producer serves at most %d topics", maxTopics))
 	}
 	partitions, err := w.describe(ctx, route.name)
+	wasMissing := errors.Is(err, kerr.UnknownTopicOrPartition)
 	// Only the first look waits, or a topic that is never created would slow the others down.
 	_, missedBefore := w.missing[route.name]
 	// Half of a short timeout is as long as a missing topic may take to report.
@@ -101,6 +103,9 @@ func (w *writer) route(ctx context.Context, name []byte) (*topicRoute, error) {
 			return nil, fmt.Errorf("topic %s: %w", route.name, ctx.Err()) // A wait that was cut short shows no fault of the event's.
 		}
 		partitions, err = w.describe(ctx, route.name)
+	}
+	if err == nil && wasMissing {
+		provision.Created(ctx, "Kafka topic", route.name)
 	}
 	if err == nil {
 		err = w.loadSettings(ctx, route.name, len(partitions[0].Replicas))

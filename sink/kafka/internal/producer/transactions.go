@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/provision"
 )
 
 // transactor implements relay.Transactor. Each transaction ends with a record in
@@ -69,7 +70,9 @@ func (t *transactor) ensureTokenTopic(ctx context.Context) error {
 		return err
 	}
 	for _, topic := range reply.Topics {
-		if err := kerr.ErrorForCode(topic.ErrorCode); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+		if err := kerr.ErrorForCode(topic.ErrorCode); err == nil {
+			provision.Created(ctx, "Kafka topic", t.sink.TokenTopic)
+		} else if !errors.Is(err, kerr.TopicAlreadyExists) {
 			return err
 		}
 	}

@@ -77,7 +77,7 @@ func (k *kinesisStream) Describe(ctx context.Context) (shards.Stream, error) {
 	case err != nil && (name == "" || k.fed.Load() || errors.Is(err, shards.ErrGone) || relay.ResultOf(err).Outcome == relay.Misconfigured && !unknownCall(err)):
 		return shards.Stream{}, err
 	case name == "" || k.fed.Load():
-		return shards.Stream{}, lacking(shards.ErrUnfed, "table %s feeds no Kinesis stream; create one, name it in the key stream, and run `relay init`", k.Name)
+		return shards.Stream{}, k.noStream()
 	}
 	summary, err := k.summary(ctx, name)
 	if err != nil {
@@ -87,6 +87,10 @@ func (k *kinesisStream) Describe(ctx context.Context) (shards.Stream, error) {
 		ID:        fmt.Sprintf("%s@%d", aws.ToString(summary.StreamARN), aws.ToTime(summary.StreamCreationTimestamp).Unix()),
 		Retention: max(time.Duration(aws.ToInt32(summary.RetentionPeriodHours))*time.Hour, streamsRetention),
 	}, nil
+}
+
+func (k *kinesisStream) noStream() error {
+	return lacking(shards.ErrUnfed, "table %s feeds no Kinesis stream; create one, name it in the key stream, and run `relay init`", k.Name)
 }
 
 func unknownCall(err error) bool { return strings.Contains(err.Error(), "UnknownOperation") }

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/relay/relay/internal/awsx"
+	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/source/dynamostreams/internal/capture"
 	"github.com/relay/relay/source/dynamostreams/internal/shards"
 )
@@ -84,7 +85,9 @@ func (s *tableStream) enable(ctx context.Context) (advice []string, err error) {
 		TableName:           &s.Name,
 		StreamSpecification: &types.StreamSpecification{StreamEnabled: new(true), StreamViewType: types.StreamViewTypeNewAndOldImages},
 	})
-	if err != nil {
+	if err == nil {
+		provision.Created(ctx, "DynamoDB stream", "on "+s.Name)
+	} else {
 		// Another `relay init` may have got there first.
 		if table, _ = s.describeTable(ctx); table == nil || !streamIsOn(table) {
 			return nil, fmt.Errorf("cannot turn the stream on: %w; have someone with the right run `%s`", err, s.enableCommand())
@@ -115,6 +118,7 @@ func (k *kinesisStream) enable(ctx context.Context) (advice []string, err error)
 		},
 	})
 	if err == nil {
+		provision.Created(ctx, "Kinesis streaming destination", *nameOf(k.KinesisStream)+" on "+k.Name)
 		return nil, k.awaitFeeding(ctx)
 	}
 	problem := fmt.Errorf("cannot make the table feed the Kinesis stream, so no change will arrive until someone runs `%s`: %w", k.feedCommand(aws.ToString(summary.StreamARN)), err)

@@ -34,7 +34,7 @@ func (c *Checkup) stateRights(ctx context.Context) bool {
 func (c *Checkup) holds(ctx context.Context, known []string) {
 	advice, ok := c.Texts(ctx, "orphaned_routes", `
 		SELECT format('route %1$s is not in this config and is not running, but no row of %2$s is pruned until it has read it; '
-			'unless another config owns it, run `+"`relay teardown %1$s --yes`"+`', route, outbox)
+			'unless another config owns it, see what `+"`relay teardown %1$s`"+` would drop', route, outbox)
 		FROM relay.holds LEFT JOIN relay.routes USING (route)
 		WHERE route <> ALL ($1::text[]) AND route ~ '^[^/@#: ]+/[^/@#: ]+$' AND (expires_at > clock_timestamp()) IS NOT TRUE ORDER BY route LIMIT 100`, known)
 	if ok {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/relay/relay/internal/pgdb"
 )
@@ -66,10 +67,12 @@ func (s *Retention) Refusal(table Table) error {
 func (s *Retention) Release(ctx context.Context, route string) (found bool, err error) {
 	db := pgdb.New(s.Connection)
 	defer db.Close()
-	err = db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		tag, err := conn.Exec(ctx, `DELETE FROM relay.holds WHERE route = $1`, route)
-		found = tag.RowsAffected() > 0
-		return err
+	// Transact also writes to a server that is set to be read-only, if the caller asks for that.
+	err = db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) {
+		batch.Queue(`DELETE FROM relay.holds WHERE route = $1`, route).Exec(func(tag pgconn.CommandTag) error {
+			found = tag.RowsAffected() > 0
+			return nil
+		})
 	})
 	return found, err
 }

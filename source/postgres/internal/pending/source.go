@@ -168,16 +168,16 @@ func (s *Source) refuseRival(table *shape, rival *string) error {
 		return nil
 	}
 	return table.Refuse(fmt.Sprintf("is also read by route %[1]s, but with `%[2]s` it can serve only one; "+
-		"run `relay teardown %[1]s --yes` if that route is gone, or use `progress: cursor` or type postgres-wal for both", *rival, s.ConsumedBy()))
+		"use `progress: cursor` or type postgres-wal for both, or, if no config lists that route any longer, see what `relay teardown %[1]s` would drop", *rival, s.ConsumedBy()))
 }
 
 // Teardown releases what is kept for a route, and reports whether there was any.
 func (s *Source) Teardown(ctx context.Context, route string) (bool, error) {
-	held, err := (&outbox.Retention{Connection: s.Connection, Timeout: s.Timeout}).Release(ctx, route)
+	dropped, err := s.Registry.Teardown(ctx, route)
 	if err != nil {
 		return false, err
 	}
-	dropped, err := s.Registry.Teardown(ctx, route)
+	held, err := (&outbox.Retention{Connection: s.Connection, Timeout: s.Timeout}).Release(ctx, route)
 	return held || dropped, err
 }
 

@@ -92,11 +92,11 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 
 // Teardown releases what is kept for a route, and reports whether there was any.
 func (s *Source) Teardown(ctx context.Context, route string) (bool, error) {
-	held, err := s.Release(ctx, route)
+	dropped, err := s.Slots.Teardown(ctx, route)
 	if err != nil {
 		return false, err
 	}
-	dropped, err := s.Slots.Teardown(ctx, route)
+	held, err := s.Release(ctx, route)
 	return held || dropped, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/internal/provision"
 )
 
 // Replicating returns a connection's settings for the replication protocol.
@@ -61,6 +62,9 @@ func (r Registry) Create(ctx context.Context, control *pgx.Conn, name string, fa
 		case err := <-done:
 			if err != nil && blockers != "" {
 				err = fmt.Errorf("slot %s cannot be created until %s ends; end it or wait, and try again: %w", name, blockers, err)
+			}
+			if err == nil {
+				provision.Created(ctx, "replication slot", name)
 			}
 			return origin, err
 		case <-ended:

@@ -13,7 +13,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
 )
@@ -77,9 +76,13 @@ func AwaitFree(ctx context.Context, conn *pgx.Conn, name string, patience time.D
 			return state, err
 		}
 		if time.Now().After(deadline) || !backoff.Sleep(ctx, 25*time.Millisecond) {
-			return state, fmt.Errorf("slot %s is in use by the server's process %d; if that lasts, find its client in pg_stat_activity", name, state.Reader)
+			return state, inUse(name, state)
 		}
 	}
+}
+
+func inUse(name string, state State) error {
+	return fmt.Errorf("slot %s is in use by the server's process %d; if that lasts, find its client in pg_stat_activity", name, state.Reader)
 }
 
 // Drop does nothing if this database has no such slot.
@@ -91,37 +94,8 @@ func (r Registry) Drop(ctx context.Context, conn *pgx.Conn, name string) (existe
 	return state.Exists, err
 }
 
-// Teardown drops a route's slot and publication, and reports whether it had either.
-func (r Registry) Teardown(ctx context.Context, route string) (found bool, err error) {
-	db := pgdb.New(r.Connection)
-	defer db.Close()
-	var notOwner error
-	err = db.Do(ctx, 2*r.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		var name string
-		var published bool
-		err := conn.QueryRow(ctx, `
-			SELECT name, EXISTS (SELECT FROM pg_publication WHERE pubname = name)
-			FROM coalesce((SELECT slot FROM relay.slots WHERE route = $1), $2) name`, route, r.Name(route)).Scan(&name, &published)
-		if err == nil {
-			found, err = r.Drop(ctx, conn, name)
-		}
-		if found = found || published; err == nil && published {
-			if _, err = conn.Exec(ctx, "DROP PUBLICATION "+pgx.Identifier{name}.Sanitize()); pgdb.Code(err) == "42501" {
-				notOwner = err
-			}
-		}
-		if err == nil {
-			_, err = conn.Exec(ctx, "DELETE FROM relay.slots WHERE route = $1", route)
-		}
-		return err
-	})
-	if notOwner != nil { // No grant cures this, whatever Do advises.
-		err = relay.Misconfigured.Wrap(fmt.Errorf("%w; to finish the teardown, run it again as the user who ran `relay init`", notOwner))
-	}
-	return found, err
-}
-
 // Orphans describes relay's slots in this database that none of the routes owns and nobody is reading.
+// It leaves out those of a route that another process is running, whose slot is idle while its sink is down.
 func (r Registry) Orphans(ctx context.Context, routes []string) (orphans []string, err error) {
 	db := pgdb.New(r.Connection)
 	defer db.Close()
@@ -130,19 +104,21 @@ func (r Registry) Orphans(ctx context.Context, routes []string) (orphans []strin
 		rows, _ := conn.Query(ctx, `
 			SELECT slot_name::text, coalesce(route, ''), pg_size_pretty(coalesce(pg_current_wal_lsn() - restart_lsn, 0))
 			FROM pg_replication_slots LEFT JOIN relay.slots ON slot = slot_name
-			WHERE database = current_database() AND starts_with(slot_name, 'relay_') AND NOT active ORDER BY 1`) // ForEachRow returns the error.
+			WHERE database = current_database() AND starts_with(slot_name, 'relay_') AND NOT active AND NOT EXISTS (
+				SELECT FROM relay.routes running WHERE running.route = split_part(slots.route, '@', 1) AND expires_at > clock_timestamp())
+			ORDER BY 1`) // ForEachRow returns the error.
 		_, err := pgx.ForEachRow(rows, []any{&name, &owner, &retained}, func() error {
 			if slices.ContainsFunc(routes, func(route string) bool {
 				return route == owner || strings.HasPrefix(owner, route+"@") || r.Name(route) == name
 			}) {
 				return nil
 			}
-			cure := fmt.Sprintf("SELECT pg_drop_replication_slot('%s')", name)
+			cure := fmt.Sprintf("run SELECT pg_drop_replication_slot('%s')", name)
 			if owner != "" {
-				cure = fmt.Sprintf("`relay teardown %s --yes`", owner)
+				cure = fmt.Sprintf("see what `relay teardown %s` would drop", owner)
 			}
 			orphans = append(orphans, fmt.Sprintf(
-				"no route in this config reads slot %s, which holds %s of WAL and will fill the disk; unless another config owns it, run %s", name, retained, cure))
+				"no route in this config reads slot %s, which holds %s of WAL and will fill the disk; unless another config owns it, %s", name, retained, cure))
 			return nil
 		})
 		return err

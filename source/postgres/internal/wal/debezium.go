@@ -87,7 +87,7 @@ func (s *Source) refuseLateTables(ctx context.Context, db *pgdb.DB, own birth) e
 	for i, listed := range s.Tables {
 		if !slices.ContainsFunc(own.plan.Tables, func(table storedTable) bool { return table.OID == found.tables[i] }) {
 			return relay.Misconfigured.Wrap(fmt.Errorf("table %s was added after the route's slot was made, so taking over could lose its changes; "+
-				"run `relay teardown` on the route and `relay init`, and let Debezium pass the new slot", listed.label()))
+				"run `relay teardown ROUTE --yes` and `relay init`, and let Debezium pass the new slot", listed.label()))
 		}
 	}
 	return nil

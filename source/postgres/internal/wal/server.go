@@ -12,6 +12,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/pgname"
+	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
 const oldestVersion, failoverVersion = 140000, 170000
@@ -43,8 +44,7 @@ const serverSQL = `
 			WHERE slot_name = ANY (regexp_split_to_array(lower(paced), '[\s,"]+'))), 0) END,
 		current_setting('server_version_num')::int, current_setting('server_encoding'), current_setting('wal_level'), quote_ident(current_user),
 		current_setting('application_name'), current_setting('synchronous_standby_names'),
-		(SELECT bool_or(rolname = current_user AND (rolsuper OR rolreplication) OR rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER'))
-			FROM pg_roles WHERE rolname IN (current_user, 'rds_replication')),
+		` + slot.MayReplicateSQL + `,
 		current_setting('max_slot_wal_keep_size') <> '-1', EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical'),
 		current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
 		current_setting('max_wal_senders')::int - (SELECT count(*) FROM pg_stat_replication)
@@ -107,9 +107,9 @@ func (s server) rules(slots, senders int) []rule {
 		{"replication", !s.mayReplicate, "", fmt.Sprintf("user %[1]s lacks the replication right; run ALTER ROLE %[1]s REPLICATION, "+
 			"also on Cloud SQL and Azure (RDS and Aurora: GRANT rds_replication TO %[1]s)", s.user)},
 		{"free_slots", slots > s.freeSlots, "each route has a slot, or room for one",
-			fmt.Sprintf("%d more replication slots are needed and %d are free; drop unused ones, or raise max_replication_slots %s", slots, s.freeSlots, restart)},
+			fmt.Sprintf("%d more replication slots are needed and %d are free; raise max_replication_slots %s, or look for unused slots with `relay doctor`", slots, s.freeSlots, restart)},
 		{"free_senders", senders > 0 && senders > s.freeSenders, "each route has a WAL sender, or room for one",
-			fmt.Sprintf("each route needs a WAL sender, and %d are free; raise max_wal_senders %s", s.freeSenders, restart)},
+			fmt.Sprintf("each route needs a WAL sender, so %d more are needed and %d are free; raise max_wal_senders %s", senders, s.freeSenders, restart)},
 		{"standby_names", s.takesRelayForAStandby(), "synchronous_standby_names does not take relay for a standby",
 			fmt.Sprintf("synchronous_standby_names is %q, which would count relay (application_name %q) as a standby and make "+
 				"commits wait for it; list the real standbys by name", s.synchronousNames, s.application)},
@@ -125,7 +125,8 @@ func (s server) capAdvice() []string {
 		return nil
 	}
 	return []string{"max_slot_wal_keep_size is unlimited, so a long outage of relay or a sink can fill the database's disk; " +
-		"set it to what the disk can spare, as with ALTER SYSTEM SET max_slot_wal_keep_size = '20GB', and alert on relay_wal_headroom_bytes"}
+		"set it to what the disk can spare, and above what any slot holds now, " +
+		"as with ALTER SYSTEM SET max_slot_wal_keep_size = '20GB' and then SELECT pg_reload_conf(), and alert on relay_wal_headroom_bytes"}
 }
 
 func (s *Source) failoverAdvice(found server) (advice []string) {

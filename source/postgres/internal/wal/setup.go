@@ -29,7 +29,16 @@ func (s *Source) publishes() string {
 	return "insert"
 }
 
+// stillReadSQL continues a list of tables with those that a publication has and the config does not,
+// if the route's checkpoint still names them. Before the route's first run, its slot's record names them.
+const stillReadSQL = `(
+  SELECT string_agg(', ONLY ' || prrelid::regclass::text, '') FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+  WHERE pubname = '%[1]s' AND prrelid <> ALL (ARRAY[%[2]s]::regclass[]) AND jsonb_build_array(jsonb_build_object('oid', prrelid::bigint))
+    <@ coalesce((SELECT position->'tables' FROM relay.routes WHERE route = %[3]s), (SELECT plan->'tables' FROM relay.slots WHERE route = %[3]s))
+)`
+
 // publicationSQL is safe to repeat. Only a reset may repair the list of actions, since a wrong one is a gap.
+// Without repair, the route may be running with an earlier config, so the script removes nothing that the route reads.
 func (s *Source) publicationSQL(route string, repair bool) string {
 	name := s.Name(route)
 	settings := fmt.Sprintf("(publish = '%s', publish_via_partition_root = true)", s.publishes())
@@ -48,15 +57,21 @@ END IF;
 `, strings.Join(literals, ", "))
 	}
 	script += fmt.Sprintf("IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '%[1]s') THEN\n  CREATE PUBLICATION %[1]s WITH %[2]s;\nEND IF;\n", name, settings)
+	stillRead := "NULL"
 	if repair {
 		script += fmt.Sprintf("ALTER PUBLICATION %s SET %s;\n", name, settings)
+	} else {
+		// Publishing the deletes of an outbox that has no replica identity would make them fail.
+		script += fmt.Sprintf("IF (SELECT pubupdate <> %t FROM pg_publication WHERE pubname = '%s') THEN RETURN; END IF; -- It was made for another capture.\n",
+			s.Capture == Changes, name)
+		stillRead = fmt.Sprintf(stillReadSQL, name, strings.Join(literals, ", "), outbox.Literal(route))
 	}
 	if len(tables) > 0 {
 		script += fmt.Sprintf(`IF current_setting('server_version_num')::int >= 180000 THEN
   EXECUTE 'ALTER PUBLICATION %[1]s SET (publish_generated_columns = stored)';
 END IF;
-ALTER PUBLICATION %[1]s SET TABLE %[2]s;
-`, name, strings.Join(tables, ", "))
+EXECUTE concat(%[2]s, %[3]s);
+`, name, outbox.Literal("ALTER PUBLICATION "+name+" SET TABLE "+strings.Join(tables, ", ")), stillRead)
 	}
 	return script + "END $relay$;\n"
 }
@@ -140,7 +155,7 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 			return nil, err
 		}
 		if gap := slotGap(made.slot, state); gap != nil {
-			advice = append(advice, fmt.Sprintf("%s has a %v. It stays halted until `relay checkpoint reset %[1]s` accepts that and makes a new slot", route, gap))
+			advice = append(advice, fmt.Sprintf("%s has a %v. It stays halted until `relay checkpoint reset %[1]s --to earliest`, with --yes, accepts that and makes a new slot", route, gap))
 		}
 	}
 	return append(advice, s.advice(found)...), nil

@@ -1,0 +1,200 @@
+package timeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/provision"
+	"github.com/relay/relay/internal/state"
+)
+
+const (
+	// longestLeaseWait bounds the wait for the lease of a process that has died.
+	longestLeaseWait = 10 * time.Second
+	// readerExitTime is how much longer than its lease the server may keep a dead process's replication connection.
+	readerExitTime = 3 * time.Second
+)
+
+// TeardownPlan is all that one store and its source keep for a route.
+type TeardownPlan struct {
+	// Removal's Refusal is why Apply would do nothing.
+	provision.Removal
+	HasCheckpoint bool
+	// Parked counts the route's parked events, and ReplayParked those of its unfinished replays.
+	Parked, ReplayParked int
+	Kept                 []Kept
+
+	line Timeline
+}
+
+// PlanTeardown changes nothing. It waits for the lease of a leader that has just died to expire.
+func (t Timeline) PlanTeardown(ctx context.Context) (TeardownPlan, error) {
+	plan := TeardownPlan{line: t}
+	record, err := t.awaitNoHolder(ctx, t.Key)
+	if err != nil {
+		return plan, err
+	}
+	var running error
+	if record.Holder != "" {
+		running = routeIsRunning(&state.HeldError{Holder: record.Holder})
+	}
+	plan.HasCheckpoint = record.Position != "" || record.Generation > 0
+	plan.Kept = KeptIn(t.Key, record.Notes)
+	if plan.Parked, err = t.countStoredParked(ctx, t.Key); err != nil {
+		return plan, err
+	}
+	names := []string{t.Key}
+	for _, kept := range plan.Kept {
+		names = append(names, kept.Holder)
+		if !kept.IsReplay() {
+			continue
+		}
+		replay, err := t.awaitNoHolder(ctx, kept.Holder)
+		if err != nil {
+			return plan, err
+		}
+		if replay.Holder != "" && running == nil {
+			running = replayIsRunning(kept, &state.HeldError{Holder: replay.Holder})
+		}
+		parked, err := t.countStoredParked(ctx, kept.Holder)
+		if err != nil {
+			return plan, err
+		}
+		plan.ReplayParked += parked
+	}
+	patience := min(t.LeaseTTL, longestLeaseWait) + readerExitTime
+	if running != nil {
+		patience = 0
+	}
+	plan.Removal, err = t.planRemoval(ctx, names, patience)
+	plan.Refusal = cmp.Or(running, plan.Refusal)
+	return plan, err
+}
+
+func routeIsRunning(held error) error {
+	return fmt.Errorf("%w; stop that instance, or remove the route from its config, first", held)
+}
+
+func replayIsRunning(kept Kept, held error) error {
+	return fmt.Errorf("%s is running, and %w; stop it first", kept.Name, held)
+}
+
+// awaitNoHolder returns a record once its lease is free, or has been renewed, or has had the time to expire.
+// It returns what there is of a damaged record, which can still be dropped.
+func (t Timeline) awaitNoHolder(ctx context.Context, name string) (state.Record, error) {
+	store := t.Stores(name)
+	defer store.Close()
+	deadline := time.Now().Add(min(t.LeaseTTL, longestLeaseWait))
+	var firstRenewal string
+	for {
+		late := time.Now().After(deadline)
+		record, err := store.Load(ctx)
+		if err != nil && record.Renewal == "" {
+			return record, err
+		}
+		firstRenewal = cmp.Or(firstRenewal, record.Renewal)
+		if record.Holder == "" || record.Renewal != firstRenewal || late {
+			return record, nil
+		}
+		if !backoff.Sleep(ctx, 100*time.Millisecond) {
+			return record, context.Cause(ctx)
+		}
+	}
+}
+
+// countStoredParked counts damaged events too.
+func (t Timeline) countStoredParked(ctx context.Context, name string) (count int, err error) {
+	store := t.Stores(name)
+	defer store.Close()
+	for after := uint64(0); ; {
+		page, err := store.ListParked(ctx, after)
+		if err != nil || len(page) == 0 {
+			return count, err
+		}
+		count += len(page)
+		after = page[len(page)-1].Ordinal
+	}
+}
+
+// planRemoval asks the source what it keeps for the names. Something that is still in use after the patience is a refusal.
+// A source that has been reconfigured to keep no history may still hold some.
+func (t Timeline) planRemoval(ctx context.Context, names []string, patience time.Duration) (provision.Removal, error) {
+	source, keeps := t.Source.(provision.Remover)
+	if !keeps {
+		return provision.Removal{}, nil
+	}
+	for deadline := time.Now().Add(patience); ; {
+		removal, err := source.PlanTeardown(ctx, names)
+		if err != nil || removal.Refusal != nil || removal.InUse == nil {
+			return removal, err
+		}
+		if time.Now().After(deadline) || !backoff.Sleep(ctx, 200*time.Millisecond) {
+			removal.Refusal = removal.InUse
+			return removal, nil
+		}
+	}
+}
+
+// Apply drops what the plan lists, and reports whether there was anything. After an error, a new plan finishes the work.
+// The route's record goes last, since its notes list the rest, and its parked events may be the only copies.
+func (p TeardownPlan) Apply(ctx context.Context) (found bool, err error) {
+	if p.Refusal != nil {
+		return false, p.Refusal
+	}
+	t := p.line
+	if source, keeps := t.Source.(provision.Remover); keeps {
+		drop := func() (err error) {
+			found, err = source.Teardown(ctx, t.Key)
+			return err
+		}
+		if len(p.Objects) > 0 {
+			err = t.withLease(ctx, drop)
+		} else {
+			err = drop()
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	for _, kept := range p.Kept {
+		if err := t.remove(ctx, kept); err != nil {
+			return false, err
+		}
+	}
+	if _, err := t.dropRecord(ctx, t.Key+resetsSuffix); err != nil {
+		return false, err
+	}
+	dropped, err := t.dropRecord(ctx, t.Key)
+	if _, running := errors.AsType[*state.HeldError](err); running {
+		err = routeIsRunning(err)
+	}
+	return found || dropped, err
+}
+
+// withLease does no work if an instance has started the route since the plan was made, and keeps one from starting it meanwhile.
+func (t Timeline) withLease(ctx context.Context, work func() error) error {
+	return t.withStore(t.Key, func(store state.Store) error {
+		lease, _, err := store.Acquire(ctx, "the teardown by "+operator(), min(t.LeaseTTL, longestLeaseWait))
+		if _, running := errors.AsType[*state.HeldError](err); running {
+			return routeIsRunning(err)
+		}
+		// A damaged checkpoint gives a lease along with the error.
+		if lease.Holder == "" {
+			return err
+		}
+		workErr := work()
+		return cmp.Or(workErr, store.Release(context.WithoutCancel(ctx), lease))
+	})
+}
+
+func (t Timeline) dropRecord(ctx context.Context, name string) (dropped bool, err error) {
+	err = t.withStore(name, func(store state.Store) error {
+		dropped, err = store.Drop(ctx)
+		return err
+	})
+	return dropped, err
+}

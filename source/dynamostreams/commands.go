@@ -1,0 +1,26 @@
+package dynamostreams
+
+import (
+	"context"
+	"strings"
+
+	"github.com/relay/relay/internal/provision"
+)
+
+var _ provision.Remover = (*source)(nil)
+
+// CheckSetup returns what would make Setup fail. It changes nothing. AWS cannot be asked whether it would allow a table to be created.
+func (s *source) CheckSetup(ctx context.Context, _ []string, _ *provision.Survey) error {
+	if err := s.table.CheckSetup(ctx); err != nil {
+		return err
+	}
+	return s.state.CheckCreate(ctx)
+}
+
+// PlanTeardown implements provision.Remover. Only the state table has anything to drop.
+func (s *source) PlanTeardown(ctx context.Context, names []string) (provision.Removal, error) {
+	return provision.Removal{
+		Store:   strings.Join([]string{s.state.Endpoint, s.state.AWS.Region, s.state.AWS.RoleARN, s.state.Name, s.state.Owner}, " "),
+		Refusal: s.state.CheckDrop(ctx, names[0]),
+	}, nil
+}

@@ -1,0 +1,58 @@
+package pending
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/internal/provision"
+	"github.com/relay/relay/source/postgres/internal/outbox"
+)
+
+var _ provision.Remover = (*Source)(nil)
+
+// CheckSetup returns what would make Setup fail. It changes nothing.
+func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *provision.Survey) error {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	readers := outbox.Readers{Routes: routes, ConsumedBy: s.ConsumedBy()}
+	err := s.Table.CheckSetup(ctx, db, s.Timeout, readers, survey, func(found outbox.Location) error {
+		table, err := s.inspect(ctx, db)
+		if err != nil {
+			return err
+		}
+		if _, err := s.rehearse(ctx, db, table); err != nil || !found.HasState {
+			return err
+		}
+		return s.checkRivals(ctx, db, table, routes)
+	})
+	if err != nil {
+		return err
+	}
+	return pgdb.TryMigration(ctx, s.Connection, s.SetupSQL(routes)+outbox.TryHoldsSQL)
+}
+
+// checkRivals returns the error that claim would.
+func (s *Source) checkRivals(ctx context.Context, db *pgdb.DB, table *shape, routes []string) error {
+	for _, route := range routes {
+		var rival *string
+		err := db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
+			return conn.QueryRow(ctx, "SELECT "+rivalSQL, table.Name, route).Scan(&rival)
+		})
+		if err != nil {
+			return err
+		}
+		if err := s.refuseRival(table, rival); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckRestart returns what would make Restart fail. Like Restart, it changes nothing.
+func (s *Source) CheckRestart(ctx context.Context, route string, point relay.Point) error {
+	_, err := s.Begin(ctx, route, point)
+	return err
+}
