@@ -105,7 +105,7 @@ groups:
         expr: sum by (job, route) (increase(relay_sink_warnings_total{kind="data_loss"}[1h])) > 0
         labels: {severity: critical}
         annotations:
-          summary: "Kafka may have lost records of {{ $labels.route }} that it had acknowledged."
+          summary: "The broker may have lost messages of {{ $labels.route }} that it had acknowledged."
           command: "relay verify {{ $labels.route }}"
           runbook: docs/runbook.md#relaybrokerlostdata
       - alert: RelayChangesOutOfOrder

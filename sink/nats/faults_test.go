@@ -63,14 +63,34 @@ func TestMissingStream(t *testing.T) {
 func TestRiskyStreams(t *testing.T) {
 	for warning, settings := range map[string]jetstream.StreamConfig{
 		"memory_stream": {Storage: jetstream.MemoryStorage}, "stream_without_consumers": {Retention: jetstream.InterestPolicy},
+		"async_stream": {PersistMode: jetstream.AsyncPersistMode},
 	} {
 		if _, _, driver := connect(t, nats.Config{}, settings); !driver.Warned(warning) {
 			t.Error("no warning", warning)
 		}
+		_, _, driver := connect(t, nats.Config{Subject: "events.{event_type}"}, settings)
+		driver.Expect("accepted", sinktest.Events("a")...)
+		testbed.Eventually(t, "a templated subject's stream gets the warning "+warning, func() bool { return driver.Warned(warning) })
 	}
 	server := natstest.Start(t, nil)
 	server.NewStream(jetstream.StreamConfig{NoAck: true})
 	sinktest.ExpectNoConnection(t, newSink(t, server.URL, nats.Config{}), relay.Misconfigured, "no_ack")
+}
+
+func TestStreamThatLosesMessagesIsReported(t *testing.T) {
+	for storage, loses := range map[jetstream.StorageType]bool{jetstream.MemoryStorage: true, jetstream.FileStorage: false} {
+		server, events := natstest.Start(t, nil), sinktest.Events("a", "b", "c")
+		sink := newSink(t, server.URL, nats.Config{})
+		server.NewStream(jetstream.StreamConfig{Storage: storage})
+		sinktest.Connect(t, sink).Expect("accepted", events[:2]...)
+		server.Stop()
+		server.Restart()
+		server.NewStream(jetstream.StreamConfig{Storage: storage})
+		driver := sinktest.Connect(t, sink)
+		if driver.Expect("accepted", events[1:]...); driver.Warned("data_loss") != loses {
+			t.Errorf("%s: warned of a loss: %v", storage, !loses)
+		}
+	}
 }
 
 // A responder stands in for a cluster's troubles, which one server cannot have.

@@ -29,6 +29,9 @@ type Sink struct {
 	Format          wire.Format
 	CredentialsFile string
 	TLS             *tlsx.Files
+
+	// acknowledged outlasts the connections, since a server that restarts ends them.
+	acknowledged sequences
 }
 
 // Security reads the TLS and credentials files.
@@ -62,6 +65,7 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		return nil, relay.Misconfigured.Wrap(err)
 	}
 	w := &writer{Sink: s, options: options, dialer: &dialer{ctx: ctx}, subjects: map[string]string{}}
+	w.earlier, w.seen = s.acknowledged.snapshot(), map[string]bool{}
 	_, w.fixed = s.Subject.Literal()
 	var addresses []string
 	for _, server := range s.Servers {
@@ -125,14 +129,11 @@ func (w *writer) inspect(ctx context.Context) error {
 	if stream == nil {
 		return nil
 	}
-	switch info := stream.CachedInfo(); {
-	case info.Config.NoAck:
+	info := stream.CachedInfo()
+	if info.Config.NoAck {
 		return relay.Misconfigured.Wrap(fmt.Errorf("stream %s has no_ack set, so relay cannot know what it has stored; turn that off", info.Config.Name))
-	case info.Config.Retention == jetstream.InterestPolicy && info.State.Consumers == 0:
-		w.options.Warn("stream_without_consumers", fmt.Sprintf("stream %s keeps messages only for its consumers and has none, so it drops every event; add one first", info.Config.Name))
-	case info.Config.Storage == jetstream.MemoryStorage:
-		w.options.Warn("memory_stream", fmt.Sprintf("stream %s is kept in memory, so restarting its servers loses events; use file storage", info.Config.Name))
 	}
+	w.warnOfSettings(info)
 	return nil
 }
 

@@ -31,6 +31,10 @@ type writer struct {
 	denials denials
 	// fixed is set unless events choose the subject.
 	fixed bool
+	// earlier has the sequence numbers that streams acknowledged before this writer connected, and seen
+	// the streams that have answered it. The mutex of Sink.acknowledged guards both.
+	earlier map[string]uint64
+	seen    map[string]bool
 
 	// Only Lane uses these. The subjects have been checked, and each is its own key.
 	subjects map[string]string
@@ -118,7 +122,10 @@ func (w *writer) send(ctx context.Context, subject string, events []*relay.Event
 		go func() {
 			acks[i] <- panics.Catch(func() error {
 				// A duplicate is acknowledged like any other.
-				_, err := w.streams.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
+				ack, err := w.streams.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
+				if err == nil {
+					w.checkAck(ack)
+				}
 				return causeOf(ctx, err)
 			})
 		}()
