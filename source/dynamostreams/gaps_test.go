@@ -83,6 +83,19 @@ func TestRetentionRaisedInTimeIsNoGap(t *testing.T) {
 	c.audit()
 }
 
+func TestRetentionRaisedInTimeIsNoGapBehindEmptyPages(t *testing.T) {
+	c := onKinesis(t, 1)
+	c.Pad(c.Open()[0], 3)
+	c.Book("a")
+	c.drain()
+	c.close()
+	c.Advance(20 * time.Hour)
+	c.Retain(7 * 24 * time.Hour)
+	c.Advance(30 * time.Hour)
+	c.Book("a")
+	c.audit()
+}
+
 func TestEarlyTrimmingIsBelieved(t *testing.T) {
 	c := onFake(t, fakestreams.Options{Shards: 1})
 	c.Book("a")

@@ -42,7 +42,7 @@ func (r *retention) changed(period time.Duration, now time.Time) *retention {
 func (r *Reader) seekWitness(ctx context.Context, listed []Shard, owed stamp) error {
 	kept := *r.retention.Load()
 	for i := 0; i < len(listed) && owed < kept.trimmed; i++ {
-		oldest, err := r.oldestRecord(ctx, listed[i].ID)
+		oldest, err := r.oldestRecord(ctx, listed[i].ID, owed)
 		if err != nil && !errors.Is(err, ErrGone) {
 			return err
 		}
@@ -54,14 +54,15 @@ func (r *Reader) seekWitness(ctx context.Context, listed []Shard, owed stamp) er
 	return nil
 }
 
-// oldestRecord returns zero if it finds none.
-func (r *Reader) oldestRecord(ctx context.Context, shard string) (stamp, error) {
+// oldestRecord returns zero if it finds none. Kinesis can give any number of empty pages before
+// that record, so it follows them until they have passed the time that is of interest.
+func (r *Reader) oldestRecord(ctx context.Context, shard string, until stamp) (stamp, error) {
 	var page Page
 	err := r.retry(ctx, func() (err error) {
 		page.Next, err = r.service.Iterator(ctx, r.start.Stream, shard, "", time.Time{})
 		return err
 	})
-	for pages := 0; err == nil && page.Next != "" && pages <= r.EmptyPages; pages++ {
+	for err == nil && page.Next != "" {
 		iterator := page.Next
 		err = r.retry(ctx, func() (err error) {
 			page, err = r.service.Read(ctx, iterator, 1)
@@ -70,7 +71,7 @@ func (r *Reader) oldestRecord(ctx context.Context, shard string) (stamp, error) 
 		if len(page.Records) > 0 {
 			return stampOf(page.Records[0].Arrived), nil
 		}
-		if page.Behind == 0 {
+		if page.Behind == 0 || stampOf(r.service.Now().Add(-page.Behind)) > until+slack {
 			break
 		}
 	}
