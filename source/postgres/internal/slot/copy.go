@@ -41,17 +41,27 @@ func Bare(name string) string {
 func TemporaryName() string { return "relay_reading_" + strings.ToLower(rand.Text()) }
 
 // Pin gives a holder a lasting copy of a route's slot. Teardown drops it.
+// The copy is a failover slot if the original is one.
 func (r Registry) Pin(ctx context.Context, original, holder string) error {
 	db := pgdb.New(r.Connection)
 	defer db.Close()
-	return db.Do(ctx, 2*r.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
+	var failover bool
+	err := db.Do(ctx, 2*r.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		// The row comes first, so that the slot never looks like nobody's.
 		_, err := conn.Exec(ctx, `INSERT INTO relay.slots (route, slot, lsn) VALUES ($1, $2, '0/0') ON CONFLICT DO NOTHING`, holder, r.Name(holder))
 		if err == nil {
 			_, err = Copy(ctx, conn.PgConn(), original, r.Name(holder), false)
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		// The column is missing before Postgres 17.
+		return conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_replication_slots s WHERE slot_name = $1 AND to_jsonb(s)->>'failover' = 'true')`, original).Scan(&failover)
 	})
+	if err != nil || !failover {
+		return err
+	}
+	return r.FollowFailovers(ctx, r.Name(holder))
 }
 
 // FollowFailovers is for a copy, which does not by itself. It needs Postgres 17.
