@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -11,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/timeline"
@@ -53,7 +56,7 @@ Exit status: 0 done, 1 failed, 2 bad usage or config, 3 a gap.`,
 	flags.StringVar(&a.logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
 	root.AddCommand(a.initCommand(), a.runCommand(), a.checkCommand(), a.checkpointCommand(), a.parkedCommand(),
 		a.statusCommand(), a.tailCommand(), a.replayCommand(), a.verifyCommand(),
-		a.pauseCommand(), a.resumeCommand(), a.teardownCommand(), a.versionCommand())
+		a.pauseCommand(), a.resumeCommand(), a.routeCommand(), a.teardownCommand(), a.versionCommand())
 	root.AddCommand(a.doctorCommand())
 	a.addCompletion(root)
 	return root
@@ -85,16 +88,47 @@ func (a *app) usesShorthand(command *cobra.Command) bool {
 	return command.Flags().Changed("source") || command.Flags().Changed("sink")
 }
 
-func (a *app) load(command *cobra.Command) (config.Config, error) {
+// parse reads the config and connects to nothing, so a renamed route does not have its key yet.
+func (a *app) parse(command *cobra.Command) (config.Config, error) {
 	if a.usesShorthand(command) {
 		return config.Shorthand(a.source, a.sinks, adapters)
 	}
 	return config.Load(a.configFile, adapters)
 }
 
+// load reads the config, and matches its routes with their stored state. Given the name of a route or
+// a pipeline, it returns only that pipeline, so that another's database cannot hold the command up.
+func (a *app) load(command *cobra.Command, names ...string) (config.Config, error) {
+	configuration, err := a.parse(command)
+	if err != nil {
+		return configuration, err
+	}
+	matcher := matching.New(configuration)
+	for _, pipeline := range configuration.Pipelines {
+		if len(names) == 0 {
+			break
+		}
+		if name, _, _ := strings.Cut(names[0], "@"); name == pipeline.Name || slices.Contains(pipeline.RouteNames(), name) {
+			configuration.Pipelines = []config.Pipeline{matcher.Pipeline(command.Context(), pipeline)}
+			return configuration, nil
+		}
+	}
+	return matcher.Config(command.Context()), nil
+}
+
+// unmatched returns the errors of the pipelines whose stored state could not be read.
+func unmatched(configuration config.Config) (err error) {
+	for _, pipeline := range configuration.Pipelines {
+		if pipeline.Unmatched != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", pipeline.Name, pipeline.Unmatched))
+		}
+	}
+	return err
+}
+
 // loadRoute finds the route that a command names.
 func (a *app) loadRoute(command *cobra.Command, name string) (route.Config, error) {
-	configuration, err := a.load(command)
+	configuration, err := a.load(command, name)
 	if err != nil {
 		return route.Config{}, err
 	}
@@ -102,7 +136,7 @@ func (a *app) loadRoute(command *cobra.Command, name string) (route.Config, erro
 	owner, replay, isReplay := strings.Cut(name, "@")
 	line, err := a.findTimeline(configuration, owner)
 	if err != nil || !isReplay {
-		return line.Config, err
+		return line.Config, cmp.Or(err, line.Unmatched)
 	}
 	view, err := line.View(command.Context())
 	if err == nil && !slices.ContainsFunc(view.Kept, func(kept timeline.Kept) bool { return kept.IsReplay() && kept.Name == replay }) {
@@ -124,7 +158,7 @@ func (a *app) findTimeline(configuration config.Config, name string) (timeline.T
 
 // loadTimelines takes at most one route's name. With none, it returns every route's.
 func (a *app) loadTimelines(command *cobra.Command, names []string) ([]timeline.Timeline, error) {
-	configuration, err := a.load(command)
+	configuration, err := a.load(command, names...)
 	if err != nil || len(names) == 0 {
 		return timeline.All(configuration, a.log), err
 	}

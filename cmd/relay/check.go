@@ -17,7 +17,7 @@ func (a *app) checkCommand() *cobra.Command {
 		Short: "Validate the config without connecting to anything, and list the routes",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			configuration, err := a.load(command)
+			configuration, err := a.parse(command)
 			if err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,6 +92,9 @@ any password, and keeps their routes' names and so their checkpoints.`,
 		}
 		a.warnOfCrowding(configuration)
 		if printOnly {
+			if err := unmatched(configuration); err != nil {
+				a.log.Warn("cannot read which routes were renamed, so the script takes each for a route of its own", "reason", err)
+			}
 			return a.printSetup(configuration)
 		}
 		return a.setUp(command.Context(), configuration)
@@ -136,7 +140,7 @@ func checkSources(ctx context.Context, configuration config.Config) error {
 	var failures []error
 	for _, pipeline := range configuration.Pipelines {
 		if source, provisions := pipeline.Source.Source.(provisioner); provisions {
-			if err := source.CheckSetup(ctx, pipeline.RouteKeys(), &survey); err != nil {
+			if err := cmp.Or(source.CheckSetup(ctx, pipeline.RouteKeys(), &survey), pipeline.Unmatched); err != nil {
 				failures = append(failures, fmt.Errorf("%s: %w", pipeline.Name, err))
 			}
 		}
@@ -161,6 +165,11 @@ func (a *app) create(ctx context.Context, configuration config.Config, result *i
 		recording, recorder := provision.WithRecorder(ctx)
 		advice, err := source.Setup(recording, pipeline.RouteKeys())
 		result.add(pipeline.Name, recorder)
+		for _, settings := range pipeline.Routes {
+			if err == nil {
+				err = route.Register(ctx, settings)
+			}
+		}
 		if err != nil {
 			return fmt.Errorf("%s: %w\nRun the same command again to finish", pipeline.Name, err)
 		}
@@ -168,7 +177,7 @@ func (a *app) create(ctx context.Context, configuration config.Config, result *i
 			a.log.Warn(line, "pipeline", pipeline.Name)
 		}
 	}
-	daemon.ReportOrphans(ctx, configuration, a.log)
+	daemon.ReportOrphans(ctx, configuration, "", a.log)
 	if len(sinkFailures) > 0 {
 		return fmt.Errorf("the database is ready, but not every sink is:\n%w", errors.Join(sinkFailures...))
 	}

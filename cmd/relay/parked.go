@@ -75,6 +75,9 @@ func (a *app) loadParked(command *cobra.Command, names []string) ([]parkedEvent,
 	if err != nil {
 		return nil, err
 	}
+	if err := unmatched(configuration); err != nil {
+		return nil, err
+	}
 	return listParked(command.Context(), configuration.Routes())
 }
 

@@ -71,7 +71,7 @@ If a replay is interrupted, the same command goes on from where it was.
 		case flags.inFlight < 0 || flags.inFlight > route.MostInFlight:
 			return usagef("--in-flight: give a number from 1 to %d", route.MostInFlight)
 		}
-		configuration, err := a.load(command)
+		configuration, err := a.load(command, arguments[0])
 		if err != nil {
 			return err
 		}

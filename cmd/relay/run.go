@@ -48,7 +48,7 @@ or if it is interrupted.`,
 		// Caught from the start, since its default is to end the process.
 		hangups := make(chan os.Signal, 1)
 		signal.Notify(hangups, syscall.SIGHUP)
-		configuration, err := a.load(command)
+		configuration, err := a.parse(command)
 		if err != nil {
 			return err
 		}

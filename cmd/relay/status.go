@@ -126,6 +126,7 @@ func (r statusReport) text(screen term.Screen) string {
 			{Text: status.Route}, {Text: string(status.State), Style: stateStyles[status.State]}, lag, breaker, parked, {Text: cmp.Or(status.Leader, "-"), Style: term.Faint},
 		})
 		note(status.Reason != "", status.Reason)
+		note(status.Conflict != "", status.Conflict)
 		note(status.State == route.Stopped, "no instance is running it; start one with `relay run`")
 		note(status.LagError != "" && status.State != route.Halted, "its lag is unknown: "+status.LagError)
 		note(status.Parked > 0, fmt.Sprintf("see `relay parked list %s`", status.Route))

@@ -41,7 +41,7 @@ one route would send. With --json, each is a line in the envelope format.
 		if limit < 0 {
 			return usagef("--limit: give a number above zero")
 		}
-		configuration, err := a.load(command)
+		configuration, err := a.load(command, arguments...)
 		if err != nil {
 			return err
 		}
@@ -66,7 +66,7 @@ one route would send. With --json, each is a line in the envelope format.
 func (a *app) tailed(configuration config.Config, names []string) (lines []timeline.Timeline, err error) {
 	for _, pipeline := range configuration.Pipelines {
 		if len(names) == 0 || names[0] == pipeline.Name {
-			line := timeline.Timeline{Config: pipeline.Routes[0], Stores: pipeline.Source.Store, Log: a.log}
+			line := timeline.Of(pipeline, pipeline.Routes[0], a.log)
 			line.Filter = route.Filter{}
 			lines = append(lines, line)
 		}

@@ -10,9 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/identity"
+	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/provision"
-	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
 	"github.com/relay/relay/internal/timeline"
 )
@@ -45,13 +46,12 @@ Without --yes, list and count what would be dropped, change nothing, and exit 2.
 With it, a teardown that is refused changes nothing, and one that is cut short can be run again.
 
 The route may already be gone from the config, as long as its database is still there.
-An instance that still has it in its config would start it afresh, as a new route
-whose sequences may be lower than those it has sent.`,
+An instance that still has it in its config would start it afresh, as a new route.`,
 		Args: cobra.ExactArgs(1),
 	}
 	command.Flags().BoolVar(&confirmed, "yes", false, "make the change")
 	command.RunE = func(command *cobra.Command, arguments []string) error {
-		configuration, err := a.load(command)
+		configuration, err := a.parse(command)
 		if err != nil {
 			return err
 		}
@@ -101,22 +101,17 @@ func possibleOwners(configuration config.Config, route string) []config.Pipeline
 
 // planTeardown returns a plan for each store that may have the route, and every reason why none of them may be applied.
 func (a *app) planTeardown(ctx context.Context, configuration config.Config, name string) (plans []timeline.TeardownPlan, refusal error) {
-	key := name
-	for _, listed := range configuration.Routes() {
-		if listed.Name == name {
-			key = listed.Key
-			break
-		}
-	}
-	for _, listed := range configuration.Routes() {
-		if listed.Key == key && listed.Name != name {
-			return nil, usagef("the config now calls this route %s, and still uses it", listed.Name)
-		}
-	}
 	owners := possibleOwners(configuration, name)
 	for _, pipeline := range owners {
-		settings := route.Config{Name: name, Key: key, Source: pipeline.Source.Source, LeaseTTL: pipeline.Routes[0].LeaseTTL}
-		plan, err := timeline.Timeline{Config: settings, Stores: pipeline.Source.Store, Log: a.log}.PlanTeardown(ctx)
+		var plan timeline.TeardownPlan
+		listing, err := matching.Read(ctx, configuration, pipeline, name)
+		if err == nil {
+			key, mistake := keyToTearDown(listing, name)
+			if mistake != nil {
+				return nil, mistake
+			}
+			plan, err = a.storedTimeline(pipeline, name, key).PlanTeardown(ctx)
+		}
 		sameStore := func(other timeline.TeardownPlan) bool { return other.Store == plan.Store }
 		switch {
 		case err != nil && len(owners) > 1:
@@ -134,6 +129,28 @@ func (a *app) planTeardown(ctx context.Context, configuration config.Config, nam
 		refusal = errors.Join(refusal, plan.Refusal)
 	}
 	return plans, refusal
+}
+
+// keyToTearDown refuses a route's earlier name, since the state under it is still in use.
+func keyToTearDown(listing matching.Result, name string) (string, error) {
+	stored, found := identity.Find(listing.Stored, name)
+	if match, listed := listing.Matches[name]; listed {
+		if match.Stored == nil || match.Stored.Name == name || !match.Stored.WasNamed(name) {
+			return match.Key, nil
+		}
+		stored = *match.Stored
+	} else if !found {
+		return name, nil
+	}
+	for other, match := range listing.Matches {
+		if match.Key == stored.Key && !stored.WasNamed(other) && other != name {
+			return "", usagef("this route is now called %s, and the config still has it", other)
+		}
+	}
+	if stored.Name != name {
+		return "", usagef("this route has been renamed to %s, and nothing is kept under the old name", stored.Name)
+	}
+	return stored.Key, nil
 }
 
 func describeTeardown(name string, plans []timeline.TeardownPlan) teardownReport {
@@ -193,7 +210,7 @@ func (a *app) previewTeardown(configuration config.Config, result teardownReport
 		for _, item := range items {
 			lines = append(lines, "  "+item)
 		}
-		lines = append(lines, "The events that it has not delivered would no longer be kept for it. If it ran again, its sequences could be lower than those it has sent.")
+		lines = append(lines, "The events that it has not delivered would no longer be kept for it.")
 	} else if refusal == nil {
 		lines = append(lines, fmt.Sprintf("Route %q has no checkpoint, parked event or replication slot.", name))
 	}

@@ -27,6 +27,14 @@ groups:
           summary: "No instance that Prometheus scrapes leads {{ $labels.route }}."
           command: "relay status {{ $labels.route }}"
           runbook: docs/runbook.md#relayrouteleaderless
+      - alert: RelayRouteConflict
+        expr: max by (job, route) (relay_route_conflict) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Two instances disagree on what {{ $labels.route }} reads or sends."
+          command: "relay status {{ $labels.route }}"
+          runbook: docs/runbook.md#relayrouteconflict
       - alert: RelaySinkFailing
         expr: >-
           max by (job, route) (relay_breaker_open) == 1

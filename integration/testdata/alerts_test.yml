@@ -62,6 +62,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="RelayRouteLeaderless"}', value: 1}
 
+  - name: two configs disagree for longer than a deploy takes
+    interval: 1m
+    input_series:
+      - {series: 'relay_route_conflict{job="relay",instance="a",route="p/s"}', values: 1x99}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="RelayRouteConflict"}', value: 1}
+
   - name: a sink has long been failing
     interval: 1m
     input_series:

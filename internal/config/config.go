@@ -8,6 +8,7 @@ import (
 	"net"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -43,6 +44,10 @@ type Pipeline struct {
 	// From is the source, and To the sink of each route.
 	From Label
 	To   []Label
+	// SourceKeys is equal for pipelines whose sources have the same keys, and which therefore share a store.
+	SourceKeys string
+	// Unmatched is why the routes could not be matched with their stored state. Their keys must not be used then.
+	Unmatched error
 }
 
 // Source is what a source's type builds: the reader, and the store beside it.
@@ -168,6 +173,12 @@ func (d *decoder) config(root place) (Config, error) {
 
 var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]{0,99}$`)
 
+// IsRouteName reports whether a config could have a route of this name.
+func IsRouteName(name string) bool {
+	pipeline, sink, _ := strings.Cut(name, "/")
+	return namePattern.MatchString(pipeline) && namePattern.MatchString(sink)
+}
+
 // named returns the entries of a mapping whose keys are names that the user chose.
 func (d *decoder) named(parent place, key, cure string) ([]place, error) {
 	at, _ := d.child(parent, key)
@@ -186,6 +197,15 @@ func (d *decoder) named(parent place, key, cure string) ([]place, error) {
 	return entries, nil
 }
 
+// start reads the key "start" of a source or a sink.
+func (d *decoder) start(at place, value string, otherwise relay.Point) (relay.Point, error) {
+	start := cmp.Or(relay.Point(value), otherwise)
+	if start != relay.Earliest && start != relay.Latest {
+		return "", d.errorAtKey(at, "start", fmt.Sprintf("unknown point %q; use earliest or latest", start))
+	}
+	return start, nil
+}
+
 func (d *decoder) pipeline(at place, lease time.Duration) (Pipeline, error) {
 	var keys pipelineKeys
 	if err := d.decode(at, &keys); err != nil {
@@ -200,9 +220,9 @@ func (d *decoder) pipeline(at place, lease time.Duration) (Pipeline, error) {
 	if err != nil {
 		return Pipeline{}, err
 	}
-	start := cmp.Or(relay.Point(shared.Start), relay.Earliest)
-	if start != relay.Earliest && start != relay.Latest {
-		return Pipeline{}, d.errorAtKey(sourceAt, "start", fmt.Sprintf("unknown point %q; use earliest or latest", start))
+	start, err := d.start(sourceAt, shared.Start, relay.Earliest)
+	if err != nil {
+		return Pipeline{}, err
 	}
 	sinks, err := d.named(at, "sinks", "add one like `events: {type: stdout}`")
 	if err != nil {
@@ -211,7 +231,7 @@ func (d *decoder) pipeline(at place, lease time.Duration) (Pipeline, error) {
 	if err := d.checkConsumption(source.Source, sourceAt, start, sinks); err != nil {
 		return Pipeline{}, err
 	}
-	pipeline := Pipeline{Name: at.key, Source: source, From: d.label(sourceAt)}
+	pipeline := Pipeline{Name: at.key, Source: source, From: d.label(sourceAt), SourceKeys: sourcePrint}
 	targets, err := d.targets(at)
 	if err != nil {
 		return Pipeline{}, err
@@ -224,7 +244,7 @@ func (d *decoder) pipeline(at place, lease time.Duration) (Pipeline, error) {
 	}
 	for _, sinkAt := range sinks {
 		sinkAt = d.withDebeziumDefaults(pipeline.Name, sourceAt, sinkAt)
-		config, err := d.route(sinkAt, targets)
+		config, err := d.route(sinkAt, targets, start)
 		if err == nil {
 			config.Source, err = d.sourceFor(pipeline, sourceAt, sinkAt, config.Sink)
 		}
@@ -233,8 +253,9 @@ func (d *decoder) pipeline(at place, lease time.Duration) (Pipeline, error) {
 		}
 		config.Name = pipeline.Name + "/" + sinkAt.key
 		config.Key = config.Name
-		config.Store, config.Start, config.LeaseTTL = source.Store(config.Key), start, lease
-		config.Fingerprint += fmt.Sprint(" ", sourcePrint, " ", start, " ", lease)
+		config.Store, config.Stores, config.LeaseTTL = source.Store(config.Key), source.Store, lease
+		config.Identity = d.fingerprint(sourceAt, sinkAt, config.Filter)
+		config.Fingerprint += fmt.Sprint(" ", sourcePrint, " ", config.Start, " ", lease)
 		pipeline.Routes, pipeline.To = append(pipeline.Routes, config), append(pipeline.To, d.label(sinkAt))
 	}
 	return pipeline, nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/sink/kafka"
 	"github.com/relay/relay/sink/sqs"
@@ -126,9 +127,16 @@ var spellings = map[string]string{
 }
 
 func TestEverySpellingReadsTheSame(t *testing.T) {
+	routesOf := func(configuration config.Config) []route.Config {
+		routes := configuration.Routes()
+		for i := range routes {
+			routes[i].Stores = nil // No two functions are equal.
+		}
+		return routes
+	}
 	want, _ := parse(clean)
 	for name, text := range spellings {
-		if got, err := parse(text); err != nil || got.Listen != "" || !reflect.DeepEqual(got.Routes(), want.Routes()) {
+		if got, err := parse(text); err != nil || got.Listen != "" || !reflect.DeepEqual(routesOf(got), routesOf(want)) {
 			t.Errorf("%s: %v, %+v", name, err, got.Routes())
 		}
 	}

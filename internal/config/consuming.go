@@ -19,8 +19,12 @@ func (d *decoder) checkConsumption(source relay.Source, sourceAt place, start re
 		return d.errorAt(sinks[1], fmt.Sprintf("a source with `%s` serves one sink, since a row that %s has had is no longer there for another; remove this sink, or %s",
 			setting, sinks[0].key, otherwise))
 	}
-	if start != relay.Earliest {
-		return d.errorAtKey(sourceAt, "start", fmt.Sprintf("with `%s` every pending row is sent; remove the key, and first delete or mark any rows that are to be skipped", setting))
+	startAt := sourceAt
+	if own := d.word(sinks[0], "start"); own != "" {
+		start, startAt = relay.Point(own), sinks[0]
+	}
+	if start == relay.Latest {
+		return d.errorAtKey(startAt, "start", fmt.Sprintf("with `%s` every pending row is sent; remove the key, and first delete or mark any rows that are to be skipped", setting))
 	}
 	return nil
 }

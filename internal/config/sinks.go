@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
@@ -37,6 +38,8 @@ type targetKeys struct {
 }
 
 type sinkKeys struct {
+	// Start is "earliest" or "latest": where this sink's route begins while it has no checkpoint. The default is the source's.
+	Start   string                     `yaml:"start"`
 	Breaker resilience.BreakerSettings `yaml:"breaker"`
 	// MaxAttempts is the number of failures of its own after which an event is rejected. The default is 20.
 	MaxAttempts int `yaml:"max_attempts"`
@@ -127,7 +130,7 @@ func (d *decoder) targets(pipeline place) ([]target, error) {
 	return targets, nil
 }
 
-func (d *decoder) route(at place, targets []target) (config route.Config, err error) {
+func (d *decoder) route(at place, targets []target, start relay.Point) (config route.Config, err error) {
 	var shared targetKeys
 	var own sinkKeys
 	if config.Sink, config.Fingerprint, err = build(d, at, d.adapters.Sinks, &shared, &own); err != nil {
@@ -137,6 +140,9 @@ func (d *decoder) route(at place, targets []target) (config route.Config, err er
 		return config, err
 	}
 	if config.Filter, err = d.filter(at, own.Filter); err != nil {
+		return config, err
+	}
+	if config.Start, err = d.start(at, own.Start, start); err != nil {
 		return config, err
 	}
 	config.NoReplay = shared.Replay != nil && !*shared.Replay

@@ -16,6 +16,8 @@ import (
 
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/identity"
+	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/tracing"
@@ -37,6 +39,8 @@ type Daemon struct {
 
 	mutex  sync.Mutex
 	config config.Config
+	// matcher finds the stored state of the config's routes.
+	matcher *matching.Matcher
 	// routes are those of the config, in its order.
 	routes []*runner
 	// refused is set while an earlier content of the config file is in force.
@@ -51,14 +55,19 @@ type runner struct {
 	registry *prometheus.Registry
 	stop     context.CancelFunc
 	stopped  chan struct{}
+	// key is set once the route's state has been found.
+	key atomic.Pointer[string]
 }
 
 // New starts nothing.
 func New(configuration config.Config, log *slog.Logger) *Daemon {
 	d := &Daemon{config: configuration, log: log, registry: prometheus.NewRegistry(), host: route.NewHost(resilience.NewPool(configuration.InFlight))}
 	d.registerMetrics()
-	for _, settings := range configuration.Routes() {
-		d.routes = append(d.routes, d.newRunner(settings))
+	d.matcher = matching.New(configuration)
+	for _, pipeline := range configuration.Pipelines {
+		for _, settings := range pipeline.Routes {
+			d.routes = append(d.routes, d.newRunner(pipeline, settings, nil))
+		}
 	}
 	return d
 }
@@ -91,9 +100,28 @@ func (d *Daemon) startTracing() *tracing.Tracer {
 	return d.host.Tracer
 }
 
-func (d *Daemon) newRunner(settings route.Config) *runner {
-	registry := prometheus.NewRegistry()
-	return &runner{Route: route.New(settings, d.host, d.log, registry), config: settings, registry: registry, stopped: make(chan struct{})}
+// newRunner takes the runners that a reload has told to stop. The new one waits for any that has its
+// state, since the two have the same holder in the lease, which would not keep them apart.
+func (d *Daemon) newRunner(pipeline config.Pipeline, settings route.Config, stopping []*runner) *runner {
+	r := &runner{config: settings, registry: prometheus.NewRegistry(), stopped: make(chan struct{})}
+	matcher := d.matcher
+	settings.Match = func(ctx context.Context) (identity.Match, error) {
+		result, err := matcher.Read(ctx, pipeline)
+		if err != nil {
+			return identity.Match{}, err
+		}
+		match := result.Matches[settings.Name]
+		r.key.Store(&match.Key)
+		for _, earlier := range stopping {
+			if key := earlier.key.Load(); key != nil && *key == match.Key {
+				<-earlier.stopped
+			}
+		}
+		stopping = nil
+		return match, ctx.Err()
+	}
+	r.Route = route.New(settings, d.host, d.log, r.registry)
+	return r
 }
 
 func (d *Daemon) currentRoutes() []*runner {
@@ -111,7 +139,7 @@ func (d *Daemon) Run(ctx context.Context, file *File) error {
 	}
 	defer stopServing()
 	defer d.startTracing().Close()
-	s := &supervisor{Daemon: d, last: map[string]*runner{}}
+	s := &supervisor{Daemon: d}
 	for _, r := range d.routes {
 		s.start(ctx, r)
 	}
@@ -136,7 +164,7 @@ func (d *Daemon) Drain(ctx context.Context) error {
 			}
 		})
 	}
-	running.Go(func() { ReportOrphans(ctx, d.config, d.log) })
+	running.Go(func() { ReportOrphans(ctx, d.matcher.Config(ctx), d.host.Holder, d.log) })
 	running.Wait()
 	d.pins.tend(ctx, d.config, d.routes)
 	for _, j := range d.janitors(d.config) {

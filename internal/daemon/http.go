@@ -74,6 +74,9 @@ func (d *Daemon) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 		if status.Reason != "" {
 			fmt.Fprintf(&body, " %q", status.Reason)
 		}
+		if status.Conflict != "" {
+			fmt.Fprintf(&body, " %q", status.Conflict)
+		}
 		body.WriteByte('\n')
 	}
 	writeText(w, code, body.String())

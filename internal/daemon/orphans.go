@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/identity"
+	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/panics"
 )
 
@@ -16,11 +18,17 @@ type orphanFinder interface {
 	Orphans(ctx context.Context, routes []string) ([]string, error)
 }
 
-// ReportOrphans logs and counts the replication slots that no route of the config reads.
-func ReportOrphans(ctx context.Context, configuration config.Config, log *slog.Logger) int {
+// ReportOrphans logs and counts the replication slots that no route of a matched config reads. It also
+// logs the stored routes that a new route may have been meant to continue; see identity.RenameAdvice.
+func ReportOrphans(ctx context.Context, configuration config.Config, holder string, log *slog.Logger) int {
+	for _, settings := range configuration.Routes() {
+		for _, advice := range identity.RenameAdvice(settings.Name, settings.Beside, holder) {
+			log.Warn(advice)
+		}
+	}
 	anchored, orphans := configuration.AnchoredRoutes(), []string(nil)
 	for _, pipeline := range configuration.Pipelines {
-		if finder, finds := pipeline.Source.Source.(orphanFinder); finds {
+		if finder, finds := pipeline.Source.Source.(orphanFinder); finds && pipeline.Unmatched == nil {
 			panics.Log(log, "looking for unused slots", func() {
 				found, _ := finder.Orphans(ctx, anchored) // The routes report a database that is down.
 				orphans = append(orphans, found...)
@@ -37,7 +45,7 @@ func ReportOrphans(ctx context.Context, configuration config.Config, log *slog.L
 
 func (d *Daemon) watchOrphans(ctx context.Context, configuration config.Config) {
 	for watching := true; watching; watching = d.awaitTick(ctx, 10*time.Minute, "orphans") {
-		if count := ReportOrphans(ctx, configuration, d.log); ctx.Err() == nil {
+		if count := ReportOrphans(ctx, matching.New(configuration).Config(ctx), d.host.Holder, d.log); ctx.Err() == nil {
 			d.orphans.Store(int64(count))
 		}
 	}

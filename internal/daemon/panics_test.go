@@ -29,7 +29,7 @@ func TestPanicInABackgroundTaskIsLogged(t *testing.T) {
 	for _, j := range d.janitors(configuration) {
 		j.sweep(t.Context())
 	}
-	ReportOrphans(t.Context(), configuration, d.log)
+	ReportOrphans(t.Context(), configuration, "", d.log)
 	for _, want := range []string{"a bug in pruning", "a bug in listing"} {
 		if !strings.Contains(logged.String(), want) {
 			t.Errorf("the log lacks %q: %s", want, &logged)

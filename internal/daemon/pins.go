@@ -54,10 +54,14 @@ func newPins(factory promauto.Factory, log *slog.Logger) *pins {
 func (p *pins) tend(ctx context.Context, configuration config.Config, routes []*runner) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	listings := map[string][]timeline.Kept{}
+	listings, keys := map[string][]timeline.Kept{}, map[string]string{}
 	for _, r := range routes {
-		if listed := timeline.KeptIn(r.config.Key, r.Notes()); listed != nil {
-			listings[r.config.Name] = listed
+		key := r.key.Load()
+		if key == nil {
+			continue
+		}
+		if listed := timeline.KeptIn(*key, r.Notes()); listed != nil {
+			listings[r.config.Name], keys[r.config.Name] = listed, *key
 		}
 	}
 	for name := range p.tended {
@@ -74,6 +78,7 @@ func (p *pins) tend(ctx context.Context, configuration config.Config, routes []*
 		if listed == nil || slices.Equal(listed, last.listed) && time.Now().Before(last.next) {
 			continue
 		}
+		line.Key = keys[line.Name]
 		next := time.Now().Add(costsEvery)
 		for _, kept := range listed {
 			if kept.Expires.After(time.Now()) && kept.Expires.Before(next) {

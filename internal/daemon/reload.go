@@ -12,7 +12,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/panics"
+	"github.com/relay/relay/internal/route"
 )
 
 // A change is taken up once two looks in a row have seen the same, since the file may be half written.
@@ -34,26 +36,25 @@ type supervisor struct {
 	*Daemon
 	running    sync.WaitGroup
 	stopChores context.CancelFunc
-	// last has the runner of each name that was started last, which may still be stopping.
-	last map[string]*runner
+	// stopping has the runners that have been told to stop, and may not have yet.
+	stopping []*runner
 }
 
 func (s *supervisor) start(ctx context.Context, r *runner) {
 	ctx, r.stop = context.WithCancel(ctx)
-	before := s.last[r.config.Name]
-	s.last[r.config.Name] = r
-	var turn chan struct{}
-	if before != nil {
-		turn = before.stopped
-	}
 	s.running.Go(func() {
 		defer close(r.stopped)
-		// The two have the same name in the lease, so it would not keep them apart.
-		if turn != nil {
-			<-turn
-		}
 		r.Run(ctx)
 	})
+}
+
+func (r *runner) hasStopped() bool {
+	select {
+	case <-r.stopped:
+		return true
+	default:
+		return false
+	}
 }
 
 func (s *supervisor) startChores(ctx context.Context) {
@@ -124,26 +125,34 @@ func (s *supervisor) watch(ctx context.Context, file *File) {
 // apply leaves alone every route whose config is the same, or differs only in its tuning.
 func (s *supervisor) apply(ctx context.Context, next config.Config) {
 	s.host.Pool.Resize(next.InFlight)
-	var routes []*runner
-	started, stopped := 0, 0
-	for _, settings := range next.Routes() {
-		at := slices.IndexFunc(s.routes, func(r *runner) bool {
-			return r.config.Name == settings.Name && r.config.Fingerprint == settings.Fingerprint
-		})
-		if at >= 0 {
-			s.routes[at].Tune(settings.Tuning)
-			routes = append(routes, s.routes[at])
-			continue
-		}
-		routes, started = append(routes, s.newRunner(settings)), started+1
-		s.start(ctx, routes[len(routes)-1])
-	}
+	unchanged := map[string]*runner{}
+	wanted := next.Routes()
+	s.stopping = slices.DeleteFunc(slices.Clone(s.stopping), (*runner).hasStopped)
 	for _, r := range s.routes {
-		if !slices.Contains(routes, r) {
-			stopped++
+		if slices.ContainsFunc(wanted, func(settings route.Config) bool {
+			return r.config.Name == settings.Name && r.config.Fingerprint == settings.Fingerprint
+		}) {
+			unchanged[r.config.Name] = r
+		} else {
 			r.stop()
+			s.stopping = append(s.stopping, r)
 		}
 	}
+	s.matcher = matching.New(next)
+	var routes []*runner
+	for _, pipeline := range next.Pipelines {
+		for _, settings := range pipeline.Routes {
+			r := unchanged[settings.Name]
+			if r != nil {
+				r.Tune(settings.Tuning)
+			} else {
+				r = s.newRunner(pipeline, settings, s.stopping)
+				s.start(ctx, r)
+			}
+			routes = append(routes, r)
+		}
+	}
+	started, stopped := len(routes)-len(unchanged), len(s.routes)-len(unchanged)
 	s.mutex.Lock()
 	s.config.Pipelines, s.routes = next.Pipelines, routes
 	s.mutex.Unlock()

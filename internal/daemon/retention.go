@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/panics"
 )
 
@@ -26,6 +27,7 @@ type pruningSource interface {
 // two pipelines may reach one table by different URLs.
 type holds struct {
 	mutex   sync.Mutex
+	matcher *matching.Matcher
 	pending []config.Pipeline
 }
 
@@ -35,7 +37,12 @@ func (h *holds) register(ctx context.Context) error {
 	for ; len(h.pending) > 0; h.pending = h.pending[1:] {
 		pipeline := h.pending[0]
 		if source, prunes := pipeline.Source.Source.(pruningSource); prunes {
-			if err := source.Hold(ctx, pipeline.RouteKeys()); err != nil {
+			pipeline = h.matcher.Pipeline(ctx, pipeline)
+			err := pipeline.Unmatched
+			if err == nil {
+				err = source.Hold(ctx, pipeline.RouteKeys())
+			}
+			if err != nil {
 				return fmt.Errorf("pipeline %s has not yet said which rows it needs: %w", pipeline.Name, err)
 			}
 		}
@@ -56,7 +63,7 @@ type janitor struct {
 }
 
 func (d *Daemon) janitors(configuration config.Config) []*janitor {
-	shared := &holds{pending: configuration.Pipelines}
+	shared := &holds{matcher: d.matcher, pending: configuration.Pipelines}
 	var janitors []*janitor
 	for _, pipeline := range configuration.Pipelines {
 		source, prunes := pipeline.Source.Source.(pruningSource)

@@ -52,7 +52,7 @@ func Examine(ctx context.Context, configuration config.Config, timeout time.Dura
 		var routes []func()
 		for _, settings := range pipeline.Routes {
 			subject := add("route", settings.Name)
-			line := timeline.Timeline{Config: settings, Stores: pipeline.Source.Store}
+			line := timeline.Of(pipeline, settings, nil)
 			routes = append(routes, func() { subject.examineRoute(ctx, timeout, line, source) })
 			addSink("sink", settings.Name, settings.Sink, settings.Tuning)
 		}

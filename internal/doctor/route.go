@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
@@ -43,12 +44,21 @@ func (s *Subject) examineRoute(ctx context.Context, timeout time.Duration, line 
 func examineState(ctx context.Context, report *exam.Report, line timeline.Timeline) {
 	settings := line.Config
 	defer settings.Store.Close()
+	if report.Failed(exam.State, line.Unmatched) {
+		return
+	}
 	record, err := settings.Store.Load(ctx)
 	if report.Failed(exam.State, err) {
 		return
 	}
-	// A route that is halted or reconnecting gives up its lease between tries.
-	switch status := line.StatusIn(record); {
+	status := line.StatusIn(record)
+	if status.Conflict != "" {
+		report.Warn("identity", "%s", status.Conflict)
+	}
+	for _, advice := range identity.RenameAdvice(settings.Name, settings.Beside, "") {
+		report.Warn("identity", "%s", advice)
+	}
+	switch {
 	case status.State == route.Halted:
 		report.Fail("leader", "halted when an instance last tried it: %s", status.Reason)
 	case status.State == route.Reconnecting:

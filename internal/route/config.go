@@ -1,6 +1,7 @@
 package route
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/tracing"
@@ -28,6 +30,13 @@ type Config struct {
 	Source relay.Source
 	Sink   relay.Sink
 	Store  state.Store
+	// Identity is what the route reads and sends, and Stores has the other routes' state. A replay has neither.
+	Identity identity.Fingerprint
+	Stores   identity.Stores
+	// Beside is an identity.Match's.
+	Beside []identity.Stored
+	// Match, unless it is nil, is called before the first attempt. It finds the Key, the Store and Beside.
+	Match func(context.Context) (identity.Match, error)
 	// Start applies while the route has no checkpoint.
 	Start    relay.Point
 	LeaseTTL time.Duration
@@ -40,6 +49,17 @@ type Config struct {
 	// Fingerprint is equal for configs that differ only in their Tuning.
 	Fingerprint string
 	Tuning
+}
+
+// WithMatch returns the config of a route whose state has been found.
+func (c Config) WithMatch(match identity.Match) Config {
+	c.Key, c.Store, c.Beside, c.Match = match.Key, c.Stores(match.Key), match.Beside, nil
+	return c
+}
+
+// Naming is the route's name and fingerprint.
+func (c Config) Naming() identity.Naming {
+	return identity.Naming{Name: c.Name, Fingerprint: c.Identity}
 }
 
 // Policy says what becomes of a rejected event.

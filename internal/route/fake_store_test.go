@@ -17,7 +17,6 @@ func (s modelStore) record() state.Record {
 	if time.Now().Before(s.expires) {
 		record.Holder = s.lease.Holder
 	}
-	record.Expired = record.Holder == "" && !s.expires.IsZero()
 	return record
 }
 
@@ -80,7 +79,7 @@ func (s modelStore) Assign(_ context.Context, term state.Lease, holder string, t
 	return nil
 }
 
-func (modelStore) List(context.Context) ([]state.Entry, error) { return nil, nil }
+func (modelStore) List(context.Context, ...string) ([]state.Entry, error) { return nil, nil }
 
 func (s modelStore) Load(context.Context) (record state.Record, _ error) {
 	s.with(func() { record = s.record() })

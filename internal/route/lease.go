@@ -12,12 +12,17 @@ import (
 // acquire takes the lease if it is free, or if its holder has reserved it and is waiting to try again.
 func (r *Route) acquire(ctx context.Context) (state.Lease, state.Record, error) {
 	store, holder, ttl := r.config.Store, r.host.Holder, r.config.LeaseTTL
+	if r.rival != nil {
+		if err := r.waitForRival(ctx); err != nil {
+			return state.Lease{}, state.Record{}, err
+		}
+	}
 	lease, record, err := store.Acquire(ctx, holder, ttl)
 	held, isHeld := errors.AsType[*state.HeldError](err)
 	if err == nil || isHeld {
 		r.ended = nil
 	}
-	if !isHeld || held.Notes[state.Reserved] == r.triedReservation {
+	if !isHeld || held.Notes[state.Reserved] == r.triedReservation || ConflictWith(r.config, held.Notes, held.Holder) != "" {
 		return lease, record, err
 	}
 	var term state.Lease
@@ -32,7 +37,7 @@ func (r *Route) acquire(ctx context.Context) (state.Lease, state.Record, error) 
 }
 
 // reserve keeps the lease through the pause before the next attempt. Commands then see that the
-// route is in use, and a standby can still take it at once. If reserving fails, the lease expires.
+// route is in use, and a standby with the same config can still take it at once. If reserving fails, the lease expires.
 func (r *Route) reserve(ctx context.Context, pause time.Duration) {
 	if r.ended == nil || pause == 0 {
 		return
@@ -45,9 +50,9 @@ func (r *Route) reserve(ctx context.Context, pause time.Duration) {
 
 // release gives the lease up when the route stops. If releasing fails, the lease expires.
 func (r *Route) release() {
-	if r.ended != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
-		defer cancel()
+	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+	defer cancel()
+	if r.endRivalry(ctx); r.ended != nil {
 		_ = r.config.Store.Release(ctx, *r.ended)
 	}
 }

@@ -27,10 +27,10 @@ type routeMetrics struct {
 	// oldest is the Unix time in microseconds of the oldest pending event, or 0.
 	oldest atomic.Int64
 	source sourceMetrics
-	// reconnecting is for alerts, and the rest only for Figures.
-	reconnecting prometheus.Gauge
-	halfOpen     atomic.Bool
-	parked       atomic.Pointer[ParkedReport]
+	// reconnecting and conflict are for alerts, and the rest only for Figures.
+	reconnecting, conflict prometheus.Gauge
+	halfOpen               atomic.Bool
+	parked                 atomic.Pointer[ParkedReport]
 }
 
 func newMetrics(route string, registerer prometheus.Registerer) *routeMetrics {
@@ -88,6 +88,7 @@ func newMetrics(route string, registerer prometheus.Registerer) *routeMetrics {
 		}),
 	}
 	metrics.reconnecting = gauge("relay_reconnecting", "1 while the route cannot reach its source, its state or its sink, and keeps trying.")
+	metrics.conflict = gauge("relay_route_conflict", "1 while another instance has a route of this name with another source, destination, filter or format.")
 	metrics.source.registerer = registerer
 	for _, which := range []limit{limitInFlight, limitAdaptive, limitGlobal, limitRate, limitBuffer, limitRetries} {
 		metrics.hits.WithLabelValues(string(which))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -70,7 +71,7 @@ func (p *pump) heedNotes() {
 		p.lot.doubtful = true
 		p.retryParked()
 	}
-	if bid := p.heeded[state.Bid]; bid != before[state.Bid] && p.ending == nil && !p.draining && p.accepts(bid) {
+	if bid := p.heeded[state.Bid]; bid != before[state.Bid] && p.ending == nil && !p.draining && p.accepts(p.heeded) {
 		p.stop(errYielded)
 	}
 }
@@ -124,15 +125,22 @@ func (s *session) postLoad() {
 
 func (r *Route) bid(ctx context.Context, notes state.Notes) {
 	theirs, _ := strconv.ParseInt(notes[state.Load], 10, 64)
+	// Only a leader with the same config may hand the route over.
+	leader := identity.In(r.config.Key, notes)
+	if leader.Name != r.config.Name || leader.Known() != r.config.Identity.Known() || r.rival != nil {
+		return
+	}
 	if ours := r.host.running.Load(); theirs >= ours+2 && r.due("bid", bidEvery) {
-		_ = r.config.Store.Note(ctx, state.Bid, fmt.Sprintf("%d %q %s", ours, r.host.Holder, rand.Text())) // It is made again in a moment.
+		bid := fmt.Sprintf("%d %q %s %s", ours, r.host.Holder, rand.Text(), identity.Hash(notes[state.Identity]))
+		_ = r.config.Store.Note(ctx, state.Bid, bid) // It is made again in a moment.
 	}
 }
 
-func (r *Route) accepts(bid string) bool {
+// accepts refuses a bid from a standby that has not compared its config with this leader's.
+func (r *Route) accepts(notes state.Notes) bool {
 	var theirs int64
-	var bidder string
-	if _, err := fmt.Sscanf(bid, "%d %q", &theirs, &bidder); err != nil {
+	var bidder, nonce, compared string
+	if _, err := fmt.Sscanf(notes[state.Bid], "%d %q %s %s", &theirs, &bidder, &nonce, &compared); err != nil || compared != identity.Hash(notes[state.Identity]) {
 		return false
 	}
 	r.host.mutex.Lock()

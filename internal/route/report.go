@@ -41,6 +41,8 @@ func (r *Route) Notes() state.Notes {
 // renewed is called by the keeper after each renewal.
 func (s *session) renewed() {
 	s.notes.Store(s.keeper.notes.Load())
+	s.restoreIdentity()
+	s.showConflict(ConflictIn(s.Notes(), s.host.Holder))
 	s.postLoad()
 	if status := s.Status(); status.State == Running || status.State == Halted {
 		next := s.report(status.State, status.Reason)

@@ -50,6 +50,10 @@ type Route struct {
 	ended *state.Lease
 	// triedReservation is the last Reserved note that this instance has acted on.
 	triedReservation string
+	// rival is nil unless this instance stands by for a leader with another config.
+	rival *rival
+	// lastRenewal is the leader's, as a drain last saw it.
+	lastRenewal string
 
 	// probeBegan is set while an attempt tests whether a halt is cured, and
 	// probeCost is how long it took to find that it was not.
@@ -101,7 +105,7 @@ func (r *Route) Drain(ctx context.Context) error { return r.supervise(ctx, true)
 
 func (r *Route) supervise(ctx context.Context, draining bool) error {
 	r.draining = draining
-	defer r.config.Store.Close()
+	defer func() { r.config.Store.Close() }()
 	defer r.governor.member.Reserve(0)
 	defer r.setStatus(Stopped, "")
 	defer r.release()
@@ -112,6 +116,9 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 			r.probeBegan = began
 		}
 		err := protect(func() (err error) {
+			if err := r.findState(ctx); err != nil {
+				return err
+			}
 			if draining && until == "" {
 				// A source whose history has ended has no latest point. The route delivers the rest, and halts at the gap.
 				if until, err = r.config.Source.Locate(ctx, relay.Latest); err != nil && (!isHalt(err) || !r.hasGap(ctx)) {
@@ -130,7 +137,9 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 		case isStandby:
 			failures = 0
 			r.notes.Store(&held.Notes)
-			if r.becomeStandby(held); !draining {
+			r.becomeStandby(held)
+			r.checkLeader(ctx, held)
+			if !draining {
 				r.bid(ctx, held.Notes)
 			} else if held.Notes[state.Breaker] == state.Paused {
 				return WithCure(r.config, errPaused)
@@ -186,19 +195,35 @@ func (r *Route) interrupted(ctx context.Context) error {
 func (r *Route) attempt(ctx context.Context, until relay.Position) error {
 	asked := time.Now()
 	lease, record, err := r.acquire(ctx)
-	if _, held := errors.AsType[*state.HeldError](err); held && until != "" {
-		stored, loadErr := r.config.Store.Load(ctx)
-		if loadErr == nil && r.config.Source.Reached(stored.Position, until) {
-			return nil
-		}
+	if held, isHeld := errors.AsType[*state.HeldError](err); isHeld && until != "" {
+		return r.drainedByLeader(ctx, held, until)
 	}
 	if err != nil {
 		return err
 	}
+	r.endRivalry(ctx)
 	r.notes.Store(&record.Notes)
 	s := &session{Route: r, keeper: newKeeper(r.config.Store, lease, record, asked), stored: record.Checkpoint, until: until}
 	s.batchBytes = min(r.tuned.Load().Buffer/4, largestBatch)
 	return s.run(ctx)
+}
+
+// drainedByLeader returns nil once the leader has done a drain's work, and until then the error that it is given.
+func (r *Route) drainedByLeader(ctx context.Context, held *state.HeldError, until relay.Position) error {
+	stored, err := r.config.Store.Load(ctx)
+	if err != nil {
+		return held
+	}
+	conflict := ConflictWith(r.config, stored.Notes, held.Holder)
+	// A lease that is not renewed belongs to a leader that was killed, and will be free in a moment.
+	renewed := r.lastRenewal != "" && r.lastRenewal != stored.Renewal && stored.Holder != ""
+	switch r.lastRenewal = stored.Renewal; {
+	case conflict != "" && renewed:
+		return relay.Misconfigured.Wrap(errors.New(conflict))
+	case conflict == "" && r.config.Source.Reached(stored.Position, until):
+		return nil
+	}
+	return held
 }
 
 // isHalt reports an error that only a person can cure.

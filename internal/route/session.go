@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay"
@@ -32,6 +33,8 @@ type session struct {
 	keeper *keeper
 	stored state.Checkpoint
 	until  relay.Position
+	// identityNote is set once the session has stored the route's identity.
+	identityNote atomic.Pointer[string]
 	// batchBytes is fixed, since the reader is told it once.
 	batchBytes int
 	// reader is nil unless it is open, and readerFailed carries its ReadOptions.Fail.
@@ -91,6 +94,9 @@ type deposedError struct{ error }
 func (e deposedError) Unwrap() error { return e.error }
 
 func (s *session) relay(ctx context.Context) error {
+	if err := s.storeIdentity(ctx); err != nil {
+		return err
+	}
 	if err := storedGap(s.stored); err != nil {
 		return err
 	}
@@ -139,6 +145,9 @@ func (s *session) relay(ctx context.Context) error {
 // begin stores the first checkpoint before anything else can fail, so that "latest" is resolved once.
 func (s *session) begin(ctx context.Context) error {
 	position, err := FirstPosition(ctx, s.config)
+	if err == nil {
+		err = s.raiseGeneration(ctx)
+	}
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,8 @@ type Status struct {
 	Route  string `json:"route"`
 	State  State  `json:"state"`
 	Reason string `json:"reason,omitempty"`
+	// Conflict is set while another instance's config gives the route's name another meaning.
+	Conflict string `json:"conflict,omitempty"`
 	// Hot is nil unless this instance has been relaying the route.
 	Hot *HotAggregates `json:"hot_aggregates,omitempty"`
 }

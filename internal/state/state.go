@@ -87,8 +87,6 @@ type Record struct {
 	Notes Notes
 	// Holder is empty unless the lease is live, and Renewal changes each time that it is renewed.
 	Holder, Renewal string
-	// Expired is set if the last holder stopped renewing the lease, and did not release it.
-	Expired bool
 }
 
 // Entry is one route in a listing.
@@ -136,8 +134,8 @@ type Store interface {
 	// latest. Otherwise it does nothing. It is only for a term that will write no more.
 	Assign(ctx context.Context, term Lease, holder string, ttl time.Duration) error
 	// List returns the routes that are stored beside this one, by key, without those that have an @ in it.
-	// It returns none before `relay init` has run.
-	List(ctx context.Context) ([]Entry, error)
+	// It may leave out one that has no Identity note, unless it is given its key. It returns none before `relay init` has run.
+	List(ctx context.Context, keys ...string) ([]Entry, error)
 	// Load reads the record without taking the lease.
 	Load(ctx context.Context) (Record, error)
 	// Note sets a note, whoever holds the lease, and even before the route has run. The empty value removes it.

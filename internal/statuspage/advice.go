@@ -111,6 +111,12 @@ func (a adviser) onInstance(seen Observation) []problem {
 // onRoute lists the worst first.
 func (a adviser) onRoute(f route.Figures) []problem {
 	found := a.onDelivery(f)
+	if f.Conflict != "" {
+		found = append(found, problem{"conflict", warning, "Two configs disagree on this route",
+			"Another instance has a route of this name with another source, destination, filter or format. Only the leader's applies. " +
+				"Unless a deploy is under way, stop the wrong instance, or give one of the sinks another name.",
+			[]command{a.run("status "+f.Route, "Names the other instance, and what differs.")}})
+	}
 	if f.Parked.Events > 0 {
 		found = append(found, a.onParked(f))
 	}

@@ -191,6 +191,9 @@ func (p ResetPlan) dropStaleNotes(ctx context.Context) error {
 		if p.point.Named == relay.Earliest || !p.point.Time.IsZero() && p.point.Time.Before(began) {
 			err = errors.Join(err, store.Note(ctx, state.Began, ""))
 		}
+		if p.point.Named == relay.Earliest {
+			err = errors.Join(err, p.view.Stores.ForgetChange(ctx, p.view.Key))
+		}
 		return err
 	})
 }

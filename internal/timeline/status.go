@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,20 +31,22 @@ type Status struct {
 	Breaker    resilience.BreakerState `json:"breaker"`
 	Parked     int                     `json:"parked"`
 	Reason     string                  `json:"reason"`
+	// Conflict is set while the leader's config disagrees with a standby's, or with the one that the command was given.
+	Conflict string `json:"conflict,omitempty"`
 }
 
 // Status takes no longer than its patience for the lag, beside the store's own limits.
 func (t Timeline) Status(ctx context.Context, patience time.Duration) Status {
-	status := Status{Route: t.Name, State: Unknown, Breaker: resilience.Closed}
 	record, err := t.load(ctx, t.Key)
+	parked := 0
 	if err == nil {
-		status.Parked, err = t.countParked(ctx, t.Key)
+		parked, err = t.countParked(ctx, t.Key)
 	}
 	if err != nil {
-		status.Reason = err.Error()
-		return status
+		return Status{Route: t.Name, State: Unknown, Breaker: resilience.Closed, Reason: err.Error()}
 	}
-	status.read(record)
+	status := t.StatusIn(record)
+	status.Parked = parked
 
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the source did not answer within %s", patience))
 	defer cancel()
@@ -70,6 +73,9 @@ func (t Timeline) Status(ctx context.Context, patience time.Duration) Status {
 func (t Timeline) StatusIn(record state.Record) Status {
 	status := Status{Route: t.Name, Breaker: resilience.Closed}
 	status.read(record)
+	if record.Holder != "" {
+		status.Conflict = cmp.Or(route.ConflictWith(t.Config, record.Notes, record.Holder), route.ConflictIn(record.Notes, record.Holder))
+	}
 	return status
 }
 

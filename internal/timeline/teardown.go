@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/state"
 )
@@ -28,7 +29,8 @@ type TeardownPlan struct {
 	Parked, ReplayParked int
 	Kept                 []Kept
 
-	line Timeline
+	line   Timeline
+	record state.Record
 }
 
 // PlanTeardown changes nothing. It waits for the lease of a leader that has just died to expire.
@@ -38,6 +40,7 @@ func (t Timeline) PlanTeardown(ctx context.Context) (TeardownPlan, error) {
 	if err != nil {
 		return plan, err
 	}
+	plan.record = record
 	var running error
 	if record.Holder != "" {
 		running = routeIsRunning(&state.HeldError{Holder: record.Holder})
@@ -152,7 +155,7 @@ func (p TeardownPlan) Apply(ctx context.Context) (found bool, err error) {
 			return err
 		}
 		if len(p.Objects) > 0 {
-			err = t.withLease(ctx, drop)
+			err = t.withLease(ctx, "teardown", drop)
 		} else {
 			err = drop()
 		}
@@ -165,7 +168,12 @@ func (p TeardownPlan) Apply(ctx context.Context) (found bool, err error) {
 			return false, err
 		}
 	}
-	if _, err := t.dropRecord(ctx, t.Key+resetsSuffix); err != nil {
+	for _, suffix := range []string{resetsSuffix, identity.ChangeSuffix} {
+		if _, err := t.dropRecord(ctx, t.Key+suffix); err != nil {
+			return false, err
+		}
+	}
+	if err := t.Stores.Retire(ctx, t.Key, p.record); err != nil {
 		return false, err
 	}
 	dropped, err := t.dropRecord(ctx, t.Key)
@@ -176,9 +184,9 @@ func (p TeardownPlan) Apply(ctx context.Context) (found bool, err error) {
 }
 
 // withLease does no work if an instance has started the route since the plan was made, and keeps one from starting it meanwhile.
-func (t Timeline) withLease(ctx context.Context, work func() error) error {
+func (t Timeline) withLease(ctx context.Context, command string, work func() error) error {
 	return t.withStore(t.Key, func(store state.Store) error {
-		lease, _, err := store.Acquire(ctx, "the teardown by "+operator(), min(t.LeaseTTL, longestLeaseWait))
+		lease, _, err := store.Acquire(ctx, "the "+command+" by "+operator(), min(t.LeaseTTL, longestLeaseWait))
 		if _, running := errors.AsType[*state.HeldError](err); running {
 			return routeIsRunning(err)
 		}

@@ -26,15 +26,22 @@ import (
 // Timeline is one route's. It connects to its store for each use, and never through Config.Store.
 type Timeline struct {
 	route.Config
-	Stores func(route string) state.Store
-	Log    *slog.Logger
+	Log *slog.Logger
+	// Unmatched is the pipeline's. While it is set, every use of the store fails with it.
+	Unmatched error
+}
+
+// Of returns the timeline of a route that keeps its state where a pipeline does.
+func Of(pipeline config.Pipeline, settings route.Config, log *slog.Logger) Timeline {
+	settings.Stores = pipeline.Source.Store
+	return Timeline{Config: settings, Log: log, Unmatched: pipeline.Unmatched}
 }
 
 // All returns the timeline of each of a config's routes.
 func All(configuration config.Config, log *slog.Logger) (all []Timeline) {
 	for _, pipeline := range configuration.Pipelines {
 		for _, settings := range pipeline.Routes {
-			all = append(all, Timeline{settings, pipeline.Source.Store, log})
+			all = append(all, Of(pipeline, settings, log))
 		}
 	}
 	return all
@@ -58,6 +65,9 @@ func (t Timeline) archive() (archive.Archive, error) {
 }
 
 func (t Timeline) withStore(name string, work func(state.Store) error) error {
+	if t.Unmatched != nil {
+		return t.Unmatched
+	}
 	store := t.Stores(name)
 	defer store.Close()
 	return work(store)

@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/audit"
+	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 )
@@ -30,7 +31,9 @@ type verifier struct {
 	writer       relay.Writer
 	destinations map[string]audit.Coverage
 	identified   bool
-	show         func(stage string, progress Progress)
+	// change is the route's last, if the audit begins there.
+	change identity.Change
+	show   func(stage string, progress Progress)
 }
 
 // Verify audits the sink against the source, from a point up to the checkpoint. The zero point is as far back as can be.
@@ -70,6 +73,7 @@ func (a *verifier) run(ctx context.Context, from archive.Point) (result Audit, e
 	}
 	for _, step := range []func() error{
 		func() error { return a.readParked(ctx) },
+		func() error { return a.readEarlier(ctx) },
 		func() error { return a.readOwed(ctx, excerpt) },
 		func() error { return a.readSink(ctx) },
 		func() error { return a.readLater(ctx, &excerpt) },
@@ -98,9 +102,17 @@ func (a *verifier) owed(ctx context.Context, from archive.Point) (archive.Excerp
 	if from != (archive.Point{}) {
 		return a.Plan(ctx, from, checkpoint)
 	}
-	// A route that began at the latest point was never owed what came before.
-	if began, err := time.Parse(time.RFC3339Nano, a.Record.Notes[state.Began]); err == nil {
-		if excerpt, err := a.Plan(ctx, archive.Point{Time: began}, checkpoint); !errors.Is(err, relay.ErrGap) {
+	var err error
+	if a.change, err = a.Stores.LastChange(ctx, a.Key); err != nil {
+		return archive.Excerpt{}, err
+	}
+	// The sink was never owed what came before a change of destination or filter, or before a start at the latest point.
+	began, _ := time.Parse(time.RFC3339Nano, a.Record.Notes[state.Began]) // The zero time stands for no note.
+	for _, start := range []archive.Point{{Position: a.change.Position}, {Time: a.change.At}, {Time: began}} {
+		if start == (archive.Point{}) {
+			continue
+		}
+		if excerpt, err := a.Plan(ctx, start, checkpoint); !errors.Is(err, relay.ErrGap) {
 			return excerpt, err
 		}
 	}
@@ -138,7 +150,9 @@ func (a *verifier) readOwed(ctx context.Context, excerpt archive.Excerpt) error 
 	err := a.Read(ctx, excerpt, Selection{}, func(batch relay.Batch) error {
 		for _, event := range batch.Events {
 			lane, err := a.lane(ctx, event)
-			if err == nil {
+			if _, sentBefore := slices.BinarySearchFunc(a.change.Settled, event.Mark, relay.Mark.Compare); err == nil && sentBefore {
+				err = a.ledger.Allow(event)
+			} else if err == nil {
 				err = a.ledger.Owe(event, lane)
 			}
 			if err != nil {
@@ -188,12 +202,30 @@ func (a *verifier) readLater(ctx context.Context, owed *archive.Excerpt) error {
 	if later.Gone.After(owed.Gone) {
 		owed.Gone = later.Gone
 	}
-	return a.Read(ctx, later, Selection{}, func(batch relay.Batch) (err error) {
-		for _, event := range batch.Events {
-			err = errors.Join(err, a.ledger.Allow(event))
-		}
+	return a.Read(ctx, later, Selection{}, a.allow)
+}
+
+// readEarlier reads what precedes a change, with no filter, since the sink may have any of it from an earlier config.
+func (a *verifier) readEarlier(ctx context.Context) error {
+	if a.change.Position == "" {
+		return nil
+	}
+	unfiltered := a.View
+	unfiltered.Filter = route.Filter{}
+	earlier, err := unfiltered.Plan(ctx, archive.Point{Named: relay.Earliest}, archive.Point{Position: a.change.Position})
+	if errors.Is(err, relay.ErrGap) {
+		return nil // The messages of such events count as older than the history.
+	} else if err != nil {
 		return err
-	})
+	}
+	return unfiltered.Read(ctx, earlier, Selection{}, a.allow)
+}
+
+func (a *verifier) allow(batch relay.Batch) (err error) {
+	for _, event := range batch.Events {
+		err = errors.Join(err, a.ledger.Allow(event))
+	}
+	return err
 }
 
 func (a *verifier) caveats(result Audit, excerpt archive.Excerpt) []string {
@@ -204,6 +236,7 @@ func (a *verifier) caveats(result Audit, excerpt archive.Excerpt) []string {
 		}
 	}
 	add(result.Approximate, "The route reads the WAL, but its history was read from the outbox's rows, so an event whose row was deleted counts as extra.")
+	add(a.change.Position != "", "The route's destination, filter or format changed at %s, so the events that it had sent before were not audited.", a.change.At.Format(time.RFC3339))
 	add(len(a.destinations) == 0, "The history has no event by which to tell where the sink sends, so nothing was read back.")
 	add(excerpt.Unordered, "The source promises no order between an outbox's items, so none was checked.")
 	add(result.Older > 0, "Messages that are older than the history that was read, and were not audited: %d.", result.Older)

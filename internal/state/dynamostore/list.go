@@ -30,8 +30,7 @@ func (s *store) setListed(ctx context.Context, listed bool) error {
 	return s.sibling(indexKey).Note(ctx, state.Topic(route), value)
 }
 
-// List leaves out a route that has never had an identity, unless it is this store's own.
-func (s *store) List(ctx context.Context) ([]state.Entry, error) {
+func (s *store) List(ctx context.Context, keys ...string) ([]state.Entry, error) {
 	index := s.sibling(indexKey)
 	listed, err := index.head(ctx)
 	if errors.Is(err, errNoTable) {
@@ -39,7 +38,9 @@ func (s *store) List(ctx context.Context) ([]state.Entry, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	listed.notes[state.Topic(strings.TrimPrefix(s.route, s.table.Owner+"/"))] = ""
+	for _, key := range keys {
+		listed.notes[state.Topic(key)] = ""
+	}
 	var entries []state.Entry
 	for _, route := range slices.Sorted(maps.Keys(listed.notes)) {
 		h, err := index.sibling(string(route)).head(ctx)

@@ -68,7 +68,6 @@ func (s *store) record(ctx context.Context, h head) (state.Record, error) {
 	if time.Since(h.renewed) < h.ttl {
 		record.Holder = h.holder
 	}
-	record.Expired = h.holder != record.Holder
 	if h.data == nil && h.spill == "" {
 		return record, nil
 	}

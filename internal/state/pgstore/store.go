@@ -58,11 +58,11 @@ type record struct {
 func (s *store) queueRead(batch *pgx.Batch, into *record) {
 	batch.Queue(`
 		SELECT coalesce(position::text, ''), settled, generation, scope, gap, last_parked, pending, notes, epoch, expires_at::text,
-			coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, ''), holder IS NOT NULL AND expires_at <= clock_timestamp(), `+pgdb.Boot+`
+			coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, ''), `+pgdb.Boot+`
 		FROM relay.routes WHERE route = $1`, s.route).
 		QueryRow(func(row pgx.Row) error {
 			err := row.Scan(&into.Position, &into.settled, &into.Generation, &into.Scope, &into.Gap, &into.LastParked, &into.Pending,
-				&into.Notes, &into.epoch, &into.Renewal, &into.Holder, &into.Expired, &into.boot)
+				&into.Notes, &into.epoch, &into.Renewal, &into.Holder, &into.boot)
 			if errors.Is(err, pgx.ErrNoRows) {
 				return nil
 			}
@@ -154,7 +154,7 @@ func (s *store) Assign(ctx context.Context, term state.Lease, holder string, ttl
 }
 
 // List does not check the schema's version, since `relay init` lists the routes before it migrates.
-func (s *store) List(ctx context.Context) (entries []state.Entry, err error) {
+func (s *store) List(ctx context.Context, _ ...string) (entries []state.Entry, err error) {
 	err = s.db.Transact(ctx, timeout, func(batch *pgx.Batch) {
 		batch.Queue(`
 			SELECT route, coalesce(notes ->> $1::text, ''), generation, coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, '')

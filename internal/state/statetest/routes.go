@@ -31,16 +31,9 @@ func (s suite) assign() {
 	latest = s.acquire(b, "b", forever)
 	testbed.Check(s, b.Assign(s.Context(), latest, "b", forever))
 	testbed.Check(s, b.Release(s.Context(), latest))
-	if record := testbed.Must(a.Load(s.Context()))(s); record.Holder != "" || record.Expired {
+	if record := testbed.Must(a.Load(s.Context()))(s); record.Holder != "" {
 		s.Fatalf("after a release: %+v", record)
 	}
-	s.acquire(a, "a", time.Millisecond)
-	testbed.Check(s, testbed.Until(func() error {
-		if record, err := b.Load(s.Context()); err != nil || record.Expired {
-			return err
-		}
-		return errors.New("the lease is not shown as expired")
-	}))
 }
 
 func (s suite) list() {

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/identity"
+	"github.com/relay/relay/internal/testbed"
+)
+
+func fingerprintOf(t *testing.T, source, sink string) identity.Fingerprint {
+	t.Helper()
+	text := "pipelines: {p: {source: {" + source + "}, sinks: {s: {" + sink + "}}}}"
+	return testbed.Must(config.Parse("relay.yaml", []byte(text), adapters, func(string) (string, bool) { return "", false }))(t).Routes()[0].Identity
+}
+
+func TestFingerprint(t *testing.T) {
+	const (
+		poll    = "type: postgres-poll, url: 'postgres://u:secret@db/app'"
+		kafka   = "type: kafka, brokers: ['k1:9092', 'k2:9092'], topic: t, filter: {event_type: [a, b]}"
+		webhook = "type: webhook, url: 'https://example.test/in', secret: whsec_cmVsYXktdGVzdC1zZWNyZXQtb2YtMzItYnl0ZXMhISE="
+	)
+	edit := strings.NewReplacer
+	for _, c := range []struct {
+		sink   string
+		change *strings.Replacer
+		same   bool
+	}{
+		{kafka, edit("u:secret@db", "v:rotated@pooler"), true},
+		{kafka, edit("postgres-poll", "postgres-wal"), true},
+		{kafka, edit("postgres-poll", "postgres-poll, table: public.outbox, capture: outbox, retention: 1h, start: latest"), true},
+		{kafka, edit("'k1:9092', 'k2:9092'", "'k3:9092, k2:9092'"), true},
+		{kafka, edit("[a, b]", "[b, a]"), true},
+		{kafka, edit("topic: t", "topic: t, format: raw, compression: zstd, exactly_once: true, limits: {rate: 5}"), true},
+		{webhook, edit("whsec_cm", "whsec_xx"), true},
+		{kafka, edit("postgres-poll", "postgres-poll, table: outbox_v2"), false},
+		{kafka, edit("postgres-poll", "postgres-poll, columns: {payload: body}"), false},
+		{kafka, edit("k1", "k3", "k2", "k4"), false},
+		{kafka, edit("topic: t", "topic: u"), false},
+		{kafka, edit("[a, b]", "[a]"), false},
+		{kafka, edit("topic: t", "topic: t, format: cloudevents"), false},
+		{webhook, edit("/in", "/other"), false},
+	} {
+		source, sink := c.change.Replace(poll), c.change.Replace(c.sink)
+		if got := fingerprintOf(t, poll, c.sink).SameEvents(fingerprintOf(t, source, sink)); got != c.same {
+			t.Errorf("{%s} to {%s}: the same events: %t", source, sink, got)
+		}
+	}
+	// A stored fingerprint must keep its meaning in later releases.
+	const stored = `{"name":"p/s","source":"postgres-poll","sink":"kafka","reads":"5bfd3c3e6a9dd59f","destination":"264df9d2693b392f","servers":["0afe7652c49041af","c8b6887b74017a71"],"content":"877a0cec60b36eb5"}`
+	if got := identity.NewRecord(identity.Naming{Name: "p/s", Fingerprint: fingerprintOf(t, poll, kafka)}, nil).Encode(); got != stored {
+		t.Errorf("the stored form is %s", got)
+	}
+}

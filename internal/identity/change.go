@@ -1,0 +1,43 @@
+package identity
+
+import (
+	"context"
+	"time"
+
+	"github.com/relay/relay/internal/ordering"
+	"github.com/relay/relay/internal/state"
+)
+
+// ChangeSuffix follows a route's key in the name of the record that has its last Change. No saved name begins with a dot.
+const ChangeSuffix = "@.changed"
+
+// Change is where a route was when it got another destination, filter or format.
+type Change struct {
+	ordering.Checkpoint
+	At time.Time
+}
+
+// RecordChange replaces the route's last Change.
+func (stores Stores) RecordChange(ctx context.Context, key string, change Change) error {
+	return stores.with(key+ChangeSuffix, func(store state.Store) error {
+		if err := store.Reset(ctx, state.Checkpoint{Checkpoint: change.Checkpoint}); err != nil {
+			return err
+		}
+		return store.Note(ctx, state.Began, change.At.UTC().Format(time.RFC3339Nano))
+	})
+}
+
+// LastChange has no Position if there has been none.
+func (stores Stores) LastChange(ctx context.Context, key string) (Change, error) {
+	record, err := stores.load(ctx, key+ChangeSuffix)
+	at, _ := time.Parse(time.RFC3339Nano, record.Notes[state.Began]) // Without the note, only the position is known.
+	return Change{record.Checkpoint.Checkpoint, at}, err
+}
+
+// ForgetChange removes the route's last Change.
+func (stores Stores) ForgetChange(ctx context.Context, key string) error {
+	return stores.with(key+ChangeSuffix, func(store state.Store) error {
+		_, err := store.Drop(ctx)
+		return err
+	})
+}

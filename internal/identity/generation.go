@@ -1,0 +1,81 @@
+package identity
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/relay/relay/internal/state"
+)
+
+// retiredKey names the record whose notes have the last generation of each destination's routes that were torn down.
+const retiredKey = "@retired"
+
+// Stores returns the store of each key in one database.
+type Stores func(key string) state.Store
+
+func (stores Stores) with(key string, work func(state.Store) error) error {
+	store := stores(key)
+	defer store.Close()
+	return work(store)
+}
+
+func (stores Stores) load(ctx context.Context, key string) (record state.Record, err error) {
+	err = stores.with(key, func(store state.Store) error {
+		record, err = store.Load(ctx)
+		return err
+	})
+	return record, err
+}
+
+// retiredTopic is the route's destination, or its name if that is all that is known.
+func retiredTopic(route Naming) state.Topic {
+	if route.Known() {
+		return state.Topic(route.Destination)
+	}
+	return state.Topic(route.Name)
+}
+
+func retiredGeneration(notes state.Notes, route Naming) uint32 {
+	generation, _ := strconv.ParseUint(notes[retiredTopic(route)], 10, 32) // No note means no generation.
+	return uint32(generation)
+}
+
+// Retire keeps the generation of a route that is about to be dropped, for LeastGeneration.
+func (stores Stores) Retire(ctx context.Context, key string, record state.Record) error {
+	route := In(key, record.Notes).Naming
+	if record.Generation == 0 {
+		return nil
+	}
+	return stores.with(retiredKey, func(store state.Store) error {
+		retired, err := store.Load(ctx)
+		if err != nil || retiredGeneration(retired.Notes, route) >= record.Generation {
+			return err
+		}
+		return store.Note(ctx, retiredTopic(route), strconv.FormatUint(uint64(record.Generation), 10))
+	})
+}
+
+// LeastGeneration is the lowest generation with which a route may begin to send to its destination.
+// With a lower one, its sequences could fall below those that another route has sent there.
+func (stores Stores) LeastGeneration(ctx context.Context, key string, route Naming) (least uint32, err error) {
+	var retired state.Record
+	var entries []state.Entry
+	err = stores.with(retiredKey, func(store state.Store) error {
+		if retired, err = store.Load(ctx); err == nil {
+			entries, err = store.List(ctx)
+		}
+		return err
+	})
+	least = 1 + max(retiredGeneration(retired.Notes, route), retiredGeneration(retired.Notes, Naming{Name: route.Name}))
+	for _, other := range Read(entries) {
+		switch {
+		case other.Key == key, other.Known() && (other.Destination != route.Destination || other.Sink == "stdout"):
+		case other.Known() && (other.Reads != route.Reads || other.Source != route.Source):
+			least = max(least, other.Generation+1)
+		default:
+			// Both number their events alike, so an event that both send keeps its sequence.
+			least = max(least, other.Generation)
+		}
+	}
+	return least, err
+}

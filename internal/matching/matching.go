@@ -1,0 +1,124 @@
+// Package matching finds the stored state of a config's routes, which a rename may have left under another key.
+package matching
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/identity"
+)
+
+// pipelinesAtOnce keeps a large config from flooding a database with connections.
+const pipelinesAtOnce = 8
+
+// Result is what one reading of a pipeline's store shows.
+type Result struct {
+	// Stored has every route in the store, and Matches the config's routes that are known to use it, by name.
+	Stored  []identity.Stored
+	Matches map[string]identity.Match
+}
+
+// Read matches a pipeline's routes with its store. It changes nothing.
+func Read(ctx context.Context, configuration config.Config, pipeline config.Pipeline, names ...string) (Result, error) {
+	if len(pipeline.Routes) == 0 {
+		return Result{}, nil
+	}
+	var routes []identity.Naming
+	var others []string
+	for _, each := range configuration.Pipelines {
+		for _, settings := range each.Routes {
+			if each.SourceKeys == pipeline.SourceKeys {
+				routes, names = append(routes, settings.Naming()), append(names, settings.Name)
+			} else {
+				others = append(others, settings.Name)
+			}
+		}
+	}
+	store := pipeline.Source.Store(pipeline.Routes[0].Name)
+	defer store.Close()
+	entries, err := store.List(ctx, names...)
+	if err != nil {
+		return Result{}, err
+	}
+	result := Result{Stored: identity.Read(entries), Matches: map[string]identity.Match{}}
+	for i, match := range identity.MatchAll(routes, others, result.Stored) {
+		result.Matches[routes[i].Name] = match
+	}
+	return result, nil
+}
+
+// Matcher reads each store once, so that all the routes of a config act on the same matches.
+type Matcher struct {
+	configuration config.Config
+	// readings are by config.Pipeline.SourceKeys.
+	readings map[string]*reading
+}
+
+type reading struct {
+	mutex  sync.Mutex
+	result *Result
+}
+
+// New does not connect.
+func New(configuration config.Config) *Matcher {
+	m := &Matcher{configuration: configuration, readings: map[string]*reading{}}
+	for _, pipeline := range configuration.Pipelines {
+		m.readings[pipeline.SourceKeys] = &reading{}
+	}
+	return m
+}
+
+// Read is the function Read, until that has succeeded once. Any goroutine may call it.
+func (m *Matcher) Read(ctx context.Context, pipeline config.Pipeline) (Result, error) {
+	r := m.readings[pipeline.SourceKeys]
+	r.mutex.Lock()
+	known := r.result
+	r.mutex.Unlock()
+	if known != nil {
+		return *known, nil
+	}
+	// Callers do not wait for each other, since each may wait long for a database that is down.
+	result, err := Read(ctx, m.configuration, pipeline)
+	if err != nil {
+		return result, err
+	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if r.result == nil {
+		r.result = &result
+	}
+	return *r.result, nil
+}
+
+// Pipeline returns a copy in which each route has its key and store, or else in which Unmatched is set.
+func (m *Matcher) Pipeline(ctx context.Context, pipeline config.Pipeline) config.Pipeline {
+	result, err := m.Read(ctx, pipeline)
+	if pipeline.Unmatched = err; err != nil {
+		return pipeline
+	}
+	pipeline.Routes = slices.Clone(pipeline.Routes)
+	for i, settings := range pipeline.Routes {
+		pipeline.Routes[i] = settings.WithMatch(result.Matches[settings.Name])
+	}
+	return pipeline
+}
+
+// Config is Pipeline for each of the config's.
+func (m *Matcher) Config(ctx context.Context) config.Config {
+	matched := m.configuration
+	matched.Pipelines = slices.Clone(matched.Pipelines)
+	var reading errgroup.Group
+	reading.SetLimit(pipelinesAtOnce)
+	for i, pipeline := range matched.Pipelines {
+		reading.Go(func() error {
+			matched.Pipelines[i] = m.Pipeline(ctx, pipeline)
+			return nil
+		})
+	}
+	_ = reading.Wait() // A failure is in its pipeline.
+	return matched
+}
