@@ -285,6 +285,16 @@ func TestInitWithTheNextConfigLeavesTheRunningReleaseAlone(t *testing.T) {
 			t.Errorf("once the next release has run, these are published: %s", published())
 		}
 	})
+	t.Run("the outbox is another", func(t *testing.T) {
+		t.Parallel()
+		d := deployWAL(t, testbed.SharedPostgres(t), printed)
+		d.drain()
+		d.configure(streaming(d.URL)+", table: outbox_v2", printed)
+		d.expect(0, "init")
+		d.Exec("INSERT INTO outbox_v2 (aggregate_type, aggregate_id, event_type) VALUES ('flight', 'b', 'b1')")
+		d.configure(streaming(d.URL), printed)
+		d.expectOnce(d.insert("a1"), d.drain())
+	})
 	t.Run("a second reader of a table whose rows are deleted", func(t *testing.T) {
 		t.Parallel()
 		d := newDeployment(t, testbed.SharedPostgres(t))

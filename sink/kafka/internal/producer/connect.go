@@ -117,7 +117,7 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		kgo.MaxBufferedRecords(math.MaxInt32),
 		kgo.ProducerOnDataLossDetected(func(topic string, partition int32) {
 			options.Warn("data_loss", fmt.Sprintf("the broker may have lost acknowledged records of %s partition %d; "+
-				"check min.insync.replicas and unclean.leader.election.enable, and send them again with `relay checkpoint reset ROUTE --to TIME`, for a time before the loss", topic, partition))
+				"check min.insync.replicas and unclean.leader.election.enable, and send them again with `relay replay ROUTE --from TIME`, from a time before the loss", topic, partition))
 		}),
 	)
 	var connected relay.Writer = w

@@ -125,11 +125,13 @@ func verifies(config *tls.Config) bool {
 func (c *Checkup) transactions(ctx context.Context, long time.Duration) {
 	const harm = "holds back pruning, vacuum and the making of slots"
 	advice, ok := c.Texts(ctx, "long_transactions", `
-		SELECT format('the transaction of process %1$s has been open for %2$s minutes, which %3$s; end it, if need be with SELECT pg_terminate_backend(%1$s)',
+		SELECT format('the transaction of process %1$s has been open for %2$s minutes, which %3$s; '
+			'have its client end it, or roll its work back with SELECT pg_terminate_backend(%1$s)',
 			pid, extract(epoch FROM now() - xact_start)::bigint / 60, $2::text)
 		FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND now() - xact_start > $1::bigint * interval '1 ms'
 		UNION ALL
-		SELECT format('prepared transaction %1$L has waited for %2$s minutes, which %3$s; end it with COMMIT PREPARED %1$L or ROLLBACK PREPARED %1$L',
+		SELECT format('prepared transaction %1$L has waited for %2$s minutes, which %3$s; '
+			'have its transaction manager end it, or if that is gone, do as its other participants did with COMMIT PREPARED %1$L or ROLLBACK PREPARED %1$L',
 			gid, extract(epoch FROM now() - prepared)::bigint / 60, $2::text)
 		FROM pg_prepared_xacts WHERE now() - prepared > $1::bigint * interval '1 ms'
 		ORDER BY 1 LIMIT 10`, long.Milliseconds(), harm)

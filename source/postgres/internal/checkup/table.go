@@ -13,7 +13,8 @@ func (c *Checkup) Outbox(ctx context.Context, table string) {
 func (c *Checkup) triggers(ctx context.Context, table string) {
 	advice, ok := c.Texts(ctx, "triggers", `
 		SELECT format('trigger %1$I notifies, which makes all such commits take turns and which relay does not listen to; '
-			'unless something else listens, run DROP TRIGGER %1$I ON %2$s', tgname, $1::text)
+			'unless something else listens, take the NOTIFY out of function %3$s, or if that does nothing else, run DROP TRIGGER %1$I ON %2$s',
+			tgname, $1::text, p.oid::regproc)
 		FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
 		WHERE tgrelid = to_regclass($1) AND tgenabled <> 'D' AND prosrc ~* '\m(pg_)?notify\M' ORDER BY tgname`, table)
 	if ok {
