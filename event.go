@@ -33,6 +33,8 @@ type Event struct {
 	Defect error
 	// Ref is set on a stub whose event the source still has, and can read again.
 	Ref string
+	// RefOrigin is stored with Ref. It lets the source tell the event from another one that has the same Ref.
+	RefOrigin string
 }
 
 // Header is a name and value that the writer attached to an event.

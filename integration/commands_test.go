@@ -223,7 +223,7 @@ func TestRetentionWaitsForEveryRoute(t *testing.T) {
 	// While it cannot take its lease, it cannot register by itself.
 	d.Exec("INSERT INTO relay.routes (route, holder, expires_at) VALUES ('app/s2', 'other', 'infinity')")
 	daemon := d.daemon()
-	testbed.Eventually(t, "it has a hold", func() bool { return d.Number("SELECT count(*) FROM relay.holds") == 2 })
+	testbed.Eventually(t, "it has a hold", func() bool { return d.Number("SELECT count(*) FROM relay.holds WHERE route = 'app/s2'") == 1 })
 	daemon.stopCleanly()
 	d.Exec("UPDATE relay.routes SET expires_at = '-infinity'")
 	queue.Behave(fakesqs.Behaviour{OnRequest: func(*http.Request, []fakesqs.Entry) fakesqs.Fault {

@@ -45,6 +45,8 @@ type Request struct {
 	Pins  []Pin
 	// A zero To asks for an excerpt with no end.
 	From, To Point
+	// Reset asks for what a reset to From would send before it reaches To.
+	Reset bool
 }
 
 // Pin is a saved checkpoint.

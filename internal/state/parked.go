@@ -54,6 +54,7 @@ type body struct {
 	Headers       [][2]string `json:"headers,omitempty"`
 	Null          bool        `json:"null,omitempty"`
 	Defect        string      `json:"defect,omitempty"`
+	RefOrigin     string      `json:"ref_origin,omitempty"`
 }
 
 // TypeKey begins the AggregateKey of every aggregate of a type.
@@ -79,6 +80,7 @@ func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time)
 	head := body{
 		ID: event.ID, AggregateType: event.AggregateType, AggregateID: event.AggregateID, EventType: event.Type,
 		Time: [2]int64{event.Time.Unix(), int64(event.Time.Nanosecond())}, Sequence: event.Sequence, Replay: event.Replay, Null: event.Payload == nil,
+		RefOrigin: event.RefOrigin,
 	}
 	for _, header := range event.Headers {
 		head.Headers = append(head.Headers, [2]string{header.Name, header.Value})
@@ -120,7 +122,7 @@ func (p Parked) Event() (*relay.Event, error) {
 	}
 	event := &relay.Event{
 		ID: head.ID, AggregateType: head.AggregateType, AggregateID: head.AggregateID, Type: head.EventType,
-		Time: time.Unix(head.Time[0], head.Time[1]).UTC(), Sequence: head.Sequence, Replay: head.Replay, Ref: p.Ref,
+		Time: time.Unix(head.Time[0], head.Time[1]).UTC(), Sequence: head.Sequence, Replay: head.Replay, Ref: p.Ref, RefOrigin: head.RefOrigin,
 	}
 	for _, header := range head.Headers {
 		event.Headers = append(event.Headers, relay.Header{Name: header[0], Value: header[1]})

@@ -137,7 +137,7 @@ func TestRowThatReusesAnErasedOnesIdentityIsNotRemoved(t *testing.T) {
 	testbed.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)
 	r := o.openRoute()
 	var erased *relay.Event
-	// Should the WAL happen to be flushed, the row survives and there is another try.
+	// Should the WAL happen to be flushed, even in part, the row or its transaction id survives and there is another try.
 	testbed.Eventually(t, "a crash erases a row", func() bool {
 		r.Close()
 		o.Exec("DELETE FROM outbox")
@@ -148,7 +148,7 @@ func TestRowThatReusesAnErasedOnesIdentityIsNotRemoved(t *testing.T) {
 		erased = r.expect("erased")[0]
 		server.Crash()
 		testbed.Check(t, server.Start())
-		return o.pendingRows() == ""
+		return o.pendingRows() == "" && o.Number("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint") < int64(erased.Mark.Major)
 	})
 	for o.Number("SELECT pg_current_xact_id()::text::bigint") < int64(erased.Mark.Major)-1 {
 		continue

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 // State examines the schema "relay", and what is kept for readers that are gone.
@@ -37,8 +38,12 @@ func (c *Checkup) holds(ctx context.Context, known []string) {
 			'unless another config owns it, see what `+"`relay teardown %1$s`"+` would drop', route, outbox)
 		FROM relay.holds LEFT JOIN relay.routes USING (route)
 		WHERE route <> ALL ($1::text[]) AND route ~ '^[^/@#: ]+/[^/@#: ]+$' AND (expires_at > clock_timestamp()) IS NOT TRUE ORDER BY route LIMIT 100`, known)
+	unused, _ := c.Texts(ctx, "orphaned_routes", `
+		SELECT format('route %1$s reads another table, but a config has named %3$s for it, so no row of that is pruned; '
+			'if the route will not be moved there, end that hold alone with `+"`relay teardown %2$s --yes`"+`', route, hold, outbox)
+		FROM (`+outbox.UnusedHoldsSQL+`) unused ORDER BY hold LIMIT 100`)
 	if ok {
-		c.Advise("orphaned_routes", advice, "no forgotten route holds rows back")
+		c.Advise("orphaned_routes", append(advice, unused...), "no forgotten route holds rows back")
 	}
 }
 

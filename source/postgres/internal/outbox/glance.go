@@ -77,5 +77,5 @@ func (p *Pager) Glance(ctx context.Context, selection Selection) (events []*rela
 		return nil, "", err
 	}
 	slices.SortFunc(events, func(a, b *relay.Event) int { return cmp.Compare(int64(a.Mark.Minor), int64(b.Mark.Minor)) })
-	return events, snapshot, nil
+	return events, snapshot, p.table.Refer(ctx, p.DB, p.limits.Timeout, p.table.Column(Seq), events)
 }

@@ -71,6 +71,14 @@ func NewPager(db *pgdb.DB, table Table, limits Limits, options relay.ReadOptions
 // Page returns the span's first selected rows in seq order, and the seq up to
 // which the span has now been read.
 func (p *Pager) Page(ctx context.Context, selection Selection, span Span) ([]*relay.Event, int64, error) {
+	events, through, err := p.page(ctx, selection, span)
+	if err == nil {
+		err = p.table.Refer(ctx, p.DB, p.limits.Timeout, p.table.Column(Seq), events)
+	}
+	return events, through, err
+}
+
+func (p *Pager) page(ctx context.Context, selection Selection, span Span) ([]*relay.Event, int64, error) {
 	number := func(n int64) string { return strconv.FormatInt(n, 10) }
 	arguments := []string{number(span.First), number(span.Last), number(selection.Floor), selection.Old, selection.New, strconv.Itoa(p.length.Rows)}
 	var events []*relay.Event
@@ -86,7 +94,7 @@ func (p *Pager) Page(ctx context.Context, selection Selection, span Span) ([]*re
 		}
 	})
 	if p.length.Shrink(p.length.Rows, err) {
-		return p.Page(ctx, selection, span)
+		return p.page(ctx, selection, span)
 	}
 	if pgdb.IsBadEncoding(err) {
 		return p.stubOfFirst(ctx, arguments, err)

@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -27,10 +26,19 @@ var ErrForeignRef = errors.New("it was parked while the route had another source
 // ChangePrefix starts the Ref of a stub in the WAL. JSON follows, with the seq of its row if it has one.
 const ChangePrefix = "wal:"
 
-// Reload reads the row whose seq the stub's Ref has. The event keeps the stub's place in its aggregate.
+// Reload reads the stub's row again by its seq. The event keeps the stub's place in its aggregate.
+// If the row cannot be read, the result is the stub with the reason, and the only error is the context's.
 func Reload(ctx context.Context, connection *pgx.ConnConfig, spec Spec, limits Limits, stub *relay.Event) (*relay.Event, error) {
 	db := pgdb.New(connection)
 	defer db.Close()
+	event, err := reload(ctx, db, spec, limits, stub)
+	if err != nil {
+		return WithDefect(stub, Unreadable(err)), ctx.Err()
+	}
+	return event, nil
+}
+
+func reload(ctx context.Context, db *pgdb.DB, spec Spec, limits Limits, stub *relay.Event) (*relay.Event, error) {
 	table, err := Describe(ctx, db, spec, limits.Timeout)
 	if err != nil {
 		return nil, err
@@ -38,42 +46,70 @@ func Reload(ctx context.Context, connection *pgx.ConnConfig, spec Spec, limits L
 	if err := table.Refuse(table.MappingFlaw()); err != nil {
 		return nil, err
 	}
-	var events []*relay.Event
-	seq, known := seqIn(stub.Ref)
-	if known && table.Pageable {
-		limits.Rows = 1
-		pager := NewPager(db, table, limits, relay.ReadOptions{BatchBytes: 1}, wire.PhaseStream)
-		if events, _, err = pager.Page(ctx, Selection{New: everything, Floor: NoSeq}, Span{seq, seq}); err != nil {
-			return nil, err
-		}
+	seq, known := SeqIn(stub.Ref)
+	if !known || !table.Pageable || !table.IsKeyedBy(stub, table.Column(Seq)) {
+		return WithDefect(stub, ErrForeignRef), nil
 	}
-	if len(events) > 0 && (!table.Has(ID) || !tookPlaceOf(events[0], stub)) {
-		events[0].Sequence = stub.Sequence
-		return events[0], nil
+	limits.Rows = 1
+	pager := NewPager(db, table, limits, relay.ReadOptions{BatchBytes: 1}, wire.PhaseStream)
+	events, _, err := pager.Page(ctx, Selection{New: everything, Floor: NoSeq}, Span{seq, seq})
+	if err != nil {
+		return nil, err
 	}
-	gone := *stub
+	name := fmt.Sprintf("row %d of %s", seq, table.Name)
 	switch {
 	case len(events) > 0:
-		gone.Defect = fmt.Errorf("row %d of %s has another id now; if you changed it, change it back; if the row %w, drop it with `relay parked skip`", seq, table.Name, ErrDeleted)
-	case !known || strings.HasPrefix(stub.Ref, ChangePrefix):
-		gone.Defect = ErrForeignRef
-	default:
-		gone.Defect = fmt.Errorf("row %d of %s %w; drop it with `relay parked skip`", seq, table.Name, ErrDeleted)
+		return table.Replace(ctx, db, limits, stub, Candidate{Event: events[0], Key: table.Column(Seq), Value: strconv.FormatInt(seq, 10), Name: name})
+	case ReferenceOf(stub).OfAnotherTable(table):
+		return WithDefect(stub, table.NotInTable()), nil
+	case strings.HasPrefix(stub.Ref, ChangePrefix):
+		return WithDefect(stub, ErrForeignRef), nil
 	}
-	return &gone, nil
+	return WithDefect(stub, fmt.Errorf("%s %w; drop it with `relay parked skip`", name, ErrDeleted)), nil
 }
 
-func seqIn(ref string) (seq int64, known bool) {
-	var change struct{ Seq string }
-	if body, inWAL := strings.CutPrefix(ref, ChangePrefix); inWAL && json.Unmarshal([]byte(body), &change) == nil {
-		ref = change.Seq
-	}
-	seq, err := strconv.ParseInt(ref, 10, 64)
-	return seq, err == nil
+// Candidate is the event of the row that has a stub's key now.
+type Candidate struct {
+	Event *relay.Event
+	Key   Column
+	// Value is the key's, and Name is how an error names the row.
+	Value, Name string
 }
 
-// tookPlaceOf tells a row that got the stub's seq, after the sequence was restarted, from the stub's own row
-// after a repair, which may change its id or its time. Nothing is known of the id of a stub without a type.
-func tookPlaceOf(row, stub *relay.Event) bool {
-	return stub.Type != "" && Stub(row, nil).ID != stub.ID && !row.Time.Equal(stub.Time)
+// Replace returns the candidate's event in the stub's place if it is the stub's own row. Otherwise it returns the stub with the reason.
+func (t Table) Replace(ctx context.Context, db *pgdb.DB, limits Limits, stub *relay.Event, found Candidate) (*relay.Event, error) {
+	rows, err := t.FindRows(ctx, db, limits.Timeout, found.Key, []*relay.Event{{Ref: found.Value, ID: stub.ID}})
+	if err != nil {
+		return nil, err
+	}
+	difference := t.Difference(stub, found.Event, rows[0])
+	switch {
+	case !rows[0].Found:
+		return WithDefect(stub, fmt.Errorf("%s %w; drop it with `relay parked skip`", found.Name, ErrDeleted)), nil
+	case difference == "":
+		found.Event.Sequence = stub.Sequence
+		return found.Event, nil
+	case ReferenceOf(stub).OfAnotherTable(t):
+		return WithDefect(stub, t.NotInTable()), nil
+	}
+	return WithDefect(stub, fmt.Errorf("%s %s, so it is not the parked event; if you changed that, change it back; "+
+		"if the event's row is in another table or %w, drop the event with `relay parked skip`", found.Name, difference, ErrDeleted)), nil
+}
+
+// NotInTable is the Defect of a stub that was read from another table.
+func (t Table) NotInTable() error {
+	return fmt.Errorf("its row was in another table or database than %s, which has no copy of it, or %w; "+
+		"write the event again if you need it, and drop this one with `relay parked skip`", t.Name, ErrDeleted)
+}
+
+// Unreadable is the Defect of a stub whose reading failed. An error would stop the whole route, and this holds back only the aggregate.
+func Unreadable(cause error) error {
+	return fmt.Errorf("it was parked without its contents, and cannot be read again: %w; if you cannot fix that, drop it with `relay parked skip`", cause)
+}
+
+// WithDefect returns a copy of the stub that has another defect.
+func WithDefect(stub *relay.Event, defect error) *relay.Event {
+	again := *stub
+	again.Defect = defect
+	return &again
 }

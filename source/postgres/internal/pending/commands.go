@@ -39,7 +39,7 @@ func (s *Source) checkRivals(ctx context.Context, db *pgdb.DB, table *shape, rou
 	for _, route := range routes {
 		var rival *string
 		err := db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-			return conn.QueryRow(ctx, "SELECT "+rivalSQL, table.Name, route).Scan(&rival)
+			return conn.QueryRow(ctx, "SELECT "+outbox.RivalSQL("$1", "$2", "$3"), table.Name, table.Origin, route).Scan(&rival)
 		})
 		if err != nil {
 			return err

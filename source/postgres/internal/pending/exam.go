@@ -8,6 +8,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/source/postgres/internal/checkup"
+	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 // connectionsPerRoute are the reader's, the remover's and the store's.
@@ -47,7 +48,7 @@ func (s *Source) Examine(ctx context.Context, report *exam.Report, usage exam.Us
 	for _, route := range usage.Routes {
 		var rival *string
 		err := c.DB.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-			return conn.QueryRow(ctx, "SELECT "+rivalSQL, table.Name, route).Scan(&rival)
+			return conn.QueryRow(ctx, "SELECT "+outbox.RivalSQL("$1", "$2", "$3"), table.Name, table.Origin, route).Scan(&rival)
 		})
 		if !c.Failed("table", err) {
 			c.Failed("table", s.refuseRival(table, rival))

@@ -34,7 +34,10 @@ func (t *shape) number(key []byte) uint64 {
 // fetched is a row that has been read.
 type fetched struct {
 	key   string
+	xmin  uint32
 	event *relay.Event
+	// stub is set by markStubs.
+	stub *stubRow
 	// place is the value of the order column, if that is a number or a time.
 	place int64
 }
@@ -72,10 +75,23 @@ func newFetcher(db *pgdb.DB, t *shape, limits outbox.Limits, options relay.ReadO
 
 // fetch reads the first of the keys' rows that are still pending, and returns the keys that it has not got to.
 func (f *fetcher) fetch(ctx context.Context, keys []string) (rows []fetched, left []string, err error) {
+	if rows, left, err = f.read(ctx, keys); err != nil {
+		return nil, nil, err
+	}
+	var stubs []*relay.Event
+	for _, row := range rows {
+		if row.event.Defect != nil {
+			stubs = append(stubs, row.event)
+		}
+	}
+	return rows, left, f.table.Refer(ctx, f.DB, f.limits.Timeout, f.table.key, stubs)
+}
+
+func (f *fetcher) read(ctx context.Context, keys []string) (rows []fetched, left []string, err error) {
 	asked := keys[:min(len(keys), f.length.Rows)]
 	rows = make([]fetched, 0, len(asked))
 	bytes, overflowed := 0, false
-	err = f.Select(ctx, f.limits.Timeout, f.statement, []string{array(asked)}, func(values [][]byte) {
+	err = f.Select(ctx, f.limits.Timeout, f.statement, []string{outbox.Array(asked)}, func(values [][]byte) {
 		if overflowed {
 			return
 		}
@@ -86,11 +102,11 @@ func (f *fetcher) fetch(ctx context.Context, keys []string) (rows []fetched, lef
 	})
 	switch {
 	case f.length.Shrink(len(asked), err):
-		return f.fetch(ctx, keys)
+		return f.read(ctx, keys)
 	case pgdb.IsBadEncoding(err):
 		blank, defect := f.query, fmt.Errorf("its text cannot be read as UTF-8: %w", err)
 		blank.Blank = true
-		err = f.Select(ctx, f.limits.Timeout, f.table.Statement(blank, 0), []string{array(asked)}, func(values [][]byte) { rows = append(rows, f.decode(values, defect)) })
+		err = f.Select(ctx, f.limits.Timeout, f.table.Statement(blank, 0), []string{outbox.Array(asked)}, func(values [][]byte) { rows = append(rows, f.decode(values, defect)) })
 		return rows, keys[1:], err
 	case err != nil:
 		return nil, nil, err
@@ -113,8 +129,8 @@ func (f *fetcher) fetch(ctx context.Context, keys []string) (rows []fetched, lef
 
 func (f *fetcher) decode(values [][]byte, defect error) fetched {
 	t := f.table
-	row := fetched{key: string(values[0])}
-	mark := relay.Mark{Major: uint64(binary.BigEndian.Uint32(values[1])), Minor: t.number(values[0])}
+	row := fetched{key: string(values[0]), xmin: binary.BigEndian.Uint32(values[1])}
+	mark := relay.Mark{Major: uint64(row.xmin), Minor: t.number(values[0])}
 	var place uint64
 	var index uint32
 	switch order := values[2]; {
@@ -141,11 +157,6 @@ func (f *fetcher) decode(values [][]byte, defect error) fetched {
 	if defect != nil {
 		event = outbox.Stub(event, fmt.Errorf("%s: %w", t.rowName(row.key), defect))
 		event.Ref = row.key
-	}
-	// A row that was parked as a stub is still that stub, even if it has been repaired since.
-	asStub := relay.Mark{Major: anyVersion, Minor: mark.Minor}
-	if defect != nil || contains(f.options.Settled, asStub) {
-		event.Mark = asStub
 	}
 	row.event = event
 	return row

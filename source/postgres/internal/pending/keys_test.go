@@ -6,6 +6,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 func FuzzKeys(f *testing.F) {
@@ -15,9 +17,9 @@ func FuzzKeys(f *testing.F) {
 		rank(first)
 		var got []string
 		keys := []string{first, second}
-		err := pgtype.NewMap().Scan(pgtype.TextArrayOID, pgtype.TextFormatCode, []byte(array(keys)), &got)
+		err := pgtype.NewMap().Scan(pgtype.TextArrayOID, pgtype.TextFormatCode, []byte(outbox.Array(keys)), &got)
 		if utf8.ValidString(first) && utf8.ValidString(second) && (err != nil || !slices.Equal(got, keys)) {
-			t.Errorf("%s reads as %q: %v", array(keys), got, err)
+			t.Errorf("%s reads as %q: %v", outbox.Array(keys), got, err)
 		}
 	})
 }

@@ -14,10 +14,20 @@ type entry struct {
 	mark    relay.Mark
 	page    uint64
 	removed bool
+	// stub is nil unless the row was read as a stub.
+	stub *stubRow
 }
 
 // isStub reports a row that has to stay for as long as it is parked.
-func (e entry) isStub() bool { return e.mark.Major == anyVersion }
+func (e entry) isStub() bool { return e.stub != nil }
+
+// xmin is that of the version of the row that may be removed.
+func (e entry) xmin() uint64 {
+	if e.isStub() {
+		return uint64(e.stub.xmin.Load())
+	}
+	return e.mark.Major
+}
 
 // ledger is what the reader, the route and the remover share.
 type ledger struct {
@@ -50,7 +60,7 @@ func (l *ledger) add(page uint64, rows []fetched) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	for _, row := range rows {
-		l.entries = append(l.entries, entry{key: row.key, mark: row.event.Mark, page: page})
+		l.entries = append(l.entries, entry{key: row.key, mark: row.event.Mark, page: page, stub: row.stub})
 		l.held[row.event.Mark.Minor] = struct{}{}
 	}
 }
@@ -69,6 +79,8 @@ func (l *ledger) pass(page uint64) (marks []relay.Mark) {
 		}
 		if marks = append(marks, e.mark); !e.isStub() {
 			l.overdue++
+		} else if exact := stubVersionMark(e.stub.xmin.Load(), e.mark.Minor); exact != e.mark {
+			marks = append(marks, exact)
 		}
 	}
 	return marks

@@ -43,6 +43,11 @@ type reader struct {
 	keys   []string
 	listed string
 
+	// stubKeys has the number of each key that a stub has had since the reader was opened.
+	stubKeys map[uint64]struct{}
+	// parkedAtOpen is loaded when it is first needed; see parkedVersions.
+	parkedAtOpen map[string][]string
+
 	pause            time.Duration
 	listAt, warnedAt time.Time
 	finished         bool
@@ -59,7 +64,7 @@ func (s *Source) Open(ctx context.Context, options relay.ReadOptions) (relay.Rea
 }
 
 func (s *Source) open(ctx context.Context, db *pgdb.DB, options relay.ReadOptions) (_ relay.Reader, err error) {
-	r := &reader{interval: s.Interval, ledger: &ledger{held: map[uint64]struct{}{}, stored: options.Settled}}
+	r := &reader{interval: s.Interval, ledger: &ledger{held: map[uint64]struct{}{}, stored: options.Settled}, stubKeys: map[uint64]struct{}{}}
 	if r.at, err = parsePosition(options.From); err != nil {
 		return nil, err
 	}
@@ -84,7 +89,7 @@ func (s *Source) open(ctx context.Context, db *pgdb.DB, options relay.ReadOption
 	}
 	advice, err := s.rehearse(ctx, db, table)
 	if err == nil {
-		err = s.claim(ctx, db, table, []string{options.Route})
+		err = s.claim(ctx, db, table, []string{options.Route}, false)
 	}
 	// The first query fixes the database that all later ones must find.
 	var boot string
@@ -132,7 +137,10 @@ func (r *reader) Next(ctx context.Context) (batch relay.Batch, err error) {
 
 func (r *reader) page(ctx context.Context) ([]*relay.Event, error) {
 	rows, left, err := r.fetch(ctx, r.keys)
-	if r.keys = left; len(rows) == 0 {
+	if err == nil {
+		err = r.markStubs(ctx, rows)
+	}
+	if r.keys = left; len(rows) == 0 || err != nil {
 		return nil, err
 	}
 	r.at.Page++

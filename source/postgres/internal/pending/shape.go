@@ -174,22 +174,3 @@ func (s *Source) rehearse(ctx context.Context, db *pgdb.DB, t *shape) (advice []
 	}
 	return advice, err
 }
-
-// array writes values as the text of a Postgres array.
-func array(values []string) string {
-	text := []byte{'{'}
-	for i, value := range values {
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = append(text, '"')
-		for _, char := range []byte(value) {
-			if char == '"' || char == '\\' {
-				text = append(text, '\\')
-			}
-			text = append(text, char)
-		}
-		text = append(text, '"')
-	}
-	return string(append(text, '}'))
-}

@@ -130,21 +130,18 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 		if unsent := table.unsent(); s.Progress == Delete && unsent != "" {
 			advice = append(advice, fmt.Sprintf("relay sends and deletes every row of table %s without regard to its columns %s; to send them along, list them in columns.extra_headers", table.Name, unsent))
 		}
-		return s.claim(ctx, db, table, routes)
+		return s.claim(ctx, db, table, routes, true)
 	})
 	return advice, err
 }
 
 // Hold claims the table for the route.
 func (s *Source) Hold(ctx context.Context, routes []string) error {
-	return s.withShape(ctx, func(db *pgdb.DB, table *shape) error { return s.claim(ctx, db, table, routes) })
+	return s.withShape(ctx, func(db *pgdb.DB, table *shape) error { return s.claim(ctx, db, table, routes, false) })
 }
 
-// rivalSQL names a route, other than $2, that reads table $1.
-const rivalSQL = `(SELECT min(route) FROM relay.holds WHERE outbox = $1 AND route <> $2)`
-
 // claim registers a route unless the table has another, in any config. The refused one leaves no trace.
-func (s *Source) claim(ctx context.Context, db *pgdb.DB, table *shape, routes []string) error {
+func (s *Source) claim(ctx context.Context, db *pgdb.DB, table *shape, routes []string, init bool) error {
 	err := db.Prepare(ctx, s.Timeout)
 	for _, route := range routes {
 		if err != nil {
@@ -152,11 +149,8 @@ func (s *Source) claim(ctx context.Context, db *pgdb.DB, table *shape, routes []
 		}
 		var rival *string
 		err = db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) {
-			outbox.QueueHolds(batch, table.Table, nil) // For its lock.
-			batch.Queue(`
-				INSERT INTO relay.holds AS h (route, outbox) SELECT $2::text, $1::text WHERE `+rivalSQL+` IS NULL
-				ON CONFLICT (route) DO UPDATE SET outbox = excluded.outbox WHERE h.outbox <> excluded.outbox`, table.Name, route)
-			batch.Queue("SELECT "+rivalSQL, table.Name, route).QueryRow(func(row pgx.Row) error { return row.Scan(&rival) })
+			outbox.Registration{Init: init, Alone: true}.Queue(batch, table.Table, []string{route})
+			batch.Queue("SELECT "+outbox.RivalSQL("$1", "$2", "$3"), table.Name, table.Origin, route).QueryRow(func(row pgx.Row) error { return row.Scan(&rival) })
 		})
 		err = errors.Join(err, s.refuseRival(table, rival))
 	}
@@ -179,28 +173,6 @@ func (s *Source) Teardown(ctx context.Context, route string) (bool, error) {
 	}
 	held, err := (&outbox.Retention{Connection: s.Connection, Timeout: s.Timeout}).Release(ctx, route)
 	return held || dropped, err
-}
-
-// Reload implements custody.Reloader. The event keeps the stub's place in its aggregate.
-func (s *Source) Reload(ctx context.Context, stub *relay.Event) (event *relay.Event, err error) {
-	const invalidText = "22P02"
-	err = s.withShape(ctx, func(db *pgdb.DB, table *shape) error {
-		rows, _, err := newFetcher(db, table, s.Limits, relay.ReadOptions{}).fetch(ctx, []string{stub.Ref})
-		if len(rows) > 0 {
-			event = rows[0].event
-			event.Sequence = stub.Sequence
-			return err
-		}
-		gone := *stub
-		// The key's type refuses a Ref that is no key, and an error would stop the whole route.
-		if pgdb.Code(err) == invalidText {
-			event, gone.Defect = &gone, outbox.ErrForeignRef
-			return nil
-		}
-		event, gone.Defect = &gone, fmt.Errorf("%s is no longer pending; drop it with `relay parked skip`", table.rowName(stub.Ref))
-		return err
-	})
-	return event, err
 }
 
 // OutboxColumns is outbox.Retention's.

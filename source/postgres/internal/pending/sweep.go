@@ -26,12 +26,10 @@ func (r *remover) sweep(ctx context.Context) error {
 	defer r.sweeping.Unlock()
 	entries, due := r.ledger.beginSweep()
 	if slices.ContainsFunc(due, func(at int) bool { return entries[at].isStub() }) {
-		// This is read after the checkpoint that parked them was stored.
-		parked, err := r.keySet(ctx, "SELECT ref FROM relay.parked WHERE route = $1 AND ref IS NOT NULL", r.options.Route)
-		if err != nil {
+		var err error
+		if due, err = r.reviewStubs(ctx, entries, due); err != nil {
 			return err
 		}
-		due = slices.DeleteFunc(due, func(at int) bool { return entries[at].isStub() && parked[entries[at].key] })
 	}
 	for places := range slices.Chunk(due, rowsPerRemoval) {
 		err := r.remove(ctx, entries, places)
@@ -80,14 +78,14 @@ func (r *remover) keySet(ctx context.Context, sql, argument string) (map[string]
 func arrays(entries []entry, places []int) (keys, versions string) {
 	keyTexts, versionTexts := make([]string, len(places)), make([]string, len(places))
 	for i, at := range places {
-		mark := entries[at].mark
-		if keyTexts[i] = entries[at].key; i > 0 && mark.Major == entries[places[i-1]].mark.Major {
+		xmin := entries[at].xmin()
+		if keyTexts[i] = entries[at].key; i > 0 && xmin == entries[places[i-1]].xmin() {
 			versionTexts[i] = versionTexts[i-1]
 		} else {
-			versionTexts[i] = strconv.FormatUint(mark.Major, 10)
+			versionTexts[i] = strconv.FormatUint(xmin, 10)
 		}
 	}
-	return array(keyTexts), array(versionTexts)
+	return outbox.Array(keyTexts), outbox.Array(versionTexts)
 }
 
 // removalSettingsSQL has a short lock_timeout, since a statement that waits keeps its other rows locked.
@@ -97,8 +95,8 @@ const removalSettingsSQL = `
 
 // guardedSQL counts the rows of a statement. If any is still pending, the division
 // undoes the statement, so that the row keeps its xmin and is still known as settled.
-const guardedSQL = `
-	WITH guard AS MATERIALIZED (SELECT $3 = ` + pgdb.Boot + ` AS same, ` + rivalSQL + ` AS rival), touched AS (%s)
+var guardedSQL = `
+	WITH guard AS MATERIALIZED (SELECT $3 = ` + pgdb.Boot + ` AS same, ` + outbox.RivalSQL("$1", "$6", "$2") + ` AS rival), touched AS (%s)
 	SELECT same, rival, (SELECT count(*) / (count(*) FILTER (WHERE pending) = 0)::int FROM touched) FROM guard`
 
 // remove is one transaction, of one round trip.
@@ -107,15 +105,14 @@ func (r *remover) remove(ctx context.Context, entries []entry, places []int) err
 	keys, versions := arrays(entries, places)
 	// The CASE leaves the planner only the key's index, and a hash of the versions.
 	asRead := "SELECT * FROM unnest($4::" + t.key.Type + "[], $5::text[])"
-	theirs := fmt.Sprintf("%[1]s AND CASE WHEN (%[2]s, xmin::text) IN (%[3]s) THEN true WHEN (%[2]s, '%[4]d'::text) IN (%[3]s) THEN %[5]s END",
-		t.among("$4"), t.key.SQL, asRead, anyVersion, t.pending)
+	theirs := fmt.Sprintf("%s AND CASE WHEN (%s, xmin::text) IN (%s) THEN true END", t.among("$4"), t.key.SQL, asRead)
 	var sameBoot bool
 	var rival *string
 	var touched int
 	run := func(statement string) error {
 		return r.db.Transact(ctx, r.limits.Timeout, func(batch *pgx.Batch) {
 			batch.Queue(removalSettingsSQL)
-			batch.Queue(fmt.Sprintf(guardedSQL, statement), t.Name, r.options.Route, r.boot, keys, versions).
+			batch.Queue(fmt.Sprintf(guardedSQL, statement), t.Name, r.options.Route, r.boot, keys, versions, t.Origin).
 				QueryRow(func(row pgx.Row) error { return row.Scan(&sameBoot, &rival, &touched) })
 		})
 	}

@@ -85,7 +85,7 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 		if err := db.Prepare(ctx, s.Limits.Timeout); err != nil {
 			return err
 		}
-		return db.Transact(ctx, s.Limits.Timeout, func(batch *pgx.Batch) { outbox.QueueHolds(batch, table, routes) })
+		return db.Transact(ctx, s.Limits.Timeout, func(batch *pgx.Batch) { outbox.Registration{Init: true}.Queue(batch, table, routes) })
 	})
 	return advice, err
 }

@@ -59,7 +59,8 @@ func (r Registry) PlanTeardown(ctx context.Context, names []string) (removal pro
 				ARRAY(SELECT DISTINCT relname::text FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) wanted
 					WHERE relnamespace = 'relay'::regnamespace AND relname IN ('routes', 'parked', 'holds', 'slots', 'boot')
 						AND NOT has_table_privilege(oid, wanted) ORDER BY 1),
-				ARRAY(SELECT DISTINCT outbox FROM relay.holds WHERE route = ANY ($1::text[]) ORDER BY 1)`, names).
+				ARRAY(SELECT DISTINCT outbox FROM relay.holds
+					WHERE route = ANY ($1::text[]) AND outbox <> '' OR split_part(route, '@.table-', 1) = ANY ($1::text[]) AND outbox LIKE '%.%' ORDER BY 1)`, names).
 			Scan(&removal.Store, &user.name, &user.mayReplicate, &user.denied, &outboxes)
 	})
 	if err != nil {

@@ -123,6 +123,9 @@ func (s *Source) makeSlot(ctx context.Context, conn *pgx.Conn, route string, fou
 		ON CONFLICT (route) DO UPDATE
 		SET slot = excluded.slot, lsn = excluded.lsn, snapshot = excluded.snapshot, publication = excluded.publication, plan = excluded.plan`,
 		route, name, lsn(origin.LSN).String(), origin.Snapshot, present.encodePlan())
+	if err == nil && !state.Exists {
+		err = recordNewSlot(ctx, conn, route)
+	}
 	if err != nil {
 		return birth{}, err
 	}
@@ -230,7 +233,7 @@ func (s *Source) republish(ctx context.Context, conn *pgx.Conn, route string, be
 		err = conn.QueryRow(ctx, "SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint").Scan(&oldest)
 	}
 	if err == nil {
-		_, err = conn.Exec(ctx, "UPDATE relay.slots SET plan = $2::jsonb WHERE route = $1", route, present.encodePlan())
+		_, err = conn.Exec(ctx, "UPDATE relay.slots SET plan = $2::jsonb || jsonb_strip_nulls(jsonb_build_object('parked_before', plan->'parked_before')) WHERE route = $1", route, present.encodePlan())
 	}
 	return err
 }
@@ -267,6 +270,9 @@ func (s *Source) firstPosition(ctx context.Context, db *pgdb.DB, found server, m
 		return "", errors.New("a transaction that is older than the slot is not visible yet")
 	case s.Capture == Outbox:
 		err = s.planBackfill(ctx, db, &at, made.snapshot, point)
+		if err == nil && oldSlot {
+			err = s.narrowBackfill(ctx, db, &at, false)
+		}
 	case oldSlot && at.Scan != nil:
 		err = s.awaitOpenTransactions(ctx, db, at.Scan)
 	}

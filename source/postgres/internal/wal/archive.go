@@ -157,6 +157,9 @@ func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Exc
 	if err != nil {
 		return archive.Excerpt{}, err
 	}
+	if excerpt, planned, err := p.planRepeats(ctx); planned || err != nil {
+		return excerpt, err
+	}
 	held, err := p.start(ctx)
 	if (errors.Is(err, errNoFoothold) || request.From.Named == relay.Earliest) && !request.Endless() {
 		if excerpt, rowsErr := p.planRows(ctx, held); !errors.Is(rowsErr, errNoRows) {
@@ -221,8 +224,39 @@ func (s *Source) Read(ctx context.Context, options relay.ReadOptions) (relay.Rea
 	if _, ofRows := outbox.ExcerptProgress(options.From); ofRows && s.Capture == Outbox {
 		return s.retention().ReadExcerpt(ctx, s.Limits, wire.PhaseBackfill, options)
 	}
+	if at, err := parsePosition(options.From); err == nil && options.Route != "" && at.Stretch != nil && at.Stretch.Loose {
+		if err := s.pinReplay(ctx, options.Route, &at); err != nil {
+			return nil, err
+		}
+		options.From = at.encode()
+	}
 	options.Start = relay.Latest
 	return s.Open(ctx, options)
+}
+
+// pinReplay is for a replay that starts wherever the route is. A running route moves its slot
+// at any time, even if only other tables are written, so the replay reads a copy that stays put.
+func (s *Source) pinReplay(ctx context.Context, holder string, at *position) error {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	name := s.Name(holder)
+	state, err := s.readSlot(ctx, db, name)
+	if err == nil && !state.Exists {
+		found, err := s.describeServer(ctx, db)
+		// Reading the copy takes another slot. Without room for both, the replay reads the route's slot for as long as that stays.
+		if err != nil || found.freeSlots < 2 || at.LSN != at.Stretch.First {
+			return err
+		}
+		if err := s.Registry.Pin(ctx, at.Stretch.Base, holder); err != nil {
+			return err
+		}
+		return s.pinReplay(ctx, holder, at)
+	}
+	if confirmed := lsn(state.Confirmed); confirmed > at.LSN {
+		at.LSN, at.Skip = confirmed, 0
+	}
+	at.Stretch.Base, at.Stretch.Loose = name, false
+	return err
 }
 
 // Progress implements archive.Archive.

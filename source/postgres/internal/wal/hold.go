@@ -63,22 +63,51 @@ func (w *watcher) reviewHold(ctx context.Context) (lsn, error) {
 	return w.held.limit, nil
 }
 
+// databaseSQL is an expression for plan.Database.
+const databaseSQL = `concat_ws('/', (SELECT system_identifier FROM pg_control_system()), (SELECT oid FROM pg_database WHERE datname = current_database()))`
+
+// recordNewSlot stores that the events which the route has parked so far did not come through its slot.
+func recordNewSlot(ctx context.Context, conn *pgx.Conn, route string) error {
+	_, err := conn.Exec(ctx, `
+		UPDATE relay.slots s SET plan = plan || jsonb_build_object('parked_before', last_parked)
+		FROM relay.routes r WHERE s.route = $1 AND r.route = $1 AND last_parked > 0`, route)
+	return err
+}
+
+// slotHas reports whether the slot of a reference still has its event.
+func (s *Source) slotHas(ctx context.Context, ref changeRef, stored string) (has bool, err error) {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	err = db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, `
+			SELECT $3::text IN ('', `+databaseSQL+`)
+				AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1::text AND $2::pg_lsn BETWEEN confirmed_flush_lsn AND pg_current_wal_lsn())
+				AND NOT EXISTS (SELECT FROM relay.parked JOIN relay.slots USING (route) WHERE ref = $4 AND slot = $1::text AND ordinal <= (plan->>'parked_before')::bigint)`,
+			ref.Slot, ref.Commit.String(), ref.Database, stored).Scan(&has)
+	})
+	return has, err
+}
+
 // holder is a parked event whose WAL a slot still has.
 type holder struct {
 	commit lsn
 	id     string
 }
 
-// earliestHolder returns the zero value if there is none. An event whose WAL is gone already, as after a gap, holds nothing.
+// earliestHolder returns the zero value if there is none. An event holds nothing if its WAL is gone already, as after a gap,
+// or if it came from another slot: one of another name or database, or an earlier one of this name, whose LSNs may be of another cluster.
 func (s *Source) earliestHolder(ctx context.Context, db *pgdb.DB, route, slot string) (holder, error) {
 	var commit uint64
 	var parked state.Parked
 	err := db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `
 			WITH refs AS MATERIALIZED (
-				SELECT (substr(ref, length($3) + 1)::jsonb->>'commit')::pg_lsn AS lsn, summary FROM relay.parked
-				WHERE route = $1 AND starts_with(ref, $3) AND ordinal <= (SELECT last_parked FROM relay.routes WHERE route = $1))
-			SELECT coalesce(lsn, '0/0') - '0/0', summary FROM (SELECT) one LEFT JOIN refs
+				SELECT substr(ref, length($3) + 1)::jsonb AS ref, summary FROM relay.parked
+				WHERE route = $1 AND starts_with(ref, $3 || '{"slot":"' || $2::text || '"') AND ordinal <= (SELECT last_parked FROM relay.routes WHERE route = $1)
+					AND ordinal > coalesce((SELECT (plan->>'parked_before')::bigint FROM relay.slots WHERE route = $1), 0)
+			), held AS (
+				SELECT (ref->>'commit')::pg_lsn AS lsn, summary FROM refs WHERE (ref->>'database' = `+databaseSQL+`) IS NOT FALSE)
+			SELECT coalesce(lsn, '0/0') - '0/0', summary FROM (SELECT) one LEFT JOIN held
 				ON lsn >= (SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = $2::text) ORDER BY lsn LIMIT 1`,
 			route, slot, changePrefix).Scan(&commit, &parked.Summary)
 	})

@@ -19,8 +19,10 @@ const longestRef = 2500
 
 // changeRef points at an event in the WAL.
 type changeRef struct {
-	Slot   string `json:"slot"`
-	Commit lsn    `json:"commit"`
+	Slot string `json:"slot"`
+	// Database is a plan's. The first release stored none.
+	Database string `json:"database,omitempty"`
+	Commit   lsn    `json:"commit"`
 	// Micros is the commit's time, which differs on a history that forked and reused the LSN.
 	Micros int64 `json:"micros"`
 	// Change is the index at which its change begins, and Index its own.
@@ -40,6 +42,8 @@ type rowRef struct {
 	Key     []string `json:"key"`
 	// At is where in the WAL the route was.
 	At lsn `json:"at"`
+	// Database is as in changeRef.
+	Database string `json:"database,omitempty"`
 }
 
 func (c changeRef) String() string { return encodeRef(c, changePrefix) }
@@ -67,10 +71,13 @@ func (s *Source) settings() string {
 // referToChange lets the stubs of the change at r.place be parked, and keeps their WAL.
 func (r *reader) referToChange(events []*relay.Event) {
 	for _, event := range events {
+		if event.Ref != "" {
+			event.RefOrigin = outbox.Reference{Origin: r.at.Origin, Version: outbox.Version{TxID: r.place.xid}}.String()
+		}
 		if lacksCopy(event) && r.at.Stretch == nil {
 			r.keep(r.place.commit)
 			changeRef{
-				Slot: r.at.Slot, Commit: r.place.commit, Micros: r.place.time.UnixMicro(),
+				Slot: r.at.Slot, Database: r.at.Database, Commit: r.place.commit, Micros: r.place.time.UnixMicro(),
 				Change: r.place.index, Index: uint32(event.Mark.Minor), Settings: r.source.settings(), Seq: event.Ref,
 			}.attach(event)
 		}
@@ -86,7 +93,7 @@ func (r *reader) referToRow(event *relay.Event, table changes.Table, layout *cha
 	if !lacksCopy(event) || r.at.Stretch != nil {
 		return
 	}
-	if ref := (rowRef{r.at.Slot, table.OID, table.Key, layout.Values(row, table.Key), r.at.LSN}); ref.Key != nil && len(ref.String()) <= longestRef {
+	if ref := (rowRef{r.at.Slot, table.OID, table.Key, layout.Values(row, table.Key), r.at.LSN, r.at.Database}); ref.Key != nil && len(ref.String()) <= longestRef {
 		event.Ref = ref.String()
 	}
 }

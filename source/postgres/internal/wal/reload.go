@@ -16,7 +16,10 @@ import (
 // longestDecoding bounds the search for one event, during which the route retries no other.
 const longestDecoding = 5 * time.Minute
 
-var errUncaptured = errors.New("the route no longer reads what it came from")
+var (
+	errUncaptured = errors.New("the route no longer reads what it came from")
+	errNotInSlot  = errors.New("it came through a replication slot that has been replaced or has passed it, or from another database")
+)
 
 // Reload implements custody.Reloader. The event keeps the stub's place in its aggregate.
 func (s *Source) Reload(ctx context.Context, stub *relay.Event) (event *relay.Event, err error) {
@@ -48,10 +51,17 @@ func (s *Source) planOf(slot string) (plan, error) {
 
 // reloadChange spares the server the decoding for as long as it would give the same stub.
 func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Event) (*relay.Event, error) {
-	if ref.Seq != "" {
-		if event, err := s.reloadBySeq(ctx, ref, *stub); err != nil || !errors.Is(event.Defect, outbox.ErrDeleted) {
+	inSlot, err := s.slotHas(ctx, ref, stub.Ref)
+	if err != nil {
+		return nil, err
+	}
+	if ref.Seq != "" && s.Capture == Outbox {
+		if event, err := s.reloadBySeq(ctx, ref, *stub, inSlot); err != nil || !inSlot || !errors.Is(event.Defect, outbox.ErrDeleted) {
 			return event, err
 		}
+	}
+	if !inSlot {
+		return nil, errNotInSlot
 	}
 	if ref.Settings == s.settings() {
 		return stub, nil
@@ -79,6 +89,7 @@ func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Ev
 				continue
 			}
 			if ref.Settings = s.settings(); lacksCopy(event) {
+				event.RefOrigin = stub.RefOrigin
 				ref.attach(event)
 			}
 			return event, nil
@@ -88,11 +99,16 @@ func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Ev
 }
 
 // reloadBySeq lets an UPDATE repair the event.
-func (s *Source) reloadBySeq(ctx context.Context, ref changeRef, stub relay.Event) (*relay.Event, error) {
+func (s *Source) reloadBySeq(ctx context.Context, ref changeRef, stub relay.Event, inSlot bool) (*relay.Event, error) {
+	stored := stub.Ref
 	stub.Ref = ref.Seq
 	event, err := outbox.Reload(ctx, s.Connection, s.spec(), s.Limits, &stub)
-	if err == nil && event.Defect != nil {
+	switch {
+	case err != nil || event.Defect == nil:
+	case inSlot:
 		ref.attach(event)
+	default:
+		event.Ref = stored
 	}
 	return event, err
 }
@@ -115,6 +131,11 @@ func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (
 	if table.OID != ref.Table || !slices.Equal(table.Key, ref.Columns) || len(ref.Key) != len(ref.Columns) {
 		return nil, fmt.Errorf("table %s or its primary key has been replaced", table.Name)
 	}
+	// A restore can give a table the OID that another one had.
+	if s.Capture == Changes && ref.Database != known.Database && stub.AggregateType != stored.Name &&
+		(ref.Database != "" || slices.ContainsFunc(known.Tables, func(other storedTable) bool { return other.Name == stub.AggregateType })) {
+		return nil, fmt.Errorf("it came from table %s of another database", stub.AggregateType)
+	}
 	hidden, described := listed.hides(table, stored), outbox.Table{}
 	if s.Capture == Outbox {
 		if described, err = outbox.Describe(ctx, db, s.spec(), s.Timeout); err != nil {
@@ -133,6 +154,9 @@ func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (
 	if s.Capture == Outbox {
 		fallback := func() (string, time.Time) { return stub.ID, stub.Time }
 		event = newOutboxLayout(described.Layout, chunk.Layout.Columns).event(chunk.Rows[0], fallback, []byte(stub.Sequence), stub.Mark, s.Limits.EventSize)
+		if difference := described.Difference(stub, event, described.KeyedRowOf(event, table.Key)); difference != "" {
+			return nil, fmt.Errorf("row %.200q of %s %s, so it is not the parked event", ref.Key, table.Name, difference)
+		}
 	} else {
 		chunk.Layout.Table, chunk.Layout.Relation = stored.Name, stored.Relation
 		change := changes.Change{Type: changes.Snapshot, After: chunk.Rows[0]}

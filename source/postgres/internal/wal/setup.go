@@ -31,10 +31,11 @@ func (s *Source) publishes() string {
 
 // stillReadSQL continues a list of tables with those that a publication has and the config does not,
 // if the route's checkpoint still names them. Before the route's first run, its slot's record names them.
+// Every outbox stays until a reset, since the next config may name it, and its events would be lost meanwhile.
 const stillReadSQL = `(
   SELECT string_agg(', ONLY ' || prrelid::regclass::text, '') FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
-  WHERE pubname = '%[1]s' AND prrelid <> ALL (ARRAY[%[2]s]::regclass[]) AND jsonb_build_array(jsonb_build_object('oid', prrelid::bigint))
-    <@ coalesce((SELECT position->'tables' FROM relay.routes WHERE route = %[3]s), (SELECT plan->'tables' FROM relay.slots WHERE route = %[3]s))
+  WHERE pubname = '%[1]s' AND prrelid <> ALL (ARRAY[%[2]s]::regclass[]) AND (NOT pubupdate OR jsonb_build_array(jsonb_build_object('oid', prrelid::bigint))
+    <@ coalesce((SELECT position->'tables' FROM relay.routes WHERE route = %[3]s), (SELECT plan->'tables' FROM relay.slots WHERE route = %[3]s)))
 )`
 
 // publicationSQL is safe to repeat. Only a reset may repair the list of actions, since a wrong one is a gap.
@@ -139,7 +140,7 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 	if advice, err = s.checkTables(ctx, db); err != nil {
 		return nil, err
 	}
-	if err := s.Hold(ctx, routes); err != nil {
+	if err := s.register(ctx, outbox.Registration{Init: true}, routes); err != nil {
 		return nil, err
 	}
 	for _, route := range routes {

@@ -115,10 +115,14 @@ func (s *Source) retention() *outbox.Retention {
 
 // Hold keeps pruning from the outbox rows that the routes have not checkpointed.
 func (s *Source) Hold(ctx context.Context, routes []string) error {
+	return s.register(ctx, outbox.Registration{}, routes)
+}
+
+func (s *Source) register(ctx context.Context, how outbox.Registration, routes []string) error {
 	if s.Capture != Outbox {
 		return nil
 	}
-	return s.retention().Hold(ctx, routes)
+	return s.retention().Register(ctx, how, routes)
 }
 
 // Pruner is outbox.Retention's.

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/panics"
@@ -66,6 +68,9 @@ func (w *watcher) check(ctx context.Context) error {
 	}
 	w.options.Report(retainedMetric, float64(state.Retained))
 	w.options.Report(headroomMetric, headroom)
+	if err := w.reloadCheckpoint(ctx, lsn(state.Confirmed)); err != nil {
+		return err
+	}
 	if err := w.applySlotState(state, found, confirmable); err != nil {
 		return err
 	}
@@ -89,6 +94,19 @@ func (w *watcher) applySlotState(state slot.State, found server, confirmable lsn
 		w.waiting.position, w.waiting.storedBy = confirmable, found.flushed
 	}
 	return err
+}
+
+// reloadCheckpoint is for a reader that only checks a position. The route may have stored a later one and moved its slot since
+// that was loaded. A checkpoint is stored before the slot is confirmed, so one that is loaded after reading the slot is never behind it.
+func (w *watcher) reloadCheckpoint(ctx context.Context, confirmed lsn) error {
+	if w.options.Route != "" || confirmed <= w.stored {
+		return nil
+	}
+	return w.db.Do(ctx, w.source.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, `
+			SELECT greatest(max((position->>'lsn')::pg_lsn), $2::pg_lsn) - '0/0' FROM relay.routes JOIN relay.slots USING (route)
+			WHERE slot = $1 AND position->>'slot' = slot`, w.expected.Slot, w.stored.String()).Scan((*uint64)(&w.stored))
+	})
 }
 
 func (w *watcher) checkAll(ctx context.Context) error {

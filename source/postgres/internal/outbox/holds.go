@@ -1,0 +1,149 @@
+package outbox
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/relay/relay/internal/pgdb"
+)
+
+// A route has one row in relay.holds under its own name, with the name of the table that it reads.
+// It also has a row "ROUTE@.table-OID" for each table that a config has named for it, so that a hold
+// outlasts a rename of the table. The column outbox of such a row is one of:
+//
+//   - 'current': the route reads this table.
+//   - 'next', or the table's name: a config names this table, but the checkpoint belongs to another one.
+//     The route holds all its rows. The name is left out if the route's own row has it.
+//   - 'left': the checkpoint has moved from this table to another one. The row holds nothing.
+const (
+	holdOwnerSQL = `split_part(h.route, '@.table-', 1)`
+	holdOIDSQL   = `split_part(h.route, '@.table-', 2)`
+)
+
+// checkpointOIDSQL is the OID, as text, of the table that a stored position belongs to.
+// It is empty if the route reads no outbox, and NULL if the position does not say.
+const checkpointOIDSQL = `CASE WHEN position->>'capture' <> 'outbox' THEN ''
+	ELSE coalesce(nullif(split_part(position->>'origin', '/', 3), ''), position#>>'{tables,0,oid}') END`
+
+// HoldersSQL selects the routes that hold a table, given SQL expressions for its Name and Origin. Each row has the route, its
+// position, and the name by which `relay teardown` ends this hold. A route holds a table that its checkpoint has left only if it was registered again.
+func HoldersSQL(name, origin string) string {
+	return fmt.Sprintf(`
+		SELECT route, position, CASE WHEN reads IS NOT TRUE THEN next ELSE route END AS hold
+		FROM (
+			SELECT %[3]s AS route, bool_or(%[4]s = '') AS registered, bool_or(%[4]s = '' AND outbox = %[1]s) AS named,
+				min(%[4]s) FILTER (WHERE outbox = 'current') AS current,
+				min(h.route) FILTER (WHERE %[4]s <> '' AND outbox NOT IN ('current', 'left') AND (%[4]s = %[2]s OR outbox = %[1]s)) AS next
+			FROM relay.holds h GROUP BY 1
+		) holds LEFT JOIN relay.routes USING (route),
+			LATERAL (SELECT %[5]s AS checkpoint) checkpoint,
+			LATERAL (SELECT coalesce(checkpoint, current) = %[2]s OR named AND coalesce(checkpoint = current, checkpoint <> '', true) AS reads) reads
+		WHERE registered AND (reads OR next IS NOT NULL)`,
+		name+"::text", "split_part("+origin+"::text, '/', 3)", holdOwnerSQL, holdOIDSQL, checkpointOIDSQL)
+}
+
+// RivalSQL is an expression for the hold on a table of any route but one, or NULL.
+func RivalSQL(name, origin, route string) string {
+	return fmt.Sprintf("(SELECT min(hold) FROM (%s) holders WHERE route <> %s)", HoldersSQL(name, origin), route)
+}
+
+// UnusedHoldsSQL selects the route, the hold and the table for each hold on a table that the route's checkpoint does not belong to.
+const UnusedHoldsSQL = `
+	SELECT route, hold, outbox FROM (SELECT ` + holdOwnerSQL + ` AS route, h.route AS hold, ` + holdOIDSQL + ` AS oid, outbox FROM relay.holds h) holds
+	JOIN relay.routes USING (route) WHERE oid <> '' AND outbox NOT IN ('current', 'left', 'next') AND oid <> ` + checkpointOIDSQL
+
+// Registration says how routes are registered as readers of a table.
+type Registration struct {
+	// Init also holds a table that the route has left. A daemon does not, since its config may be out of date.
+	Init bool
+	// Alone registers a route only if no other route holds the table.
+	Alone bool
+}
+
+// registrationSteps run in order, each with the routes in "given".
+var registrationSteps = []string{
+	// Remove the rows that an earlier release's teardown left behind.
+	`DELETE FROM relay.holds h USING given WHERE ` + holdOwnerSQL + ` = given.route AND NOT EXISTS (SELECT FROM relay.holds WHERE route = given.route)`,
+	`INSERT INTO relay.holds SELECT route, name FROM given ON CONFLICT DO NOTHING`,
+	// End the hold on a table that the checkpoint has left.
+	`, moved AS (
+		UPDATE relay.holds h SET outbox = 'left' FROM given
+		WHERE ` + holdOwnerSQL + ` = given.route AND outbox = 'current' AND ` + holdOIDSQL + ` <> checkpoint RETURNING given.route, checkpoint
+	)
+	UPDATE relay.holds h SET outbox = coalesce((SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE c.oid = nullif(checkpoint, '')::oid), '') FROM moved WHERE h.route = moved.route`,
+	`INSERT INTO relay.holds AS h SELECT route || '@.table-' || checkpoint, 'current' FROM given WHERE checkpoint <> ''
+	ON CONFLICT (route) DO UPDATE SET outbox = 'current' WHERE h.outbox <> 'current'`,
+	// Add the hold on the given table.
+	`INSERT INTO relay.holds AS h SELECT route || '@.table-' || oid, CASE
+		WHEN outbox <> name THEN name
+		WHEN checkpoint IS NULL AND NOT EXISTS (SELECT FROM relay.holds h WHERE ` + holdOwnerSQL + ` = given.route AND outbox = 'current') THEN 'current'
+		ELSE 'next' END
+	FROM given JOIN relay.holds USING (route)
+	ON CONFLICT (route) DO UPDATE SET outbox = excluded.outbox WHERE h.outbox NOT IN ('current', excluded.outbox) AND (h.outbox <> 'left' OR $4)`,
+	// Record the present name of the table that the route reads, and remove the rows that a restore left with its former OID.
+	`, reading AS (SELECT given.* FROM given JOIN relay.holds h ON h.route = given.route || '@.table-' || oid AND outbox = 'current'),
+	renamed AS (UPDATE relay.holds h SET outbox = name FROM reading WHERE h.route = reading.route AND outbox <> name)
+	DELETE FROM relay.holds h USING reading WHERE ` + holdOwnerSQL + ` = reading.route AND ` + holdOIDSQL + ` <> '' AND outbox = name`,
+}
+
+// queueHorizonLock makes pruning and the registering of holds take turns.
+func queueHorizonLock(batch *pgx.Batch, table Table) {
+	batch.Queue(`INSERT INTO relay.horizons AS h (origin) VALUES ($1) ON CONFLICT (origin) DO UPDATE SET txid = h.txid WHERE false`, table.Origin)
+}
+
+// Queue adds the routes' holds on the table, and ends no hold that a checkpoint still needs.
+// Once it commits, no pruning is under way that could have missed them.
+func (r Registration) Queue(batch *pgx.Batch, table Table, routes []string) {
+	condition := "true"
+	if r.Alone {
+		condition = RivalSQL("$2", "$3", "listed") + " IS NULL"
+	}
+	given := `WITH given AS MATERIALIZED (
+		SELECT listed AS route, $2::text AS name, split_part($3::text, '/', 3) AS oid, $4::boolean AS init, ` + checkpointOIDSQL + ` AS checkpoint
+		FROM unnest($1::text[]) listed LEFT JOIN relay.routes ON route = listed WHERE ` + condition + `) `
+	queueHorizonLock(batch, table)
+	// Two configs may register one route on different tables at once. The key is arbitrary, and fixed for good.
+	batch.Queue("SELECT pg_advisory_xact_lock(1919249506, 0), set_config('jit', 'off', true)")
+	for _, step := range registrationSteps {
+		batch.Queue(given+step, routes, table.Name, table.Origin, r.Init)
+	}
+}
+
+// QueueHolds registers routes as a daemon does.
+func QueueHolds(batch *pgx.Batch, table Table, routes []string) {
+	Registration{}.Queue(batch, table, routes)
+}
+
+// Hold keeps pruning from the rows that the routes have not checkpointed.
+func (s *Retention) Hold(ctx context.Context, routes []string) error {
+	return s.Register(ctx, Registration{}, routes)
+}
+
+// Register is Hold with a choice of how.
+func (s *Retention) Register(ctx context.Context, how Registration, routes []string) error {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	table, err := Describe(ctx, db, s.Table, s.Timeout)
+	if err != nil {
+		return err
+	}
+	return db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) { how.Queue(batch, table, routes) })
+}
+
+// Release ends all of a route's holds, or the one hold that has the name. It reports whether there was any.
+func (s *Retention) Release(ctx context.Context, route string) (found bool, err error) {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	// Transact also writes to a server that is set to be read-only, if the caller asks for that.
+	err = db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) {
+		batch.Queue(`DELETE FROM relay.holds h WHERE $1 IN (h.route, `+holdOwnerSQL+`)`, route).Exec(func(tag pgconn.CommandTag) error {
+			found = tag.RowsAffected() > 0
+			return nil
+		})
+	})
+	return found, err
+}
