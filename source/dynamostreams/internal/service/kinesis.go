@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -13,8 +14,9 @@ import (
 	dbtypes "github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/relay/relay"
+	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/source/dynamostreams/internal/capture"
 	"github.com/relay/relay/source/dynamostreams/internal/shards"
 )
@@ -62,22 +64,28 @@ func feeds(entry *dbtypes.KinesisDataStreamDestination) bool {
 	}
 }
 
-// Describe implements shards.Service. A configured stream is read even if the
-// table says nothing about it, as with emulators, but not if it says that it has stopped.
+// Describe implements shards.Service. A stream that the table does not feed would look idle for ever, so it is refused.
+// Only with an emulator that cannot tell is the configured stream taken on trust.
 func (k *kinesisStream) Describe(ctx context.Context) (shards.Stream, error) {
 	name := k.KinesisStream
 	switch entry, err := k.destination(ctx); {
+	case entry != nil && entry.DestinationStatus == dbtypes.DestinationStatusEnabling:
+		// DynamoDB chooses the time at which streaming starts, and a route that began earlier would miss changes.
+		return shards.Stream{}, lacking(shards.ErrUnfed, "streaming from table %s to Kinesis is still ENABLING; wait until it is ACTIVE", k.Name)
 	case entry != nil && feeds(entry):
 		name = aws.ToString(entry.StreamArn)
 		k.fed.Store(true)
 	case entry != nil:
-		return shards.Stream{}, lacking(shards.ErrUnfed, "streaming from table %s to Kinesis is %.40s; run `relay init`", k.Name, entry.DestinationStatus)
-	case err != nil && name == "" && !errors.Is(err, shards.ErrGone):
-		return shards.Stream{}, fmt.Errorf("%w; if this is an emulator, name the Kinesis stream in the key stream", err)
-	case err != nil && (name == "" || k.fed.Load() || errors.Is(err, shards.ErrGone) || relay.ResultOf(err).Outcome == relay.Misconfigured && !unknownCall(err)):
-		return shards.Stream{}, err
-	case name == "" || k.fed.Load():
+		status := strings.TrimSuffix(string(entry.DestinationStatus)+": "+aws.ToString(entry.DestinationStatusDescription), ": ")
+		return shards.Stream{}, lacking(shards.ErrUnfed, "streaming from table %s to Kinesis is %.300s; run `relay init`", k.Name, status)
+	case err == nil && name == "":
 		return shards.Stream{}, k.noStream()
+	case err == nil:
+		return shards.Stream{}, lacking(shards.ErrUnfed, "table %s does not feed the Kinesis stream %s, so no change would arrive; run `relay init`", k.Name, *nameOf(name))
+	case !unknownCall(err) || k.fed.Load():
+		return shards.Stream{}, err
+	case name == "":
+		return shards.Stream{}, fmt.Errorf("%w; if this is an emulator, name the Kinesis stream in the key stream", err)
 	}
 	summary, err := k.summary(ctx, name)
 	if err != nil {
@@ -93,7 +101,16 @@ func (k *kinesisStream) noStream() error {
 	return lacking(shards.ErrUnfed, "table %s feeds no Kinesis stream; create one, name it in the key stream, and run `relay init`", k.Name)
 }
 
-func unknownCall(err error) bool { return strings.Contains(err.Error(), "UnknownOperation") }
+// unknownCall recognises an emulator that lacks a call. It says so, or fails with none of AWS's error codes.
+func unknownCall(err error) bool {
+	if err == nil {
+		return false
+	}
+	response, answered := errors.AsType[*smithyhttp.ResponseError](err)
+	uncoded := awsx.Code(err) == "" || awsx.Code(err) == "UnknownError"
+	return strings.Contains(err.Error(), "UnknownOperation") ||
+		answered && uncoded && (response.HTTPStatusCode() == http.StatusInternalServerError || response.HTTPStatusCode() == http.StatusNotImplemented)
+}
 
 func (k *kinesisStream) summary(ctx context.Context, stream string) (*types.StreamDescriptionSummary, error) {
 	name := nameOf(stream)

@@ -100,7 +100,7 @@ func (s *tableStream) enable(ctx context.Context) (advice []string, err error) {
 }
 
 func (k *kinesisStream) enable(ctx context.Context) (advice []string, err error) {
-	entry, _ := k.destination(ctx) // Describe reports what matters of a failure.
+	entry, describeErr := k.destination(ctx) // Describe reports what matters of a failure.
 	if entry != nil && feeds(entry) {
 		return k.precisionAdvice(entry), k.awaitFeeding(ctx)
 	}
@@ -122,8 +122,8 @@ func (k *kinesisStream) enable(ctx context.Context) (advice []string, err error)
 		return nil, k.awaitFeeding(ctx)
 	}
 	problem := fmt.Errorf("cannot make the table feed the Kinesis stream, so no change will arrive until someone runs `%s`: %w", k.feedCommand(aws.ToString(summary.StreamARN)), err)
-	// A refusal has a code. An emulator that lacks the call gives none.
-	if awsx.Code(err) == "" || awsx.Code(err) == "UnknownError" || unknownCall(err) {
+	// With an emulator that has no streaming to Kinesis, something else puts the records.
+	if unknownCall(describeErr) && unknownCall(err) {
 		return []string{problem.Error()}, nil
 	}
 	return nil, problem
