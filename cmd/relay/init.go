@@ -69,7 +69,7 @@ func (a *app) initCommand() *cobra.Command {
 and name each. If a check fails, nothing is created in any database. A sink that is only
 unreachable does not stop that work, but the command then exits 1.
 
-It is safe to repeat, never alters an outbox that already exists, and creates no schema for one.
+It is safe to repeat, never alters an outbox that it did not create, and creates no schema for one.
 Run it again after upgrading relay or adding a sink.
 
 With --write-config it only writes a commented starter config, to relay.yaml or the file

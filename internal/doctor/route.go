@@ -88,7 +88,7 @@ func examineState(ctx context.Context, report *exam.Report, line timeline.Timeli
 func examineHistory(ctx context.Context, report *exam.Report, settings route.Config, stored state.Checkpoint) {
 	err := fmt.Errorf("%w: %s", relay.ErrGap, stored.Gap)
 	if stored.Gap == "" {
-		err = tryOpening(ctx, settings, stored.Position)
+		err = tryOpening(ctx, settings, stored)
 	}
 	if errors.Is(err, relay.ErrGap) {
 		// A leader that has moved on meanwhile has let the source drop what it passed.
@@ -104,9 +104,9 @@ func examineHistory(ctx context.Context, report *exam.Report, settings route.Con
 }
 
 // tryOpening names no route, so the reader holds nothing back and takes nothing from the leader.
-func tryOpening(ctx context.Context, settings route.Config, at relay.Position) error {
+func tryOpening(ctx context.Context, settings route.Config, at state.Checkpoint) error {
 	reader, err := settings.Source.Open(ctx, relay.ReadOptions{
-		From: at, Lease: settings.LeaseTTL, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(error) {},
+		From: at.Position, Settled: at.Settled, Lease: settings.LeaseTTL, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(error) {},
 	})
 	if err == nil {
 		reader.Close()

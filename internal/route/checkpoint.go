@@ -80,7 +80,7 @@ func PlanReset(ctx context.Context, config Config, point relay.Point) (ResetPlan
 		return plan, nil
 	}
 	reader, err := config.Source.Open(ctx, relay.ReadOptions{
-		From: stored.Position, Lease: config.LeaseTTL, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(error) {},
+		From: stored.Position, Settled: stored.Settled, Lease: config.LeaseTTL, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(error) {},
 	})
 	switch {
 	case errors.Is(err, relay.ErrGap):

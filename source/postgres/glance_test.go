@@ -80,7 +80,7 @@ func TestGlanceThatWaitedForALockSeesThatTheTableChanged(t *testing.T) {
 				return o.Number("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'relation' AND datname = current_database()") == 1
 			})
 			changer.Exec("COMMIT")
-			if err := <-outcome; err == nil || !strings.Contains(err.Error(), "rewritten") {
+			if err := <-outcome; err == nil || !strings.Contains(err.Error(), "restarted") {
 				t.Errorf("got %v", err)
 			}
 		})
@@ -89,7 +89,7 @@ func TestGlanceThatWaitedForALockSeesThatTheTableChanged(t *testing.T) {
 
 func TestGlanceDoesNotRepeatARowWithTheSameSeq(t *testing.T) {
 	o := newOutbox(t)
-	o.Exec("ALTER TABLE outbox DROP CONSTRAINT outbox_pkey; CREATE INDEX ON outbox (seq)")
+	o.Exec("ALTER TABLE outbox DROP CONSTRAINT outbox_pkey; CREATE INDEX ON outbox (seq); ALTER TABLE outbox ALTER seq SET INCREMENT BY 2")
 	r := o.trickling()
 	o.Exec("INSERT INTO outbox (seq, aggregate_type, aggregate_id, event_type) OVERRIDING SYSTEM VALUE VALUES (1, 'flight', '2', 'twin')")
 	r.expect("twin")

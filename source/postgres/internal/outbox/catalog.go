@@ -39,6 +39,12 @@ type Sequence struct {
 	// steps by more than 1, that is the end of the block that an ORM may make of the number.
 	Last     *int64
 	Readable bool
+	// File is its relfilenode, which ALTER SEQUENCE changes and setval does not.
+	File uint32
+}
+
+func (s *Sequence) lastSQL() string {
+	return fmt.Sprintf("SELECT CASE WHEN is_called THEN least(last_value::numeric + %d - 1, 9223372036854775807)::bigint ELSE last_value - 1 END FROM %s", max(1, s.Increment), s.Name)
 }
 
 // IsInteger reports whether the column's values all fit a bigint.
@@ -69,14 +75,14 @@ func (c Column) TimeSQL() string {
 var describeSQL = `
 	SELECT format('%I.%I', n.nspname, c.relname), c.relname::text,
 		` + presentDatabaseSQL + `, c.oid, ` + readableSQL("horizons") + `,
-		c.relkind IN ('r', 'p'), c.relpersistence <> 'p', row_security_active(c.oid),
+		c.relkind = 'p' OR c.relhassubclass, c.relkind IN ('r', 'p'), c.relpersistence <> 'p', row_security_active(c.oid),
 		coalesce((SELECT min(quote_ident(relname)) FROM pg_class WHERE relnamespace = n.oid AND lower(relname) = lower(c.relname) AND oid <> c.oid), ''),
 		(SELECT coalesce(jsonb_agg(jsonb_build_object(
 			'Name', attname, 'SQL', quote_ident(attname), 'NotNull', attnotnull, 'Default', pg_get_expr(adbin, adrelid),
 			'Type', format_type(coalesce(nullif(typbasetype, 0), atttypid), -1),
 			'Indexed', i.isunique IS NOT NULL, 'Unique', i.isunique,
 			'Sequence', (
-				SELECT jsonb_build_object('Name', seqrelid::regclass::text, 'Cache', seqcache, 'Increment', seqincrement,
+				SELECT jsonb_build_object('Name', seqrelid::regclass::text, 'File', pg_relation_filenode(seqrelid)::bigint, 'Cache', seqcache, 'Increment', seqincrement,
 					'Ascending', seqincrement > 0 AND seqmin >= 0 AND NOT seqcycle, 'Readable', has_sequence_privilege(seqrelid, 'SELECT'))
 				FROM pg_sequence WHERE seqrelid = pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass
 					OR seqrelid IN (SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid) LIMIT 1)
@@ -92,18 +98,16 @@ var describeSQL = `
 func Describe(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration) (Table, error) {
 	t := Table{mapping: spec.Mapping}
 	var bareName, namesake string
-	var hasState bool
 	err := db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		err := conn.QueryRow(ctx, describeSQL, spec.Name.SQL()).
-			Scan(&t.Name, &bareName, &t.database, &t.oid, &hasState, &t.isTable, &t.unlogged, &t.rowSecurity, &namesake, &t.Columns)
+			Scan(&t.Name, &bareName, &t.database, &t.oid, &t.HasState, &t.hasPartitions, &t.isTable, &t.unlogged, &t.rowSecurity, &namesake, &t.Columns)
 		t.firstDatabase = t.database
-		if err == nil && hasState {
+		if err == nil && t.HasState {
 			err = conn.QueryRow(ctx, firstDatabaseSQL, t.database).Scan(&t.firstDatabase)
 		}
 		for _, column := range t.Columns {
 			if sequence := column.Sequence; err == nil && sequence != nil && sequence.Readable {
-				err = conn.QueryRow(ctx, "SELECT CASE WHEN is_called THEN least(last_value::numeric + $1::bigint - 1, 9223372036854775807)::bigint ELSE last_value - 1 END FROM "+
-					sequence.Name, max(1, sequence.Increment)).Scan(&sequence.Last)
+				err = conn.QueryRow(ctx, sequence.lastSQL()).Scan(&sequence.Last)
 			}
 		}
 		return err

@@ -7,9 +7,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
@@ -34,6 +33,9 @@ type excerpt struct {
 	// Parts is what is left, of the seqs that Whole spans.
 	Parts []part `json:"parts"`
 	Whole Span   `json:"whole"`
+	// Planned is a snapshot of the time of planning. With Partitions, it shows whether rows were removed since.
+	Planned    string      `json:"planned,omitempty"`
+	Partitions []Partition `json:"partitions,omitempty"`
 }
 
 // part is the rows of a span that New sees and Old does not.
@@ -82,6 +84,14 @@ func (p *Past) Plan(ctx context.Context, from, to Cut) (archive.Excerpt, error) 
 			e.Whole = Span{e.Parts[0].First, next.Last}
 		}
 	}
+	storage, err := p.Table.Storage(ctx, p.db, p.timeout)
+	if err != nil {
+		return archive.Excerpt{}, err
+	}
+	e.Planned = p.Snapshot
+	if e.Partitions, err = storage.PartitionsToRead(ctx, p.db, p.timeout, p.High); err != nil {
+		return archive.Excerpt{}, err
+	}
 	partial := from.Old != "" || from.After != nil || !p.Gone.IsZero()
 	return archive.Excerpt{Position: e.position(), Omissions: archive.Omissions{Partial: partial, Gone: p.Gone}}, nil
 }
@@ -108,6 +118,10 @@ type excerptReader struct {
 	db    *pgdb.DB
 	pager *Pager
 	at    excerpt
+	// These are set for a replay, which must not pass over a removed row.
+	storage   Storage
+	watch     *Watch
+	delivered []int64
 }
 
 // ReadExcerpt opens a position for which ExcerptProgress reports true.
@@ -121,7 +135,58 @@ func (s *Retention) ReadExcerpt(ctx context.Context, limits Limits, phase wire.P
 		past.Close()
 		return nil, err
 	}
-	return &excerptReader{past.db, NewPager(past.db, past.Table, limits, options, phase), at}, nil
+	r := &excerptReader{db: past.db, pager: NewPager(past.db, past.Table, limits, options, phase), at: at, delivered: Seqs(options.Settled)}
+	if options.Route == "" || at.Planned == "" || len(at.Parts) == 0 {
+		return r, nil
+	}
+	if r.storage, err = past.Table.Storage(ctx, r.db, limits.Timeout); err == nil {
+		err = r.storage.Check(ctx, r.db, limits.Timeout, at.unread(r.delivered))
+	}
+	if err != nil {
+		past.Close()
+		return nil, err
+	}
+	r.at.Partitions, r.watch = r.storage.Partitions(at.Partitions), r.pager.Watch(r.storage)
+	r.watch.Since(at.Planned)
+	return r, nil
+}
+
+// Seqs gives the seq of each event that a Pager marked.
+func Seqs(marks []relay.Mark) []int64 {
+	seqs := make([]int64, len(marks))
+	for i, mark := range marks {
+		seqs[i] = int64(mark.Minor)
+	}
+	return seqs
+}
+
+// unread needs an excerpt with parts left.
+func (e excerpt) unread(read []int64) Unread {
+	floor := *cmp.Or(e.Floor, new(int64(NoSeq)))
+	conditions := make([]string, len(e.Parts))
+	for i, part := range e.Parts {
+		conditions[i] = fmt.Sprintf("seq BETWEEN %d AND %d AND %s", part.First, part.Last, Selection{Old: part.Old, New: part.New, Floor: floor}.where())
+	}
+	return Unread{
+		Where: "(" + strings.Join(conditions, " OR ") + ")", Read: read, Since: e.Planned, Newest: e.Planned,
+		Partitions: e.Partitions, Floor: floor, After: e.Parts[0].First - 1, Closed: true,
+	}
+}
+
+// checkRead makes sure that the page which was just read lacks no row.
+func (r *excerptReader) checkRead(ctx context.Context, events []*relay.Event) error {
+	switch {
+	case r.watch == nil:
+	case r.watch.Changed:
+		return ErrChanged
+	case r.watch.Removals:
+		read := slices.Clone(r.delivered)
+		for _, event := range events {
+			read = append(read, int64(event.Mark.Minor))
+		}
+		return r.storage.CheckRemovals(ctx, r.db, r.pager.limits.Timeout, r.at.unread(read))
+	}
+	return nil
 }
 
 // Next implements relay.Reader.
@@ -134,6 +199,9 @@ func (r *excerptReader) Next(ctx context.Context) (relay.Batch, error) {
 		floor = *r.at.Floor
 	}
 	events, through, err := r.pager.Page(ctx, Selection{Old: next.Old, New: next.New, Floor: floor}, next.Span)
+	if err == nil {
+		err = r.checkRead(ctx, events)
+	}
 	if err != nil {
 		return relay.Batch{}, err
 	}
@@ -148,8 +216,5 @@ func (r *excerptReader) Close() { r.db.Close() }
 
 // search runs a query that may have to look at every row.
 func (p *Past) search(ctx context.Context, sql string, arguments []any, into ...any) error {
-	return p.db.Transact(ctx, 40*p.timeout, func(batch *pgx.Batch) {
-		batch.Queue("SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), set_config('row_security', 'off', true)")
-		batch.Queue(sql, arguments...).QueryRow(func(row pgx.Row) error { return row.Scan(into...) })
-	})
+	return Search(ctx, p.db, p.timeout, sql, arguments, into...)
 }

@@ -51,6 +51,7 @@ CREATE TABLE %[1]s (
   txid           xid8        NOT NULL DEFAULT pg_current_xact_id()
 );
 CREATE INDEX ON %[1]s (txid);
+COMMENT ON TABLE %[1]s IS '`+madeByInit+`';
 %[4]s
 `, n.SQL(), Literal(n.SQL()), place, strings.Join(append(further, "END $relay$;"), "\n"))
 }

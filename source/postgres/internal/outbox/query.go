@@ -24,10 +24,20 @@ type Querier struct {
 	Unsorted bool
 	// PlanOnce is for queries whose best plan does not depend on their arguments. Planning is most of what a small poll costs.
 	PlanOnce bool
+	// Guard, if set, takes the place of guardSQL.
+	Guard *Guard
 
 	guard string // the first transaction's result of guardSQL
 	// direct is the connection, once it has shown that no pooler is in between.
 	direct *pgx.Conn
+}
+
+// Guard is a statement that follows each query in its transaction. It begins with two columns like those of guardSQL.
+type Guard struct {
+	sql       string
+	arguments []string
+	// visit gets the other columns, as text.
+	visit func([][]byte)
 }
 
 // settingsSQL pins the plan whatever the statistics say, and the way that values print.
@@ -73,6 +83,9 @@ func (q *Querier) Select(ctx context.Context, timeout time.Duration, query State
 					visit(rows.Values())
 				case guardStep:
 					guard = string(rows.Values()[0])
+					if q.Guard != nil {
+						q.Guard.visit(rows.Values()[2:])
+					}
 					// A pooler makes up the process id that it gives a client.
 					if string(rows.Values()[1]) == strconv.FormatUint(uint64(conn.PgConn().PID()), 10) {
 						q.direct = conn
@@ -98,6 +111,10 @@ func (q *Querier) transaction(ctx context.Context, conn *pgx.Conn, timeout time.
 		planning = "force_generic_plan"
 	}
 	settings := []string{strconv.FormatInt(timeout.Milliseconds(), 10), strconv.FormatBool(!q.Unsorted), planning}
+	guard := q.Guard
+	if guard == nil {
+		guard = &Guard{sql: guardSQL, arguments: []string{q.Table}}
+	}
 	batch := &pgconn.Batch{}
 	for _, step := range []struct {
 		sql       string
@@ -105,7 +122,7 @@ func (q *Querier) transaction(ctx context.Context, conn *pgx.Conn, timeout time.
 		formats   []int16
 	}{
 		{sql: pgdb.Begin + " READ ONLY"}, {sql: settingsSQL, arguments: settings},
-		{query.sql, arguments, query.formats}, {sql: guardSQL, arguments: []string{q.Table}}, {sql: "COMMIT"},
+		{query.sql, arguments, query.formats}, {sql: guard.sql, arguments: guard.arguments}, {sql: "COMMIT"},
 	} {
 		if !keepPlans {
 			batch.ExecParams(step.sql, parameters(step.arguments), nil, nil, step.formats)

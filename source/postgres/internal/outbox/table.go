@@ -27,11 +27,14 @@ type Table struct {
 
 	// Pageable is set if the table has a seq and a txid by which a Pager can read it.
 	Pageable bool
+	// HasState is set if the database has the schema "relay", and the user may read it.
+	HasState bool
 
 	Columns []Column
 	Layout  *Layout
 
-	oid uint32
+	oid           uint32
+	hasPartitions bool
 	// database is where the table is now, and firstDatabase where its transaction history began.
 	database, firstDatabase string
 

@@ -3,9 +3,12 @@ package poll
 import (
 	"cmp"
 	"context"
+	"errors"
+	"strings"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
@@ -34,16 +37,28 @@ func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Exc
 	if err != nil {
 		return archive.Excerpt{}, err
 	}
+	if position := request.From.Position; position != "" {
+		if err := s.checkKept(ctx, past, position); err != nil {
+			return archive.Excerpt{}, err
+		}
+	}
 	// Restored rows are told by their txids only until this cluster's own have caught up.
 	if live, err := parseCursor(request.Live); err == nil && live.Origin == past.Table.Origin {
 		from.Floor = cmp.Or(from.Floor, live.Floor)
 	}
 	if request.Endless() {
-		at := cursor{Kind: cursorKind, Version: cursorVersion, Origin: past.Table.Origin, Old: from.Old, After: from.After, High: past.High, Floor: cmp.Or(from.Floor, past.Floor)}
+		if position := request.Position(request.From); position != "" {
+			return archive.Excerpt{Position: position}, past.Check(from)
+		}
+		at := cursor{Kind: cursorKind, Version: cursorVersion, Origin: past.Table.Origin, Old: from.Old, After: from.After, High: past.High, Floor: from.Floor}
+		if past.Floor != nil && *past.Floor > seqOrNone(at.Floor) {
+			at.Floor = past.Floor
+		}
 		if from.Old == "" {
 			at.New = past.Snapshot
 		}
-		return archive.Excerpt{Position: cmp.Or(request.Position(request.From), at.position())}, past.Check(from)
+		err := s.withChecker(ctx, past.Table, func(c checker) error { return c.begin(ctx, &at) })
+		return archive.Excerpt{Position: at.position()}, cmp.Or(past.Check(from), err)
 	}
 	to, err := cutAt(ctx, request, request.To, past.End)
 	if err == nil {
@@ -53,6 +68,33 @@ func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Exc
 		return archive.Excerpt{}, err
 	}
 	return past.Plan(ctx, from, to)
+}
+
+// withChecker runs work on a connection that lasts no longer than the call.
+func (s *Source) withChecker(ctx context.Context, table outbox.Table, work func(checker) error) error {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	c, err := newChecker(ctx, db, s.Limits.Timeout, table)
+	if err != nil {
+		return err
+	}
+	return work(c)
+}
+
+// checkKept makes sure that the table has all the rows that follow a saved position.
+func (s *Source) checkKept(ctx context.Context, past *outbox.Past, position relay.Position) error {
+	at, err := parseCursor(position)
+	if err == nil {
+		err = past.Check(at.cut())
+	}
+	if err != nil {
+		return err
+	}
+	err = s.withChecker(ctx, past.Table, func(c checker) error { return c.check(ctx, &at, nil) })
+	if errors.Is(err, relay.ErrGap) {
+		return archive.Unreachable(strings.TrimPrefix(err.Error(), relay.ErrGap.Error()+": "), past.Earliest())
+	}
+	return err
 }
 
 // Read implements archive.Archive.
@@ -85,8 +127,11 @@ func (s *Source) Cost(ctx context.Context, pin archive.Pin) (cost archive.Cost, 
 		return cost, err
 	}
 	defer past.Close()
-	if lost := past.Check(at.cut()); lost != nil {
-		return archive.Cost{Lost: lost.Error()}, nil
+	switch err := s.checkKept(ctx, past, pin.Position); {
+	case errors.Is(err, relay.ErrGap):
+		return archive.Cost{Lost: err.Error()}, nil
+	case err != nil:
+		return cost, err
 	}
 	if at.Old == "" {
 		at.High = 0

@@ -29,6 +29,9 @@ type cursor struct {
 	Floor *int64 `json:"floor,omitempty"`
 	// High is the highest seq known to have been committed.
 	High int64 `json:"high"`
+	// Partitions and Numbers show whether rows were removed unread, and whether the sequence went back. A reader adds them to a cursor that lacks them.
+	Partitions []outbox.Partition `json:"partitions,omitempty"`
+	Numbers    *outbox.Numbers    `json:"numbers,omitempty"`
 }
 
 func (c cursor) position() relay.Position {

@@ -39,6 +39,7 @@ func (s *Source) Examine(ctx context.Context, report *exam.Report, usage exam.Us
 	}
 	c.Rights(ctx, []string{table.Name}, rights...)
 	c.Outbox(ctx, table.Name)
+	s.examineDeletes(ctx, report, c.DB, table)
 }
 
 // ExamineRoute implements exam.Source. A polling route has nothing but its checkpoint.

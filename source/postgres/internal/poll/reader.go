@@ -7,11 +7,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
@@ -27,9 +24,11 @@ const (
 )
 
 type reader struct {
+	checker
 	source  *Source
-	db      *pgdb.DB
+	options relay.ReadOptions
 	pager   *outbox.Pager
+	watch   *outbox.Watch
 	log     *slog.Logger
 	listSQL string
 
@@ -42,11 +41,17 @@ type reader struct {
 	inWindow int // events read
 	// trickling is set while windows are small enough for a glance.
 	trickling bool
+
+	// delivered lists the rows after the first cursor that the route has settled.
+	delivered []int64
+	closer    outbox.HoleCloser
+	upkeep    upkeep
 }
 
 // Open implements relay.Source.
 func (s *Source) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
-	r := &reader{source: s, db: pgdb.New(s.Connection), log: options.Log}
+	r := &reader{source: s, options: options, log: options.Log, delivered: outbox.Seqs(options.Settled)}
+	r.db, r.timeout = pgdb.New(s.Connection), s.Limits.Timeout
 	if err := r.open(ctx, options); err != nil {
 		r.Close()
 		return nil, err
@@ -65,67 +70,47 @@ func (r *reader) open(ctx context.Context, options relay.ReadOptions) (err error
 		}
 		r.until = &until
 	}
-	limits := r.source.Limits
-	if err := r.db.Prepare(ctx, limits.Timeout); err != nil {
+	if err := r.db.Prepare(ctx, r.timeout); err != nil {
 		return err
 	}
-	table, err := outbox.Inspect(ctx, r.db, r.source.Table, limits.Timeout)
-	if err != nil {
+	if err := r.inspect(ctx); err != nil {
 		return err
 	}
-	for _, advice := range table.Advice {
+	for _, advice := range r.table.Advice {
 		r.log.Warn(advice)
 	}
-	r.pager = outbox.NewPager(r.db, table, limits, options, wire.PhaseStream)
-	r.pager.PlanOnce, r.listSQL = true, listSQL(table)
-	// The first query fixes the database that all later ones must find.
-	if err := r.pager.Query(ctx, limits.Timeout, "SELECT", nil, func([][]byte) {}); err != nil {
-		return err
-	}
 	if options.Route != "" {
-		if err := table.RecordHistory(ctx, r.db, limits.Timeout); err != nil {
+		if err := r.register(ctx); err != nil {
 			return err
 		}
 	}
-	return r.checkHistory(ctx, table, options.Route)
+	return r.checkCursor(ctx)
 }
 
-// checkHistory registers the route's hold and makes sure that the table still
-// has all that follows the cursor.
-func (r *reader) checkHistory(ctx context.Context, table outbox.Table, route string) error {
-	var now string
-	var horizon uint64
-	err := r.db.Transact(ctx, r.source.Limits.Timeout, func(batch *pgx.Batch) {
-		if route != "" {
-			outbox.QueueHolds(batch, table, []string{route})
-		}
-		batch.Queue(`SELECT pg_current_snapshot()::text, coalesce((SELECT txid::text::bigint FROM relay.horizons WHERE origin = $1), 0)`, table.Origin).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&now, &horizon) })
-	})
+// inspect looks at the table afresh, and makes a pager for it.
+func (r *reader) inspect(ctx context.Context) error {
+	table, err := outbox.Inspect(ctx, r.db, r.source.Table, r.timeout)
 	if err != nil {
 		return err
 	}
-	current, err := outbox.ParseSnapshot(now)
-	if err != nil {
+	if r.checker, err = newChecker(ctx, r.db, r.timeout, table); err != nil {
 		return err
 	}
-	newest, _ := r.at.newest() // parseCursor has checked it.
-	old, noOld := outbox.ParseSnapshot(r.at.Old)
-	switch {
-	case r.at.Origin != table.Origin:
-		return fmt.Errorf("%w: the checkpoint belongs to cluster/database/table %s, but %s is %s: the database was restored or upgraded, or the table was replaced",
-			relay.ErrGap, r.at.Origin, table.Name, table.Origin)
-	case newest.Xmax > current.Xmax:
-		return fmt.Errorf("%w: the checkpoint is at transaction %d, but the database has only reached %d: it was restored to an earlier time",
-			custody.ErrFadingGap, newest.Xmax, current.Xmax)
-	case noOld == nil && horizon >= old.Xmin:
-		return fmt.Errorf("%w: the checkpoint is at transaction %d, but rows of %s were pruned up to transaction %d",
-			relay.ErrGap, old.Xmin, table.Name, horizon)
-	case table.LastSeq != nil && *table.LastSeq < r.at.High:
-		return fmt.Errorf("%w: %s has held seq %d, but its sequence is at %d: it was restarted; setval alone does not end the halt, so use it to move the sequence past any rows that remain, then reset the checkpoint",
-			custody.ErrFadingGap, table.Name, r.at.High, *table.LastSeq)
+	pager := outbox.NewPager(r.db, table, r.source.Limits, r.options, wire.PhaseStream)
+	if r.pager != nil {
+		pager.Querier = r.pager.Querier
 	}
-	return nil
+	pager.PlanOnce = true
+	r.pager, r.watch, r.listSQL = pager, pager.Watch(r.storage), listSQL(table)
+	// The first query fixes the database that all later ones must find.
+	return r.pager.Query(ctx, r.timeout, "SELECT", nil, func([][]byte) {})
+}
+
+func (r *reader) checkCursor(ctx context.Context) error {
+	if err := r.check(ctx, &r.at, r.delivered); err != nil || r.options.Route == "" {
+		return err
+	}
+	return r.coverPartitions(ctx)
 }
 
 // listSQL returns a window's new snapshot, with the first and last seq in each block of
@@ -141,30 +126,76 @@ func listSQL(table outbox.Table) string {
 
 // Next implements relay.Reader.
 func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
-	if len(r.spans) > 0 {
-		return r.page(ctx)
+	if len(r.spans) == 0 {
+		if err := r.awaitWindow(ctx); err != nil {
+			return relay.Batch{}, err
+		}
 	}
+	for {
+		from := r.at
+		r.watch.Since(from.since())
+		events, err := r.read(ctx)
+		if err != nil {
+			return relay.Batch{}, err
+		}
+		if !r.watch.Changed {
+			if err := r.checkRead(ctx, from, events); err != nil {
+				return relay.Batch{}, err
+			}
+			r.inWindow += len(events)
+			return r.batch(events), nil
+		}
+		// The table was truncated or rewritten, or its partitions changed. Unless that is a gap, the read is repeated.
+		r.at, r.spans = from, nil
+		if err := r.inspect(ctx); err != nil {
+			return relay.Batch{}, err
+		}
+		if err := r.checkCursor(ctx); err != nil {
+			return relay.Batch{}, err
+		}
+		r.trickling = false
+	}
+}
+
+// awaitWindow does what comes before a window is listed.
+func (r *reader) awaitWindow(ctx context.Context) error {
 	if r.finished {
-		return relay.Batch{}, io.EOF
+		return io.EOF
+	}
+	if err := r.keepUp(ctx); err != nil {
+		return err
+	}
+	if r.at.Numbers != nil {
+		if err := r.closer.Look(ctx, r.db, r.timeout, r.table, r.seq(), r.at.Numbers, r.watch.LastOrZero()); err != nil {
+			return err
+		}
 	}
 	if r.pause > 0 && !backoff.Sleep(ctx, r.pause) {
-		return relay.Batch{}, ctx.Err()
+		return ctx.Err()
+	}
+	return nil
+}
+
+// read returns the window's next page, and begins a window if none is open.
+func (r *reader) read(ctx context.Context) ([]*relay.Event, error) {
+	if len(r.spans) > 0 {
+		return r.page(ctx)
 	}
 	if r.trickling {
 		events, snapshot, err := r.pager.Glance(ctx, r.selection())
 		if err != nil {
-			return relay.Batch{}, err
+			return nil, err
 		}
 		if snapshot != "" {
-			r.at.New, r.fresh, r.inWindow = snapshot, true, len(events)
+			r.at.New, r.fresh = snapshot, true
 			if len(events) > 0 {
-				r.at.High = max(r.at.High, int64(events[len(events)-1].Mark.Minor)) // That is its seq.
+				r.at.High = max(r.at.High, seqOf(events[len(events)-1]))
 			}
-			return r.batch(events), nil
+			return events, nil
 		}
 	}
 	if err := r.beginWindow(ctx); err != nil {
-		return relay.Batch{}, err
+		return nil, err
 	}
 	return r.page(ctx)
 }
@@ -173,23 +204,29 @@ func (r *reader) selection() outbox.Selection {
 	return outbox.Selection{Old: r.at.Old, New: r.at.New, Floor: seqOrNone(r.at.Floor)}
 }
 
-func (r *reader) page(ctx context.Context) (relay.Batch, error) {
+func (r *reader) page(ctx context.Context) ([]*relay.Event, error) {
 	if len(r.spans) == 0 {
-		return r.batch(nil), nil
+		return nil, nil
 	}
 	events, through, err := r.pager.Page(ctx, r.selection(), r.spans[0])
 	if err != nil {
-		return relay.Batch{}, err
+		return nil, err
 	}
-	r.at.After, r.at.High, r.inWindow = &through, max(r.at.High, through), r.inWindow+len(events)
+	r.at.After, r.at.High = &through, max(r.at.High, through)
 	r.dropThrough(through)
-	return r.batch(events), nil
+	return events, nil
 }
 
 // batch closes the window if nothing is left of it, and chooses when and how to read the next.
 func (r *reader) batch(events []*relay.Event) relay.Batch {
 	if len(r.spans) > 0 {
 		return relay.Batch{Events: events, Position: r.at.position()}
+	}
+	if r.at.Old == "" {
+		r.at.Partitions = r.storage.Partitions(nil)
+	}
+	if r.fresh && r.at.Numbers != nil {
+		r.closer.Close(r.at.Numbers, r.seq())
 	}
 	r.at.Old, r.at.New, r.at.After = r.at.New, "", nil
 	r.finished = r.until != nil && r.at.reached(*r.until)

@@ -49,13 +49,20 @@ func (s *Source) Locate(ctx context.Context, point relay.Point) (relay.Position,
 	err := s.withTable(ctx, func(db *pgdb.DB, table outbox.Table) error {
 		extent, err := table.Measure(ctx, db, s.Limits.Timeout)
 		at.Origin, at.New, at.High, at.Floor = table.Origin, extent.Snapshot, extent.High, extent.Floor
-		return err
+		if point == relay.Latest {
+			at.Old, at.New = at.New, ""
+		}
+		if err != nil {
+			return err
+		}
+		c, err := newChecker(ctx, db, s.Limits.Timeout, table)
+		if err != nil {
+			return err
+		}
+		return c.begin(ctx, &at)
 	})
 	if err != nil {
 		return "", err
-	}
-	if point == relay.Latest {
-		at.Old, at.New = at.New, ""
 	}
 	return at.position(), nil
 }
@@ -69,7 +76,7 @@ func (s *Source) Reached(at, end relay.Position) bool {
 
 // SetupSQL creates the outbox and the schema "relay". It is safe to repeat.
 func (s *Source) SetupSQL([]string) string {
-	return s.Table.CreateSQL() + "\n" + pgdb.SchemaSQL()
+	return pgdb.SchemaSQL() + "\n" + outbox.RemovalsSQL + "\n" + s.Table.CreateSQL(outbox.TriggerStatements(s.Table.Name.SQL(), "seq", "txid")...)
 }
 
 // Setup runs SetupSQL and registers the routes' holds. It returns advice for the operator.
@@ -78,8 +85,11 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 		return nil, err
 	}
 	err = s.withTable(ctx, func(db *pgdb.DB, table outbox.Table) error {
-		advice = table.Advice
 		if err := s.Refusal(table); err != nil {
+			return err
+		}
+		triggers, err := s.setUpTriggers(ctx, db, table)
+		if advice = append(table.Advice, triggers...); err != nil {
 			return err
 		}
 		if err := db.Prepare(ctx, s.Limits.Timeout); err != nil {

@@ -1,0 +1,236 @@
+package outbox
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/relay/relay/internal/pgdb"
+)
+
+// Partition is what a position remembers of a table that holds rows: the outbox itself, or one of its partitions.
+type Partition struct {
+	OID uint32 `json:"oid"`
+	// File is the relfilenode, which TRUNCATE changes. So do VACUUM FULL, CLUSTER and a rewriting ALTER TABLE.
+	File uint32 `json:"file"`
+	// Watched is set if relay's triggers record what is removed from it.
+	Watched bool `json:"watched,omitempty"`
+	// Below is the upper bound of a partition by ranges of seq.
+	Below *int64 `json:"below,omitempty"`
+	// Last is the highest seq that it had when the position was made, for as long as those rows are being read.
+	Last *int64 `json:"last,omitempty"`
+}
+
+// relation is the outbox or one of its partitions, as the catalog describes it now.
+type relation struct {
+	Partition
+	Name, Comment   string
+	Triggers        []string
+	Owned, Readable bool
+	// FileAge is how many transactions ago its file was replaced, at least. It is nil if it has its first file.
+	FileAge *int64
+	// Inserted and Deleted are from its statistics, which lag and include what was rolled back.
+	Inserted, Deleted int64
+}
+
+// Storage is the outbox's partitions and triggers at one moment.
+type Storage struct {
+	// Recorded is set if relay.removals exists and the user may read it.
+	Recorded bool
+
+	table Table
+	// relations begins with the outbox itself.
+	relations []relation
+	signature string
+	nextXID   uint64
+}
+
+// treeSQL lists the OIDs of table $1 and its partitions. Unlike pg_partition_tree it takes no
+// lock, and leaves out a partition that is being detached, as a query of the table does.
+const treeSQL = `
+	WITH RECURSIVE tree (oid) AS (
+		SELECT $1::regclass::oid
+		UNION ALL
+		SELECT inhrelid FROM pg_inherits i JOIN tree ON inhparent = tree.oid WHERE to_jsonb(i)->>'inhdetachpending' IS DISTINCT FROM 'true')
+	SELECT oid FROM tree`
+
+// signatureSQL is a value that changes when the Storage of table $1 does. Every poll computes it.
+func (t Table) signatureSQL() string {
+	tables, recorded := "oid = $1::regclass", "false"
+	if t.HasState {
+		recorded = "has_table_privilege(to_regclass('relay.removals'), 'SELECT')"
+	}
+	if t.hasPartitions {
+		tables = "oid = ANY (ARRAY(" + treeSQL + "))"
+	}
+	return `(SELECT md5(string_agg(concat_ws(':', oid, relfilenode, relhassubclass,
+		ARRAY(SELECT concat(t.oid, tgenabled) FROM pg_trigger t WHERE tgrelid = c.oid AND tgname IN ('relay_delete', 'relay_truncate') ORDER BY tgname),
+		` + recorded + `), ',' ORDER BY oid)) FROM pg_class c WHERE ` + tables + `)`
+}
+
+// NextXIDSQL is the first transaction id that the server has not issued. A snapshot's xmax can be lower.
+const NextXIDSQL = `(SELECT x::text::bigint + age(x::xid) FROM pg_snapshot_xmax(pg_current_snapshot()) x)`
+
+// relationsSQL describes table $1, whose seq and txid columns are called $2 and $3.
+const relationsSQL = `
+	SELECT jsonb_agg(jsonb_build_object('oid', c.oid::bigint, 'file', relfilenode::bigint,
+		'Name', format('%s.%I', relnamespace::regnamespace, relname), 'Comment', obj_description(c.oid, 'pg_class'),
+		'Owned', pg_has_role(relowner, 'USAGE'), 'Readable', has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'),
+		'Triggers', triggers.names, 'watched', triggers.working = 2,
+		'below', (SELECT substring(pg_get_expr(relpartbound, c.oid) FROM 'TO \(''?(-?[0-9]+)''?\)$')::bigint
+			FROM pg_inherits WHERE inhrelid = c.oid AND pg_get_partkeydef(inhparent) = format('RANGE (%I)', $2::text)),
+		'FileAge', (SELECT max(age(x.xmin)) FROM pg_class x
+			WHERE c.relfilenode NOT IN (0, c.oid) AND x.oid = ANY (c.oid || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))),
+		'Inserted', pg_stat_get_tuples_inserted(c.oid), 'Deleted', pg_stat_get_tuples_deleted(c.oid)
+		) ORDER BY c.oid <> $1::regclass, c.oid)
+	FROM pg_class c, LATERAL (
+		SELECT array_agg(tgname) AS names, count(*) FILTER (WHERE tgenabled = 'A' AND tgargs =
+			convert_to($2::text, getdatabaseencoding()) || '\x00'::bytea || convert_to($3::text, getdatabaseencoding()) || '\x00'::bytea) AS working
+		FROM pg_trigger WHERE tgrelid = c.oid AND tgname IN ('relay_delete', 'relay_truncate')) triggers
+	WHERE c.oid = ANY (ARRAY(` + treeSQL + `))`
+
+// Storage needs a Pageable table.
+func (t Table) Storage(ctx context.Context, db *pgdb.DB, timeout time.Duration) (Storage, error) {
+	s := Storage{table: t}
+	err := db.Transact(ctx, timeout, func(batch *pgx.Batch) {
+		batch.Queue("SELECT set_config('jit', 'off', true), set_config('standard_conforming_strings', 'on', true)")
+		batch.Queue(fmt.Sprintf("SELECT (%s), %s, %s, %s", relationsSQL, t.signatureSQL(), readableSQL("removals"), NextXIDSQL), t.Name, t.Column(Seq).Name, t.Column(TxID).Name).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&s.relations, &s.signature, &s.Recorded, &s.nextXID) })
+	})
+	for i := range s.relations {
+		s.relations[i].Watched = s.relations[i].Watched && s.Recorded
+	}
+	return s, err
+}
+
+// Deleted is how many deleted rows the statistics of the table and its partitions count.
+func (s Storage) Deleted() (rows int64) {
+	for _, on := range s.relations {
+		rows += on.Deleted
+	}
+	return rows
+}
+
+// Partitions is what a position keeps of the storage. Each keeps the Last that it had earlier.
+func (s Storage) Partitions(earlier []Partition) []Partition {
+	partitions := make([]Partition, len(s.relations))
+	for i, now := range s.relations {
+		partitions[i] = now.Partition
+		if was, known := findPartition(earlier, now.OID); known {
+			partitions[i].Last = was.Last
+		}
+	}
+	return partitions
+}
+
+func findPartition(partitions []Partition, oid uint32) (Partition, bool) {
+	if at := slices.IndexFunc(partitions, func(p Partition) bool { return p.OID == oid }); at >= 0 {
+		return partitions[at], true
+	}
+	return Partition{}, false
+}
+
+// PartitionsAt stands in for the partitions of a position that names none. A file that is newer than the position's snapshot counts as changed.
+func (s Storage) PartitionsAt(snapshot Snapshot) []Partition {
+	partitions := s.Partitions(nil)
+	for i, now := range s.relations {
+		if now.FileAge != nil && *now.FileAge > 0 && !snapshot.Sees(s.nextXID-uint64(*now.FileAge)) {
+			partitions[i].File, partitions[i].Watched = now.OID, false
+		}
+	}
+	return partitions
+}
+
+// PartitionsToRead is Partitions for a position that has yet to read the table's present rows, which go up to high.
+func (s Storage) PartitionsToRead(ctx context.Context, db *pgdb.DB, timeout time.Duration, high int64) ([]Partition, error) {
+	partitions := s.Partitions(nil)
+	return partitions, db.Transact(ctx, timeout, func(batch *pgx.Batch) {
+		for i, on := range s.relations {
+			sql := fmt.Sprintf("SELECT CASE WHEN pg_relation_size(%d) > 0 THEN %d::bigint END", on.OID, high)
+			if on.Readable {
+				sql = fmt.Sprintf("SELECT max(%s)::bigint FROM ONLY %s", s.table.Column(Seq).SQL, on.Name)
+			}
+			batch.Queue(sql).QueryRow(func(row pgx.Row) error { return row.Scan(&partitions[i].Last) })
+		}
+	})
+}
+
+// Watch is what the guard of a reader's last query found.
+type Watch struct {
+	// Changed is set if the Storage is no longer the same, so that the query's rows may be incomplete.
+	Changed bool
+	// Removals is set if relay.removals has records that the snapshot given to Since does not see.
+	Removals bool
+	// Last is the last number that the sequence gave out, and SequenceFile its relfilenode. Last is nil if relay may not read it.
+	Last         *int64
+	SequenceFile uint32
+
+	guard     Guard
+	signature string
+	last      int64
+}
+
+// sequenceSQL is two columns of a guard, for Watch.readSequence.
+func sequenceSQL(column Column) string {
+	switch sequence := column.Sequence; {
+	case sequence == nil:
+		return "NULL, NULL"
+	case !sequence.Readable:
+		return fmt.Sprintf("NULL, pg_relation_filenode(%s)", Literal(sequence.Name))
+	default:
+		return fmt.Sprintf("(%s), pg_relation_filenode(%s)", sequence.lastSQL(), Literal(sequence.Name))
+	}
+}
+
+func (w *Watch) readSequence(last, file []byte) {
+	// Postgres wrote both numbers.
+	if last != nil {
+		w.last, _ = strconv.ParseInt(string(last), 10, 64)
+		w.Last = &w.last
+	}
+	if file != nil {
+		number, _ := strconv.ParseUint(string(file), 10, 32)
+		w.SequenceFile = uint32(number)
+	}
+}
+
+// WatchSequence makes each of the querier's reads also look at the column's sequence.
+func (q *Querier) WatchSequence(column Column) *Watch {
+	w := &Watch{}
+	w.guard = Guard{sql: guardSQL + ", " + sequenceSQL(column), arguments: []string{q.Table}, visit: func(values [][]byte) { w.readSequence(values[0], values[1]) }}
+	q.Guard = &w.guard
+	return w
+}
+
+// Watch makes each of the querier's reads also look at the storage, the sequence and relay.removals.
+// A rewritten table is then reported in Changed, and is no longer an ErrChanged.
+func (q *Querier) Watch(s Storage) *Watch {
+	w := &Watch{signature: s.signature}
+	removals := "$2::pg_snapshot IS NULL"
+	if s.Recorded {
+		removals = "EXISTS (SELECT FROM relay.removals WHERE origin = " + Literal(s.table.Origin) +
+			" AND removed_by >= pg_snapshot_xmin($2::pg_snapshot) AND NOT pg_visible_in_snapshot(removed_by, $2::pg_snapshot))"
+	}
+	w.guard = Guard{
+		sql: fmt.Sprintf("SELECT concat_ws('/', %s, $1::regclass::oid), pg_backend_pid(), %s, %s, %s",
+			pgdb.Boot, sequenceSQL(s.table.Column(Seq)), s.table.signatureSQL(), removals),
+		arguments: []string{q.Table, everything},
+		visit: func(values [][]byte) {
+			w.readSequence(values[0], values[1])
+			w.Changed = w.Changed || string(values[2]) != w.signature
+			w.Removals = string(values[3]) == "t"
+		},
+	}
+	q.Guard = &w.guard
+	return w
+}
+
+// Since sets the snapshot whose records of removals have been checked.
+func (w *Watch) Since(snapshot string) { w.guard.arguments[1] = snapshot }
+
+// LastOrZero is Last, or 0 if that is unknown.
+func (w *Watch) LastOrZero() int64 { return w.last }
