@@ -74,12 +74,21 @@ func (r *reader) referToChange(events []*relay.Event) {
 		if event.Ref != "" {
 			event.RefOrigin = outbox.Reference{Origin: r.at.Origin, Version: outbox.Version{TxID: r.place.xid}}.String()
 		}
-		if lacksCopy(event) && r.at.Stretch == nil {
+		if !lacksCopy(event) {
+			continue
+		}
+		ref := changeRef{
+			Slot: r.at.Slot, Database: r.at.Database, Commit: r.place.commit, Micros: r.place.time.UnixMicro(),
+			Change: r.place.index, Index: uint32(event.Mark.Minor), Settings: r.source.settings(), Seq: event.Ref,
+		}
+		switch {
+		case r.at.Stretch == nil:
 			r.keep(r.place.commit)
-			changeRef{
-				Slot: r.at.Slot, Database: r.at.Database, Commit: r.place.commit, Micros: r.place.time.UnixMicro(),
-				Change: r.place.index, Index: uint32(event.Mark.Minor), Settings: r.source.settings(), Seq: event.Ref,
-			}.attach(event)
+			ref.attach(event)
+		case r.options.Route != "":
+			// A replay reads the event again through the slot that it copies, which already keeps that WAL.
+			ref.Slot = r.at.Stretch.Base
+			event.Ref = ref.String()
 		}
 	}
 }
