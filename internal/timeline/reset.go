@@ -104,7 +104,7 @@ func (v View) share(ctx context.Context, from, to archive.Point, pending bool) (
 	ctx, cancel := context.WithTimeoutCause(ctx, countingTime, fmt.Errorf("counting was given up after %s", countingTime))
 	defer cancel()
 	if from.Named == relay.Earliest {
-		v.Kept = nil // Such a reset does not use them.
+		v.Kept, v.resetting = nil, true // Such a reset does not use them.
 	}
 	visit := func(batch relay.Batch) error {
 		if pending {
@@ -124,6 +124,9 @@ func (v View) share(ctx context.Context, from, to archive.Point, pending bool) (
 	case err == nil:
 		err = v.Read(ctx, excerpt, Selection{}, visit)
 	}
+	if err == nil && v.resetting {
+		err = v.countSettled(ctx, &share.Tally)
+	}
 	if share.Complete = err == nil; ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -131,6 +134,25 @@ func (v View) share(ctx context.Context, from, to archive.Point, pending bool) (
 		share.Doubt = err.Error()
 	}
 	return share
+}
+
+// countSettled adds the events that the route has settled beyond its position. A reset to the earliest point sends those again too.
+func (v View) countSettled(ctx context.Context, tally *Tally) error {
+	left := len(v.Record.Settled)
+	if left == 0 {
+		return nil
+	}
+	return v.Follow(ctx, archive.Point{Named: archive.Checkpoint}, Selection{}, func(batch relay.Batch) error {
+		settled := slices.DeleteFunc(batch.Events, func(event *relay.Event) bool {
+			_, found := slices.BinarySearchFunc(v.Record.Settled, event.Mark, relay.Mark.Compare)
+			return !found
+		})
+		tally.add(settled)
+		if left -= len(settled); left == 0 || batch.CaughtUp {
+			return ErrEnough
+		}
+		return nil
+	})
 }
 
 // Reset is the record of one. Its JSON is its note.

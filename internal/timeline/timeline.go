@@ -87,6 +87,9 @@ type View struct {
 	Record state.Record
 	// Kept are the saved checkpoints and the unfinished replays, the oldest first.
 	Kept []Kept
+
+	// resetting is set while the events that a reset would send are counted.
+	resetting bool
 }
 
 // View changes nothing.
@@ -139,7 +142,7 @@ func fixedPoint(text string) (archive.Point, bool) {
 }
 
 func (v View) request(from, to archive.Point) archive.Request {
-	request := archive.Request{Route: v.Key, Live: v.Record.Position, Start: v.Start, From: from, To: to}
+	request := archive.Request{Route: v.Key, Live: v.Record.Position, Start: v.Start, From: from, To: to, Reset: v.resetting}
 	for _, kept := range v.Kept {
 		if kept.Position != "" && !kept.IsReplay() {
 			request.Pins = append(request.Pins, kept.pin())

@@ -64,17 +64,21 @@ func (v View) Verify(ctx context.Context, from archive.Point, show func(stage st
 // run reads in an order that is safe beside a running route: an event that is released
 // meanwhile is still counted as parked, and one that is sent meanwhile is still known.
 func (a *verifier) run(ctx context.Context, from archive.Point) (result Audit, err error) {
-	excerpt, err := a.owed(ctx, from)
+	plan := func() (archive.Excerpt, error) {
+		excerpt, err := a.owed(ctx, from)
+		if err == nil && excerpt.Overlong {
+			err = errors.New("the WAL cannot tell which of the outbox's rows the route has passed; try again once `relay status` shows it caught up")
+		}
+		return excerpt, err
+	}
+	excerpt, err := plan()
 	if err != nil {
 		return result, err
-	}
-	if excerpt.Overlong {
-		return result, errors.New("the WAL cannot tell which of the outbox's rows the route has passed; try again once `relay status` shows it caught up")
 	}
 	for _, step := range []func() error{
 		func() error { return a.readParked(ctx) },
 		func() error { return a.readEarlier(ctx) },
-		func() error { return a.readOwed(ctx, excerpt) },
+		func() error { return a.readOwed(ctx, &excerpt, plan) },
 		func() error { return a.readSink(ctx) },
 		func() error { return a.readLater(ctx, &excerpt) },
 	} {
@@ -144,10 +148,10 @@ func (a *verifier) lane(ctx context.Context, event *relay.Event) (relay.Lane, er
 	return lane, err
 }
 
-func (a *verifier) readOwed(ctx context.Context, excerpt archive.Excerpt) error {
+func (a *verifier) readOwed(ctx context.Context, excerpt *archive.Excerpt, plan func() (archive.Excerpt, error)) error {
 	past, _ := a.archive() // Verify has checked it.
 	var count int64
-	err := a.Read(ctx, excerpt, Selection{}, func(batch relay.Batch) error {
+	err := a.readPlanned(ctx, excerpt, plan, func(batch relay.Batch) error {
 		for _, event := range batch.Events {
 			lane, err := a.lane(ctx, event)
 			if _, sentBefore := slices.BinarySearchFunc(a.change.Settled, event.Mark, relay.Mark.Compare); err == nil && sentBefore {
@@ -192,17 +196,21 @@ func (a *verifier) readLater(ctx context.Context, owed *archive.Excerpt) error {
 	if from.Position == "" {
 		from.Named = archive.Checkpoint
 	}
-	later, err := a.Plan(ctx, from, latest)
-	if errors.Is(err, relay.ErrGap) {
-		later, err = a.Plan(ctx, archive.Point{Named: relay.Earliest}, latest)
+	plan := func() (archive.Excerpt, error) {
+		later, err := a.Plan(ctx, from, latest)
+		if errors.Is(err, relay.ErrGap) {
+			return a.Plan(ctx, archive.Point{Named: relay.Earliest}, latest)
+		}
+		return later, err
 	}
-	if err != nil {
-		return err
+	later, err := plan()
+	if err == nil {
+		err = a.readPlanned(ctx, &later, plan, a.allow)
 	}
 	if later.Gone.After(owed.Gone) {
 		owed.Gone = later.Gone
 	}
-	return a.Read(ctx, later, Selection{}, a.allow)
+	return err
 }
 
 // readEarlier reads what precedes a change, with no filter, since the sink may have any of it from an earlier config.
