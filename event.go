@@ -26,6 +26,8 @@ type Event struct {
 	Replay string
 	// Barrier makes the event wait for all before it, and all after it wait for it.
 	Barrier bool
+	// AllHeaders says that a stub has every header of its event, so that a filter can judge it by one that is absent.
+	AllHeaders bool
 	// Defect is set on a stub: an event that was too large to load or could
 	// not be parsed. It says where the event is. A stub never reaches a sink.
 	// It halts its route unless there is a copy to park: a Ref, or a Payload

@@ -61,3 +61,10 @@ func GapResets(route string, source relay.Source) string {
 	}
 	return resets + ", or `--to latest` to skip that"
 }
+
+// Redactor is a Source whose config can keep some of its data from being sent.
+type Redactor interface {
+	// Redact takes events that were stored, perhaps under another config. For each it returns the
+	// same pointer, or a copy without what may not be sent now. A copy that cannot be sent is a stub.
+	Redact(ctx context.Context, events []*relay.Event) ([]*relay.Event, error)
+}

@@ -85,7 +85,10 @@ type Table struct {
 	// Name is schema-qualified and quoted.
 	Name    string
 	Columns []TableColumn
-	// Key lists the columns of the replica identity's index, or else of the primary key, in the index's order.
+	// Identity lists the columns of the replica identity's index, or else of the primary key, in the index's order.
+	// Primary lists those of the primary key.
+	Identity, Primary []string
+	// Key is the one by which rows are paged through. It is the Identity until SetKey.
 	Key []string
 	// Order changes if the key's columns come to sort in another way.
 	Order string
@@ -121,6 +124,8 @@ const tableSQL = `
 		ARRAY(SELECT attname::text FROM pg_index, unnest(indkey) WITH ORDINALITY k (attnum, n) JOIN pg_attribute a USING (attnum)
 			WHERE indrelid = c.oid AND attrelid = c.oid AND n <= indnkeyatts AND indimmediate AND indisvalid
 				AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END ORDER BY n),
+		ARRAY(SELECT attname::text FROM pg_index, unnest(indkey) WITH ORDINALITY k (attnum, n) JOIN pg_attribute a USING (attnum)
+			WHERE indrelid = c.oid AND attrelid = c.oid AND n <= indnkeyatts AND indimmediate AND indisvalid AND indisprimary ORDER BY n),
 		(SELECT coalesce(sum(greatest(reltuples, 0)), 0)::bigint FROM pg_class
 			WHERE relkind = 'r' AND (oid = c.oid OR oid IN (SELECT relid FROM pg_partition_tree(c.oid)))),
 		CASE
@@ -140,12 +145,11 @@ const UnloggedPartFlaw = "has an unlogged partition, whose rows are not in the W
 func (c *Catalog) Table(ctx context.Context, name string) (table Table, err error) {
 	err = c.DB.Do(ctx, c.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, tableSQL, name).Scan(&table.OID, &table.Name, &table.Partitioned, &table.Inherited, &table.UnloggedPart, &table.MixedIdentity,
-			&table.Columns, &table.Key, &table.Rows, &table.Flaw)
+			&table.Columns, &table.Identity, &table.Primary, &table.Rows, &table.Flaw)
 	})
-	for _, column := range table.Columns {
-		if slices.Contains(table.Key, column.Name) {
-			table.Order += fmt.Sprintf("%d/%d ", column.Type, column.Collation)
-		}
+	table.SetKey(table.Identity)
+	if slices.Contains(table.Numbers(table.Primary), 0) {
+		table.Primary = nil // It has a generated column.
 	}
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
@@ -170,6 +174,25 @@ func (t Table) Number(name string) int16 {
 		return t.Columns[at].Number
 	}
 	return 0
+}
+
+// Numbers is Number for each of the names.
+func (t Table) Numbers(names []string) []int16 {
+	numbers := make([]int16, len(names))
+	for i, name := range names {
+		numbers[i] = t.Number(name)
+	}
+	return numbers
+}
+
+// SetKey sets Key and Order.
+func (t *Table) SetKey(key []string) {
+	t.Key, t.Order = key, ""
+	for _, column := range t.Columns {
+		if slices.Contains(key, column.Name) {
+			t.Order += fmt.Sprintf("%d/%d ", column.Type, column.Collation)
+		}
+	}
 }
 
 // Refusal is the Flaw as an error, or nil.

@@ -49,6 +49,10 @@ type Layout struct {
 	// Relation is the table's schema and name, and KeyOrder its key's columns in the order of their index today.
 	Relation [2]string
 	KeyOrder []string
+	// HiddenKey names a Hidden column of the table's own key, if that has one. The Key columns are then another key's, or there are none.
+	HiddenKey string
+	// OldLacksKey is set if the replica identity does not have all the Key columns.
+	OldLacksKey bool
 }
 
 // ID is the key's text if it has one column, and otherwise a JSON array of its values in the table's order.
@@ -77,6 +81,19 @@ func (l *Layout) ID(row Row) (string, error) {
 		return string(text), nil
 	}
 	return string(append(array, ']')), nil
+}
+
+// LacksKey reports whether a change of a row does not say which row.
+func (l *Layout) LacksKey(change Change) bool {
+	row := change.After
+	if change.Type == Delete {
+		row = change.Before
+	}
+	if len(row) == 0 {
+		return false
+	}
+	_, err := l.ID(row)
+	return err != nil
 }
 
 // KeyDiffers reports whether two rows have different keys.

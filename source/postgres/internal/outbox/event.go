@@ -49,6 +49,7 @@ func (r *Row) Event(sequence []byte, mark relay.Mark) (*relay.Event, error) {
 	if event.Headers, err = ParseHeaders(r.Headers); err != nil {
 		return event, err
 	}
+	event.AllHeaders = true
 	if r.AggregateType == nil || r.AggregateID == nil || r.EventType == nil {
 		return event, errors.New("its aggregate_type, aggregate_id or event_type is NULL")
 	}
@@ -63,14 +64,28 @@ func TooLarge(size, limit int) error {
 	return fmt.Errorf("it has at least %d bytes and max_event_size is %d", size, limit)
 }
 
-// Stub has no payload, and shares no memory with the event.
+// stubHeaderBytes bounds the headers that a stub keeps.
+const stubHeaderBytes = 16 << 10
+
+// Stub has no payload, and shares no memory with the event. It keeps as many headers as fit, for a filter to judge it by.
 func Stub(event *relay.Event, defect error) *relay.Event {
 	// An aggregate whose name is cut short is no longer held back, but all its events are rejected for that name.
 	short := func(text string) string { return strings.Clone(text[:min(len(text), wire.LongestKey)]) }
-	return &relay.Event{
+	stub := &relay.Event{
 		ID: short(event.ID), AggregateType: short(event.AggregateType), AggregateID: short(event.AggregateID), Type: short(event.Type),
-		Time: event.Time, Sequence: short(event.Sequence), Mark: event.Mark, Defect: defect,
+		Time: event.Time, Sequence: short(event.Sequence), Mark: event.Mark, Defect: defect, AllHeaders: event.AllHeaders,
 	}
+	room := stubHeaderBytes
+	for _, header := range event.Headers {
+		size := len(header.Name) + len(header.Value)
+		if size > min(room, stubHeaderBytes/4) {
+			stub.AllHeaders = false
+			continue
+		}
+		room -= size
+		stub.Headers = append(stub.Headers, relay.Header{Name: strings.Clone(header.Name), Value: strings.Clone(header.Value)})
+	}
+	return stub
 }
 
 // UnreadHeaders stands in for headers that were not loaded. It is no JSON, so it is not taken for a row that has none.

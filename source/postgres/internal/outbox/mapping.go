@@ -205,6 +205,13 @@ func (l *Layout) Event(row *Row, extra [][]byte, sequence []byte, mark relay.Mar
 	if l.typeIsMissing || l.envelope == Watermill && l.topicIsType && envelopeErr != nil || l.fromHeader[AggregateType] != "" && headersUnread {
 		event.AggregateType = ""
 	}
+	if l.envelope == Watermill && envelopeErr != nil {
+		event.Headers = nil // They are the envelope's, not the message's.
+	}
+	// A NULL may stand for a value that was not loaded.
+	if l.Flaw != "" || envelopeErr != nil || slices.ContainsFunc(extra, func(value []byte) bool { return value == nil }) {
+		event.AllHeaders = false
+	}
 	if l.envelope == Watermill {
 		setHeader(event, watermillIDHeader, event.ID)
 	}

@@ -35,27 +35,38 @@ func (c *changeCapture) describe(ctx context.Context, relation *pgoutput.Relatio
 	if err != nil {
 		return err
 	}
-	// With REPLICA IDENTITY FULL the message does not say which columns are the key.
-	key := identity(columns)
-	for _, candidate := range [][]string{today.Key, stored.Key} {
-		if len(key) == 0 && !slices.ContainsFunc(candidate, func(name string) bool {
-			return !slices.ContainsFunc(columns, func(column changes.Column) bool { return column.Name == name })
-		}) {
-			key = candidate
+	hider := func() func(string) bool { return listed.hides(today, *stored) }
+	if relation.ID == today.OID && listed.limitsColumns() {
+		// Another column may have taken an excluded name since the reader was opened.
+		if err := listed.exclude(today, stored); err != nil {
+			return err
 		}
+		c.planText, hider = "", func() func(string) bool { return listed.hidesAmong(columns, today, *stored) }
+	}
+	named := identity(columns)
+	key := named
+	if len(named) == 0 {
+		// With REPLICA IDENTITY FULL the message does not say which columns are the key.
+		key = sentKey(columns, func(string) bool { return false }, today.Key, stored.Key)
+	}
+	hides, hiddenKey, keyOrder := hider(), "", today.Key
+	if at := slices.IndexFunc(key, hides); at >= 0 {
+		hiddenKey, key, keyOrder = key[at], sentKey(columns, hides, stored.Key, today.Primary), today.Primary
+		c.options.Log.Warn("a table's key has a column that the config keeps from being sent, so its events carry another key, and a change that lacks that key is parked; "+
+			"give the table a primary key and replica identity without the column", "table", stored.Name, "column", hiddenKey, "key", key)
 	}
 	if len(key) > 0 && !slices.Equal(key, stored.Key) {
-		stored.Key, c.planText = key, ""
+		listed.rememberKey(today, stored, key)
+		c.planText, hides = "", hider()
 	}
-	hides := listed.hides(today, *stored)
+	markColumns(columns, key, hides)
 	for i := range columns {
-		columns[i].Key = slices.Contains(key, columns[i].Name)
-		columns[i].Hidden = !columns[i].Key && hides(columns[i].Name)
 		notNull := slices.ContainsFunc(today.Columns, func(column changes.TableColumn) bool { return column.Name == columns[i].Name && column.NotNull })
 		columns[i].Detail = c.catalog.Detail(relation.Columns[i].Type, relation.Columns[i].Modifier, notNull)
 	}
 	c.layouts[relation.ID] = &changes.Layout{
-		Table: stored.Name, Columns: columns, KeyOnly: today.MixedIdentity, Relation: [2]string{relation.Schema, relation.Name}, KeyOrder: today.Key,
+		Table: stored.Name, Columns: columns, KeyOnly: today.MixedIdentity, Relation: [2]string{relation.Schema, relation.Name}, KeyOrder: keyOrder,
+		HiddenKey: hiddenKey, OldLacksKey: len(named) > 0 && slices.ContainsFunc(key, func(name string) bool { return !slices.Contains(named, name) }),
 	}
 	return nil
 }
@@ -73,7 +84,12 @@ func (c *changeCapture) decode(_ context.Context, events []*relay.Event, message
 	emit := func(table uint32, change changes.Change, offset int) {
 		layout := c.layouts[table]
 		at.table = table
-		event := at.plus(offset).stamp(layout.Event(change, c.source.Limits.EventSize))
+		event := layout.Event(change, c.source.Limits.EventSize)
+		if layout.HiddenKey != "" && layout.LacksKey(change) {
+			event.Defect = hiddenKeyError(layout.Table, layout.HiddenKey)
+			c.leaveInWAL(event)
+		}
+		at.plus(offset).stamp(event)
 		events = c.source.appendChange(events, event, layout, change, at.plus(offset))
 		if c.at.Scan != nil {
 			c.snapshots.observe(table, layout, change, at)
@@ -104,7 +120,7 @@ func (c *changeCapture) decode(_ context.Context, events []*relay.Event, message
 		change.Type = changes.Insert
 	case message.Kind == pgoutput.Delete:
 		change.Type = changes.Delete
-	case len(message.Old) > 0 && layout.KeyDiffers(message.Old, message.New):
+	case len(message.Old) > 0 && (message.WholeOld || !layout.OldLacksKey) && layout.KeyDiffers(message.Old, message.New):
 		emit(message.Table, changes.Change{Type: changes.Delete, Before: change.Before, KeyOnly: change.KeyOnly, Moved: change.After}, 0)
 		emit(message.Table, changes.Change{Type: changes.Insert, After: change.After, Moved: change.Before}, 2)
 		return events, nil
@@ -114,4 +130,12 @@ func (c *changeCapture) decode(_ context.Context, events []*relay.Event, message
 	}
 	emit(message.Table, change, 0)
 	return events, nil
+}
+
+// leaveInWAL drops a stub's partial copy, so that the stub is parked with a reference to its change and can be read
+// again under another config. A replay has no slot that would keep the change, so it keeps the copy.
+func (r *reader) leaveInWAL(stub *relay.Event) {
+	if replaying := r.at.Stretch != nil && r.options.Route != ""; !replaying {
+		stub.Payload = nil
+	}
 }

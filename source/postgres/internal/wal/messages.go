@@ -47,7 +47,9 @@ func (c *messageCapture) decode(ctx context.Context, events []*relay.Event, mess
 	_, _ = outline.Write(message.Outline) // Only one of the two is there.
 	_, _ = outline.Write(content.Text)
 	names, err := c.toUTF8(ctx, outline.Object())
-	return append(events, at.locateDefect(outbox.Stub(parseMessage(names, at), outbox.TooLarge(size, limit)))), err
+	stub := outbox.Stub(parseMessage(names, at), outbox.TooLarge(size, limit))
+	stub.AllHeaders = false // The outline may have left them out.
+	return append(events, at.locateDefect(stub)), err
 }
 
 // toUTF8 is needed because the server converts a row's text, but not a message's.
@@ -69,9 +71,10 @@ func (c *messageCapture) toUTF8(ctx context.Context, content []byte) ([]byte, er
 func parseMessage(content []byte, at place) *relay.Event {
 	row, err := messageRow(content, at)
 	if err != nil {
-		row.Payload, row.Headers = append([]byte{}, content...), nil
+		row.Payload = append([]byte{}, content...)
 	}
 	event, rowErr := row.Event(at.appendSequence(nil), at.mark())
+	event.AllHeaders = event.AllHeaders && (err == nil || row.Headers != nil)
 	if event.Defect = err; err == nil && rowErr != nil {
 		event.Payload, event.Defect = append([]byte{}, content...), rowErr
 	}

@@ -125,11 +125,11 @@ func (l *outboxLayout) event(values changes.Row, fallback func() (string, time.T
 	return event
 }
 
-// rowJSON is all that the source has of a row that is no event.
+// rowJSON has the mapped columns of a row that is no event.
 func (l *outboxLayout) rowJSON(values changes.Row) []byte {
 	texts := map[string]string{}
 	for i, value := range values {
-		if value.State == pgoutput.Text {
+		if value.State == pgoutput.Text && l.mapped.Sends(l.columns[i].Name) {
 			texts[l.columns[i].Name] = string(value.Text)
 		}
 	}
@@ -197,6 +197,9 @@ func (c *outboxCapture) decode(ctx context.Context, events []*relay.Event, messa
 	at.table = message.Table
 	fallback := func() (string, time.Time) { return at.id(), at.time }
 	event := at.locateDefect(layout.event(message.New, fallback, at.appendSequence(sequence[:0]), at.mark(), c.source.Limits.EventSize))
+	if layout.mapped.Flaw != "" {
+		c.leaveInWAL(event) // What the mapping misses may be in a column that it does not name.
+	}
 	if event.Defect == nil || layout.seq < 0 || c.at.Origin == "" {
 		return append(events, event), nil
 	}

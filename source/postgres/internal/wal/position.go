@@ -76,6 +76,8 @@ type storedTable struct {
 	// Key and Excluded outlast a column's renaming, which the WAL meets later than the catalog.
 	Key      []string           `json:"key,omitempty"`
 	Excluded map[string][]int16 `json:"excluded,omitempty"`
+	// KeyNumbers are the numbers of the Key's columns, if the table has include_columns.
+	KeyNumbers []int16 `json:"key_numbers,omitempty"`
 	// Pending is set until the table's rows have been sent.
 	Pending bool `json:"pending,omitempty"`
 }

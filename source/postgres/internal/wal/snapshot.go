@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/relay/relay"
@@ -88,14 +89,15 @@ func (s *snapshotter) tryChunk(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	table = listed.pagedBy(table, stored)
 	if progress.Table != stored.OID || !slices.Equal(progress.Key, table.Key) || progress.Order != table.Order {
 		s.startTable(stored.OID, table.Key, table.Order)
 	}
 	selected := changes.Range{After: progress.AfterKey, Last: progress.LastKey, Keys: progress.Again[:min(len(progress.Again), againPerChunk)]}
-	read, err := s.scanner.Read(ctx, table, listed.hides(table, stored), selected)
+	read, err := listed.readRows(ctx, s.scanner, table, stored, selected)
 	if err == nil && read.More && len(selected.Keys) > 1 {
 		selected.Keys = selected.Keys[:1]
-		read, err = s.scanner.Read(ctx, table, listed.hides(table, stored), selected)
+		read, err = listed.readRows(ctx, s.scanner, table, stored, selected)
 	}
 	switch {
 	case pgdb.Code(err) == "42703":
@@ -106,7 +108,6 @@ func (s *snapshotter) tryChunk(ctx context.Context) error {
 	case !s.usable(read.Snapshot):
 		return nil
 	}
-	read.Layout.Table, read.Layout.Relation = stored.Name, stored.Relation
 	s.chunk = newChunk(table, read, selected)
 	_, err = mark(ctx, s.db, s.source.Timeout, s.chunk.marker)
 	return err
@@ -222,18 +223,22 @@ func (s *snapshotter) finishChunk(marker place) []*relay.Event {
 	c, progress, stored := s.chunk, s.at.Scan, &s.at.Tables[s.current()]
 	scanID := strconv.FormatUint(uint64(marker.generation), 10) + "/" + progress.Began.String()
 	events := make([]*relay.Event, 0, len(c.rows))
+	pagedByHiddenKey := strings.HasSuffix(c.table.Order, hiddenOrder)
 	for i, row := range c.rows {
 		if row.values == nil {
 			continue
 		}
 		change := changes.Change{Type: changes.Snapshot, After: row.values}
 		event := marker.plus(i).stamp(row.layout.Event(change, s.source.Limits.EventSize))
-		if c.again == 0 {
+		// With a hidden key, a restart reads the table anew, and the key that events carry may not be unique.
+		if c.again == 0 && !pagedByHiddenKey {
 			// A chunk that is read again after a restart has another marker.
 			event.ID = dedupe.EventID(scanID, event.AggregateType, event.AggregateID, string(event.Payload))
 			event.Mark = keyMark(progress.Table, progress.Began, event.AggregateID)
 		}
-		s.referToRow(event, c.table, row.layout, row.values)
+		if !pagedByHiddenKey {
+			s.referToRow(event, c.table, row.layout, row.values)
+		}
 		events = s.source.appendChange(events, event, row.layout, change, marker.plus(i))
 	}
 	s.chunk, progress.Again, progress.Rows = nil, progress.Again[c.again:], progress.Rows+int64(len(c.rows))

@@ -32,39 +32,6 @@ func (t Table) store(table changes.Table) (storedTable, error) {
 	return stored, t.exclude(table, &stored)
 }
 
-// exclude remembers the excluded columns by number, so that renaming one does not reveal it.
-func (t Table) exclude(table changes.Table, stored *storedTable) error {
-	numbers := map[string][]int16{}
-	for _, column := range t.Exclude {
-		numbers[column] = stored.Excluded[column]
-		if number := table.Number(column); number != 0 && !slices.Contains(numbers[column], number) {
-			numbers[column] = append(slices.Clone(numbers[column]), number)
-		}
-		if len(numbers[column]) == 0 {
-			return relay.Misconfigured.Wrap(fmt.Errorf("table %s has no column %q; correct exclude_columns", table.Name, column))
-		}
-		if slices.Contains(table.Key, column) {
-			return relay.Misconfigured.Wrap(fmt.Errorf("column %q is in the key of %s, which every event carries; take it out of exclude_columns", column, table.Name))
-		}
-	}
-	stored.Excluded = numbers
-	return nil
-}
-
-// hides returns the test for a column that is not to be sent, given the table as it is today.
-func (t Table) hides(table changes.Table, stored storedTable) func(column string) bool {
-	return func(column string) bool {
-		for name, numbers := range stored.Excluded {
-			// Once it has moved, any name that the table no longer has may have been its.
-			moved := len(numbers) > 1 || numbers[0] != table.Number(name)
-			if number := table.Number(column); name == column || slices.Contains(numbers, number) || moved && number == 0 {
-				return true
-			}
-		}
-		return len(t.Include) > 0 && !slices.Contains(t.Include, column)
-	}
-}
-
 // publication is a route's, as the catalog has it now.
 type publication struct {
 	oid     uint32
@@ -172,11 +139,14 @@ func (s *Source) awaitOpenTransactions(ctx context.Context, db *pgdb.DB, progres
 }
 
 func (s *Source) resolveColumns(ctx context.Context, db *pgdb.DB, tables []storedTable) error {
+	if err := s.refuseOverlap(ctx, db); err != nil {
+		return err
+	}
 	catalog := &changes.Catalog{DB: db, Timeout: s.Timeout}
 	for i, listed := range s.Tables {
 		stored := &tables[i]
-		if stored.Key != nil && len(listed.Exclude) == 0 {
-			stored.Excluded = nil
+		if stored.Key != nil && !listed.limitsColumns() {
+			stored.Excluded, stored.KeyNumbers = nil, nil
 			continue
 		}
 		table, err := catalog.Table(ctx, listed.Name.SQL())
@@ -191,6 +161,7 @@ func (s *Source) resolveColumns(ctx context.Context, db *pgdb.DB, tables []store
 		if err := errors.Join(err, listed.exclude(table, stored)); err != nil {
 			return err
 		}
+		listed.rememberKey(table, stored, stored.Key)
 	}
 	return nil
 }
