@@ -67,4 +67,6 @@ type Redactor interface {
 	// Redact takes events that were stored, perhaps under another config. For each it returns the
 	// same pointer, or a copy without what may not be sent now. A copy that cannot be sent is a stub.
 	Redact(ctx context.Context, events []*relay.Event) ([]*relay.Event, error)
+	// HidesColumns reports whether Redact may change more than the copy of a row that a stub has.
+	HidesColumns() bool
 }

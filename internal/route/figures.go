@@ -144,6 +144,17 @@ func (l *lot) list(m *routeMetrics) {
 		return
 	}
 	l.listed = true
+	oldest := l.oldest()
+	listed := make([]ParkedAggregate, len(oldest))
+	for i, b := range oldest {
+		first := b.first
+		listed[i] = ParkedAggregate{first.AggregateType, first.AggregateID, len(b.spots), first.ID, first.EventType, first.ParkedAt, first.Reason}
+	}
+	m.parked.Store(&ParkedReport{Aggregates: len(l.bays), Oldest: listed})
+}
+
+// oldest returns the parked aggregates that Figures lists.
+func (l *lot) oldest() []*bay {
 	byAge := func(a, b *bay) int { return cmp.Compare(a.spots[0].ordinal, b.spots[0].ordinal) }
 	oldest := make([]*bay, 0, parkedListed+1)
 	for _, b := range l.bays {
@@ -152,10 +163,5 @@ func (l *lot) list(m *routeMetrics) {
 			oldest = slices.Insert(oldest, at, b)[:min(len(oldest)+1, parkedListed)]
 		}
 	}
-	listed := make([]ParkedAggregate, len(oldest))
-	for i, b := range oldest {
-		first := b.first
-		listed[i] = ParkedAggregate{first.AggregateType, first.AggregateID, len(b.spots), first.ID, first.EventType, first.ParkedAt, first.Reason}
-	}
-	m.parked.Store(&ParkedReport{Aggregates: len(l.bays), Oldest: listed})
+	return oldest
 }

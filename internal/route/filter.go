@@ -23,23 +23,45 @@ type HeaderCondition struct {
 	Values []string
 }
 
-// Keeps reports whether the event is for the route's sink. A stub is judged only
+func (f Filter) keepsAll() bool {
+	return len(f.AggregateTypes) == 0 && len(f.EventTypes) == 0 && len(f.Headers) == 0
+}
+
+// Keeps reports whether the event may be for the route's sink. A stub is judged only
 // by what could be read of it, so that a fault is never hidden by mistake.
 func (f Filter) Keeps(event *relay.Event) bool {
+	kept, _ := f.judge(event)
+	return kept
+}
+
+// Undecided reports a stub that is kept only because a part that the filter asks about could not be read.
+// Its contents must not be sent anywhere, since they may be of an event that the filter leaves out.
+func (f Filter) Undecided(event *relay.Event) bool {
+	kept, unsure := f.judge(event)
+	return kept && unsure
+}
+
+func (f Filter) judge(event *relay.Event) (kept, unsure bool) {
 	stub := event.Defect != nil
 	meets := func(values []string, value string) bool {
-		return len(values) == 0 || stub && value == "" || slices.Contains(values, value)
+		if len(values) > 0 && stub && value == "" {
+			unsure = true
+			return true
+		}
+		return len(values) == 0 || slices.Contains(values, value)
 	}
 	if !meets(f.AggregateTypes, event.AggregateType) || !meets(f.EventTypes, event.Type) {
-		return false
+		return false, false
 	}
 	for _, condition := range f.Headers {
-		value, found := header(event, condition.Name)
-		if !stub && (!found || !slices.Contains(condition.Values, value)) {
-			return false
+		switch value, found := header(event, condition.Name); {
+		case !found && stub && !event.AllHeaders:
+			unsure = true
+		case !found || !slices.Contains(condition.Values, value):
+			return false, false
 		}
 	}
-	return true
+	return true, unsure
 }
 
 func header(event *relay.Event, name string) (value string, found bool) {

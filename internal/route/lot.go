@@ -70,6 +70,8 @@ type outing struct {
 	ordinal uint64
 	// stub is what the store has, if the event was read from the source again.
 	stub *relay.Event
+	// redacted is set if the event has less than the store has of it.
+	redacted bool
 }
 
 type unstored struct {
@@ -109,6 +111,9 @@ func (s *session) loadLot(ctx context.Context) (*lot, error) {
 			b.first = summary
 		}
 	})
+	if err == nil {
+		err = s.screenListed(ctx, l.oldest())
+	}
 	if err == nil {
 		l.show(s.metrics)
 		l.list(s.metrics)
@@ -213,8 +218,15 @@ func (l *lot) takeBack(event *relay.Event, retried *outing, reason string) {
 	b := retried.bay
 	delete(l.out, event)
 	b.outside, b.stuck, b.emptying = b.outside-1, true, false
+	if retried.redacted && event.Defect != nil {
+		// The store keeps all of it, for a config that lets it be sent.
+		if reason != "" {
+			b.first, l.listed = screenSummary(b.first, event), false
+		}
+		return
+	}
 	// A reason is often new in its details alone, such as a request's id.
-	outdated := b.first.Reason == ""
+	outdated := b.first.Reason == "" || retried.redacted
 	if stub := retried.stub; stub != nil {
 		// The source keeps an event that the sink refuses, so that it can be repaired further.
 		if event.Defect == nil {

@@ -36,6 +36,9 @@ func (p *pump) Take(item ordering.Item, reason error, receipt ordering.Receipt) 
 	// A stub that only points at its event would make a dead letter with nothing in it.
 	whole := event.Defect == nil || event.Ref == "" && event.Payload != nil
 	if reason != nil && (p.config.OnReject == DeadLetter || errors.Is(reason, errExpired)) && whole && !event.Barrier {
+		if p.config.Filter.Undecided(event) {
+			return p.park(item, fmt.Errorf("%w; it was kept from the dead-letter target, since the filter cannot tell whether it is this sink's", reason))
+		}
 		p.lot.deadLetters = append(p.lot.deadLetters, deadLetter{item, reason, receipt})
 		return ordering.Forwarded
 	}
@@ -185,36 +188,49 @@ func (p *pump) readParked(ordinals []uint64, held []state.Parked) (map[uint64]re
 		}
 		return err
 	})
-	items := make(map[uint64]revived, len(found)+len(held))
-	for _, parked := range append(found, held...) {
-		if err == nil {
-			items[parked.Ordinal], err = p.revive(parked)
+	if err != nil {
+		return nil, err
+	}
+	return p.revive(append(found, held...))
+}
+
+// revived is a parked event that is ready for the window. Its other fields are an outing's.
+type revived struct {
+	item     ordering.Item
+	stub     *relay.Event
+	redacted bool
+}
+
+// revive reads the stubs' events from the source again, and applies today's config to all.
+func (p *pump) revive(parked []state.Parked) (_ map[uint64]revived, err error) {
+	events, stubs := make([]*relay.Event, len(parked)), make([]*relay.Event, len(parked))
+	for i, each := range parked {
+		events[i], err = each.Event()
+		if reloader, reloads := p.config.Source.(custody.Reloader); err == nil && reloads && events[i].Ref != "" {
+			stubs[i] = new(*events[i])
+			events[i], err = reloader.Reload(p.term, events[i])
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
-	return items, err
-}
-
-// revived is a parked event that is ready for the window. Its stub is an outing's.
-type revived struct {
-	item ordering.Item
-	stub *relay.Event
-}
-
-func (p *pump) revive(parked state.Parked) (back revived, err error) {
-	event, err := parked.Event()
-	if reloader, reloads := p.config.Source.(custody.Reloader); err == nil && reloads && event.Ref != "" {
-		back.stub = new(*event)
-		event, err = reloader.Reload(p.term, event)
+	screened, err := p.config.Screen(p.term, events)
+	if err != nil {
+		return nil, err
 	}
-	switch {
-	case err != nil:
-	case p.config.Filter.Keeps(event):
-		back.item, err = p.feed.item(p.term, event)
-	default:
-		back.item = ordering.Item{Event: event, Aggregate: p.feed.aggregate(event), Refusal: errFiltered}
+	items := make(map[uint64]revived, len(parked))
+	for i, event := range screened {
+		back := revived{stub: stubs[i], redacted: event != nil && event != events[i]}
+		if event == nil {
+			back.item = ordering.Item{Event: events[i], Refusal: errFiltered}
+		} else if back.item, err = p.feed.item(p.term, event); err != nil {
+			return nil, err
+		}
+		// Redacting may have taken the key out, but the event keeps its place in its aggregate.
+		back.item.Aggregate, back.item.Returned = p.feed.aggregate(events[i]), true
+		items[parked[i].Ordinal] = back
 	}
-	back.item.Returned = true
-	return back, err
+	return items, nil
 }
 
 // returnToWindow sends a bay's first events on their way. If they are all that
@@ -224,7 +240,7 @@ func (p *pump) returnToWindow(next portion, items map[uint64]revived) {
 	l, b := p.lot, next.bay
 	var returning []ordering.Item
 	send := func(ordinal uint64, back revived) {
-		returning, l.out[back.item.Event] = append(returning, back.item), &outing{b, ordinal, back.stub}
+		returning, l.out[back.item.Event] = append(returning, back.item), &outing{b, ordinal, back.stub, back.redacted}
 	}
 	for _, ordinal := range next.asked {
 		if item, stored := items[ordinal]; stored {

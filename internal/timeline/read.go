@@ -20,10 +20,18 @@ type Selection struct {
 }
 
 func (s Selection) apply(events []*relay.Event) []*relay.Event {
-	return slices.DeleteFunc(events, func(event *relay.Event) bool {
-		return len(s.Aggregates) > 0 && !slices.Contains(s.Aggregates, event.AggregateID) ||
-			slices.ContainsFunc(s.Filters, func(filter route.Filter) bool { return !filter.Keeps(event) })
-	})
+	return slices.DeleteFunc(events, func(event *relay.Event) bool { return !s.keeps(event) })
+}
+
+func (s Selection) keeps(event *relay.Event) bool {
+	return (len(s.Aggregates) == 0 || slices.Contains(s.Aggregates, event.AggregateID)) &&
+		!slices.ContainsFunc(s.Filters, func(filter route.Filter) bool { return !filter.Keeps(event) })
+}
+
+// within narrows a selection to what the route's filter keeps.
+func (v View) within(only Selection) Selection {
+	only.Filters = append(slices.Clone(only.Filters), v.Filter)
+	return only
 }
 
 // ErrEnough is for a visitor that wants no more. The reading then ends without an error.
@@ -62,6 +70,20 @@ func (v View) Follow(ctx context.Context, from archive.Point, only Selection, vi
 }
 
 func (v View) read(ctx context.Context, open opener, excerpt archive.Excerpt, only Selection, visit func(relay.Batch) error) error {
+	only = v.within(only)
+	return readBatches(ctx, open, excerpt, func(batch relay.Batch) error {
+		batch.Events = only.apply(batch.Events)
+		for i, event := range batch.Events {
+			if event.Defect != nil && v.Filter.Undecided(event) {
+				batch.Events[i] = new(*event)
+				batch.Events[i].Payload, batch.Events[i].Headers = nil, nil
+			}
+		}
+		return visit(batch)
+	})
+}
+
+func readBatches(ctx context.Context, open opener, excerpt archive.Excerpt, visit func(relay.Batch) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	reader, err := open(ctx, relay.ReadOptions{
@@ -72,11 +94,9 @@ func (v View) read(ctx context.Context, open opener, excerpt archive.Excerpt, on
 		return err
 	}
 	defer reader.Close()
-	only.Filters = append(slices.Clone(only.Filters), v.Filter)
 	for {
 		batch, err := reader.Next(ctx)
 		if err == nil {
-			batch.Events = only.apply(batch.Events)
 			err = visit(batch)
 		}
 		switch {
@@ -129,8 +149,12 @@ func (v View) Count(ctx context.Context, excerpt archive.Excerpt, only Selection
 
 // unsettled leaves out the events that the checkpoint has settled beyond its position.
 func (v View) unsettled(events []*relay.Event) []*relay.Event {
+	return withoutSettled(events, v.Record.Settled)
+}
+
+func withoutSettled(events []*relay.Event, marks []relay.Mark) []*relay.Event {
 	return slices.DeleteFunc(events, func(event *relay.Event) bool {
-		_, settled := slices.BinarySearchFunc(v.Record.Settled, event.Mark, relay.Mark.Compare)
+		_, settled := slices.BinarySearchFunc(marks, event.Mark, relay.Mark.Compare)
 		return settled
 	})
 }

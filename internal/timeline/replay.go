@@ -64,13 +64,12 @@ type Outcome struct {
 
 // Replay runs one to its end, as a route of its own. After an error, the same request goes on from where it was.
 func (v View) Replay(ctx context.Context, request Replay) (outcome Outcome, err error) {
-	past, err := v.archive()
+	source, err := v.newRerun(request)
 	if err != nil {
 		return outcome, err
 	}
-	outcome.Name = fmt.Sprintf("%s%.4x", replayPrefix, sha256.Sum256([]byte(request.Command)))
-	kept, found := v.find(outcome.Name)
-	if outcome.Resumed = found && kept.Position != ""; outcome.Resumed {
+	kept, resumed := v.unfinished(request)
+	if outcome.Name, outcome.Resumed = request.name(), resumed; resumed {
 		err = v.awaitTurn(ctx, kept)
 	} else {
 		kept, err = v.begin(ctx, outcome.Name, request)
@@ -81,7 +80,7 @@ func (v View) Replay(ctx context.Context, request Replay) (outcome Outcome, err 
 	if outcome.Approximate = kept.Approximate; outcome.Resumed {
 		v.Log.Info("resuming the replay; to start afresh instead, first run `relay checkpoint drop "+v.Name+" "+kept.Name+"`", "begun", kept.Created.Format(time.RFC3339))
 	}
-	source := &rerun{Archive: past, live: v.Source, only: request.Only, mark: kept.Name + "/" + kept.Created.Format(time.RFC3339Nano)}
+	source.mark = kept.Name + "/" + kept.Created.Format(time.RFC3339Nano)
 	if outcome.Events, err = v.run(ctx, kept, source, request); err != nil {
 		if gap := source.gap.Load(); gap != nil {
 			return outcome, fmt.Errorf("the replay cannot go on, after %d events in this run: %w\nRun `relay checkpoint drop %s %s`, and begin another from a point that is left",
@@ -97,6 +96,16 @@ func (v View) Replay(ctx context.Context, request Replay) (outcome Outcome, err 
 		return outcome, err
 	}
 	return outcome, v.remove(ctx, kept)
+}
+
+func (r Replay) name() string {
+	return fmt.Sprintf("%s%.4x", replayPrefix, sha256.Sum256([]byte(r.Command)))
+}
+
+// unfinished finds an earlier run of the same request.
+func (v View) unfinished(request Replay) (Kept, bool) {
+	kept, found := v.find(request.name())
+	return kept, found && kept.Position != ""
 }
 
 func (v View) begin(ctx context.Context, name string, request Replay) (Kept, error) {

@@ -3,6 +3,7 @@ package timeline
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"github.com/relay/relay"
@@ -21,6 +22,29 @@ type rerun struct {
 	stored   atomic.Pointer[relay.Position]
 	gap      atomic.Pointer[error]
 	yielding atomic.Bool
+}
+
+// newRerun alone decides which events a replay has, for its dry run and its real one.
+func (v View) newRerun(request Replay) (*rerun, error) {
+	past, err := v.archive()
+	return &rerun{Archive: past, live: v.Source, only: v.within(request.Only)}, err
+}
+
+// Selects implements route.Selector.
+func (s *rerun) Selects(event *relay.Event) bool { return s.only.keeps(event) }
+
+// Redact implements custody.Redactor.
+func (s *rerun) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Event, error) {
+	if redactor, redacts := s.live.(custody.Redactor); redacts {
+		return redactor.Redact(ctx, events)
+	}
+	return slices.Clone(events), nil
+}
+
+// HidesColumns implements custody.Redactor.
+func (s *rerun) HidesColumns() bool {
+	redactor, redacts := s.live.(custody.Redactor)
+	return redacts && redactor.HidesColumns()
 }
 
 // Locate implements relay.Source. A route asks for a start only if its checkpoint has gone.

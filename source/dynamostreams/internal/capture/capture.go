@@ -2,7 +2,6 @@
 package capture
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -41,13 +40,13 @@ func (c Capture) Events(record *Record, generation uint32) []*relay.Event {
 	b.key = b.keyText()
 	switch {
 	case b.err != nil:
-		b.add(b.blank())
+		b.add(b.blank(), func() []byte { return c.recordCopy(record) })
 	case c.Mode == Changes:
 		b.addChange()
 	case c.Mode == Attribute:
 		b.addNewEntries()
 	case record.action == "insert":
-		b.addEntry(record.after)
+		b.addEntry(record.after, func() []byte { return mappedOnly(record.after) })
 	}
 	for i, event := range b.events {
 		event.Sequence = record.sequence(generation, i)
@@ -94,8 +93,6 @@ type builder struct {
 	record *Record
 	key    string
 	events []*relay.Event
-	// copied is the record, which all its stubs share.
-	copied []byte
 }
 
 // keyText is a lone partition key's text, or a JSON object if there is a sort key too.
@@ -119,8 +116,8 @@ func (b *builder) blank() *relay.Event {
 	return event
 }
 
-// add makes a stub of the event if anything went wrong since the last one.
-func (b *builder) add(event *relay.Event) {
+// add makes a stub of the event if anything went wrong since the last one. The stub's payload is then the result of copied.
+func (b *builder) add(event *relay.Event, copied func() []byte) {
 	switch {
 	case event.ID != "":
 	case b.record.Origin == FromStreams:
@@ -129,11 +126,12 @@ func (b *builder) add(event *relay.Event) {
 		event.ID = dedupe.EventID(b.Table, b.record.Identity(), fmt.Sprint(len(b.events)))
 	}
 	if b.err != nil {
-		event.Defect = fmt.Errorf("record %.200s of table %s, key %.200q: %w", b.record.Sequence, b.Table, b.key, b.err)
-		if b.copied == nil {
-			b.copied = bytes.Clone(b.record.raw)
+		where := fmt.Sprintf("record %.200s of table %s", b.record.Sequence, b.Table)
+		// An event that names its own aggregate does not carry the item's key.
+		if event.AggregateID == b.key {
+			where += fmt.Sprintf(", key %.200q", b.key)
 		}
-		event.Payload, b.err = b.copied, nil
+		event.Payload, event.Defect, b.err = copied(), fmt.Errorf("%s: %w", where, b.err), nil
 	}
 	b.events = append(b.events, event)
 }
@@ -147,12 +145,13 @@ func (b *builder) addChange() {
 	if b.record.expired {
 		event.Headers = []relay.Header{{Name: "ttl", Value: "true"}}
 	}
-	b.add(event)
+	event.AllHeaders = true
+	b.add(event, func() []byte { return b.recordCopy(b.record) })
 }
 
 // entries lists the attribute's one value, or its elements if it is a list.
-func (b *builder) entries(image JSON) []JSON {
-	attribute := image.Get(b.Attribute)
+func (c Capture) entries(image JSON) []JSON {
+	attribute := image.Get(c.Attribute)
 	switch kind, value := typed(attribute); {
 	case attribute == nil, string(kind) == "NULL":
 		return nil
@@ -189,13 +188,14 @@ func (b *builder) addNewEntries() {
 		if !hasID {
 			b.failf("its attribute %q must be a map, or a list of maps, each with an id", b.Attribute)
 		}
-		b.addEntry(entry.Get("M"))
+		b.addEntry(entry.Get("M"), func() []byte { return entryCopy(entry) })
 	}
 }
 
 // addEntry reads a map that has the outbox's column names.
-func (b *builder) addEntry(columns JSON) {
+func (b *builder) addEntry(columns JSON, copied func() []byte) {
 	event := b.blank()
+	event.AllHeaders = columns.is('{')
 	set := func(field *string, value JSON) {
 		if text, present := b.text(value); present {
 			*field = text
@@ -215,6 +215,7 @@ func (b *builder) addEntry(columns JSON) {
 			event.Payload = b.payload(value)
 		case "headers":
 			event.Headers = b.headers(value)
+			event.AllHeaders = b.err == nil
 		case "created_at":
 			if written, err := time.Parse(time.RFC3339Nano, value.Get("S").Text()); err == nil && written.Year() > 1 && written.UTC().Year() <= 9999 {
 				event.Time = written
@@ -224,7 +225,7 @@ func (b *builder) addEntry(columns JSON) {
 	if event.Type == "" {
 		b.failf("its event has no event_type")
 	}
-	b.add(event)
+	b.add(event, copied)
 }
 
 func (b *builder) headers(attribute JSON) []relay.Header {

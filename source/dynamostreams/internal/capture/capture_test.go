@@ -138,7 +138,7 @@ func TestInvalidEventIsAStubWithItsRecord(t *testing.T) {
 		record := envelope("INSERT", key+`,"NewImage":{"outbox":{"L":[`+entry+`,{"M":{`+valid+`}}]}}`)
 		got := events(t, Attribute, record)
 		if len(got) != 2 || !strings.Contains(fmt.Sprint(got[0].Defect), problem) || !strings.Contains(got[0].Defect.Error(), `record 123 of table bookings, key "b1"`) ||
-			string(got[0].Payload) != record || got[0].ID == "" || got[1].Defect != nil {
+			!json.Valid(got[0].Payload) || got[0].ID == "" || got[1].Defect != nil {
 			t.Errorf("%s: %+v", entry, got[0])
 		}
 	}

@@ -10,3 +10,6 @@ import (
 func (s *Source) Redact(_ context.Context, events []*relay.Event) ([]*relay.Event, error) {
 	return s.Table.Redact(events), nil
 }
+
+// HidesColumns implements custody.Redactor.
+func (*Source) HidesColumns() bool { return false }

@@ -38,6 +38,9 @@ func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Ev
 	return redacted, nil
 }
 
+// HidesColumns implements custody.Redactor.
+func (s *Source) HidesColumns() bool { return slices.ContainsFunc(s.Tables, Table.limitsColumns) }
+
 // cameFrom also knows an event from a time when the config named the table with, or without, its schema.
 func (s *Source) cameFrom(event *relay.Event, listed Table) bool {
 	name, label := event.AggregateType, listed.label()

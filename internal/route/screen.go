@@ -1,0 +1,148 @@
+package route
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay/internal/state"
+)
+
+// screenBytes bounds the parked events that a listing has in memory at once.
+const screenBytes = 8 << 20
+
+// Selector is a Source that leaves some events out by itself, as a replay's does.
+type Selector interface {
+	Selects(*relay.Event) bool
+}
+
+// Screen applies today's config to parked events, which may have been stored under another. For each it returns
+// the same pointer, a copy without the columns that may not be sent, or nil if the filter leaves the event out.
+func (c Config) Screen(ctx context.Context, events []*relay.Event) (screened []*relay.Event, err error) {
+	if redactor, redacts := c.Source.(custody.Redactor); !redacts || len(events) == 0 {
+		screened = slices.Clone(events)
+	} else if screened, err = redactor.Redact(ctx, events); err != nil {
+		return nil, err
+	}
+	selector, selects := c.Source.(Selector)
+	for i, event := range events {
+		if !c.Filter.Keeps(event) || selects && !selector.Selects(event) {
+			screened[i] = nil
+		}
+	}
+	return screened, nil
+}
+
+// screensSummaries reports whether Screen can change what a listing shows. If not, a listing reads no bodies.
+func (c Config) screensSummaries() bool {
+	_, selects := c.Source.(Selector)
+	redactor, redacts := c.Source.(custody.Redactor)
+	return selects || !c.Filter.keepsAll() || redacts && redactor.HidesColumns()
+}
+
+// Shown is a parked event as today's config lets it be seen.
+type Shown struct {
+	Ordinal uint64
+	state.Summary
+	// Event is nil if the filter leaves the event out, or if a listing had no need to read it.
+	Event *relay.Event
+	// Filtered is set if the filter leaves the event out. The Summary then says nothing about it.
+	Filtered bool
+}
+
+// Show screens parked events that have their bodies.
+func (c Config) Show(ctx context.Context, parked []state.Parked) (_ []Shown, err error) {
+	shown, events := make([]Shown, len(parked)), make([]*relay.Event, len(parked))
+	for i, each := range parked {
+		shown[i].Ordinal = each.Ordinal
+		if shown[i].Summary, err = each.Describe(); err != nil {
+			return nil, err
+		}
+		if events[i], err = each.Event(); err != nil {
+			return nil, err
+		}
+	}
+	screened, err := c.Screen(ctx, events)
+	for i, event := range screened {
+		shown[i].Event, shown[i].Filtered = event, event == nil
+		if event != events[i] {
+			shown[i].Summary = screenSummary(shown[i].Summary, event)
+		}
+	}
+	return shown, err
+}
+
+// screenSummary takes an event that Screen has changed or left out.
+func screenSummary(summary state.Summary, screened *relay.Event) state.Summary {
+	switch {
+	case screened == nil:
+		return state.Summary{Aggregate: summary.Aggregate, Size: summary.Size, ParkedAt: summary.ParkedAt, Reason: "the filter now leaves it out, so its next retry drops it"}
+	case screened.Defect != nil:
+		summary.AggregateID, summary.Reason = state.Abridge(screened.AggregateID), state.Abridge(screened.Defect.Error())
+	case summary.Reason != "":
+		summary.Reason = "the reason may quote a column that is now excluded, so it is not shown until the next retry"
+	}
+	return summary
+}
+
+// ListParked visits the parked events in the route's store, in order, as today's config lets them be seen.
+func (c Config) ListParked(ctx context.Context, visit func(Shown)) error {
+	var pages [][]uint64
+	screens, bytes := c.screensSummaries(), 0
+	list := func(after uint64) ([]state.Parked, error) { return c.Store.ListParked(ctx, after) }
+	err := EachParked(list, func(parked state.Parked, summary state.Summary) {
+		if !screens {
+			visit(Shown{Ordinal: parked.Ordinal, Summary: summary})
+			return
+		}
+		if bytes += summary.Size; len(pages) == 0 || len(pages[len(pages)-1]) == eventsPerLoad || bytes > screenBytes {
+			pages, bytes = append(pages, nil), summary.Size
+		}
+		pages[len(pages)-1] = append(pages[len(pages)-1], parked.Ordinal)
+	})
+	if err != nil {
+		return err
+	}
+	for _, ordinals := range pages {
+		parked, err := c.Store.ReadParked(ctx, ordinals)
+		if err != nil {
+			return err
+		}
+		slices.SortFunc(parked, func(a, b state.Parked) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
+		shown, err := c.Show(ctx, parked)
+		if err != nil {
+			return err
+		}
+		for _, each := range shown {
+			visit(each)
+		}
+	}
+	return nil
+}
+
+// screenListed screens the parked events that the status page lists, since their first retry may be far off.
+func (s *session) screenListed(ctx context.Context, listed []*bay) error {
+	if !s.config.screensSummaries() {
+		return nil
+	}
+	for _, b := range listed {
+		var parked []state.Parked
+		err := s.keeper.withStore(ctx, func(ctx context.Context, store state.Store) (err error) {
+			parked, err = store.ReadParked(ctx, []uint64{b.spots[0].ordinal})
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		shown, err := s.config.Show(ctx, parked)
+		if err != nil {
+			return err
+		}
+		if len(shown) > 0 {
+			b.first = shown[0].Summary
+		}
+	}
+	return nil
+}

@@ -1,0 +1,53 @@
+package timeline
+
+import (
+	"context"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/archive"
+	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/state"
+)
+
+// Preview is what a replay would do.
+type Preview struct {
+	Approximate bool `json:"approximate"`
+	Tally
+	// Resumed is set if the same request was begun earlier. The Tally then has only what is left.
+	Resumed bool `json:"resumed,omitempty"`
+}
+
+// DryRun counts the events that Replay would take. It reads them through the same source, and stores nothing.
+func (v View) DryRun(ctx context.Context, request Replay) (preview Preview, err error) {
+	source, err := v.newRerun(request)
+	if err != nil {
+		return preview, err
+	}
+	var excerpt archive.Excerpt
+	var record state.Record
+	kept, resumed := v.unfinished(request)
+	if preview.Resumed = resumed; !resumed {
+		excerpt, err = request.Find()
+	} else if record, err = v.load(ctx, kept.Holder); err == nil {
+		excerpt = archive.Excerpt{Position: record.Position, Generation: record.Generation, Approximate: kept.Approximate}
+		err = v.withStore(kept.Holder, func(store state.Store) error {
+			return route.Config{Source: source, Store: store}.ListParked(ctx, func(parked route.Shown) {
+				if !parked.Filtered {
+					preview.add([]*relay.Event{parked.Event})
+				}
+			})
+		})
+	}
+	if preview.Approximate = excerpt.Approximate; err != nil {
+		return preview, err
+	}
+	err = readBatches(ctx, source.Open, excerpt, func(batch relay.Batch) error {
+		preview.add(withoutSettled(batch.Events, record.Settled))
+		request.Show(Progress{Fraction: source.Progress(batch.Position), Events: preview.Events})
+		return nil
+	})
+	if gap := source.gap.Load(); err != nil && gap != nil {
+		err = *gap
+	}
+	return preview, err
+}
