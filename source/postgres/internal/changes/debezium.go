@@ -17,6 +17,9 @@ import (
 // Tombstone is the type of the event that follows a delete in Debezium's format.
 const Tombstone = "tombstone"
 
+// The headers by which the insert and the delete that a change of key makes name each other's key.
+const OldKeyHeader, NewKeyHeader = "__debezium.oldkey", "__debezium.newkey"
+
 var operations = map[string]string{Insert: "c", Update: "u", Delete: "d", Truncate: "t", Snapshot: "r"}
 
 // Envelope writes changes as Debezium does through the JSON converter, without schemas.
@@ -33,9 +36,9 @@ type Origin struct {
 
 // DebeziumHeaders carry a change's key and table.
 func (l *Layout) DebeziumHeaders(change Change) []relay.Header {
-	keyed, movedHeader := change.After, "__debezium.oldkey"
+	keyed, movedHeader := change.After, OldKeyHeader
 	if change.Type == Delete {
-		keyed, movedHeader = change.Before, "__debezium.newkey"
+		keyed, movedHeader = change.Before, NewKeyHeader
 	}
 	headers := []relay.Header{{Name: wire.ChangeKey, Value: l.debeziumKey(keyed, false)}, {Name: wire.ChangeTable, Value: l.topicSuffix()}}
 	if len(change.Moved) > 0 {

@@ -1,0 +1,68 @@
+package config
+
+import (
+	"maps"
+	"strings"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/wire"
+)
+
+// templateKeys are the keys, of any type of sink, whose values may have placeholders.
+var templateKeys = []string{"topic", "subject", "url", "detail_type", "cloudevents.source"}
+
+func shapeOf(source relay.Source) wire.Shape {
+	if shaper, knows := source.(interface{ EventShape() wire.Shape }); knows {
+		return shaper.EventShape()
+	}
+	return wire.Shape{}
+}
+
+// checkMatches refuses a filter or a template that no event of the pipeline's source can match. The sinks are in the order of its routes.
+func (d *decoder) checkMatches(pipeline Pipeline, sinks []place, targets []target) error {
+	for i, config := range pipeline.Routes {
+		shape := shapeOf(config.Source)
+		if key, problem := config.Filter.Unmatched(shape); key != "" {
+			return d.errorAtKey(sinks[i], "filter."+key, problem)
+		}
+		if err := d.checkTemplates(sinks[i], shape); err != nil {
+			return err
+		}
+	}
+	for _, each := range targets {
+		shape := shapeOf(each.Source)
+		for _, config := range pipeline.Routes {
+			if config.DeadLetter != each.Target || shape.Headers == nil {
+				continue
+			}
+			maps.Copy(shape.Headers, shapeOf(config.Source).Headers)
+			for _, name := range route.DeadLetterHeaders() {
+				shape.Headers[name] = nil
+			}
+		}
+		if err := d.checkTemplates(each.at, shape); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) checkTemplates(sink place, shape wire.Shape) error {
+	for _, key := range templateKeys {
+		parent, name := sink, key
+		if outer, inner, nested := strings.Cut(key, "."); nested {
+			var found bool
+			if parent, found = d.child(sink, outer); !found {
+				continue
+			}
+			name = inner
+		}
+		for _, header := range wire.HeadersIn(d.word(parent, name)) {
+			if reason := shape.MissingHeader(header); reason != "" {
+				return d.errorAtKey(sink, key, "no event can fill its placeholder: "+reason+"; use {aggregate_type} or {event_type} instead")
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,65 @@
+package route
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/wire"
+)
+
+// operations are the event types of all sources of changes. One filter may serve several, so it may list any of them.
+var operations = []string{"insert", "update", "delete", "truncate", "snapshot", "tombstone"}
+
+// Unmatched returns the key, under "filter", of a condition that no event of the shape can meet, and says why. It returns "" if there is none.
+func (f Filter) Unmatched(shape wire.Shape) (key, problem string) {
+	disjoint := func(wanted, possible []string) bool {
+		return len(wanted) > 0 && possible != nil && !slices.ContainsFunc(wanted, func(value string) bool { return slices.Contains(possible, value) })
+	}
+	never := func(what string, possible []string) string {
+		return fmt.Sprintf("matches no event: with %s, %s is one of: %.300s; correct the values, or remove the key", shape.Cause, what, strings.Join(possible, ", "))
+	}
+	if disjoint(f.AggregateTypes, shape.AggregateTypes) {
+		return "aggregate_type", never("the aggregate type", shape.AggregateTypes)
+	}
+	if disjoint(f.EventTypes, shape.EventTypes) {
+		return "event_type", never("the event type", shape.EventTypes)
+	}
+	for _, value := range f.EventTypes {
+		if shape.Operations && !slices.Contains(operations, value) {
+			return "event_type", fmt.Sprintf("%q ", value) + never("the event type", shape.EventTypes)
+		}
+	}
+	for _, condition := range f.Headers {
+		if reason := shape.MissingHeader(condition.Name); reason != "" {
+			return "header", "matches no event: " + reason + "; filter by aggregate_type or event_type instead, or remove the key"
+		}
+		if values := shape.Headers[condition.Name]; disjoint(condition.Values, values) {
+			return "header", never("the header "+condition.Name, values)
+		}
+	}
+	return "", ""
+}
+
+// tableShaper is a Source whose table can rule out more events than its config does.
+type tableShaper interface {
+	TableShape(context.Context) (wire.Shape, error)
+}
+
+// checkFilter halts a route that would otherwise leave out every event, because the table lacks what the filter asks about.
+func (c Config) checkFilter(ctx context.Context) error {
+	source, knows := c.Source.(tableShaper)
+	if !knows || c.Filter.keepsAll() {
+		return nil
+	}
+	shape, err := source.TableShape(ctx)
+	if key, problem := c.Filter.Unmatched(shape); err == nil && key != "" {
+		return relay.Misconfigured.Wrap(fmt.Errorf("filter.%s %s", key, problem))
+	}
+	return err
+}
+
+// DeadLetterHeaders are the headers that an event gains on its way to a dead-letter target.
+func DeadLetterHeaders() []string { return []string{reasonHeader, routeHeader} }
