@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -44,17 +45,20 @@ type parkedEvent struct {
 
 	ordinal   uint64
 	aggregate string
-	store     state.Store
+	settings  *route.Config
+	// filtered is set if the route's filter now leaves the event out. The other fields then say nothing about it.
+	filtered bool
+}
+
+func newParkedEvent(settings *route.Config, s route.Shown) parkedEvent {
+	return parkedEvent{settings.Name, s.ID, s.AggregateType, s.AggregateID, s.EventType, s.ParkedAt, s.Reason, s.Ordinal, s.Aggregate, settings, s.Filtered}
 }
 
 // listParked returns the parked events of the routes, each route's in order.
 func listParked(ctx context.Context, routes []route.Config) ([]parkedEvent, error) {
 	events := []parkedEvent{}
 	for _, settings := range routes {
-		list := func(after uint64) ([]state.Parked, error) { return settings.Store.ListParked(ctx, after) }
-		err := route.EachParked(list, func(parked state.Parked, s state.Summary) {
-			events = append(events, parkedEvent{settings.Name, s.ID, s.AggregateType, s.AggregateID, s.EventType, s.ParkedAt, s.Reason, parked.Ordinal, s.Aggregate, settings.Store})
-		})
+		err := settings.ListParked(ctx, func(shown route.Shown) { events = append(events, newParkedEvent(&settings, shown)) })
 		if settings.Store.Close(); err != nil {
 			return nil, fmt.Errorf("%s: %w", settings.Name, err)
 		}
@@ -89,7 +93,7 @@ func (a *app) findParked(command *cobra.Command, arguments []string) (parkedEven
 		return parkedEvent{}, err
 	}
 	for _, event := range events {
-		if event.ID == state.Abridge(id) {
+		if !event.filtered && event.ID == state.Abridge(id) {
 			return event, nil
 		}
 	}
@@ -106,9 +110,19 @@ func (a *app) parkedListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			all := len(events)
+			events = slices.DeleteFunc(events, func(event parkedEvent) bool { return event.filtered })
+			text, filtered := parkedTable(events), all-len(events)
+			if filtered > 0 {
+				note := fmt.Sprintf("Not shown: %s that the filter now leaves out. The route drops them when it retries them.", countOf(int64(filtered), "parked event"))
+				if text += "\n" + note; len(events) == 0 {
+					text = note
+				}
+			}
 			return report(a, struct {
-				Entries []parkedEvent `json:"entries"`
-			}{events}, parkedTable(events))
+				Entries  []parkedEvent `json:"entries"`
+				Filtered int           `json:"filtered,omitempty"`
+			}{events, filtered}, text)
 		},
 	}
 }
@@ -143,11 +157,12 @@ func (a *app) parkedShowCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer found.store.Close()
-			envelope, err := found.envelope(command.Context())
+			defer found.settings.Store.Close()
+			shown, err := found.read(command.Context())
 			if err != nil {
 				return err
 			}
+			found, envelope := newParkedEvent(found.settings, shown), wire.Envelope.Body(shown.Event)
 			return report(a, struct {
 				parkedEvent
 				Event json.RawMessage `json:"event"`
@@ -157,19 +172,20 @@ func (a *app) parkedShowCommand() *cobra.Command {
 	}
 }
 
-func (e parkedEvent) envelope(ctx context.Context) ([]byte, error) {
-	stored, err := e.store.ReadParked(ctx, []uint64{e.ordinal})
+// read returns the whole event, less what the config keeps from being sent.
+func (e parkedEvent) read(ctx context.Context) (route.Shown, error) {
+	stored, err := e.settings.Store.ReadParked(ctx, []uint64{e.ordinal})
 	if err != nil {
-		return nil, err
+		return route.Shown{}, err
 	}
-	if len(stored) == 0 {
-		return nil, fmt.Errorf("event %.100q has just been released", e.ID)
-	}
-	event, err := stored[0].Event()
+	shown, err := e.settings.Show(ctx, stored)
 	if err != nil {
-		return nil, err
+		return route.Shown{}, err
 	}
-	return wire.Envelope.Body(event), nil
+	if len(shown) == 0 || shown[0].Filtered {
+		return route.Shown{}, fmt.Errorf("event %.100q has just been released", e.ID)
+	}
+	return shown[0], nil
 }
 
 func (a *app) parkedSkipCommand() *cobra.Command {
@@ -182,15 +198,15 @@ func (a *app) parkedSkipCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer found.store.Close()
+			defer found.settings.Store.Close()
 			// Removing a note that does not exist shows whether this user may leave the one that releases the later events.
-			if err := found.store.Note(command.Context(), "skip", ""); err != nil {
+			if err := found.settings.Store.Note(command.Context(), "skip", ""); err != nil {
 				return err
 			}
-			if err := found.store.SkipParked(command.Context(), found.ordinal); err != nil {
+			if err := found.settings.Store.SkipParked(command.Context(), found.ordinal); err != nil {
 				return err
 			}
-			if err := route.RetryParked(command.Context(), found.store); err != nil {
+			if err := route.RetryParked(command.Context(), found.settings.Store); err != nil {
 				return fmt.Errorf("the event was dropped, but those behind it still wait: %w; run `relay parked retry %s` to finish", err, found.Route)
 			}
 			return report(a, found, term.Printable(fmt.Sprintf("%s will never send event %s.", found.Route, found.ID)))

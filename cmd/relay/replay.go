@@ -199,25 +199,23 @@ func (a *app) replay(ctx context.Context, view timeline.View, flags replayFlags,
 }
 
 func (a *app) countReplay(ctx context.Context, view timeline.View, request timeline.Replay, bar *term.Bar) error {
-	excerpt, err := request.Find()
-	if err != nil {
-		return err
-	}
-	tally, err := view.Count(ctx, excerpt, request.Only, request.Show)
+	preview, err := view.DryRun(ctx, request)
 	if bar.Clear(); err != nil {
 		return err
 	}
-	text := "Would replay " + countOf(tally.Events, "event")
-	if !tally.First.IsZero() {
-		text += fmt.Sprintf(" (%s), written from %s to %s", term.Size(tally.Bytes), tally.First.Format(time.RFC3339), tally.Last.Format(time.RFC3339))
+	text := "Would replay " + countOf(preview.Events, "event")
+	if !preview.First.IsZero() {
+		text += fmt.Sprintf(" (%s), written from %s to %s", term.Size(preview.Bytes), preview.First.Format(time.RFC3339), preview.Last.Format(time.RFC3339))
 	}
-	if text += ". Nothing was sent."; excerpt.Approximate {
+	if preview.Resumed {
+		text += ", after those of the earlier run"
+	}
+	if text += ". Nothing was sent."; preview.Approximate {
 		text += "\nThe replay would be " + approximateNote + "."
 	}
 	return report(a, struct {
-		Route       string `json:"route"`
-		DryRun      bool   `json:"dry_run"`
-		Approximate bool   `json:"approximate"`
-		timeline.Tally
-	}{view.Name, true, excerpt.Approximate, tally}, text)
+		Route  string `json:"route"`
+		DryRun bool   `json:"dry_run"`
+		timeline.Preview
+	}{view.Name, true, preview}, text)
 }

@@ -258,5 +258,5 @@ func (d *decoder) pipeline(at place, lease time.Duration) (Pipeline, error) {
 		config.Fingerprint += fmt.Sprint(" ", sourcePrint, " ", config.Start, " ", lease)
 		pipeline.Routes, pipeline.To = append(pipeline.Routes, config), append(pipeline.To, d.label(sinkAt))
 	}
-	return pipeline, nil
+	return pipeline, d.checkMatches(pipeline, sinks, targets)
 }

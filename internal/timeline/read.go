@@ -133,20 +133,6 @@ func (t *Tally) add(events []*relay.Event) {
 	}
 }
 
-// Count returns what it has counted even with an error. It tells of its progress after each batch.
-func (v View) Count(ctx context.Context, excerpt archive.Excerpt, only Selection, show func(Progress)) (tally Tally, err error) {
-	past, err := v.archive()
-	if err != nil {
-		return tally, err
-	}
-	err = v.Read(ctx, excerpt, only, func(batch relay.Batch) error {
-		tally.add(batch.Events)
-		show(Progress{Fraction: past.Progress(batch.Position), Events: tally.Events})
-		return nil
-	})
-	return tally, err
-}
-
 // unsettled leaves out the events that the checkpoint has settled beyond its position.
 func (v View) unsettled(events []*relay.Event) []*relay.Event {
 	return withoutSettled(events, v.Record.Settled)

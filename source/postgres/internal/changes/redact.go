@@ -55,9 +55,15 @@ func (c ColumnLists) Redact(event *relay.Event) *relay.Event {
 		return event
 	}
 	if slices.ContainsFunc(key, hidden) {
-		redacted.AggregateID, redacted.Headers, redacted.Defect = "", nil, errStoredKey
+		return WithoutKey(redacted)
 	}
 	return &redacted
+}
+
+// WithoutKey makes a stub of a stored event whose key has a column that may not be sent.
+func WithoutKey(event relay.Event) *relay.Event {
+	event.AggregateID, event.Headers, event.Defect = "", nil, errStoredKey
+	return &event
 }
 
 // keyOf returns the columns from which the event's key was made, as far as that can be told.

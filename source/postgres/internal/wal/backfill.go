@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -109,7 +110,8 @@ func (b *backfiller) pageByKey(ctx context.Context, progress *backfill) ([]*rela
 		fallback := func() (string, time.Time) { return dedupe.EventID(append(key, b.at.Database, table.Name)...), now }
 		sequence := wire.AppendSequence(nil, b.options.Generation, wire.PhaseBackfill, uint64(progress.Rows)+uint64(i), 0)
 		events[i] = layout.event(row, fallback, sequence, keyMark(table.OID, 0, strings.Join(key, "\x00")), b.source.Limits.EventSize)
-		if defect := events[i].Defect; defect != nil {
+		// A stub with a copy of its row may go to a dead-letter target, so its reason quotes no column that is not mapped.
+		if defect := events[i].Defect; defect != nil && (lacksCopy(events[i]) || !slices.ContainsFunc(table.Key, unused)) {
 			events[i].Defect = fmt.Errorf("row %.200q of %s: %w", key, table.Name, defect)
 		}
 		b.referToRow(events[i], table, chunk.Layout, row)

@@ -89,6 +89,7 @@ func (c *changeCapture) decode(_ context.Context, events []*relay.Event, message
 			event.Defect = hiddenKeyError(layout.Table, layout.HiddenKey)
 			c.leaveInWAL(event)
 		}
+		c.snapshots.followUnsentRow(event, table, layout, change)
 		at.plus(offset).stamp(event)
 		events = c.source.appendChange(events, event, layout, change, at.plus(offset))
 		if c.at.Scan != nil {

@@ -144,8 +144,11 @@ func (r *reader) chooseCapture(ctx context.Context, found server) error {
 	case Messages:
 		r.capture = newMessageCapture(r, found.encoding)
 	case Changes:
-		r.snapshots = newSnapshotter(r)
-		r.capture = newChangeCapture(r)
+		snapshots, err := newSnapshotter(ctx, r)
+		if err != nil {
+			return err
+		}
+		r.snapshots, r.capture = snapshots, newChangeCapture(r)
 	}
 	return nil
 }

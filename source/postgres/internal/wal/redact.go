@@ -30,8 +30,12 @@ func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Ev
 		}
 		lists := changes.ColumnLists{Today: today, Include: listed.Include, Exclude: listed.Exclude}
 		for i, event := range redacted {
-			if owns(event) {
-				redacted[i] = lists.Redact(event)
+			if !owns(event) {
+				continue
+			}
+			redacted[i] = lists.Redact(event)
+			if row, isRow := parseRef[rowRef](event.Ref, rowPrefix); isRow && slices.ContainsFunc(row.Columns, func(name string) bool { return slices.Contains(listed.Exclude, name) }) {
+				redacted[i] = changes.WithoutKey(*event)
 			}
 		}
 	}

@@ -71,6 +71,9 @@ func (s *Source) settings() string {
 // referToChange lets the stubs of the change at r.place be parked, and keeps their WAL.
 func (r *reader) referToChange(events []*relay.Event) {
 	for _, event := range events {
+		if strings.HasPrefix(event.Ref, rowPrefix) {
+			continue // See followUnsentRow.
+		}
 		if event.Ref != "" {
 			event.RefOrigin = outbox.Reference{Origin: r.at.Origin, Version: outbox.Version{TxID: r.place.xid}}.String()
 		}

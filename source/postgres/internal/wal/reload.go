@@ -128,7 +128,10 @@ func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (
 	if err != nil {
 		return nil, err
 	}
-	if table.OID != ref.Table || !slices.Equal(table.Key, ref.Columns) || len(ref.Key) != len(ref.Columns) {
+	if s.Capture == Changes {
+		table = listed.pagedBy(table, stored)
+	}
+	if table.OID != ref.Table || pagedByHiddenKey(table) || !slices.Equal(table.Key, ref.Columns) || len(ref.Key) != len(ref.Columns) {
 		return nil, fmt.Errorf("table %s or its primary key has been replaced", table.Name)
 	}
 	// A restore can give a table the OID that another one had.
@@ -136,19 +139,23 @@ func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (
 		(ref.Database != "" || slices.ContainsFunc(known.Tables, func(other storedTable) bool { return other.Name == stub.AggregateType })) {
 		return nil, fmt.Errorf("it came from table %s of another database", stub.AggregateType)
 	}
-	hidden, described := listed.hides(table, stored), outbox.Table{}
+	var described outbox.Table
+	var chunk changes.Chunk
+	selected := changes.Range{Keys: [][]string{ref.Key}}
 	if s.Capture == Outbox {
 		if described, err = outbox.Describe(ctx, db, s.spec(), s.Timeout); err != nil {
 			return nil, err
 		}
-		hidden, scanner.Naming = func(column string) bool { return !described.Layout.Sends(column) }, described.Layout.Naming()
+		scanner.Naming = described.Layout.Naming()
+		chunk, err = scanner.Read(ctx, table, func(column string) bool { return !described.Layout.Sends(column) }, selected)
+	} else {
+		chunk, err = listed.readRows(ctx, scanner, table, stored, selected)
 	}
-	chunk, err := scanner.Read(ctx, table, hidden, changes.Range{Keys: [][]string{ref.Key}})
 	if err != nil {
 		return nil, err
 	}
 	if len(chunk.Rows) == 0 {
-		return nil, fmt.Errorf("row %.200q of %s has been deleted, or has another key now; in that case its large values have not been sent, so write them again", ref.Key, table.Name)
+		return nil, fmt.Errorf("row %.200q of %s has been deleted, or has another key now", ref.Key, table.Name)
 	}
 	var event *relay.Event
 	if s.Capture == Outbox {
@@ -158,7 +165,6 @@ func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (
 			return nil, fmt.Errorf("row %.200q of %s %s, so it is not the parked event", ref.Key, table.Name, difference)
 		}
 	} else {
-		chunk.Layout.Table, chunk.Layout.Relation = stored.Name, stored.Relation
 		change := changes.Change{Type: changes.Snapshot, After: chunk.Rows[0]}
 		event = chunk.Layout.Event(change, s.Limits.EventSize)
 		event.ID, event.Time = stub.ID, stub.Time

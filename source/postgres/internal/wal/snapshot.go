@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/relay/relay"
@@ -39,7 +38,8 @@ type snapshotter struct {
 	// waiting is when chunks began to be put off, and retry when the next may be read.
 	waiting, retry time.Time
 
-	chunk *chunk
+	chunk  *chunk
+	unsent unsentRows
 }
 
 // chunk is a changes.Chunk that waits for its marker.
@@ -59,8 +59,9 @@ type chunkRow struct {
 	values changes.Row // nil once superseded
 }
 
-func newSnapshotter(r *reader) *snapshotter {
-	return &snapshotter{reader: r, scanner: &changes.Scanner{Catalog: r.catalog, Limits: r.source.Limits, Bytes: r.options.BatchBytes}}
+func newSnapshotter(ctx context.Context, r *reader) (*snapshotter, error) {
+	unsent, err := r.loadUnsentRows(ctx)
+	return &snapshotter{reader: r, unsent: unsent, scanner: &changes.Scanner{Catalog: r.catalog, Limits: r.source.Limits, Bytes: r.options.BatchBytes}}, err
 }
 
 // readChunk does nothing while a chunk is out. If streamed transactions are not
@@ -223,7 +224,6 @@ func (s *snapshotter) finishChunk(marker place) []*relay.Event {
 	c, progress, stored := s.chunk, s.at.Scan, &s.at.Tables[s.current()]
 	scanID := strconv.FormatUint(uint64(marker.generation), 10) + "/" + progress.Began.String()
 	events := make([]*relay.Event, 0, len(c.rows))
-	pagedByHiddenKey := strings.HasSuffix(c.table.Order, hiddenOrder)
 	for i, row := range c.rows {
 		if row.values == nil {
 			continue
@@ -231,13 +231,14 @@ func (s *snapshotter) finishChunk(marker place) []*relay.Event {
 		change := changes.Change{Type: changes.Snapshot, After: row.values}
 		event := marker.plus(i).stamp(row.layout.Event(change, s.source.Limits.EventSize))
 		// With a hidden key, a restart reads the table anew, and the key that events carry may not be unique.
-		if c.again == 0 && !pagedByHiddenKey {
+		if c.again == 0 && !pagedByHiddenKey(c.table) {
 			// A chunk that is read again after a restart has another marker.
 			event.ID = dedupe.EventID(scanID, event.AggregateType, event.AggregateID, string(event.Payload))
 			event.Mark = keyMark(progress.Table, progress.Began, event.AggregateID)
 		}
-		if !pagedByHiddenKey {
+		if !pagedByHiddenKey(c.table) {
 			s.referToRow(event, c.table, row.layout, row.values)
+			s.unsent.note(event.Ref)
 		}
 		events = s.source.appendChange(events, event, row.layout, change, marker.plus(i))
 	}

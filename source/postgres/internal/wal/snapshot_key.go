@@ -27,6 +27,8 @@ func (t Table) pagedBy(table changes.Table, stored storedTable) changes.Table {
 	return table
 }
 
+func pagedByHiddenKey(table changes.Table) bool { return strings.HasSuffix(table.Order, hiddenOrder) }
+
 // readRows reads a chunk of a table that pagedBy has returned. Its rows have the key that the table's changes have.
 func (t Table) readRows(ctx context.Context, scanner *changes.Scanner, table changes.Table, stored storedTable, selected changes.Range) (changes.Chunk, error) {
 	hides := t.hides(table, stored)
