@@ -1,8 +1,12 @@
 // Package pgdb is what the Postgres source and state store share: a connection
 // that heals itself, the reading of Postgres errors, and the schema "relay".
 //
-// Nothing here outlives a transaction on the server (no named statement,
+// Nothing here outlives a transaction or a round trip on the server (no named statement,
 // session setting or session lock), so a transaction pooler may sit in between.
+//
+// A client may freeze or be cut off at any byte. So a query or a batch goes to the server as
+// one message, which the server reads whole before it takes a lock. Read is for large results,
+// and Upload for large arguments.
 package pgdb
 
 import (
@@ -13,6 +17,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
@@ -44,14 +49,52 @@ type DB struct {
 	conn  *pgx.Conn
 	// standbys is synchronous_standby_names, as Prepare last saw it.
 	standbys string
+	// abilities is nil until Limits has asked this connection's server. limits is its last result.
+	abilities *abilities
+	limits    Limits
 }
 
 // New does not connect.
-func New(config *pgx.ConnConfig) *DB { return &DB{config: config} }
+func New(config *pgx.ConnConfig) *DB {
+	config = config.Copy()
+	// pgx then quotes the arguments into the text, and needs this setting to do so.
+	config.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
+	config.RuntimeParams["standard_conforming_strings"] = "on"
+	// A request of up to 16 KiB is then one TLS record, which the server also reads whole.
+	for _, address := range append(config.Fallbacks, &pgconn.FallbackConfig{TLSConfig: config.TLSConfig}) {
+		if address.TLSConfig != nil {
+			address.TLSConfig.DynamicRecordSizingDisabled = true
+		}
+	}
+	return &DB{config: config}
+}
 
 // Do runs work with a deadline. Any error drops the connection, which may be
 // dead, in a failed transaction, or attached to a server that is now a standby.
 func (db *DB) Do(ctx context.Context, timeout time.Duration, work func(context.Context, *pgx.Conn) error) error {
+	return db.use(ctx, func(conn *pgx.Conn) error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return work(ctx, conn)
+	})
+}
+
+// doInSteps is Do for work that takes as long as its data needs. Each call of advance sets a new deadline.
+func (db *DB) doInSteps(ctx context.Context, timeout time.Duration, work func(ctx context.Context, conn *pgx.Conn, advance func(time.Duration)) error) error {
+	return db.use(ctx, func(conn *pgx.Conn) error {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		deadline := time.AfterFunc(timeout, func() { cancel(context.DeadlineExceeded) })
+		defer deadline.Stop()
+		err := work(ctx, conn, func(next time.Duration) { deadline.Reset(next) })
+		if err != nil && errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+			return context.DeadlineExceeded
+		}
+		return err
+	})
+}
+
+func (db *DB) use(ctx context.Context, work func(*pgx.Conn) error) error {
 	db.mutex.Lock()
 	defer db.mutex.Unlock()
 	if db.conn == nil {
@@ -59,12 +102,10 @@ func (db *DB) Do(ctx context.Context, timeout time.Duration, work func(context.C
 		if err != nil {
 			return err
 		}
-		db.conn = conn
+		db.conn, db.abilities = conn, nil
 	}
 	began := time.Now()
-	working, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	err := work(working, db.conn)
+	err := work(db.conn)
 	if err == nil {
 		return nil
 	}
@@ -78,16 +119,21 @@ func (db *DB) Do(ctx context.Context, timeout time.Duration, work func(context.C
 	return classify(err)
 }
 
-// Transact runs the statements that queue adds as one transaction, in one round
-// trip, so that a frozen process holds no lock. The commit is on disk when it returns.
+// flushCommit is an item of a select list. It makes the commit wait for the disk.
+const flushCommit = `CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'local', true) END`
+
+// Transact runs the statements that queue adds as one transaction, in one message, so that a frozen
+// process holds no lock. Their results must be small. The commit is on disk when it returns.
 func (db *DB) Transact(ctx context.Context, timeout time.Duration, queue func(*pgx.Batch)) error {
 	return db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		limits, err := db.Limits(ctx, timeout)
+		if err != nil {
+			return err
+		}
 		batch := &pgx.Batch{}
 		batch.Queue(Begin)
 		queueAccessMode(ctx, batch)
-		batch.Queue(`SELECT set_config('statement_timeout', $1::bigint::text, true),
-			CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'local', true) END`,
-			timeout.Milliseconds())
+		batch.Queue("SELECT " + limits.Calls + ", " + flushCommit)
 		queue(batch)
 		batch.Queue("COMMIT")
 		return conn.SendBatch(ctx, batch).Close()

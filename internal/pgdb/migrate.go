@@ -13,10 +13,10 @@ import (
 	"github.com/relay/relay/internal/provision"
 )
 
-// objectsSQL lists the kinds of object that a set-up script can create. The last column is true for those that were
+// objectsSQL lists the kinds of object that a set-up script can create. The column "written" is true for those that were
 // written since this transaction began to write. Indexes and sequences count as parts of their tables.
 const objectsSQL = `
-	SELECT kind, name, age(xmin) <= 0 FROM (
+	SELECT kind, name, age(xmin) <= 0 AS written FROM (
 		SELECT 'schema' AS kind, quote_ident(nspname) AS name, xmin, oid FROM pg_namespace WHERE NOT starts_with(nspname, 'pg_')
 		UNION ALL
 		SELECT 'table', format('%s.%I', relnamespace::regnamespace, relname), xmin, oid FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence <> 't'
@@ -30,8 +30,15 @@ const objectsSQL = `
 		UNION ALL
 		SELECT 'publication entry', format('%s.%I in %I', relnamespace::regnamespace, relname, pubname), r.xmin, r.oid
 		FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid JOIN pg_class c ON c.oid = prrelid
-	) objects WHERE oid >= 16384 ORDER BY oid;
-`
+	) objects WHERE oid >= 16384 ORDER BY oid`
+
+// The server compares the objects before and after a script. A list of them all could
+// fill the socket's buffer, and a frozen client would then keep the script's locks.
+const (
+	noteObjectsSQL = `SELECT set_config('relay.objects', coalesce(array_agg(kind || ' ' || name), '{}')::text, true) IS NULL FROM (` + objectsSQL + ") o;\n"
+	newObjectsSQL  = `SELECT kind, name FROM (` + objectsSQL + `) o
+		WHERE written AND kind || ' ' || name NOT IN (SELECT unnest(current_setting('relay.objects')::text[]));`
+)
 
 // runScript runs statements in one transaction and one round trip, one process at a time. They must end the transaction.
 func runScript(ctx context.Context, config *pgx.ConnConfig, statements string) (results []*pgconn.Result, err error) {
@@ -59,18 +66,12 @@ func runScript(ctx context.Context, config *pgx.ConnConfig, statements string) (
 
 // Migrate runs a set-up script as one transaction, and tells provision.Created what that made.
 func Migrate(ctx context.Context, config *pgx.ConnConfig, script string) error {
-	results, err := runScript(ctx, config, objectsSQL+script+objectsSQL+"COMMIT")
+	results, err := runScript(ctx, config, noteObjectsSQL+script+newObjectsSQL+"COMMIT")
 	if err != nil {
 		return err
 	}
-	existed := map[[2]string]bool{}
-	for _, row := range results[0].Rows {
-		existed[[2]string{string(row[0]), string(row[1])}] = true
-	}
 	for _, row := range results[len(results)-2].Rows {
-		if kind, name := string(row[0]), string(row[1]); !existed[[2]string{kind, name}] && string(row[2]) == "t" {
-			provision.Created(ctx, kind, name)
-		}
+		provision.Created(ctx, string(row[0]), string(row[1]))
 	}
 	return nil
 }

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
@@ -76,7 +76,7 @@ func (s *Scanner) Read(ctx context.Context, table Table, hidden func(column stri
 		}
 		return err
 	}
-	if err := s.query(ctx, s.statements(table, columns, selected), visit); err != nil {
+	if err := s.Catalog.DB.Read(ctx, s.Limits.Timeout, s.statements(table, columns, selected, visit)); err != nil {
 		return Chunk{}, err
 	}
 	if chunk.More = chunk.More || len(chunk.Rows) == s.rows; chunk.More {
@@ -128,12 +128,14 @@ func (s *Scanner) copyRow(values [][]byte, layout *Layout) (row Row, size int) {
 
 func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 
-func (s *Scanner) statements(table Table, columns []TableColumn, selected Range) *pgconn.Batch {
+// statements pass each row to visit, with the number of its statement among those that select.
+func (s *Scanner) statements(table Table, columns []TableColumn, selected Range, visit func(statement int, values [][]byte) error) pgdb.Read {
 	from := "ONLY " + table.Name
 	if table.Partitioned {
 		from = table.Name
 	}
-	var keys, parameters []string
+	var keys []string
+	var parameters []any
 	for _, name := range table.Key {
 		keys = append(keys, "t."+quote(name))
 	}
@@ -173,50 +175,29 @@ func (s *Scanner) statements(table Table, columns []TableColumn, selected Range)
 		}
 		list += value + ", "
 	}
-	arguments := make([][]byte, len(parameters))
-	for i, parameter := range parameters {
-		arguments[i] = append([]byte{}, parameter...)
-	}
-
-	batch := &pgconn.Batch{}
-	for _, sql := range []string{
-		"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-		fmt.Sprintf("SET LOCAL statement_timeout = %d", s.Limits.Timeout.Milliseconds()),
-		"SET LOCAL row_security = off", "SET LOCAL enable_sort = off", "SET LOCAL jit = off",
-		// Locked before the snapshot, to which a table that was rewritten meanwhile would look empty.
-		"LOCK TABLE " + from + " IN ACCESS SHARE MODE",
-		"SELECT pg_current_snapshot()",
-		fmt.Sprintf("SELECT %s FROM %s t ORDER BY %s DESC LIMIT 1", key, from, strings.Join(keys, " DESC, ")),
-	} {
-		batch.ExecParams(sql, nil, nil, nil, nil)
+	visitOne := func(statement int) func(pgx.Rows) error {
+		return func(rows pgx.Rows) error {
+			if rows.Next() {
+				return visit(statement, rows.RawValues())
+			}
+			return rows.Err()
+		}
 	}
 	// The limit is on the sum, since a row may be large by having many columns.
 	measured := "LATERAL (SELECT sum(size) AS size FROM unnest(ARRAY[" + sizes + "]) size) measured"
-	batch.ExecParams(fmt.Sprintf("SELECT %s measured.size FROM %s t, %s WHERE %s ORDER BY %s LIMIT %d",
-		list, from, measured, strings.Join(conditions, " AND "), key, s.rows), arguments, nil, nil, nil)
-	batch.ExecParams("COMMIT", nil, nil, nil, nil)
-	return batch
-}
-
-// query passes each row to visit, with the number of its statement among those that select.
-func (s *Scanner) query(ctx context.Context, batch *pgconn.Batch, visit func(statement int, values [][]byte) error) error {
-	return s.Catalog.DB.Do(ctx, 2*s.Limits.Timeout, func(ctx context.Context, conn *pgx.Conn) (err error) {
-		results := conn.PgConn().ExecBatch(ctx, batch)
-		for statement := 0; results.NextResult(); {
-			rows := results.ResultReader()
-			selects := len(rows.FieldDescriptions()) > 0
-			for rows.NextRow() {
-				if err == nil {
-					err = visit(statement, rows.Values())
-				}
-			}
-			if _, _ = rows.Close(); selects { // results.Close returns the same error.
-				statement++
-			}
-		}
-		if failure := results.Close(); failure != nil {
-			return failure
-		}
-		return err
-	})
+	return pgdb.Read{
+		Prologue: func(batch *pgx.Batch) {
+			batch.Queue("SET LOCAL row_security = off")
+			batch.Queue("SET LOCAL enable_sort = off")
+			batch.Queue("SET LOCAL jit = off")
+			// Locked before the snapshot, to which a table that was rewritten meanwhile would look empty.
+			batch.Queue("LOCK TABLE " + from + " IN ACCESS SHARE MODE")
+			batch.Queue("SELECT pg_current_snapshot()").Query(visitOne(0))
+			batch.Queue(fmt.Sprintf("SELECT %s FROM %s t ORDER BY %s DESC LIMIT 1", key, from, strings.Join(keys, " DESC, "))).Query(visitOne(1))
+		},
+		Query: fmt.Sprintf("SELECT %s measured.size FROM %s t, %s WHERE %s ORDER BY %s LIMIT %d",
+			list, from, measured, strings.Join(conditions, " AND "), key, s.rows),
+		Arguments: parameters,
+		Visit:     func(row pgx.Rows) error { return visit(2, row.RawValues()) },
+	}
 }

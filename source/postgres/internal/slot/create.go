@@ -94,6 +94,8 @@ func (r Registry) create(ctx context.Context, conn *pgconn.PgConn, name string, 
 	var values []string
 	for _, command := range []string{
 		fmt.Sprintf("SET lock_timeout = %d", r.Timeout.Milliseconds()),
+		// The transaction takes several round trips, and its snapshot holds back vacuum.
+		fmt.Sprintf("SET idle_in_transaction_session_timeout = %d", r.Timeout.Milliseconds()),
 		"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
 		fmt.Sprintf("CREATE_REPLICATION_SLOT %s LOGICAL pgoutput %s", name, options),
 		"SELECT '', pg_current_snapshot()",

@@ -42,11 +42,15 @@ func readBirth(ctx context.Context, conn *pgx.Conn, route string) (made birth, e
 // routeLock is the key of the advisory lock on a route's slot. The number is arbitrary, and fixed for good.
 const routeLock = "(1919249505, hashtext($1))"
 
+// limitIdlingSQL has the server drop the connection of a process that freezes. NULL restores the default. Postgres 13 has no such setting.
+const limitIdlingSQL = "SELECT set_config(name, $2, false) FROM pg_settings WHERE name = 'idle_session_timeout'"
+
 // withRoute runs work while no other process is changing the route's slot.
 func (s *Source) withRoute(ctx context.Context, db *pgdb.DB, route string, work func(context.Context, *pgx.Conn, birth) error) error {
 	return db.Do(ctx, (2+slot.CreationTime)*s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		// An error drops the connection, and the lock with it.
-		if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock"+routeLock, route); err != nil {
+		longestIdle := max(s.Timeout*2/3, 2*time.Second)
+		if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock"+routeLock+";"+limitIdlingSQL, route, longestIdle.Milliseconds()); err != nil {
 			return err
 		}
 		made, err := readBirth(ctx, conn, route)
@@ -54,7 +58,7 @@ func (s *Source) withRoute(ctx context.Context, db *pgdb.DB, route string, work 
 			err = work(ctx, conn, made)
 		}
 		if err == nil {
-			_, err = conn.Exec(ctx, "SELECT pg_advisory_unlock"+routeLock, route)
+			_, err = conn.Exec(ctx, "SELECT pg_advisory_unlock"+routeLock+";"+limitIdlingSQL, route, nil)
 		}
 		return err
 	})

@@ -1,0 +1,103 @@
+package pgdb
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// pieceSize is what must reach the server within one timeout.
+const pieceSize = 256 << 10
+
+// Uploaded is a FROM item with one row, whose column "data" has the bytes that Upload sent.
+const Uploaded = `(
+	SELECT string_agg(decode(current_setting('relay.piece_' || piece), 'base64'), ''::bytea) AS data
+	FROM (SELECT generate_series(1, current_setting('relay.pieces')::int) ORDER BY 1) pieces (piece)
+) uploaded`
+
+// Upload is Transact for statements that need data of any size, which they read from Uploaded.
+//
+// The data goes first, in pieces, into settings of the transaction. Until the statements
+// arrive, the transaction holds no lock and no snapshot. The timeout applies to each piece.
+func (db *DB) Upload(ctx context.Context, timeout time.Duration, data [][]byte, queue func(*pgx.Batch)) error {
+	return db.doInSteps(ctx, timeout, func(ctx context.Context, conn *pgx.Conn, advance func(time.Duration)) error {
+		pieces, err := sendPieces(ctx, conn.PgConn(), timeout, data, func() { advance(timeout) })
+		if err != nil {
+			return err
+		}
+		// The server has to compress and store the data, which takes less than this on any disk.
+		storing := timeout + time.Duration(pieces)*time.Second/4
+		advance(storing)
+		limits, err := db.Limits(ctx, storing)
+		if err != nil {
+			return err
+		}
+		batch := &pgx.Batch{}
+		batch.Queue("SELECT "+limits.Calls+", "+flushCommit+", set_config('relay.pieces', $1, true)", strconv.Itoa(pieces))
+		queue(batch)
+		batch.Queue("COMMIT")
+		return conn.SendBatch(ctx, batch).Close()
+	})
+}
+
+// sendPieces begins a transaction and leaves it open.
+//
+// The server counts idle_in_transaction_session_timeout until it has read one whole message. So each round
+// trip begins with the message that has the piece, and ends by preparing the statement for the next piece.
+func sendPieces(ctx context.Context, conn *pgconn.PgConn, timeout time.Duration, data [][]byte, sent func()) (pieces int, err error) {
+	const keep = "SELECT set_config($1, encode($2, 'base64'), true) IS NULL"
+	limitIdling := fmt.Sprintf("SET LOCAL idle_in_transaction_session_timeout = %d", timeout.Milliseconds())
+	roundTrip := func(first func(*pgconn.Pipeline)) error {
+		pipeline := conn.StartPipeline(ctx)
+		first(pipeline)
+		// Any further statement also makes the server release the snapshot of the one before it.
+		pipeline.SendQueryParams(limitIdling, nil, nil, nil, nil)
+		pipeline.SendPrepare("", keep, nil)
+		_ = pipeline.Sync() // Close returns the same error.
+		defer sent()
+		return pipeline.Close()
+	}
+	err = roundTrip(func(pipeline *pgconn.Pipeline) {
+		pipeline.SendQueryParams(Begin, nil, nil, nil, nil)
+		// A limit that is set for the role or the database must not end a long upload.
+		pipeline.SendQueryParams("SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) <> '0'", nil, nil, nil, nil)
+	})
+	for piece := range inPieces(data) {
+		if err != nil {
+			break
+		}
+		pieces++
+		err = roundTrip(func(pipeline *pgconn.Pipeline) {
+			name := fmt.Appendf(nil, "relay.piece_%d", pieces)
+			pipeline.SendQueryPrepared("", [][]byte{name, piece}, []int16{pgx.TextFormatCode, pgx.BinaryFormatCode}, nil)
+		})
+	}
+	return pieces, err
+}
+
+// inPieces yields the concatenation of the data. Each piece is valid until the next.
+func inPieces(data [][]byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		var piece []byte
+		for _, rest := range data {
+			for len(rest) > 0 {
+				size := min(len(rest), pieceSize-len(piece))
+				if piece, rest = append(piece, rest[:size]...), rest[size:]; len(piece) < pieceSize {
+					continue
+				}
+				if !yield(piece) {
+					return
+				}
+				piece = piece[:0]
+			}
+		}
+		if len(piece) > 0 {
+			yield(piece)
+		}
+	}
+}
