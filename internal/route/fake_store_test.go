@@ -35,6 +35,8 @@ func (s modelStore) Acquire(_ context.Context, holder string, ttl time.Duration)
 func (s modelStore) Renew(ctx context.Context, lease state.Lease, write state.Write) (notes state.Notes, _ error) {
 	var hangs bool
 	if s.with(func() { hangs = s.storeHangs }); hangs {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
 		return nil, hanging(ctx, nil)
 	}
 	err := s.hook(&s.onRenew)
@@ -59,6 +61,10 @@ func (s modelStore) Renew(ctx context.Context, lease state.Lease, write state.Wr
 		}
 	})
 	return notes, err
+}
+
+func (s modelStore) Extend(ctx context.Context, lease state.Lease) (state.Notes, error) {
+	return s.Renew(ctx, lease, state.Write{})
 }
 
 func (s modelStore) Release(_ context.Context, lease state.Lease) error {

@@ -16,10 +16,12 @@ import (
 const (
 	// checkpointEvery bounds what a crash repeats while events flow.
 	checkpointEvery = 200 * time.Millisecond
-	// longestRenewalPause keeps a long lease from making an operator's note slow to arrive.
+	// longestRenewalPause is the limit of state.Lease.RenewalPause.
 	longestRenewalPause = time.Second
-	// One write parks or unparks no more than this, so that it leaves time to renew.
+	// One write parks or unparks no more than this, so that a failed one has little to repeat.
 	parkedPerWrite, parkedBytesPerWrite = 100, 4 << 20
+	// A checkpoint with more settled events or more bytes than this may take longer to store than a renewal can wait.
+	largeSettled, largeCheckpoint = 1000, 16 << 10
 )
 
 // keeper renews one term of a lease, and stores checkpoints with the renewals.
@@ -39,6 +41,8 @@ type keeper struct {
 	// storeTurn is a lock. A simulated clock would stand still while anything waited for a mutex.
 	storeTurn chan struct{}
 	store     state.Store
+	// uploads is the route's, and is used only by write.
+	uploads *uploads
 
 	mutex sync.Mutex
 	// latest is the last checkpoint that was offered, and next has it until it is taken up as current.
@@ -54,9 +58,10 @@ type offer struct {
 	stored chan struct{}
 }
 
-func newKeeper(store state.Store, lease state.Lease, record state.Record, asked time.Time) *keeper {
+func newKeeper(store state.Store, lease state.Lease, record state.Record, asked time.Time, uploads *uploads) *keeper {
+	uploads.begin(lease, record.Checkpoint)
 	k := &keeper{
-		store: store, lease: lease, latest: record.Checkpoint,
+		store: store, uploads: uploads, lease: lease, latest: record.Checkpoint,
 		storeTurn: make(chan struct{}, 1), hurry: make(chan struct{}, 1), written: make(chan struct{}, 1),
 	}
 	k.renewed.Store(&asked)
@@ -78,6 +83,27 @@ func (k *keeper) withStore(ctx context.Context, work func(context.Context, state
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	return work(ctx, k.store)
+}
+
+// withStoreAtLength is withStore for work that may move much data. It sets no deadline, and extends the lease meanwhile.
+func (k *keeper) withStoreAtLength(ctx context.Context, work func(context.Context, state.Store) error) error {
+	k.storeTurn <- struct{}{}
+	defer func() { <-k.storeTurn }()
+	extension := state.Extension{Store: k.store, Lease: k.lease, Renewed: *k.renewed.Load(), Extended: func(asked time.Time, notes state.Notes) {
+		// A retry follows a skip. It waits for the renewal, since the route may still have the skipped event in memory until then.
+		notes[state.Retry] = k.note(state.Retry)
+		k.notes.Store(&notes)
+		k.noteRenewal(asked)
+		signal(k.written)
+	}}
+	return extension.During(ctx, func(ctx context.Context) error { return work(ctx, k.store) })
+}
+
+// noteRenewal keeps the latest time, since a long write ends after the extensions that were asked for during it.
+func (k *keeper) noteRenewal(asked time.Time) {
+	for last := k.renewed.Load(); asked.After(*last) && !k.renewed.CompareAndSwap(last, &asked); {
+		last = k.renewed.Load()
+	}
 }
 
 // offer hands over a write with a checkpoint, and returns a channel that is closed
@@ -120,9 +146,11 @@ func signal(channel chan<- struct{}) {
 }
 
 // run renews until stop is closed, or returns why the term is over. A write
-// under way is left to finish, so that it cannot land after a later one.
-func (k *keeper) run(stop <-chan struct{}, renewed func()) error {
-	usual := min(k.lease.TTL/4, longestRenewalPause)
+// under way is left to finish, unless the context ends.
+func (k *keeper) run(ctx context.Context, stop <-chan struct{}, renewed func()) error {
+	usual := k.lease.RenewalPause()
+	// Extensions can keep the lease while every write fails, so the failures are timed as well.
+	var firstFailure time.Time
 	for pause := usual; ; {
 		select {
 		case <-stop:
@@ -130,17 +158,19 @@ func (k *keeper) run(stop <-chan struct{}, renewed func()) error {
 		case <-k.hurry:
 		case <-time.After(pause):
 		}
-		switch err := k.write(context.Background()); {
+		switch err := k.write(ctx); {
 		case err == nil:
-			pause = usual
+			pause, firstFailure = usual, time.Time{}
 			signal(k.written)
 			renewed()
 		case errors.Is(err, state.ErrLeaseLost), isHalt(err):
 			return err
 		case !k.maySend():
 			return fmt.Errorf("cannot renew the lease: %w", err)
-		default:
-			pause = usual * 2 / 5
+		case firstFailure.IsZero():
+			pause, firstFailure = usual*2/5, time.Now()
+		case time.Since(firstFailure) > k.lease.TTL:
+			return fmt.Errorf("cannot store the checkpoint: %w", err)
 		}
 	}
 }
@@ -152,15 +182,21 @@ func (k *keeper) write(ctx context.Context) error {
 		part = k.current.firstPart()
 	}
 	var asked time.Time
-	err := k.withStore(ctx, func(ctx context.Context, store state.Store) error {
+	withStore := k.withStore
+	if mayBeSlow(part) {
+		withStore = k.withStoreAtLength
+	}
+	err := withStore(ctx, func(ctx context.Context, store state.Store) error {
 		if k.unsure && part.Checkpoint != nil && len(part.Park) > 0 {
 			if err := k.respectSkips(ctx, store, part.Park); err != nil {
 				return err
 			}
 		}
+		remaining := k.uploads.remaining(part)
 		asked = time.Now()
-		notes, err := store.Renew(ctx, k.lease, part)
+		notes, err := store.Renew(ctx, k.lease, remaining)
 		if err == nil {
+			k.uploads.record(remaining)
 			k.notes.Store(&notes)
 		}
 		return err
@@ -168,7 +204,7 @@ func (k *keeper) write(ctx context.Context) error {
 	if k.unsure = err != nil; err != nil {
 		return err
 	}
-	k.renewed.Store(&asked)
+	k.noteRenewal(asked)
 	if k.current == nil {
 		return nil
 	}
@@ -190,6 +226,12 @@ func (k *keeper) write(ctx context.Context) error {
 		signal(k.hurry)
 	}
 	return nil
+}
+
+// mayBeSlow reports a write whose time depends on the link's speed or the store's capacity.
+func mayBeSlow(write state.Write) bool {
+	c := write.Checkpoint
+	return len(write.Park) > 0 || len(write.Unpark) > 0 || c != nil && (len(c.Settled) > largeSettled || len(c.Position)+len(c.Pending) > largeCheckpoint)
 }
 
 // respectSkips keeps a write that is repeated from parking again what an operator has skipped since it first landed.
@@ -217,11 +259,12 @@ func (k *keeper) takeUp() bool {
 
 // firstPart keeps the order of a state.Write: its checkpoint comes with the last part.
 func (o *offer) firstPart() (part state.Write) {
-	count := 0
-	for bytes := 0; count < min(len(o.Park), parkedPerWrite) && bytes < parkedBytesPerWrite; count++ {
+	count, bytes := 0, 0
+	for ; count < min(len(o.Park), parkedPerWrite) && bytes < parkedBytesPerWrite; count++ {
 		bytes += len(o.Park[count].Body)
 	}
-	if part.Park = o.Park[:count]; count < len(o.Park) {
+	// A full part goes without the checkpoint, so that a failure to store that does not repeat the bodies.
+	if part.Park = o.Park[:count]; count < len(o.Park) || bytes >= parkedBytesPerWrite {
 		return part
 	}
 	if part.Unpark = o.Unpark[:min(len(o.Unpark), parkedPerWrite)]; len(part.Unpark) == len(o.Unpark) {

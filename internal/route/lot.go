@@ -124,7 +124,7 @@ func (s *session) loadLot(ctx context.Context) (*lot, error) {
 func (s *session) eachParked(ctx context.Context, last uint64, visit func(state.Parked, state.Summary)) error {
 	return EachParked(func(after uint64) (page []state.Parked, err error) {
 		if after < last {
-			err = s.keeper.withStore(ctx, func(ctx context.Context, store state.Store) error {
+			err = s.keeper.withStoreAtLength(ctx, func(ctx context.Context, store state.Store) error {
 				page, err = store.ListParked(ctx, after)
 				return err
 			})

@@ -182,7 +182,7 @@ func (p *pump) recount() {
 // readParked runs on a goroutine of its own.
 func (p *pump) readParked(ordinals []uint64, held []state.Parked) (map[uint64]revived, error) {
 	var found []state.Parked
-	err := p.keeper.withStore(p.term, func(ctx context.Context, store state.Store) (err error) {
+	err := p.keeper.withStoreAtLength(p.term, func(ctx context.Context, store state.Store) (err error) {
 		if len(ordinals) > 0 {
 			found, err = store.ReadParked(ctx, ordinals)
 		}

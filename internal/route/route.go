@@ -44,6 +44,7 @@ type Route struct {
 	metrics  *routeMetrics
 	governor *governor
 	hot      hotSpots
+	uploads  uploads
 	notes    atomic.Pointer[state.Notes]
 	draining bool
 	// ended is the term of the last session, while this instance may still have its lease.
@@ -203,7 +204,7 @@ func (r *Route) attempt(ctx context.Context, until relay.Position) error {
 	}
 	r.endRivalry(ctx)
 	r.notes.Store(&record.Notes)
-	s := &session{Route: r, keeper: newKeeper(r.config.Store, lease, record, asked), stored: record.Checkpoint, until: until}
+	s := &session{Route: r, keeper: newKeeper(r.config.Store, lease, record, asked, &r.uploads), stored: record.Checkpoint, until: until}
 	s.batchBytes = min(r.tuned.Load().Buffer/4, largestBatch)
 	return s.run(ctx)
 }

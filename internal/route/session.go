@@ -59,7 +59,7 @@ func (s *session) run(ctx context.Context) error {
 	stopKeeper, keeperDone := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(keeperDone)
-		if err := protect(func() error { return s.keeper.run(stopKeeper, s.renewed) }); err != nil {
+		if err := protect(func() error { return s.keeper.run(finishing, stopKeeper, s.renewed) }); err != nil {
 			endTerm(deposedError{err})
 		}
 	}()

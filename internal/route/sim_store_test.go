@@ -64,6 +64,10 @@ func (m *simStore) Renew(ctx context.Context, lease state.Lease, write state.Wri
 	})
 }
 
+func (m *simStore) Extend(ctx context.Context, lease state.Lease) (state.Notes, error) {
+	return exchange(ctx, m.p, storePeer, "extend", func() (state.Notes, error) { return m.modelStore.Extend(ctx, lease) })
+}
+
 func (m *simStore) Release(ctx context.Context, lease state.Lease) error {
 	return send(ctx, m.p, storePeer, "release", func() error {
 		m.p.sim.note(m.p.name, "releases epoch %d", lease.Epoch)

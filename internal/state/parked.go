@@ -24,7 +24,7 @@ type Parked struct {
 	// Summary is a few kilobytes at most. Body is the whole event.
 	Summary, Body []byte
 	// Amends is for a Write: the event is stored only in place of itself, and so not if it has been skipped.
-	Amends bool `db:"-"`
+	Amends bool
 }
 
 // Summary says what a parked event is and why it is parked. Its texts may be cut short.

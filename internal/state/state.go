@@ -119,8 +119,8 @@ type HeldError struct {
 
 func (e *HeldError) Error() string { return "the lease is held by " + e.Holder }
 
-// Store keeps the state of one route. It is used by one goroutine at a time,
-// and each method bounds its own wait.
+// Store keeps the state of one route. It is used by one goroutine at a time, apart from Extend.
+// Each method bounds its wait for an answer, but takes as long as a slow link needs for its data.
 type Store interface {
 	// Acquire begins a term if the lease is free, expired or already the
 	// holder's, and otherwise returns a *HeldError.
@@ -128,6 +128,9 @@ type Store interface {
 	// Renew extends the term and durably stores what it is given. After an error
 	// the write may still land, but never on top of a later one.
 	Renew(ctx context.Context, lease Lease, write Write) (Notes, error)
+	// Extend extends the term and stores nothing. Another goroutine may call it while Acquire,
+	// Renew, ListParked or ReadParked runs, and it does not wait for their data.
+	Extend(ctx context.Context, lease Lease) (Notes, error)
 	// Release ends the term, so that a standby need not wait for it to expire.
 	Release(ctx context.Context, lease Lease) error
 	// Assign gives the lease to a holder for a time, if the term with this holder and epoch is the

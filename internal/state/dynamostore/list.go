@@ -16,7 +16,7 @@ const indexKey = "@routes"
 
 // sibling returns another route's store, which uses this one's client.
 func (s *store) sibling(route string) *store {
-	return &store{table: s.table, route: s.table.Owner + "/" + route, client: s.client}
+	return &store{table: s.table, route: s.table.Owner + "/" + route, connection: s.connection}
 }
 
 func (s *store) setListed(ctx context.Context, listed bool) error {

@@ -9,9 +9,10 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/state"
 )
@@ -34,49 +35,85 @@ func notLater(epoch int64) condition {
 	return condition{"attribute_not_exists(epoch) OR epoch <= :mine", item{":mine": number(epoch)}}
 }
 
-// each runs work for every element, several at a time. The store must have connected.
-func each[Element any](ctx context.Context, s *store, elements []Element, work func(context.Context, *store, int, Element) error) error {
+// ownOrEarlier is notLater for an item that must be there already.
+func ownOrEarlier(epoch int64) condition {
+	return condition{"epoch <= :mine", item{":mine": number(epoch)}}
+}
+
+// each runs work for every element, several at a time.
+func each[Element any](ctx context.Context, elements []Element, work func(context.Context, int, Element) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelCalls)
 	for i, element := range elements {
-		own := &store{table: s.table, route: s.route, client: s.client}
 		group.Go(func() error {
-			return panics.Catch(func() error { return work(ctx, own, i, element) })
+			return panics.Catch(func() error { return work(ctx, i, element) })
 		})
 	}
 	return group.Wait()
 }
 
-func (s *store) writeParking(ctx context.Context, epoch int64, write state.Write) error {
-	err := each(ctx, s, write.Parking(), func(ctx context.Context, s *store, _ int, parked state.Parked) error {
-		return s.park(ctx, epoch, parked)
+// writeParking stores a write's Park and Unpark.
+//
+// A condition can only test the item that it writes. So a late put that may create an item could bring back
+// an event that a successor has delivered, or an operator has skipped. A new event therefore first gets an empty
+// item, which no reader takes for an event. The term is proved after that, and the event then only replaces the item.
+func (s *store) writeParking(ctx context.Context, lease state.Lease, write state.Write) error {
+	if _, err := s.Extend(ctx, lease); err != nil {
+		return err
+	}
+	events := write.Parking()
+	added := slices.DeleteFunc(slices.Clone(events), func(parked state.Parked) bool { return parked.Amends })
+	err := each(ctx, events, func(ctx context.Context, _ int, parked state.Parked) error {
+		return s.putParts(ctx, lease.Epoch, parked)
 	})
+	if err == nil && len(added) > 0 {
+		err = s.reserveItems(ctx, lease, added)
+	}
+	if err == nil {
+		err = each(ctx, events, func(ctx context.Context, _ int, parked state.Parked) error { return s.park(ctx, lease.Epoch, parked) })
+	}
 	if err != nil {
 		return err
 	}
-	return each(ctx, s, write.Unpark, func(ctx context.Context, s *store, _ int, ordinal uint64) error {
-		return s.unpark(ctx, ordinal, new(notLater(epoch)))
+	return each(ctx, write.Unpark, func(ctx context.Context, _ int, ordinal uint64) error {
+		return s.unpark(ctx, ordinal, new(notLater(lease.Epoch)))
 	})
 }
 
-// park writes the item that is listed last, so that its parts are there by then.
-func (s *store) park(ctx context.Context, epoch int64, parked state.Parked) error {
-	parts, when := slices.Collect(slices.Chunk(parked.Body, partSize)), notLater(epoch)
-	for part := len(parts) - 1; part >= 0; part-- {
-		stored := s.key(bodyKey(parked.Ordinal, part))
-		if part == 0 {
-			stored = s.key(parkedKey(parked.Ordinal))
-			stored["summary"], stored["ref"], stored["parts"] = blob(parked.Summary), text(parked.Ref), number(int64(len(parts)))
-			if parked.Amends {
-				when.expression = "epoch <= :mine"
-			}
-		}
-		stored["epoch"], stored["data"] = number(epoch), blob(parts[part])
-		_, err := call(ctx, s, (*dynamodb.Client).PutItem, &dynamodb.PutItemInput{
-			TableName: &s.table.Name, Item: stored, ConditionExpression: &when.expression, ExpressionAttributeValues: when.values,
+// reserveItems makes sure that each event has an item, and then that the term has not ended.
+func (s *store) reserveItems(ctx context.Context, lease state.Lease, events []state.Parked) error {
+	err := each(ctx, events, func(ctx context.Context, _ int, parked state.Parked) error {
+		when := notLater(lease.Epoch)
+		_, err := callPaced(ctx, s, 0, (*dynamodb.Client).UpdateItem, &dynamodb.UpdateItemInput{
+			TableName: &s.table.Name, Key: s.key(parkedKey(parked.Ordinal)), UpdateExpression: new("SET epoch = :mine"),
+			ConditionExpression: &when.expression, ExpressionAttributeValues: when.values,
 		})
-		if parked.Amends && errors.Is(err, errConflict) {
-			return nil // It has been skipped, or else the renewal that follows finds the term over.
+		return err
+	})
+	if err == nil {
+		_, err = s.Extend(ctx, lease)
+	}
+	if errors.Is(err, errConflict) || errors.Is(err, state.ErrLeaseLost) {
+		// The first release cannot list an empty item. This one passes over any that remain.
+		empty := condition{"epoch = :mine AND attribute_not_exists(parts)", item{":mine": number(lease.Epoch)}}
+		_ = each(ctx, events, func(ctx context.Context, _ int, parked state.Parked) error {
+			_, _ = s.remove(ctx, parkedKey(parked.Ordinal), &empty)
+			return nil
+		})
+	}
+	return err
+}
+
+// putParts writes all of a body but its first part, one part at a time.
+func (s *store) putParts(ctx context.Context, epoch int64, parked state.Parked) error {
+	const attempts = 3
+	for part := 1; part*partSize < len(parked.Body); part++ {
+		stored := s.key(bodyKey(parked.Ordinal, part))
+		stored["epoch"], stored["data"] = number(epoch), blob(partOf(parked.Body, part))
+		err := s.put(ctx, stored, notLater(epoch))
+		// Among hundreds of puts, one may well fail. It does no harm if that one lands later.
+		for failures := 1; failures < attempts && isTransient(err) && backoff.Sleep(ctx, dataBackoff.Delay(failures)); failures++ {
+			err = s.put(ctx, stored, notLater(epoch))
 		}
 		if err != nil {
 			return err
@@ -85,14 +122,51 @@ func (s *store) park(ctx context.Context, epoch int64, parked state.Parked) erro
 	return nil
 }
 
-func (s *store) unpark(ctx context.Context, ordinal uint64, when *condition) error {
-	input := &dynamodb.DeleteItemInput{TableName: &s.table.Name, Key: s.key(parkedKey(ordinal)), ReturnValues: types.ReturnValueAllOld}
-	if when != nil {
-		input.ConditionExpression, input.ExpressionAttributeValues = &when.expression, when.values
+func isTransient(err error) bool {
+	return err != nil && !errors.Is(err, errConflict) && relay.ResultOf(err).Outcome == relay.Retry
+}
+
+func partOf(body []byte, part int) []byte {
+	return body[part*partSize : min(len(body), (part+1)*partSize)]
+}
+
+func (s *store) put(ctx context.Context, stored item, when condition) error {
+	_, err := callPaced(ctx, s, len(blobOf(stored["data"]))+len(blobOf(stored["summary"])), (*dynamodb.Client).PutItem, &dynamodb.PutItemInput{
+		TableName: &s.table.Name, Item: stored, ConditionExpression: &when.expression, ExpressionAttributeValues: when.values,
+	})
+	return err
+}
+
+// park replaces the item that is listed. The body's other parts are there by then.
+func (s *store) park(ctx context.Context, epoch int64, parked state.Parked) error {
+	stored, parts := s.key(parkedKey(parked.Ordinal)), (len(parked.Body)+partSize-1)/partSize
+	stored["summary"], stored["ref"], stored["parts"] = blob(parked.Summary), text(parked.Ref), number(int64(parts))
+	stored["epoch"], stored["data"] = number(epoch), blob(partOf(parked.Body, 0))
+	err := s.put(ctx, stored, ownOrEarlier(epoch))
+	if !parked.Amends || !errors.Is(err, errConflict) {
+		return err
 	}
-	reply, err := call(ctx, s, (*dynamodb.Client).DeleteItem, input)
-	for part := 1; err == nil && part < int(numberOf(reply.Attributes["parts"])); part++ {
-		err = s.remove(ctx, bodyKey(ordinal, part))
+	// It has been skipped, or else the term is over. In the first case, the parts that were just written are of no use.
+	if parts == 1 {
+		return nil
+	}
+	if stored, err = s.get(ctx, parkedKey(parked.Ordinal)); err != nil || len(stored) > 0 {
+		return err
+	}
+	return s.removeParts(ctx, parked.Ordinal, parts)
+}
+
+func (s *store) unpark(ctx context.Context, ordinal uint64, when *condition) error {
+	removed, err := s.remove(ctx, parkedKey(ordinal), when)
+	if err != nil {
+		return err
+	}
+	return s.removeParts(ctx, ordinal, int(numberOf(removed["parts"])))
+}
+
+func (s *store) removeParts(ctx context.Context, ordinal uint64, parts int) (err error) {
+	for part := 1; err == nil && part < parts; part++ {
+		err = s.removePart(ctx, bodyKey(ordinal, part), partSize)
 	}
 	return err
 }
@@ -114,16 +188,19 @@ func (s *store) between(ctx context.Context, first, last string) ([]item, error)
 	return reply.Items, nil
 }
 
-func (s *store) ListParked(ctx context.Context, after uint64) ([]state.Parked, error) {
+func (s *store) ListParked(ctx context.Context, after uint64) (page []state.Parked, err error) {
 	h, err := s.head(ctx)
-	if err != nil || after >= h.lastParked {
-		return nil, err
-	}
-	items, err := s.between(ctx, parkedKey(after+1), parkedKey(h.lastParked))
-	page := make([]state.Parked, len(items))
-	for i, stored := range items {
-		ordinal, _ := strconv.ParseUint(strings.TrimPrefix(textOf(stored[sortKey]), parkedPrefix), 10, 64) // It lies between two such keys.
-		page[i] = state.Parked{Ordinal: max(ordinal, after+1), Ref: textOf(stored["ref"]), Summary: blobOf(stored["summary"])}
+	for err == nil && len(page) == 0 && after < h.lastParked {
+		var items []item
+		if items, err = s.between(ctx, parkedKey(after+1), parkedKey(h.lastParked)); len(items) == 0 {
+			break
+		}
+		for _, stored := range items {
+			ordinal, _ := strconv.ParseUint(strings.TrimPrefix(textOf(stored[sortKey]), parkedPrefix), 10, 64) // It lies between two such keys.
+			if after = max(ordinal, after+1); stored["summary"] != nil {
+				page = append(page, state.Parked{Ordinal: after, Ref: textOf(stored["ref"]), Summary: blobOf(stored["summary"])})
+			}
+		}
 	}
 	return page, err
 }
@@ -133,9 +210,9 @@ func (s *store) ReadParked(ctx context.Context, ordinals []uint64) ([]state.Park
 		return nil, err
 	}
 	found := make([]state.Parked, len(ordinals))
-	err := each(ctx, s, slices.Sorted(slices.Values(ordinals)), func(ctx context.Context, s *store, i int, ordinal uint64) error {
+	err := each(ctx, slices.Sorted(slices.Values(ordinals)), func(ctx context.Context, i int, ordinal uint64) error {
 		stored, err := s.get(ctx, parkedKey(ordinal))
-		if err != nil || len(stored) == 0 {
+		if err != nil || stored["summary"] == nil {
 			return err
 		}
 		found[i] = state.Parked{Ordinal: ordinal, Ref: textOf(stored["ref"]), Summary: blobOf(stored["summary"]), Body: blobOf(stored["data"])}
@@ -159,8 +236,9 @@ func (s *store) dropParked(ctx context.Context) error {
 		for {
 			items, err := s.between(ctx, prefix, prefix+"~")
 			if err == nil {
-				err = each(ctx, s, items, func(ctx context.Context, s *store, _ int, stored item) error {
-					return s.remove(ctx, textOf(stored[sortKey]))
+				err = each(ctx, items, func(ctx context.Context, _ int, stored item) error {
+					_, err := s.remove(ctx, textOf(stored[sortKey]), nil)
+					return err
 				})
 			}
 			if err != nil {

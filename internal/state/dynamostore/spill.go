@@ -27,6 +27,8 @@ const (
 type spill struct {
 	name  string
 	parts int
+	// bytes is its size, or zero if an earlier term wrote it.
+	bytes int
 }
 
 // A spill's name begins with its epoch. Once that is over, no head can come to name it.
@@ -44,12 +46,12 @@ func (s *store) stage(ctx context.Context, epoch int64, checkpoint state.Checkpo
 	if len(packed) <= largestInline {
 		return attributes, staged, nil
 	}
-	staged.name = spillPrefix(epoch) + rand.Text()
+	staged.name, staged.bytes = spillPrefix(epoch)+rand.Text(), len(packed)
 	for data := range slices.Chunk(packed, partSize) {
 		part := s.key(staged.key(staged.parts))
 		part["data"] = blob(data)
 		staged.parts++
-		if _, err := call(ctx, s, (*dynamodb.Client).PutItem, &dynamodb.PutItemInput{TableName: &s.table.Name, Item: part}); err != nil {
+		if _, err := callPaced(ctx, s, len(data), (*dynamodb.Client).PutItem, &dynamodb.PutItemInput{TableName: &s.table.Name, Item: part}); err != nil {
 			return nil, staged, err
 		}
 	}
@@ -92,17 +94,20 @@ func unusable(cause error) error {
 	return relay.Misconfigured.Wrap(fmt.Errorf("cannot use the stored checkpoint: %w; upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", cause))
 }
 
-// discard deletes the spills that this term no longer needs. What it cannot, the next term sweeps up.
+// discard deletes the spills that this term no longer needs. What it has no time for is left to its next call, or the next term.
 func (s *store) discard(ctx context.Context, current spill) {
-	for _, old := range s.spills {
-		for part := range old.parts {
-			if s.remove(ctx, old.key(part)) != nil {
-				break
-			}
+	for len(s.spills) > 0 {
+		old := &s.spills[0]
+		if old.parts == 0 {
+			s.spills = s.spills[1:]
+		} else if s.removePart(ctx, old.key(old.parts-1), min(old.bytes, partSize)) == nil {
+			old.parts--
+		} else {
+			break
 		}
 	}
-	if s.spills = nil; current.parts > 0 {
-		s.spills = []spill{current}
+	if current.parts > 0 {
+		s.spills = append(s.spills, current)
 	}
 }
 
@@ -119,7 +124,7 @@ func (s *store) sweep(ctx context.Context, h head) error {
 		}
 		for _, found := range reply.Items {
 			if key := textOf(found[sortKey]); key < partPrefix+spillPrefix(h.epoch) && !strings.HasPrefix(key, partPrefix+h.spill+"/") {
-				if err := s.remove(ctx, key); err != nil {
+				if err := s.removePart(ctx, key, largestInline); err != nil {
 					return err
 				}
 			}

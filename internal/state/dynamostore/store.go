@@ -13,17 +13,15 @@ package dynamostore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
-	"github.com/relay/relay"
-	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -40,43 +38,20 @@ var (
 )
 
 type store struct {
-	table  Table
-	route  string
-	client *dynamodb.Client
+	table      Table
+	route      string
+	connection *connection
 	// watched has been the head's beat since the local time watchedSince.
 	watched      beat
 	watchedSince time.Time
+	// renewing makes Renew and Extend take turns at the head, so that their writes arrive in the order of their numbers.
+	renewing sync.Mutex
 	// writes numbers this store's writes, so that one which was given up on cannot land after a later one.
 	writes int64
 	// spills are those of the present term that may exist.
 	spills []spill
 	// notes are as the last update found them.
 	notes state.Notes
-}
-
-// call makes one call within the timeout, and sorts its error.
-func call[Input, Output any](ctx context.Context, s *store, method func(*dynamodb.Client, context.Context, Input, ...func(*dynamodb.Options)) (Output, error), input Input) (output Output, err error) {
-	if s.client == nil {
-		if s.client, err = s.table.connect(ctx); err != nil {
-			return output, err
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	output, err = method(s.client, ctx, input)
-	switch code := awsx.Code(err); {
-	case err == nil:
-		return output, nil
-	case code == "ConditionalCheckFailedException":
-		return output, errConflict
-	case code == "ResourceNotFoundException":
-		return output, relay.Misconfigured.Wrap(fmt.Errorf("%w %s in %s; run `relay init`", errNoTable, s.table.Name, s.client.Options().Region))
-	}
-	outcome := awsx.Outcome(err)
-	if outcome == relay.Broken || outcome == relay.Misconfigured {
-		s.client = nil // New credentials may cure it.
-	}
-	return output, outcome.Wrap(fmt.Errorf("state table %s: %w", s.table.Name, err))
 }
 
 func (s *store) key(name string) item { return item{partitionKey: text(s.route), sortKey: text(name)} }
@@ -89,8 +64,24 @@ func (s *store) get(ctx context.Context, name string) (item, error) {
 	return reply.Item, nil
 }
 
-func (s *store) remove(ctx context.Context, name string) error {
-	_, err := call(ctx, s, (*dynamodb.Client).DeleteItem, &dynamodb.DeleteItemInput{TableName: &s.table.Name, Key: s.key(name)})
+// remove deletes an item, if the condition is nil or holds, and returns what it had.
+func (s *store) remove(ctx context.Context, name string, when *condition) (item, error) {
+	input := &dynamodb.DeleteItemInput{TableName: &s.table.Name, Key: s.key(name), ReturnValues: types.ReturnValueAllOld}
+	if when != nil {
+		input.ConditionExpression, input.ExpressionAttributeValues = &when.expression, when.values
+	}
+	reply, err := callPaced(ctx, s, 0, (*dynamodb.Client).DeleteItem, input)
+	if err != nil {
+		return nil, err
+	}
+	// A delete costs as much as the item's size, which only its reply tells.
+	s.connection.reserve(len(blobOf(reply.Attributes["data"])))
+	return reply.Attributes, nil
+}
+
+// removePart deletes a part of about so many bytes, without reading it back.
+func (s *store) removePart(ctx context.Context, name string, size int) error {
+	_, err := callPaced(ctx, s, size, (*dynamodb.Client).DeleteItem, &dynamodb.DeleteItemInput{TableName: &s.table.Name, Key: s.key(name)})
 	return err
 }
 
@@ -191,6 +182,7 @@ func (s *store) expired(h head) bool {
 // Acquire writes nothing while another instance leads, so a standby may call it often.
 func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (state.Lease, state.Record, error) {
 	var taken head
+	asked := time.Now()
 	err := s.withHead(ctx, func(h head) error {
 		if h.holder != "" && h.holder != holder && !s.expired(h) {
 			return &state.HeldError{Holder: h.holder, Notes: h.notes}
@@ -206,33 +198,58 @@ func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (
 	if err != nil {
 		return state.Lease{}, state.Record{}, err
 	}
-	s.spills = []spill{{taken.spill, taken.parts}}
-	record, err := s.record(ctx, taken)
+	s.spills = []spill{{name: taken.spill, parts: taken.parts}}
+	lease := state.Lease{Holder: holder, Epoch: taken.epoch, TTL: ttl}
+	var record state.Record
+	load := func(ctx context.Context) (err error) {
+		record, err = s.record(ctx, taken)
+		return err
+	}
+	if taken.parts > 0 {
+		err = state.Extension{Store: s, Lease: lease, Renewed: asked}.During(ctx, load)
+	} else {
+		err = load(ctx)
+	}
 	if err == nil {
 		// Orphans only take space, and must not use up the term.
 		sweeping, cancel := context.WithTimeout(ctx, ttl/4)
 		defer cancel()
 		_ = s.sweep(sweeping, taken)
 	}
-	return state.Lease{Holder: holder, Epoch: taken.epoch, TTL: ttl}, record, err
+	return lease, record, err
 }
 
-// Renew proves the term before it touches a parked event. Those count only once the checkpoint has followed.
+// Renew writes the parked events first. They count only once the checkpoint has followed.
 func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write) (state.Notes, error) {
 	if len(write.Park) > 0 || len(write.Unpark) > 0 {
-		err := s.renew(ctx, lease, nil)
-		if err == nil {
-			err = s.writeParking(ctx, lease.Epoch, write)
-		}
-		if errors.Is(err, errConflict) {
-			err = state.ErrLeaseLost
-		}
-		if err != nil {
+		if err := s.writeParking(ctx, lease, write); errors.Is(err, errConflict) {
+			return nil, state.ErrLeaseLost
+		} else if err != nil {
 			return nil, err
 		}
 	}
-	err := s.renew(ctx, lease, write.Checkpoint)
-	return s.notes, err
+	if write.Checkpoint == nil {
+		return s.Extend(ctx, lease)
+	}
+	attributes, staged, err := s.stage(ctx, lease.Epoch, *write.Checkpoint)
+	var notes state.Notes
+	if err == nil {
+		notes, err = s.renew(ctx, lease, attributes)
+	}
+	if err != nil {
+		s.spills = append(s.spills, staged) // The head may name it now, or not.
+		return nil, err
+	}
+	// A paced delete takes as long as the put did, and the caller extends the term during a large write.
+	discarding, cancel := context.WithTimeout(ctx, lease.TTL/4+2*time.Duration(staged.bytes)*time.Second/pacedRate)
+	defer cancel()
+	s.discard(discarding, staged)
+	return notes, nil
+}
+
+// Extend counts as a write, since that is what a contender watches.
+func (s *store) Extend(ctx context.Context, lease state.Lease) (state.Notes, error) {
+	return s.renew(ctx, lease, item{})
 }
 
 // Note changes neither the epoch nor the count of writes, so it does not pass for a renewal.
@@ -250,27 +267,17 @@ func (s *store) Note(ctx context.Context, topic state.Topic, value string) error
 	return s.update(ctx, ours, item{"format": number(format), notePrefix + string(topic): note})
 }
 
-func (s *store) renew(ctx context.Context, lease state.Lease, checkpoint *state.Checkpoint) (err error) {
-	attributes, staged := item{}, spill{}
-	if checkpoint != nil {
-		if attributes, staged, err = s.stage(ctx, lease.Epoch, *checkpoint); err != nil {
-			s.spills = append(s.spills, staged)
-			return err
-		}
-	}
+// renew extends the term, and sets further attributes of the head.
+func (s *store) renew(ctx context.Context, lease state.Lease, attributes item) (state.Notes, error) {
+	s.renewing.Lock()
+	defer s.renewing.Unlock()
 	s.writes++
 	attributes["writes"], attributes["renewed_ms"] = number(s.writes), number(time.Now().UnixMilli())
-	switch err = s.update(ctx, inTerm(lease, s.writes), attributes); {
-	case errors.Is(err, errConflict):
-		return state.ErrLeaseLost
-	case err != nil:
-		s.spills = append(s.spills, staged) // The head may name it now, or not.
-	case checkpoint != nil:
-		discarding, cancel := context.WithTimeout(ctx, lease.TTL/4)
-		defer cancel()
-		s.discard(discarding, staged)
+	err := s.update(ctx, inTerm(lease, s.writes), attributes)
+	if errors.Is(err, errConflict) {
+		return nil, state.ErrLeaseLost
 	}
-	return err
+	return s.notes, err
 }
 
 // Release does nothing if the term is already over.
@@ -356,4 +363,4 @@ func (s *store) Drop(ctx context.Context) (dropped bool, err error) {
 	return dropped, s.sweep(ctx, head{beat: beat{epoch: last + 1}})
 }
 
-func (s *store) Close() { s.client = nil }
+func (s *store) Close() { s.connection.disconnect() }

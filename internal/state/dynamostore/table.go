@@ -33,7 +33,7 @@ type Table struct {
 
 // Store returns a route's store. It does not connect.
 func (t Table) Store(route string) state.Store {
-	return &store{table: t, route: t.Owner + "/" + route}
+	return &store{table: t, route: t.Owner + "/" + route, connection: &connection{}}
 }
 
 func (t Table) connect(ctx context.Context) (*dynamodb.Client, error) {

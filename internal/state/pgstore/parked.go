@@ -3,63 +3,135 @@ package pgstore
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/state"
 )
 
-// queueParking takes a condition with five arguments, of which the first is the route.
-func queueParking(batch *pgx.Batch, write state.Write, inTerm string, term []any) {
-	if len(write.Park) > 0 {
-		var ordinals []uint64
-		var refs []string
-		var summaries, bodies [][]byte
-		var amends []bool
-		for _, parked := range write.Parking() {
-			ordinals, refs, amends = append(ordinals, parked.Ordinal), append(refs, parked.Ref), append(amends, parked.Amends)
-			summaries, bodies = append(summaries, parked.Summary), append(bodies, parked.Body)
-		}
-		batch.Queue(`
-			WITH given AS (
-				SELECT * FROM unnest($6::bigint[], $7::text[], $8::bytea[], $9::bytea[], $10::boolean[]) given (ordinal, ref, summary, body, amends)
-				WHERE `+inTerm+`
-			), amended AS (
-				UPDATE relay.parked p SET ref = nullif(g.ref, ''), summary = g.summary, body = g.body
-				FROM given g WHERE g.amends AND p.route = $1 AND p.ordinal = g.ordinal
-			)
-			INSERT INTO relay.parked (route, ordinal, ref, summary, body)
-			SELECT $1, ordinal, nullif(ref, ''), summary, body FROM given WHERE NOT amends
-			ON CONFLICT (route, ordinal) DO UPDATE SET ref = excluded.ref, summary = excluded.summary, body = excluded.body`,
-			slices.Concat(term, []any{ordinals, refs, summaries, bodies, amends})...)
-	}
-	if len(write.Unpark) > 0 {
-		batch.Queue(`DELETE FROM relay.parked WHERE route = $1 AND ordinal = ANY ($6::bigint[]) AND `+inTerm, slices.Concat(term, []any{write.Unpark})...)
+const (
+	// bodyTimeout is for the server's own work on bodies, which may have 128 MiB each.
+	bodyTimeout = 30 * time.Second
+	// readPiece is the size of the rows in which a body is read. Each must arrive within the timeout.
+	readPiece = 256 << 10
+
+	divisionByZero = "22012"
+)
+
+// givenSQL is a FROM item with the events that a layout describes. Its arguments follow those of inTerm.
+const givenSQL = pgdb.Uploaded + `, LATERAL (
+	SELECT ordinal, nullif(ref, '') AS ref, substr(data, start, summary_size) AS summary, substr(data, start + summary_size, body_size) AS body
+	FROM unnest($6::bigint[], $7::text[], $8::int[], $9::int[], $10::int[]) layout (ordinal, ref, start, summary_size, body_size) OFFSET 0
+) given WHERE EXISTS (SELECT FROM relay.routes` + inTerm + `)`
+
+// layout says where in an upload some events are. Each has its summary and then its body.
+type layout struct {
+	ordinals                        []uint64
+	refs                            []string
+	starts, summarySizes, bodySizes []int
+}
+
+func (l *layout) add(parked state.Parked, start int) {
+	l.ordinals, l.refs, l.starts = append(l.ordinals, parked.Ordinal), append(l.refs, parked.Ref), append(l.starts, start)
+	l.summarySizes, l.bodySizes = append(l.summarySizes, len(parked.Summary)), append(l.bodySizes, len(parked.Body))
+}
+
+func (l *layout) queue(batch *pgx.Batch, sql string, term []any) {
+	if len(l.ordinals) > 0 {
+		batch.Queue(sql, slices.Concat(term, []any{l.ordinals, l.refs, l.starts, l.summarySizes, l.bodySizes})...)
 	}
 }
 
-func collectInto(found *[]state.Parked) func(pgx.Rows) error {
-	return func(rows pgx.Rows) (err error) {
-		*found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[state.Parked])
-		return err
+// writeParking stores a write's Park and Unpark, without a lock on the lease's row.
+//
+// The transaction checks the term last, when it has locked every row that it changes. If the term
+// is over by then, it rolls back. If not, any later write to those rows waits for it and replaces it.
+func (s *store) writeParking(ctx context.Context, write state.Write, term []any) error {
+	if len(write.Park) == 0 && len(write.Unpark) == 0 {
+		return nil
 	}
+	var data [][]byte
+	var added, amended layout
+	start := 1
+	for _, parked := range write.Parking() {
+		if parked.Amends {
+			amended.add(parked, start)
+		} else {
+			added.add(parked, start)
+		}
+		data, start = append(data, parked.Summary, parked.Body), start+len(parked.Summary)+len(parked.Body)
+	}
+	queue := func(batch *pgx.Batch) {
+		amended.queue(batch, `
+			UPDATE relay.parked p SET ref = given.ref, summary = given.summary, body = given.body
+			FROM `+givenSQL+` AND p.route = $1 AND p.ordinal = given.ordinal`, term)
+		added.queue(batch, `
+			INSERT INTO relay.parked (route, ordinal, ref, summary, body) SELECT $1, ordinal, ref, summary, body FROM `+givenSQL+`
+			ON CONFLICT (route, ordinal) DO UPDATE SET ref = excluded.ref, summary = excluded.summary, body = excluded.body`, term)
+		if len(write.Unpark) > 0 {
+			batch.Queue(`DELETE FROM relay.parked WHERE route = $1 AND ordinal = ANY ($2::bigint[])`, s.route, write.Unpark)
+		}
+		batch.Queue(`SELECT 1 / count(*) AS lease_is_still_held FROM relay.routes`+inTerm, term...)
+	}
+	err := s.use(ctx, func() error {
+		if len(data) == 0 {
+			return s.db.Transact(ctx, bodyTimeout, queue)
+		}
+		return s.db.Upload(ctx, timeout, data, queue)
+	})
+	if pgdb.Code(err) == divisionByZero {
+		return state.ErrLeaseLost
+	}
+	return err
 }
 
 func (s *store) ListParked(ctx context.Context, after uint64) (found []state.Parked, err error) {
-	err = s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(`
-			SELECT ordinal, coalesce(ref, ''), summary, NULL::bytea FROM relay.parked
+	read := pgdb.Read{
+		Query: `
+			SELECT ordinal, coalesce(ref, ''), summary FROM relay.parked
 			WHERE route = $1 AND ordinal > $2 AND ordinal <= (SELECT last_parked FROM relay.routes WHERE route = $1) ORDER BY ordinal LIMIT 2000`,
-			s.route, after).Query(collectInto(&found))
-	})
+		Arguments: []any{s.route, after}, Bulky: true,
+		Visit: func(row pgx.Rows) error {
+			var parked state.Parked
+			err := row.Scan(&parked.Ordinal, &parked.Ref, &parked.Summary)
+			found = append(found, parked)
+			return err
+		},
+	}
+	err = s.use(ctx, func() error { return s.db.Read(ctx, timeout, read) })
 	return found, err
 }
 
 func (s *store) ReadParked(ctx context.Context, ordinals []uint64) (found []state.Parked, err error) {
-	err = s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(`SELECT ordinal, coalesce(ref, ''), summary, body FROM relay.parked WHERE route = $1 AND ordinal = ANY ($2::bigint[]) ORDER BY ordinal`,
-			s.route, ordinals).Query(collectInto(&found))
-	})
+	read := pgdb.Read{
+		// The concatenation decompresses a body once. Otherwise each substr would, from the body's start.
+		Query: `
+			SELECT ordinal, coalesce(ref, ''), octet_length(body), CASE start WHEN 1 THEN summary END, start, substr(body, start, $3::int)
+			FROM (
+				SELECT ordinal, ref, summary, body || ''::bytea AS body
+				FROM relay.parked WHERE route = $1 AND ordinal = ANY ($2::bigint[]) ORDER BY ordinal OFFSET 0
+			) whole, LATERAL generate_series(1, greatest(1, octet_length(body)), $3::int) start`,
+		Arguments: []any{s.route, ordinals, readPiece}, Bulky: true,
+		Visit: func(row pgx.Rows) error {
+			var parked state.Parked
+			var size, start int
+			var piece pgtype.DriverBytes
+			if err := row.Scan(&parked.Ordinal, &parked.Ref, &size, &parked.Summary, &start, &piece); err != nil {
+				return err
+			}
+			if start == 1 {
+				parked.Body = make([]byte, 0, size)
+				found = append(found, parked)
+			}
+			last := &found[len(found)-1]
+			last.Body = append(last.Body, piece...)
+			return nil
+		},
+	}
+	err = s.use(ctx, func() error { return s.db.Read(ctx, bodyTimeout, read) })
 	return found, err
 }
 

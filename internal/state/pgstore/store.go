@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"math"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -16,7 +16,13 @@ import (
 	"github.com/relay/relay/internal/state"
 )
 
-const timeout = 5 * time.Second
+const (
+	timeout = 5 * time.Second
+	// A checkpoint of more bytes than this may take a slow link longer than a renewal can wait.
+	largeCheckpoint = 16 << 10
+	// extenderIdle is how long the second connection stays open after its last use.
+	extenderIdle = 3 * time.Second
+)
 
 type store struct {
 	db    *pgdb.DB
@@ -25,6 +31,10 @@ type store struct {
 	prepared bool
 	// writes numbers the renewals, so that one which was given up on cannot land after a later one.
 	writes int64
+
+	// extender is Extend's connection, and closeExtender closes it once it is idle.
+	extender      *pgdb.DB
+	closeExtender *time.Timer
 }
 
 // Factory returns a function that makes a route's store. Neither connects.
@@ -33,50 +43,39 @@ func Factory(url string) (func(route string) state.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(route string) state.Store { return &store{db: pgdb.New(config), route: route} }, nil
+	return func(route string) state.Store {
+		return &store{db: pgdb.New(config), extender: pgdb.New(config), route: route}
+	}, nil
 }
 
-func (s *store) transact(ctx context.Context, queue func(*pgx.Batch)) error {
+// use runs work on the main connection, once the schema has been checked.
+func (s *store) use(ctx context.Context, work func() error) error {
 	if !s.prepared {
 		if err := s.db.Prepare(ctx, timeout); err != nil {
 			return err
 		}
 	}
-	err := s.db.Transact(ctx, timeout, queue)
+	err := work()
 	s.prepared = err == nil
 	return err
 }
 
-// record is a row of relay.routes.
-type record struct {
-	state.Record
-	settled []byte
-	epoch   int64
-	boot    string
+func (s *store) transact(ctx context.Context, queue func(*pgx.Batch)) error {
+	return s.use(ctx, func() error { return s.db.Transact(ctx, timeout, queue) })
 }
 
-func (s *store) queueRead(batch *pgx.Batch, into *record) {
-	batch.Queue(`
-		SELECT coalesce(position::text, ''), settled, generation, scope, gap, last_parked, pending, notes, epoch, expires_at::text,
-			coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, ''), `+pgdb.Boot+`
-		FROM relay.routes WHERE route = $1`, s.route).
-		QueryRow(func(row pgx.Row) error {
-			err := row.Scan(&into.Position, &into.settled, &into.Generation, &into.Scope, &into.Gap, &into.LastParked, &into.Pending,
-				&into.Notes, &into.epoch, &into.Renewal, &into.Holder, &into.boot)
-			if errors.Is(err, pgx.ErrNoRows) {
-				return nil
-			}
+// scanAny scans a statement's row, if it has one.
+func scanAny(into ...any) func(pgx.Row) error {
+	return func(row pgx.Row) error {
+		if err := row.Scan(into...); !errors.Is(err, pgx.ErrNoRows) {
 			return err
-		})
+		}
+		return nil
+	}
 }
 
-func (r record) decode() (state.Record, error) {
-	var err error
-	if r.Settled, err = state.DecodeMarks(r.settled); err != nil {
-		err = relay.Misconfigured.Wrap(fmt.Errorf("cannot use the stored checkpoint: %w; upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", err))
-	}
-	return r.Record, err
-}
+// liveHolder is an expression on relay.routes.
+const liveHolder = `coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, '')`
 
 // noteChange records whether a statement changed a row.
 func noteChange(changed *bool) func(pgconn.CommandTag) error {
@@ -87,9 +86,12 @@ func noteChange(changed *bool) func(pgconn.CommandTag) error {
 }
 
 // Acquire writes nothing while another instance leads, so a standby may call it often.
+// It reads the checkpoint, which may be large, only after it has unlocked the row.
 func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (state.Lease, state.Record, error) {
 	var won bool
-	var stored record
+	var held state.HeldError
+	var size int
+	lease, asked := state.Lease{Holder: holder, TTL: ttl}, time.Now()
 	err := s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(`INSERT INTO relay.routes (route) VALUES ($1) ON CONFLICT DO NOTHING`, s.route)
 		batch.Queue(`INSERT INTO relay.boot DEFAULT VALUES ON CONFLICT DO NOTHING`)
@@ -97,42 +99,78 @@ func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (
 			UPDATE relay.routes SET epoch = epoch + 1, writes = 0, holder = $2, expires_at = clock_timestamp() + $3::bigint * interval '1 ms'
 			WHERE route = $1 AND (holder = $2 OR expires_at <= clock_timestamp())`,
 			s.route, holder, ttl.Milliseconds()).Exec(noteChange(&won))
-		s.queueRead(batch, &stored)
+		batch.Queue(`
+			SELECT epoch, `+pgdb.Boot+`, `+liveHolder+`, notes, coalesce(octet_length(settled), 0) + coalesce(octet_length(pending), 0)
+			FROM relay.routes WHERE route = $1`, s.route).QueryRow(scanAny(&lease.Epoch, &lease.Boot, &held.Holder, &held.Notes, &size))
 	})
 	if err != nil {
 		return state.Lease{}, state.Record{}, err
 	}
 	if !won {
-		return state.Lease{}, state.Record{}, &state.HeldError{Holder: stored.Holder, Notes: stored.Notes}
+		return state.Lease{}, state.Record{}, &held
 	}
-	decoded, err := stored.decode()
-	return state.Lease{Holder: holder, Epoch: stored.epoch, TTL: ttl, Boot: stored.boot}, decoded, err
+	var record state.Record
+	var epoch int64
+	load := func(ctx context.Context) (err error) {
+		record, epoch, err = s.load(ctx, state.TransferTime(timeout, size))
+		return err
+	}
+	if size > largeCheckpoint {
+		err = state.Extension{Store: s, Lease: lease, Renewed: asked}.During(ctx, load)
+	} else {
+		err = load(ctx)
+	}
+	if err == nil && epoch != lease.Epoch {
+		err = state.ErrLeaseLost
+	}
+	return lease, record, err
 }
 
-// Renew refuses a term that began before the database last started, since its
-// checkpoint may name transaction ids that are being issued a second time.
+// inTerm is a condition on relay.routes, with the arguments of term. It refuses a term that began before the
+// database last started, since its checkpoint may name transaction ids that are being issued a second time.
+const inTerm = ` WHERE route = $1 AND holder = $2 AND epoch = $3 AND writes <= $4 AND $5 = ` + pgdb.Boot
+
+func (s *store) term(lease state.Lease, write int64) []any {
+	return []any{s.route, lease.Holder, lease.Epoch, write, lease.Boot}
+}
+
+// Renew changes the parked events in a transaction of their own, which does not lock the lease's row.
 func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write) (notes state.Notes, err error) {
-	const inTerm = ` WHERE route = $1 AND holder = $2 AND epoch = $3 AND writes <= $4 AND $5 = ` + pgdb.Boot
-	update := `UPDATE relay.routes SET writes = $4, expires_at = clock_timestamp() + $6::bigint * interval '1 ms'`
 	s.writes++
-	term := []any{s.route, lease.Holder, lease.Epoch, s.writes, lease.Boot}
-	arguments := append(slices.Clone(term), lease.TTL.Milliseconds())
-	if c := write.Checkpoint; c != nil {
-		update += `, position = $7::jsonb, settled = $8, generation = $9, scope = $10, gap = $11, last_parked = $12, pending = $13`
-		arguments = append(arguments, string(c.Position), state.EncodeMarks(c.Settled), c.Generation, c.Scope, c.Gap, c.LastParked, c.Pending)
+	term := s.term(lease, s.writes)
+	if err := s.writeParking(ctx, write, term); err != nil {
+		return nil, err
 	}
-	err = s.transact(ctx, func(batch *pgx.Batch) {
-		// This locks the row, so the term cannot end before the rest is done.
-		batch.Queue(update+inTerm+` RETURNING notes`, arguments...).QueryRow(func(row pgx.Row) error {
-			if err := row.Scan(&notes); !errors.Is(err, pgx.ErrNoRows) {
-				return err
-			}
-			return nil
+	update := `UPDATE relay.routes SET writes = $4, expires_at = clock_timestamp() + $6::bigint * interval '1 ms'`
+	arguments, size := append(term, lease.TTL.Milliseconds()), 0
+	if c := write.Checkpoint; c != nil {
+		settled := state.EncodeMarks(c.Settled)
+		update += `, position = $7::jsonb, settled = $8, generation = $9, scope = $10, gap = $11, last_parked = $12, pending = $13`
+		arguments, size = append(arguments, string(c.Position), settled, c.Generation, c.Scope, c.Gap, c.LastParked, c.Pending), len(settled)+len(c.Pending)
+	}
+	err = s.use(ctx, func() error {
+		return s.db.Transact(ctx, state.TransferTime(timeout, size), func(batch *pgx.Batch) {
+			batch.Queue(update+inTerm+` RETURNING notes`, arguments...).QueryRow(scanAny(&notes))
 		})
-		queueParking(batch, write, `EXISTS (SELECT FROM relay.routes`+inTerm+`)`, term)
 	})
 	if err == nil && notes == nil {
 		s.prepared = false
+		return nil, state.ErrLeaseLost
+	}
+	return notes, err
+}
+
+// Extend has no number among the writes, since it does no harm if it lands late.
+func (s *store) Extend(ctx context.Context, lease state.Lease) (notes state.Notes, err error) {
+	if s.closeExtender != nil {
+		s.closeExtender.Stop()
+	}
+	err = s.extender.Transact(ctx, timeout, func(batch *pgx.Batch) {
+		batch.Queue(`UPDATE relay.routes SET expires_at = greatest(expires_at, clock_timestamp() + $6::bigint * interval '1 ms')`+inTerm+` RETURNING notes`,
+			append(s.term(lease, math.MaxInt64), lease.TTL.Milliseconds())...).QueryRow(scanAny(&notes))
+	})
+	s.closeExtender = time.AfterFunc(extenderIdle, s.extender.Close)
+	if err == nil && notes == nil {
 		return nil, state.ErrLeaseLost
 	}
 	return notes, err
@@ -172,11 +210,31 @@ func (s *store) List(ctx context.Context, _ ...string) (entries []state.Entry, e
 
 // Load still returns the position and generation if the rest is unreadable.
 func (s *store) Load(ctx context.Context) (state.Record, error) {
-	var stored record
-	if err := s.transact(ctx, func(batch *pgx.Batch) { s.queueRead(batch, &stored) }); err != nil {
-		return state.Record{}, err
+	record, _, err := s.load(ctx, timeout)
+	return record, err
+}
+
+func (s *store) load(ctx context.Context, timeout time.Duration) (record state.Record, epoch int64, err error) {
+	var settled []byte
+	err = s.use(ctx, func() error {
+		return s.db.Read(ctx, timeout, pgdb.Read{
+			Query: `
+				SELECT coalesce(position::text, ''), settled, generation, scope, gap, last_parked, pending, notes, epoch, expires_at::text, ` + liveHolder + `
+				FROM relay.routes WHERE route = $1`,
+			Arguments: []any{s.route},
+			Visit: func(row pgx.Rows) error {
+				return row.Scan(&record.Position, &settled, &record.Generation, &record.Scope, &record.Gap, &record.LastParked, &record.Pending,
+					&record.Notes, &epoch, &record.Renewal, &record.Holder)
+			},
+		})
+	})
+	if err != nil {
+		return state.Record{}, 0, err
 	}
-	return stored.decode()
+	if record.Settled, err = state.DecodeMarks(settled); err != nil {
+		err = relay.Misconfigured.Wrap(fmt.Errorf("cannot use the stored checkpoint: %w; upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", err))
+	}
+	return record, epoch, err
 }
 
 func (s *store) Note(ctx context.Context, topic state.Topic, value string) error {
@@ -202,19 +260,20 @@ func (s *store) Reset(ctx context.Context, checkpoint state.Checkpoint) error {
 
 func (s *store) Drop(ctx context.Context) (bool, error) {
 	var dropped bool
-	var left record
+	var leader *string
 	err := s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(`DELETE FROM relay.routes WHERE route = $1 AND expires_at <= clock_timestamp()`, s.route).Exec(noteChange(&dropped))
 		batch.Queue(`DELETE FROM relay.parked WHERE route = $1 AND NOT EXISTS (SELECT FROM relay.routes WHERE route = $1)`, s.route)
-		s.queueRead(batch, &left)
+		batch.Queue(`SELECT `+liveHolder+` FROM relay.routes WHERE route = $1`, s.route).QueryRow(scanAny(&leader))
 	})
-	if err == nil && left.boot != "" {
-		return false, &state.HeldError{Holder: left.Holder}
+	if err == nil && leader != nil {
+		return false, &state.HeldError{Holder: *leader}
 	}
 	return dropped, err
 }
 
 func (s *store) Close() {
 	s.db.Close()
+	s.extender.Close()
 	s.prepared = false
 }

@@ -125,3 +125,23 @@ func (s suite) fencedParking() {
 	}
 	s.expectParked(b, parked(1, 1), parked(2, 1))
 }
+
+func (s suite) extending() {
+	leader, operator := s.open(), s.open()
+	lease := s.acquire(leader, "a", forever)
+	s.renew(leader, lease, state.Write{Checkpoint: new(checkpoint(1))})
+	before := testbed.Must(operator.Load(s.Context()))(s)
+	testbed.Check(s, operator.Note(s.Context(), state.Breaker, state.Paused))
+	if notes, err := leader.Extend(s.Context(), lease); err != nil || notes[state.Breaker] != state.Paused {
+		s.Fatalf("the leader was told %v, %v", notes, err)
+	}
+	if after := testbed.Must(operator.Load(s.Context()))(s); after.Renewal == before.Renewal {
+		s.Error("the term was not extended")
+	}
+	s.expectStored(operator, checkpoint(1))
+	s.renew(leader, lease, state.Write{Checkpoint: new(checkpoint(2))})
+	testbed.Check(s, leader.Release(s.Context(), lease))
+	if _, err := leader.Extend(s.Context(), lease); !errors.Is(err, state.ErrLeaseLost) {
+		s.Errorf("extending an ended term gave %v", err)
+	}
+}

@@ -35,6 +35,7 @@ func Run(t *testing.T, factory func(route string) state.Store) {
 		"ParkingJoinsTheCheckpoint":            suite.parking,
 		"AmendingBringsNoSkippedEventBack":     suite.amending,
 		"DeposedHolderCannotTouchParkedEvents": suite.fencedParking,
+		"ExtendingKeepsOnlyALiveTerm":          suite.extending,
 		"DropWaitsForTheLeader":                suite.drop,
 		"AssignMovesOnlyTheLatestTerm":         suite.assign,
 		"ListShowsARouteUntilItIsDropped":      suite.list,

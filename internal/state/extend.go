@@ -1,0 +1,71 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/panics"
+)
+
+// RenewalPause is the time between two renewals. Its limit keeps a long lease from making an operator's note slow to arrive.
+func (l Lease) RenewalPause() time.Duration { return min(l.TTL/4, time.Second) }
+
+// slowestLink is the rate, in bytes a second, at which data still arrives within its TransferTime.
+const slowestLink = 25_000
+
+// TransferTime lengthens a timeout for a request or a reply that carries so many bytes.
+func TransferTime(timeout time.Duration, bytes int) time.Duration {
+	return timeout + time.Duration(bytes/slowestLink)*time.Second
+}
+
+// Extension keeps a term alive during a call to the store that may take longer than the lease.
+type Extension struct {
+	Store Store
+	Lease Lease
+	// Renewed is when the term's last successful write was asked for.
+	Renewed time.Time
+	// Extended, if it is set, hears of each success, with the time at which that was asked for.
+	Extended func(asked time.Time, notes Notes)
+}
+
+// During runs work, and extends the term once a renewal is overdue. If the term is
+// found to be over, it cancels the work and returns ErrLeaseLost.
+func (e Extension) During(ctx context.Context, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		cancel(panics.Catch(func() error { return e.extend(ctx) }))
+	}()
+	defer func() {
+		cancel(nil)
+		<-done
+	}()
+	err := work(ctx)
+	if cause := context.Cause(ctx); err != nil && cause != nil {
+		return cause
+	}
+	return err
+}
+
+// extend returns when the context ends or the term does. Any other failure is left for the work to meet.
+func (e Extension) extend(ctx context.Context) error {
+	usual := e.Lease.RenewalPause()
+	// Extending may take a connection of its own, so work that ends promptly is spared it.
+	pause := max(time.Until(e.Renewed.Add(usual*4/3)), usual/3)
+	for backoff.Sleep(ctx, pause) {
+		asked := time.Now()
+		notes, err := e.Store.Extend(ctx, e.Lease)
+		if errors.Is(err, ErrLeaseLost) {
+			return err
+		}
+		if pause = usual * 2 / 5; err == nil {
+			if pause = time.Until(asked.Add(usual)); e.Extended != nil {
+				e.Extended(asked, notes)
+			}
+		}
+	}
+	return nil
+}
