@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/ordering"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -105,13 +106,26 @@ func (p *pump) loop(term context.Context) error {
 	p.calls, p.term, p.endTerm = calls, feeding, stopFeed
 	var fed sync.WaitGroup
 	fed.Go(func() { p.feed.run(feeding, p.requests, p.readings) })
+	panicked := true
 	defer func() {
 		stopFeed()
 		abandonCalls()
 		fed.Wait()
 		p.spawned.Wait()
 		p.leave()
+		if panicked {
+			// The window and the parked index may be half changed, so nothing more is stored from them.
+			p.lastRetry = time.Time{}
+			return
+		}
+		p.offerLastCheckpoint()
 	}()
+	ending := p.serve(term, &fed)
+	panicked = false
+	return ending
+}
+
+func (p *pump) serve(term context.Context, fed *sync.WaitGroup) error {
 	p.enter()
 
 	ticker, alarm := time.NewTicker(checkpointEvery), time.NewTimer(time.Hour)
@@ -170,12 +184,15 @@ func (p *pump) leave() {
 	p.governor.withdraw()
 	p.governor.breaker.Abandon(time.Now())
 	p.closeDeadLetters()
+	p.metrics.showIdle()
+}
+
+func (p *pump) offerLastCheckpoint() {
 	if p.lot.retrying() || p.transaction.open {
 		p.lastRetry = time.Time{} // The next session takes the retry up again.
 	}
 	p.moved = true
 	p.offerCheckpoint()
-	p.metrics.showIdle()
 	p.lot.list(p.metrics)
 }
 
@@ -194,7 +211,7 @@ func (p *pump) done() bool {
 func (p *pump) spawn(work func() (finish func())) {
 	p.spawned.Go(func() {
 		var finish func()
-		if err := protect(func() error { finish = work(); return nil }); err != nil {
+		if err := panics.Catch(func() error { finish = work(); return nil }); err != nil {
 			finish = func() {
 				p.transaction.spoil()
 				p.lot.forwarding = false
