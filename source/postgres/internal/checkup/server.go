@@ -90,8 +90,8 @@ func (c *Checkup) durability(found server) {
 		advice = append(advice, "fsync is off, so a power cut can erase events and checkpoints; run ALTER SYSTEM RESET fsync and reload Postgres")
 	}
 	if found.commit == "off" {
-		advice = append(advice, "synchronous_commit is off, so a crash can erase a commit whose event a poll has already sent; "+
-			"set it to on or local for the transactions that write events")
+		advice = append(advice, "synchronous_commit is off, so a crash can erase a commit with its event, and each poll that finds events waits for a WAL flush; "+
+			"set it to on or local unless that is intended")
 	}
 	c.Advise("durability", advice, "commits are on disk before they are visible")
 	if found.standbyNames != "" && found.standbys == 0 && found.commit != "off" && found.commit != "local" {

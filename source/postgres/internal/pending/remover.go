@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 const (
@@ -32,7 +33,8 @@ type remover struct {
 	abandon             context.CancelFunc
 	closing             sync.Once
 	// begun is set once Next has returned events.
-	begun bool
+	begun   bool
+	flusher outbox.Flusher
 
 	sweeping       sync.Mutex
 	lockedWarnedAt time.Time
@@ -54,6 +56,11 @@ func startRemover(source *Source, reader *reader, boot string) *remover {
 // Next first removes what an earlier run could not, so that a route that halted for that sends no more until it is cured.
 func (r *remover) Next(ctx context.Context) (relay.Batch, error) {
 	batch, err := r.reader.Next(ctx)
+	if len(batch.Events) > 0 {
+		if err := r.flusher.Flush(ctx, &r.Querier, r.limits.Timeout); err != nil {
+			return relay.Batch{}, err
+		}
+	}
 	if !r.begun && len(batch.Events) > 0 {
 		r.begun, err = true, r.sweep(ctx)
 	}

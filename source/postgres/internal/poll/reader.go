@@ -46,6 +46,7 @@ type reader struct {
 	delivered []int64
 	closer    outbox.HoleCloser
 	upkeep    upkeep
+	flusher   outbox.Flusher
 }
 
 // Open implements relay.Source.
@@ -141,6 +142,11 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 		if !r.watch.Changed {
 			if err := r.checkRead(ctx, from, events); err != nil {
 				return relay.Batch{}, err
+			}
+			if len(events) > 0 && r.options.Route != "" {
+				if err := r.flusher.Flush(ctx, &r.pager.Querier, r.timeout); err != nil {
+					return relay.Batch{}, err
+				}
 			}
 			r.inWindow += len(events)
 			return r.batch(events), nil
