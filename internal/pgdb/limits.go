@@ -9,6 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// longestStall limits tcp_user_timeout for a query that may itself take minutes.
+const longestStall = 15 * time.Second
+
 // abilities are the ways in which a server can end a backend that waits for its client.
 type abilities struct {
 	// tcp is set if tcp_user_timeout works. It does not on a Unix socket, even one behind a pooler, nor on macOS or Windows.
@@ -60,7 +63,7 @@ func (a abilities) limits(timeout time.Duration) Limits {
 	set("statement_timeout", timeout.Milliseconds())
 	if a.tcp {
 		// Linux waits at least 200 ms before it sends a segment again, so a shorter limit would end a connection for one lost packet.
-		set("tcp_user_timeout", max(timeout/3, 500*time.Millisecond).Milliseconds())
+		set("tcp_user_timeout", min(max(timeout/3, 500*time.Millisecond), longestStall).Milliseconds())
 		set("tcp_keepalives_idle", 1)
 		set("tcp_keepalives_interval", 1)
 	}
@@ -124,7 +127,11 @@ func (db *DB) Read(ctx context.Context, timeout time.Duration, read Read) error 
 			return err
 		}
 		batch := &pgx.Batch{}
-		batch.Queue("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+		if read.Prologue == nil {
+			batch.Queue(Begin + " READ ONLY")
+		} else {
+			batch.Queue("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+		}
 		for _, command := range limits.commands {
 			batch.Queue(command)
 		}

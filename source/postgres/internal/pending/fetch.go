@@ -65,7 +65,7 @@ func newFetcher(db *pgdb.DB, t *shape, limits outbox.Limits, options relay.ReadO
 	query := outbox.Select{
 		Lead:     []string{t.key.SQL + "::text", "xmin", place},
 		Identity: t.Identity(t.key.SQL + "::text"),
-		Rest:     fmt.Sprintf("WHERE %s AND CASE WHEN %s THEN true END ORDER BY %s OFFSET 0", t.among("$1"), t.pending, t.sorting(outbox.Column.InOrder)),
+		Rest:     fmt.Sprintf("WHERE %s AND CASE WHEN %s THEN true END ORDER BY %s OFFSET 0", t.among(outbox.ListSQL(t.key.Type)), t.pending, t.sorting(outbox.Column.InOrder)),
 	}
 	return &fetcher{
 		Querier: outbox.Querier{DB: db, Table: t.Name}, table: t, limits: limits, options: options,
@@ -91,7 +91,7 @@ func (f *fetcher) read(ctx context.Context, keys []string) (rows []fetched, left
 	asked := keys[:min(len(keys), f.length.Rows)]
 	rows = make([]fetched, 0, len(asked))
 	bytes, overflowed := 0, false
-	err = f.Select(ctx, f.limits.Timeout, f.statement, []string{outbox.Array(asked)}, func(values [][]byte) {
+	err = f.SelectListed(ctx, f.limits.Timeout, f.statement, outbox.Array(asked), func(values [][]byte) {
 		if overflowed {
 			return
 		}
@@ -106,7 +106,7 @@ func (f *fetcher) read(ctx context.Context, keys []string) (rows []fetched, left
 	case pgdb.IsBadEncoding(err):
 		blank, defect := f.query, fmt.Errorf("its text cannot be read as UTF-8: %w", err)
 		blank.Blank = true
-		err = f.Select(ctx, f.limits.Timeout, f.table.Statement(blank, 0), []string{outbox.Array(asked)}, func(values [][]byte) { rows = append(rows, f.decode(values, defect)) })
+		err = f.SelectListed(ctx, f.limits.Timeout, f.table.Statement(blank, 0), outbox.Array(asked), func(values [][]byte) { rows = append(rows, f.decode(values, defect)) })
 		return rows, keys[1:], err
 	case err != nil:
 		return nil, nil, err

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/changes"
 )
 
@@ -37,14 +38,12 @@ func (r *reader) loadUnsentRows(ctx context.Context) (unsentRows, error) {
 	if r.at.Stretch != nil {
 		return unsent, nil
 	}
-	return unsent, r.db.Do(ctx, r.source.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		var ref string
-		rows, _ := conn.Query(ctx, "SELECT ref FROM relay.parked WHERE route = $1 AND starts_with(ref, $2)", r.options.Route, rowPrefix) // ForEachRow returns the error.
-		_, err := pgx.ForEachRow(rows, []any{&ref}, func() error {
-			unsent.note(ref)
+	return unsent, r.db.Read(ctx, r.source.Timeout, pgdb.Read{
+		Query: "SELECT ref FROM relay.parked WHERE route = $1 AND starts_with(ref, $2)", Arguments: []any{r.options.Route, rowPrefix},
+		Visit: func(row pgx.Rows) error {
+			unsent.note(string(row.RawValues()[0]))
 			return nil
-		})
-		return err
+		},
 	})
 }
 

@@ -127,21 +127,22 @@ func (s *Source) snapshotWithout(ctx context.Context, db *pgdb.DB, table outbox.
 	before := outbox.Snapshot{Xmax: inSlot[0].txid}
 	// The slot lacks a transaction that is older than its position, or that wrote while the table was not published.
 	lacking := map[uint64]bool{}
-	err := db.Transact(ctx, 40*s.Timeout, func(batch *pgx.Batch) {
-		batch.Queue(fmt.Sprintf(`SELECT txid::text::bigint, count(*) FROM %s WHERE txid >= $1::text::xid8 AND seq > $2::bigint GROUP BY txid`, table.Log()),
-			fmt.Sprint(inSlot[0].txid), floor).Query(func(rows pgx.Rows) error {
+	err := db.Read(ctx, 40*s.Timeout, pgdb.Read{
+		Query:     fmt.Sprintf(`SELECT txid::text::bigint, count(*) FROM %s WHERE txid >= $1::text::xid8 AND seq > $2::bigint GROUP BY txid`, table.Log()),
+		Arguments: []any{fmt.Sprint(inSlot[0].txid), floor},
+		Visit: func(rows pgx.Rows) error {
 			var row slotTransaction
-			_, err := pgx.ForEachRow(rows, []any{&row.txid, &row.inserts}, func() error {
-				at, found := slices.BinarySearchFunc(inSlot, row.txid, func(t slotTransaction, txid uint64) int { return cmp.Compare(t.txid, txid) })
-				if now.Sees(row.txid) && (!found || inSlot[at].inserts < row.inserts) {
-					if before.Xmax = max(before.Xmax, row.txid+1); found {
-						lacking[row.txid] = true
-					}
+			if err := rows.Scan(&row.txid, &row.inserts); err != nil {
+				return err
+			}
+			at, found := slices.BinarySearchFunc(inSlot, row.txid, func(t slotTransaction, txid uint64) int { return cmp.Compare(t.txid, txid) })
+			if now.Sees(row.txid) && (!found || inSlot[at].inserts < row.inserts) {
+				if before.Xmax = max(before.Xmax, row.txid+1); found {
+					lacking[row.txid] = true
 				}
-				return nil
-			})
-			return err
-		})
+			}
+			return nil
+		},
 	})
 	if err != nil {
 		return before, err
