@@ -51,7 +51,7 @@ func Inspect(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration)
 	for _, column := range []Column{t.Column(Seq), t.Column(TxID)} {
 		if column.Name != "" && !column.Indexed {
 			t.Advice = append(t.Advice, fmt.Sprintf(
-				"table %[1]s has no index on %[2]s, so every poll reads all of it; run CREATE INDEX CONCURRENTLY ON %[1]s (%[2]s)", t.Name, column.SQL))
+				"table %[1]s has no index on %[2]s, so every poll reads all of it; %[3]s", t.Name, column.SQL, t.AddIndexAdvice("("+column.SQL+")")))
 		}
 	}
 	if err := t.Refuse(cmp.Or(t.PollingFlaw(), t.cursorFlaw(), t.Column(Seq).SequenceFlaw())); err != nil {
@@ -89,24 +89,21 @@ func (t Table) PollingFlaw() string {
 	case !t.Has(Payload):
 		return "lacks the column payload; name the one that has it in columns.payload"
 	case t.unlogged:
-		return fmt.Sprintf("is unlogged, so a crash would erase its events; run ALTER TABLE %s SET LOGGED", t.Name)
+		return fmt.Sprintf("is unlogged, so a crash would erase its events; at a time when the application can wait for the table to be rewritten, run ALTER TABLE %s SET LOGGED", t.Name)
 	case t.rowSecurity:
 		return "has row-level security, which could hide events from relay; give relay's role BYPASSRLS"
 	}
 	return ""
 }
 
-// AddSeq is the part of an ALTER TABLE that gives a table a true order.
-const AddSeq = "ADD seq bigint GENERATED ALWAYS AS IDENTITY UNIQUE"
-
 func (t Table) cursorFlaw() string {
 	seq, txid := t.Column(Seq), t.Column(TxID)
 	switch {
 	case !t.Has(TxID):
-		return fmt.Sprintf("lacks the column txid, which a cursor and its retention need; run ALTER TABLE %[1]s ADD txid xid8 NOT NULL DEFAULT pg_current_xact_id(); "+
-			"CREATE INDEX ON %[1]s (txid). To leave the table as it is, poll it with `progress: delete` or `progress: mark`, or use type postgres-wal without retention", t.Name)
+		return fmt.Sprintf("lacks the column txid, which a cursor and its retention need; run ALTER TABLE %[1]s ADD txid xid8 NOT NULL DEFAULT pg_current_xact_id(). "+
+			"To leave the table as it is, poll it with `progress: delete` or `progress: mark`, or use type postgres-wal without retention", t.Name)
 	case !t.Has(Seq):
-		return fmt.Sprintf("lacks the column seq; name a serial column in columns.seq, or run ALTER TABLE %s %s", t.Name, AddSeq)
+		return "lacks the column seq; name a serial column in columns.seq, or, " + t.AddSeqAdvice()
 	case txid.Type != "xid8" || txid.Default != "pg_current_xact_id()" && !t.mapping.Preset.WriterSetsTxID:
 		return fmt.Sprintf("needs its column %s to be xid8 NOT NULL DEFAULT pg_current_xact_id()", txid.SQL)
 	case !seq.IsInteger():
@@ -144,7 +141,7 @@ func (t Table) OrderDoubt(order Column) string {
 	default:
 		return ""
 	}
-	cure := fmt.Sprintf("run ALTER TABLE %s %s", t.Name, AddSeq)
+	cure := t.AddSeqAdvice()
 	if t.named("seq").Name != "" {
 		cure = "add a column that is GENERATED ALWAYS AS IDENTITY and name it in columns.seq"
 	} else if t.Has(Seq) {

@@ -58,7 +58,7 @@ func (t *shape) chooseColumns() string {
 		first(func(c outbox.Column) bool { return drawn(c) && c.Indexed }))
 	switch t.order = cmp.Or(seq, first(drawn)); {
 	case t.key.Name == "":
-		return fmt.Sprintf("has no single column that tells its rows apart; run ALTER TABLE %s %s", t.Name, outbox.AddSeq)
+		return "has no single column that tells its rows apart; " + t.AddSeqAdvice()
 	case t.order.Name != "":
 	case !t.key.IsInteger() && written.TimeSQL() != "":
 		t.order = written
@@ -163,11 +163,11 @@ func (s *Source) rehearse(ctx context.Context, db *pgdb.DB, t *shape) (advice []
 	}
 	advice = slices.Clone(t.Advice)
 	if slow {
-		index := fmt.Sprintf("CREATE INDEX CONCURRENTLY ON %s (%s)", t.Name, t.sorting(func(c outbox.Column) string { return c.SQL }))
+		index := "(" + t.sorting(func(c outbox.Column) string { return c.SQL }) + ")"
 		if s.Progress == Mark {
 			index += " WHERE " + t.pending
 		}
-		advice = append(advice, fmt.Sprintf("table %s has no index of its pending rows in order, so every poll reads all of it; run %s", t.Name, index))
+		advice = append(advice, fmt.Sprintf("table %s has no index of its pending rows in order, so every poll reads all of it; %s", t.Name, t.AddIndexAdvice(index)))
 	}
 	if doubt := t.OrderDoubt(t.order); doubt != "" {
 		advice = append(advice, doubt)
