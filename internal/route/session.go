@@ -117,7 +117,7 @@ func (s *session) relay(ctx context.Context) error {
 	}()
 	connect := sync.OnceValue(func() (err error) {
 		tuning := s.tuned.Load()
-		writer, err = Connect(ctx, s.config.Key, s.config.Sink, tuning, s.stored.Scope, s.warn)
+		writer, err = Connect(ctx, s.config.Key, leaderSink{s.config.Sink, s.keeper}, tuning, s.stored.Scope, s.warn)
 		s.governor.breaker.Settings = tuning.Breaker
 		s.governor.connected(time.Now(), err)
 		return err

@@ -150,6 +150,13 @@ func (t Timeline) countParked(ctx context.Context, name string) (count int, err 
 }
 
 func (t Timeline) run(ctx context.Context, kept Kept, source *rerun, request Replay) (sent int64, err error) {
+	if request.Beside != "" {
+		live, err := t.load(ctx, request.Beside)
+		if err != nil {
+			return 0, err
+		}
+		request.Sink = route.WithNotes(request.Sink, live.Notes)
+	}
 	settings := route.Config{
 		Name: t.Name + "@" + kept.Name, Key: kept.Holder, Source: source, Sink: request.Sink, Store: t.Stores(kept.Holder), Start: relay.Earliest,
 		LeaseTTL: t.LeaseTTL, OnReject: route.Park, Tuning: request.Tuning,

@@ -45,7 +45,7 @@ func (v View) Verify(ctx context.Context, from archive.Point, show func(stage st
 		v.Sink = creator.Passive()
 	}
 	// No route has the empty scope, so this fences no running writer.
-	writer, err := route.Connect(ctx, v.Name, v.Sink, &v.Tuning, "", func(_, _ string) {})
+	writer, err := route.Connect(ctx, v.Name, route.WithNotes(v.Sink, v.Record.Notes), &v.Tuning, "", func(_, _ string) {})
 	if err != nil {
 		return Audit{}, err
 	}

@@ -38,6 +38,9 @@ type Config struct {
 	// Partitioner is "murmur2" as in Java, "crc32" as in librdkafka, or "fnv1a" as in Sarama. Changing it moves aggregates
 	// between partitions. The default is "murmur2".
 	Partitioner string `yaml:"partitioner"`
+	// UseNewPartitions spreads aggregates over partitions that are added to a topic. That moves aggregates, so a consumer that
+	// is behind can see them out of order; see docs/sinks.md#adding-partitions. The default is false.
+	UseNewPartitions bool `yaml:"use_new_partitions"`
 	// ExistingTopicsOnly stops relay from asking a willing broker to create a missing topic.
 	ExistingTopicsOnly bool `yaml:"existing_topics_only"`
 	// ExactlyOnce sends events in transactions that also settle the checkpoint; see docs/resilience.md#exactly-once. A
@@ -84,15 +87,16 @@ func New(config Config) (relay.Sink, error) {
 		return nil, err
 	}
 	return &producer.Sink{
-		Brokers:      config.Brokers,
-		Topic:        topic,
-		Format:       format,
-		Codec:        codec,
-		Hasher:       hasher,
-		CreateTopics: !config.ExistingTopicsOnly,
-		TokenTopic:   tokenTopic,
-		TLS:          config.TLS.load,
-		SASL:         config.SASL.mechanisms,
+		Brokers:          config.Brokers,
+		Topic:            topic,
+		Format:           format,
+		Codec:            codec,
+		Hasher:           hasher,
+		CreateTopics:     !config.ExistingTopicsOnly,
+		UseNewPartitions: config.UseNewPartitions,
+		TokenTopic:       tokenTopic,
+		TLS:              config.TLS.load,
+		SASL:             config.SASL.mechanisms,
 	}, nil
 }
 

@@ -33,6 +33,8 @@ type Sink struct {
 	Codec        kgo.CompressionCodec
 	Hasher       kgo.PartitionerHasher
 	CreateTopics bool
+	// UseNewPartitions lets aggregates move when a topic gains partitions.
+	UseNewPartitions bool
 	// TokenTopic is empty unless events are sent in transactions.
 	TokenTopic string
 	// TLS returns nil for plain text.
@@ -57,11 +59,12 @@ func (s *Sink) currentFormat(ctx context.Context) (wire.Format, error) {
 }
 
 type writer struct {
-	sink    *Sink
-	options relay.WriteOptions
-	format  wire.Format
-	client  *kgo.Client
-	gate    gate
+	sink     *Sink
+	options  relay.WriteOptions
+	format   wire.Format
+	client   *kgo.Client
+	gate     gate
+	replicas *replicaGuard
 	// connection is what another client needs to reach the same cluster.
 	connection []kgo.Opt
 
@@ -94,12 +97,16 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		return nil, err
 	}
 	w := &writer{
-		sink: s, options: options, format: format,
+		sink: s, options: options, format: format, replicas: newReplicaGuard(),
 		partitioner:  kgo.StickyKeyPartitioner(s.Hasher).ForTopic(""),
 		routes:       map[string]*topicRoute{},
 		missing:      map[string]missingTopic{},
 		batchLimits:  map[string]int32{},
 		laneProgress: map[relay.Lane]*laneProgress{},
+	}
+	// The broker itself fences a transactional producer.
+	if s.TokenTopic == "" {
+		w.gate.leading = options.Leading
 	}
 	w.connection = []kgo.Opt{kgo.ClientID("relay"), kgo.SeedBrokers(s.Brokers...), kgo.Dialer(w.dialer(tlsConfig)), kgo.SASL(mechanisms...), kgo.DisableClientMetrics()}
 	settings := append(slices.Clone(w.connection),

@@ -1,8 +1,12 @@
 package producer
 
 import (
+	"encoding/binary"
+	"errors"
 	"net"
 	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // gate makes a call's records fail together.
@@ -16,7 +20,11 @@ type gate struct {
 	mutex sync.RWMutex
 	shut  sync.Once
 	dead  bool
+	// leading is relay.WriteOptions.Leading, or nil.
+	leading func() bool
 }
+
+var errLeaseOver = errors.New("the route's lease may have ended, so the records were not sent")
 
 // hold runs queue with writing stopped. If it returns false, writing never resumes.
 func (g *gate) hold(queue func() bool) bool {
@@ -41,5 +49,15 @@ func (c gatedConn) Write(request []byte) (int, error) {
 	if dead {
 		return 0, net.ErrClosed
 	}
+	// A process that was frozen, or a client that is resending, must not put old records after a successor's.
+	// On a compacted topic they would replace the newer ones.
+	if c.gate.leading != nil && isProduce(request) && !c.gate.leading() {
+		return 0, errLeaseOver
+	}
 	return c.Conn.Write(request)
+}
+
+// isProduce reads the API key, which follows the size. The client writes each request in one call.
+func isProduce(request []byte) bool {
+	return len(request) >= 6 && binary.BigEndian.Uint16(request[4:]) == uint16(kmsg.Produce)
 }

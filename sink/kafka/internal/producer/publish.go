@@ -59,6 +59,9 @@ var (
 // Publish implements relay.Writer.
 func (w *writer) Publish(ctx context.Context, lane relay.Lane, events []*relay.Event) []relay.Result {
 	stored, err := w.publish(ctx, lane, events)
+	if stored > 0 {
+		w.replicas.wrote(lane)
+	}
 	results := make([]relay.Result, len(events))
 	for i := range results {
 		switch {
@@ -75,6 +78,9 @@ func (w *writer) Publish(ctx context.Context, lane relay.Lane, events []*relay.E
 
 // publish returns how many events were stored, and why the next was not.
 func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.Event) (int, error) {
+	if err := w.awaitReplicas(ctx, lane); err != nil {
+		return 0, err
+	}
 	progress := w.progress(lane)
 	stored := 0
 	if progress.unsettled != nil {

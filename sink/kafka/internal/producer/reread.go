@@ -107,12 +107,12 @@ func receipt(record *kgo.Record, log string) audit.Receipt {
 func (w *writer) extent(ctx context.Context, topic string, coverage *audit.Coverage) (starts, ends map[int32]int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, w.options.Timeout)
 	defer cancel()
-	partitions, err := w.describeTopic(ctx, topic, false)
+	found, err := w.describeTopic(ctx, topic, false)
 	if err == nil {
-		starts, err = w.offsets(ctx, topic, len(partitions), logStart)
+		starts, err = w.offsets(ctx, topic, len(found.Partitions), logStart)
 	}
 	if err == nil {
-		ends, err = w.offsets(ctx, topic, len(partitions), logEnd)
+		ends, err = w.offsets(ctx, topic, len(found.Partitions), logEnd)
 	}
 	if err == nil && w.compacts(ctx, topic) {
 		coverage.Thinned = "it is compacted, and so keeps only each aggregate's last event"

@@ -44,7 +44,11 @@ func CheckTopicName(name string) error {
 // topicRoute is what it takes to give an event of a topic its partition.
 type topicRoute struct {
 	name       string
+	id         [16]byte
 	partitions int
+	// used is how many partitions the keys are spread over, or 0 before the first event. If it is fixed, new partitions do not change it.
+	used  int
+	fixed bool
 	// stale is set by a timer, which spares each event a look at the clock.
 	stale atomic.Bool
 }
@@ -61,6 +65,9 @@ func (w *writer) Lane(ctx context.Context, event *relay.Event) (relay.Lane, erro
 		return relay.Lane{}, relay.Rejected.Wrap(err)
 	}
 	route, err := w.route(ctx, w.name)
+	if err == nil && route.used == 0 {
+		err = w.choosePartitions(ctx, route)
+	}
 	if err != nil {
 		return relay.Lane{}, err
 	}
@@ -68,7 +75,7 @@ func (w *writer) Lane(ctx context.Context, event *relay.Event) (relay.Lane, erro
 	if w.keyHolder.Key == nil {
 		w.keyHolder.Key = []byte{}
 	}
-	return relay.Lane{Destination: route.name, Partition: int32(w.partitioner.Partition(&w.keyHolder, route.partitions))}, nil
+	return relay.Lane{Destination: route.name, Partition: int32(w.partitioner.Partition(&w.keyHolder, route.used))}, nil
 }
 
 func (w *writer) route(ctx context.Context, name []byte) (*topicRoute, error) {
@@ -92,7 +99,7 @@ func (w *writer) route(ctx context.Context, name []byte) (*topicRoute, error) {
 	if len(w.routes) == maxTopics {
 		return nil, relay.Broken.Wrap(fmt.Errorf("one producer serves at most %d topics", maxTopics))
 	}
-	partitions, err := w.describe(ctx, route.name)
+	found, err := w.describe(ctx, route.name)
 	wasMissing := errors.Is(err, kerr.UnknownTopicOrPartition)
 	// Only the first look waits, or a topic that is never created would slow the others down.
 	_, missedBefore := w.missing[route.name]
@@ -102,18 +109,18 @@ func (w *writer) route(ctx context.Context, name []byte) (*topicRoute, error) {
 		if !backoff.Sleep(ctx, creationPause) {
 			return nil, fmt.Errorf("topic %s: %w", route.name, ctx.Err()) // A wait that was cut short shows no fault of the event's.
 		}
-		partitions, err = w.describe(ctx, route.name)
+		found, err = w.describe(ctx, route.name)
 	}
 	if err == nil && wasMissing {
 		provision.Created(ctx, "Kafka topic", route.name)
 	}
 	if err == nil {
-		err = w.loadSettings(ctx, route.name, len(partitions[0].Replicas))
+		err = w.loadSettings(ctx, route.name, len(found.Partitions[0].Replicas))
 	}
 	if err != nil {
 		return nil, w.noteMissing(route.name, explain(fmt.Errorf("topic %s: %w", route.name, err)))
 	}
-	route.partitions = len(partitions)
+	route.id, route.partitions = found.TopicID, len(found.Partitions)
 	route.expire()
 	w.routes[route.name] = route
 	return route, nil
@@ -142,41 +149,29 @@ func isPending(err error) bool {
 	return errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.LeaderNotAvailable)
 }
 
-// recount keeps the old count if the broker cannot be asked.
-func (w *writer) recount(ctx context.Context, route *topicRoute) error {
-	route.expire()
-	partitions, err := w.describe(ctx, route.name)
-	if err != nil || len(partitions) == route.partitions {
-		return nil //nolint:nilerr // Publish reports a broker that is down.
-	}
-	change := fmt.Errorf("topic %s went from %d to %d partitions", route.name, route.partitions, len(partitions))
-	w.options.Warn("partitions_changed", change.Error()+"; aggregates move between partitions, so consumers may see them out of order across the change")
-	return relay.Broken.Wrap(change)
+// describe returns a topic with at least one partition, or an error.
+func (w *writer) describe(ctx context.Context, name string) (topic, error) {
+	return w.describeTopic(ctx, name, w.sink.CreateTopics)
 }
 
-// describe returns at least one partition, or an error.
-func (w *writer) describe(ctx context.Context, topic string) ([]kmsg.MetadataResponseTopicPartition, error) {
-	return w.describeTopic(ctx, topic, w.sink.CreateTopics)
-}
-
-func (w *writer) describeTopic(ctx context.Context, topic string, create bool) ([]kmsg.MetadataResponseTopicPartition, error) {
+func (w *writer) describeTopic(ctx context.Context, name string, create bool) (topic, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = create
-	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
+	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
 	reply, err := request.RequestWith(ctx, w.client)
 	if err != nil {
-		return nil, err
+		return topic{}, err
 	}
 	if len(reply.Topics) != 1 {
-		return nil, errors.New("the broker's reply does not describe it")
+		return topic{}, errors.New("the broker's reply does not describe it")
 	}
 	if err := kerr.ErrorForCode(reply.Topics[0].ErrorCode); err != nil {
-		return nil, err
+		return topic{}, err
 	}
 	if len(reply.Topics[0].Partitions) == 0 {
-		return nil, kerr.LeaderNotAvailable
+		return topic{}, kerr.LeaderNotAvailable
 	}
-	return reply.Topics[0].Partitions, nil
+	return reply.Topics[0], nil
 }
 
 const lowReplicasAdvice = "topic %s acknowledges a write that only one broker has, so losing that broker loses events; give it 3 replicas and min.insync.replicas=2"
@@ -204,6 +199,8 @@ func (w *writer) loadSettings(ctx context.Context, topic string, replicas int) e
 				w.mutex.Lock()
 				w.batchLimits[topic] = int32(min(max(value, leastBatchLimit), greatestBatchLimit))
 				w.mutex.Unlock()
+			case setting.Name == replicasKey && replicas >= leastGuardedReplicas && value < 2:
+				w.replicas.watch(topic)
 			case setting.Name == replicasKey && replicas > 0 && min(int(value), replicas) < 2:
 				w.options.Warn("low_min_insync_replicas", fmt.Sprintf(lowReplicasAdvice, topic))
 			}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,14 +20,27 @@ import (
 	"github.com/relay/relay/internal/wire"
 )
 
-func connect(t *testing.T) (*testbed.Kafka, *sinktest.Driver, *writer) {
+// withOptions changes what a route would tell the sink.
+type withOptions struct {
+	relay.Sink
+	change []func(*relay.WriteOptions)
+}
+
+func (s withOptions) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
+	for _, change := range s.change {
+		change(&options)
+	}
+	return s.Sink.Connect(ctx, options)
+}
+
+func connect(t *testing.T, change ...func(*relay.WriteOptions)) (*testbed.Kafka, *sinktest.Driver, *writer) {
 	broker := testbed.Own(testbed.StartFakeKafka())(t)
 	testbed.Check(t, broker.CreateTopic("events", 2))
-	driver := sinktest.Connect(t, &Sink{
+	driver := sinktest.Connect(t, withOptions{&Sink{
 		Brokers: []string{broker.Address}, Topic: testbed.Must(wire.ParseTemplate("events"))(t), Format: wire.Raw, Codec: kgo.NoCompression(),
 		TLS:  func() (*tls.Config, error) { return nil, nil },
 		SASL: func(context.Context) ([]sasl.Mechanism, error) { return nil, nil },
-	})
+	}, change})
 	w, _ := driver.Writer.(*writer)
 	return broker, driver, w
 }
@@ -44,6 +59,54 @@ func TestChangedPartitionCountIsReported(t *testing.T) {
 	if _, err := driver.Lane(t.Context(), event); relay.ResultOf(err).Outcome != relay.Broken || !driver.Warned("partitions_changed") {
 		t.Errorf("got %v; warned: %v", err, driver.Warned("partitions_changed"))
 	}
+}
+
+type notes map[string]string
+
+func (n notes) Get(key string) string { return n[key] }
+
+func (n notes) Set(_ context.Context, key, value string) error {
+	n[key] = value
+	return nil
+}
+
+func TestRunningRouteKeepsItsPartitionCount(t *testing.T) {
+	broker, driver, w := connect(t, func(options *relay.WriteOptions) { options.Notes = notes{} })
+	lanes := func() (lanes []relay.Lane) {
+		for _, event := range sinktest.Events("a", "b", "c", "d", "e", "f") {
+			lanes = append(lanes, testbed.Must(driver.Lane(t.Context(), event))(t))
+		}
+		return lanes
+	}
+	before := lanes()
+	testbed.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
+		_, err := admin.CreatePartitions(ctx, 5, "events")
+		return err
+	}))
+	w.routes["events"].stale.Store(true)
+	if after := lanes(); !slices.Equal(before, after) || !driver.Warned("partitions_unused") {
+		t.Errorf("%v became %v; warned: %v", before, after, driver.Warned("partitions_unused"))
+	}
+}
+
+func TestNothingIsProducedOnceTheLeaseMayHaveEnded(t *testing.T) {
+	var deposed atomic.Bool
+	var refused atomic.Int64
+	broker, driver, _ := connect(t, func(options *relay.WriteOptions) {
+		options.Leading = func() bool { return !deposed.Load() || refused.Add(1) < 0 }
+	})
+	events := sinktest.Events("a", "a")
+	driver.Expect("accepted", events[0])
+	deposed.Store(true)
+	results := make(chan []relay.Result)
+	go func() { results <- driver.Call(events[1]) }()
+	testbed.Eventually(t, "the client has tried twice", func() bool { return refused.Load() >= 2 })
+	if got := sinktest.IDs(testbed.Must(broker.Read("events"))(t)); got != "e1" {
+		t.Errorf("the topic has %s", got)
+	}
+	// The lease was only renewed late.
+	deposed.Store(false)
+	testbed.Check(t, (<-results)[0].Err)
 }
 
 func TestPartitionCountGoesStale(t *testing.T) {

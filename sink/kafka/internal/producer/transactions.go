@@ -101,6 +101,9 @@ func (t *transactor) Publish(ctx context.Context, lane relay.Lane, events []*rel
 }
 
 func (t *transactor) Prepare(ctx context.Context) (string, error) {
+	if err := t.Confirm(ctx); err != nil {
+		return "", err
+	}
 	value := rand.Text()
 	offset, err := t.produceToken(ctx, t.id, value)
 	return fmt.Sprintf("%s %d %s", t.sink.TokenTopic, offset, value), err
