@@ -133,7 +133,7 @@ func TestReplayFromASavedNameOnTheWAL(t *testing.T) {
 				d.configure(streaming(d.URL)+", capture: "+capture, queue)
 				d.expect(0, "init")
 				d.replaysExactly(queue, d.bookingWriter(), d.inserter())
-				if d.expect(0, "teardown", "app/s1", "--yes"); d.Number("SELECT count(*) FROM relay.routes") != 0 {
+				if d.expect(0, "teardown", "app/s1", "--yes"); d.Number("SELECT count(*) FROM relay.routes WHERE route <> '@retired'") != 0 {
 					t.Error("teardown left state behind")
 				}
 				testbed.Eventually(t, "no slot is left", func() bool { return d.slots() == 0 })

@@ -88,7 +88,8 @@ func (b *backfiller) pageByKey(ctx context.Context, progress *backfill) ([]*rela
 	}
 	table, err := b.catalog.Table(ctx, b.source.Tables[0].Name.SQL())
 	if err == nil && len(table.Key) == 0 {
-		err = relay.Misconfigured.Wrap(fmt.Errorf("table %s needs a primary key to be backfilled; add one, or run `relay checkpoint reset` without backfill", table.Name))
+		err = relay.Misconfigured.Wrap(fmt.Errorf("table %s needs a primary key to be backfilled; add one, "+
+			"or give up its older rows: remove the key backfill, and run `relay checkpoint reset ROUTE --to earliest`", table.Name))
 	}
 	if err != nil {
 		return nil, false, err
