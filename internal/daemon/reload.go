@@ -68,7 +68,9 @@ func (s *supervisor) startChores(ctx context.Context) {
 			panics.Log(s.log, "expiring saved checkpoints", func() { s.pins.tend(ctx, configuration, s.currentRoutes()) })
 		}
 	})
-	s.running.Go(func() { s.watchOrphans(ctx, configuration) })
+	s.running.Go(func() {
+		panics.Restart(ctx, s.log, "looking for unused slots", func() { s.watchOrphans(ctx, configuration) })
+	})
 }
 
 // watch returns when ctx ends.

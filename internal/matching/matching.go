@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
+	"github.com/relay/relay/internal/panics"
 )
 
 // pipelinesAtOnce keeps a large config from flooding a database with connections.
@@ -96,7 +97,11 @@ func (m *Matcher) Read(ctx context.Context, pipeline config.Pipeline) (Result, e
 
 // Pipeline returns a copy in which each route has its key and store, or else in which Unmatched is set.
 func (m *Matcher) Pipeline(ctx context.Context, pipeline config.Pipeline) config.Pipeline {
-	result, err := m.Read(ctx, pipeline)
+	var result Result
+	err := panics.Catch(func() (err error) {
+		result, err = m.Read(ctx, pipeline)
+		return err
+	})
 	if pipeline.Unmatched = err; err != nil {
 		return pipeline
 	}

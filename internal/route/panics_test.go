@@ -1,6 +1,7 @@
 package route_test
 
 import (
+	"context"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -41,5 +42,39 @@ func TestPanicInTheWindowStoresNoCheckpoint(t *testing.T) {
 				t.Errorf("opened at %v, and ended at %s", reopenedAt, w.stored.Position)
 			}
 		})
+	})
+}
+
+// closeCounter is a source that counts its open readers. Confirm always panics.
+type closeCounter struct {
+	relay.Source
+	open atomic.Int32
+}
+
+type countedReader struct {
+	relay.Reader
+	source *closeCounter
+}
+
+func (c *closeCounter) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
+	reader, err := c.Source.Open(ctx, options)
+	c.open.Add(1)
+	return countedReader{reader, c}, err
+}
+
+func (countedReader) Confirm(relay.Position) { panic("a bug") }
+
+func (r countedReader) Close() { r.source.open.Add(-1) }
+
+func TestPanicInTheLastWriteStillClosesTheReader(t *testing.T) {
+	simulate(t, func(w *world) {
+		source := &closeCounter{Source: w}
+		w.config.Source = source
+		w.commit("a1")
+		i := w.start("a")
+		pass(10 * time.Second)
+		if i.stop(); source.open.Load() != 0 {
+			t.Errorf("%d readers were left open", source.open.Load())
+		}
 	})
 }

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/state"
 )
@@ -97,12 +97,17 @@ func (r *Route) Tune(tuning Tuning) {
 
 // Run relays until ctx ends, then finishes the calls in flight and checkpoints.
 func (r *Route) Run(ctx context.Context) {
-	_ = r.supervise(ctx, false) // Without draining, only ctx ends it.
+	panics.Restart(ctx, r.log, "route", func() {
+		r.Tune(*r.tuned.Load())     // After a panic, this takes the route's reserved calls again.
+		_ = r.supervise(ctx, false) // Without draining, only ctx ends it.
+	})
 }
 
 // Drain relays all that has been committed so far, or waits for the leader to.
 // It returns nil once that is checkpointed, and gives up if the route halts.
-func (r *Route) Drain(ctx context.Context) error { return r.supervise(ctx, true) }
+func (r *Route) Drain(ctx context.Context) error {
+	return panics.Catch(func() error { return r.supervise(ctx, true) })
+}
 
 func (r *Route) supervise(ctx context.Context, draining bool) error {
 	r.draining = draining
@@ -116,7 +121,7 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 		if r.probeBegan, r.probeCost = (time.Time{}), 0; r.Status().State == Halted {
 			r.probeBegan = began
 		}
-		err := protect(func() (err error) {
+		err := panics.Catch(func() (err error) {
 			if err := r.findState(ctx); err != nil {
 				return err
 			}
@@ -206,6 +211,7 @@ func (r *Route) attempt(ctx context.Context, until relay.Position) error {
 	r.notes.Store(&record.Notes)
 	s := &session{Route: r, keeper: newKeeper(r.config.Store, lease, record, asked, &r.uploads), stored: record.Checkpoint, until: until}
 	s.batchBytes = min(r.tuned.Load().Buffer/4, largestBatch)
+	defer s.closeReader() // After a panic too, or the reader would keep its slot from the next session.
 	return s.run(ctx)
 }
 
@@ -231,14 +237,4 @@ func (r *Route) drainedByLeader(ctx context.Context, held *state.HeldError, unti
 func isHalt(err error) bool {
 	outcome := relay.ResultOf(err).Outcome
 	return errors.Is(err, relay.ErrGap) || outcome == relay.Rejected || outcome == relay.Misconfigured
-}
-
-// protect turns a panic into an error, so that a bug in an adapter costs one session of one route.
-func protect(work func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = relay.Broken.Wrap(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
-		}
-	}()
-	return work()
 }

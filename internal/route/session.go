@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -59,12 +60,12 @@ func (s *session) run(ctx context.Context) error {
 	stopKeeper, keeperDone := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(keeperDone)
-		if err := protect(func() error { return s.keeper.run(finishing, stopKeeper, s.renewed) }); err != nil {
+		if err := panics.Catch(func() error { return s.keeper.run(finishing, stopKeeper, s.renewed) }); err != nil {
 			endTerm(deposedError{err})
 		}
 	}()
 
-	err := protect(func() error { return s.relay(term) })
+	err := panics.Catch(func() error { return s.relay(term) })
 	if err != nil && term.Err() != nil && !isHalt(err) {
 		err = context.Cause(term)
 	}
@@ -129,6 +130,9 @@ func (s *session) relay(ctx context.Context) error {
 		}
 	}
 	if err := s.openReader(ctx); err != nil {
+		return err
+	}
+	if err := s.config.checkFilter(ctx); err != nil {
 		return err
 	}
 	parked, err := s.loadLot(ctx)

@@ -127,6 +127,16 @@ func TestExcludedColumnIsKnownByItsPlace(t *testing.T) {
 	})
 }
 
+func TestRenamedExcludedColumnStaysHiddenAfterAReset(t *testing.T) {
+	onWAL(t, usersTable+"INSERT INTO users VALUES (1, 'a@x', 'n')", func(w *wal) {
+		w.begin(withoutEmail(), relay.Latest)
+		w.Exec("INSERT INTO relay.routes (route, position) VALUES ('" + w.route + "', $p$" + string(w.at) + "$p$) ON CONFLICT (route) DO UPDATE SET position = excluded.position")
+		w.Exec("ALTER TABLE users RENAME email TO old_email; ALTER TABLE users ADD email text")
+		w.restart(relay.Earliest)
+		w.expectChanges(`snapshot 1 {"before":null,"after":{"id":1,"name":"n"}}`)
+	})
+}
+
 func TestRenamedKeyIsStillSentBesideIncludedColumns(t *testing.T) {
 	onWAL(t, usersTable, func(w *wal) {
 		config := changesOf("users")

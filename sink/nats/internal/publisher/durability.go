@@ -3,10 +3,13 @@ package publisher
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"sync"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/relay/relay/internal/panics"
 )
 
 // sequences has the highest sequence number that each stream has acknowledged.
@@ -48,7 +51,7 @@ func (w *writer) checkAck(ack *jetstream.PubAck) {
 	}
 	// Connect has inspected the stream of a fixed subject. Only an acknowledgement names that of any other.
 	if !seen && !w.fixed {
-		go w.inspectStream(ack.Stream)
+		go panics.Log(slog.Default(), "inspecting a NATS stream", func() { w.inspectStream(ack.Stream) })
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/provision"
 )
@@ -53,9 +54,10 @@ func (r Registry) Create(ctx context.Context, control *pgx.Conn, name string, fa
 	var blockers string
 	done := make(chan error, 1)
 	go func() {
-		var err error
-		origin, err = r.create(context.WithoutCancel(ctx), conn.PgConn(), name, failover)
-		done <- err
+		done <- panics.Catch(func() (err error) {
+			origin, err = r.create(context.WithoutCancel(ctx), conn.PgConn(), name, failover)
+			return err
+		})
 	}()
 	for ended := ctx.Done(); ; {
 		select {

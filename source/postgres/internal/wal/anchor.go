@@ -185,6 +185,9 @@ func (s *Source) Restart(ctx context.Context, route string, point relay.Point, s
 	}
 	present, err := s.survey(ctx, db, route)
 	if err == nil {
+		err = s.keepExclusions(ctx, db, route, found.database, present)
+	}
+	if err == nil {
 		err = s.refuseToDropHeld(ctx, db, route, present)
 	}
 	if err == nil {

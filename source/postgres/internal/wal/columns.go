@@ -173,9 +173,21 @@ func (s *Source) refuseOverlap(ctx context.Context, db *pgdb.DB) error {
 		s.Tables[part].label(), s.Tables[whole].label()))
 }
 
-// keepExclusions carries over to a new plan the excluded columns that an earlier one knew by number.
-func (p *plan) keepExclusions(earlier plan) {
-	for _, table := range p.Tables {
+// keepExclusions adds to the plan of a reset the excluded columns that the route's checkpoint knows by number.
+func (s *Source) keepExclusions(ctx context.Context, db *pgdb.DB, route, database string, present plan) error {
+	if !s.HidesColumns() {
+		return nil
+	}
+	var text string
+	err := db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, "SELECT coalesce((SELECT position::text FROM relay.routes WHERE route = $1), '')", route).Scan(&text)
+	})
+	// A restore into another database may have numbered the columns anew.
+	earlier, _ := parsePosition(relay.Position(text)) // One that cannot be read has no tables.
+	if err != nil || earlier.Database != database {
+		return err
+	}
+	for _, table := range present.Tables {
 		at := slices.IndexFunc(earlier.Tables, func(other storedTable) bool { return other.OID == table.OID })
 		if at < 0 {
 			continue
@@ -184,4 +196,5 @@ func (p *plan) keepExclusions(earlier plan) {
 			table.Excluded[name] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(numbers, earlier.Tables[at].Excluded[name]))))
 		}
 	}
+	return nil
 }
