@@ -20,10 +20,11 @@ func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *provis
 	readers := outbox.Readers{Routes: routes, ConsumedBy: s.ConsumedBy()}
 	err := s.Table.CheckSetup(ctx, db, s.Timeout, readers, survey, func(found outbox.Location) error {
 		table, err := s.inspect(ctx, db)
-		if err != nil {
+		// The queries below need the schema "relay". Without it, Setup rehearses once it has made the schema.
+		if err != nil || !found.HasState {
 			return err
 		}
-		if _, err := s.rehearse(ctx, db, table); err != nil || !found.HasState {
+		if _, err := s.rehearse(ctx, db, table); err != nil {
 			return err
 		}
 		return s.checkRivals(ctx, db, table, routes)
