@@ -18,6 +18,12 @@ type orphanFinder interface {
 	Orphans(ctx context.Context, routes []string) ([]string, error)
 }
 
+// leftoverFinder is a source that polls, whose routes may have slots that they do not read.
+type leftoverFinder interface {
+	// Leftovers describes those slots, each with a way to remove it that leaves its route alone.
+	Leftovers(ctx context.Context, routes []string) ([]string, error)
+}
+
 // ReportOrphans logs and counts the replication slots that no route of a matched config reads. It also
 // logs the stored routes that a new route may have been meant to continue; see identity.RenameAdvice.
 func ReportOrphans(ctx context.Context, configuration config.Config, holder string, log *slog.Logger) int {
@@ -26,12 +32,19 @@ func ReportOrphans(ctx context.Context, configuration config.Config, holder stri
 			log.Warn(advice)
 		}
 	}
-	anchored, orphans := configuration.AnchoredRoutes(), []string(nil)
+	var known, orphans []string
+	for _, pipeline := range configuration.Pipelines {
+		known = append(known, pipeline.RouteKeys()...)
+	}
 	for _, pipeline := range configuration.Pipelines {
 		if finder, finds := pipeline.Source.Source.(orphanFinder); finds && pipeline.Unmatched == nil {
 			panics.Log(log, "looking for unused slots", func() {
-				found, _ := finder.Orphans(ctx, anchored) // The routes report a database that is down.
+				found, _ := finder.Orphans(ctx, known) // The routes report a database that is down.
 				orphans = append(orphans, found...)
+				if poller, polls := finder.(leftoverFinder); polls {
+					found, _ = poller.Leftovers(ctx, pipeline.RouteKeys())
+					orphans = append(orphans, found...)
+				}
 			})
 		}
 	}

@@ -78,9 +78,13 @@ func (s *session) switchSource(ctx context.Context, reader custody.Switcher) err
 	if err != nil {
 		return err
 	}
+	// With progress delete or mark, the old reader removes its last rows only once they are stored as settled.
+	next := s.keeper.lastOffered()
+	if err := s.keeper.flush(ctx, state.Write{Checkpoint: new(next)}); err != nil {
+		return err
+	}
 	s.keeper.confirmer.Store(nil)
 	s.keeper.remover.Store(nil)
-	next := s.keeper.lastOffered()
 	next.Position, next.Settled, next.Generation = position, nil, next.Generation+1
 	if err := s.keeper.flush(ctx, state.Write{Checkpoint: &next}); err != nil {
 		return err

@@ -53,6 +53,14 @@ type PollConfig struct {
 // NewPoll returns a source that polls an outbox table. It does not connect.
 // The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func NewPoll(config PollConfig) (relay.Source, error) {
+	source, err := newPoll(config)
+	if err != nil {
+		return nil, err
+	}
+	return config.switchable(source)
+}
+
+func newPoll(config PollConfig) (relay.Source, error) {
 	connection, err := pgdb.ParseURL(config.URL)
 	if err != nil {
 		return nil, err

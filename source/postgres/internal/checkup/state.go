@@ -1,12 +1,15 @@
 package checkup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
 // State examines the schema "relay", and what is kept for readers that are gone.
@@ -56,8 +59,9 @@ func (c *Checkup) orphans(ctx context.Context, usage exam.Usage) {
 		FROM pg_replication_slots WHERE NOT active AND restart_lsn IS NOT NULL AND NOT starts_with(slot_name, 'relay_')
 			AND slot_name <> ALL (coalesce($1::text[], '{}')) ORDER BY slot_name`, usage.Inherited)
 	if ok && c.Prepared {
-		own, err := c.slots.Orphans(ctx, usage.Anchored)
-		advice, ok = append(own, advice...), !c.Failed(check, err)
+		own, err := c.slots.Orphans(ctx, usage.Known)
+		left, leftErr := slot.Leftovers(ctx, c.slots, slices.DeleteFunc(slices.Clone(usage.Routes), func(route string) bool { return slices.Contains(usage.Anchored, route) }))
+		advice, ok = slices.Concat(own, left, advice), !c.Failed(check, cmp.Or(err, leftErr))
 	}
 	if ok && (c.Prepared || len(advice) > 0) {
 		c.Advise(check, advice, "no forgotten slot holds WAL")

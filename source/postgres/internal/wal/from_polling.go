@@ -14,6 +14,9 @@ import (
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
+// Kind is the field "kind" of a WAL position.
+const Kind = positionKind
+
 // polled names the transactions that the slot has and that polling has already sent.
 type polled struct {
 	// Snapshot sees them, and their commits all start below Before.

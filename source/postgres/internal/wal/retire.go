@@ -5,11 +5,26 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/slot"
 )
+
+// KnowsSlotOf reports whether a stub came through a slot that is still kept for it.
+func (s *Source) KnowsSlotOf(stub *relay.Event) bool {
+	change, _ := parseRef[changeRef](stub.Ref, changePrefix)
+	row, inTable := parseRef[rowRef](stub.Ref, rowPrefix)
+	if inTable {
+		change.Slot = row.Slot
+	}
+	_, known := s.plans.Load(change.Slot)
+	return known
+}
 
 // Retire marks the slot of a route that is about to poll, so that DropRetired can tell it from a slot
 // that `relay init` has made for a coming switch to the WAL.
@@ -21,6 +36,8 @@ func (s *Source) Retire(ctx context.Context, route string) error {
 	})
 }
 
+const releaseWait = 2 * time.Second
+
 // retiredSQL finds a retired slot, with whether the route's checkpoint still needs it and whether its publication has other readers.
 const retiredSQL = `
 	SELECT slot, EXISTS (SELECT FROM relay.routes WHERE route = $1 AND position->>'kind' = $2),
@@ -28,7 +45,7 @@ const retiredSQL = `
 	FROM relay.slots WHERE route = $1 AND plan ? 'retired'`
 
 // DropRetired drops the slot that a route read before it switched to polling, and then the publication. The slot stays
-// while a parked event refers to its WAL, and the publication while a saved checkpoint or a replay has a copy of the slot.
+// while its WAL has the only copy of a parked event, and the publication while a saved checkpoint or a replay has a copy of the slot.
 // It reports whether nothing is left.
 func (s *Source) DropRetired(ctx context.Context, route string, log *slog.Logger) (done bool, err error) {
 	db := pgdb.New(s.Connection)
@@ -43,7 +60,17 @@ func (s *Source) DropRetired(ctx context.Context, route string, log *slog.Logger
 	} else if err != nil || inUse {
 		return false, err
 	}
-	if earliest, err := s.earliestHolder(ctx, db, route, name); err != nil || earliest.commit != 0 {
+	if needed, err := s.parkedNeedSlot(ctx, db, route); err != nil {
+		return false, err
+	} else if needed {
+		return false, s.recallSlot(ctx, db, route)
+	}
+	// The server's process takes a moment to end after the route has closed its stream.
+	err = db.Do(ctx, s.Timeout+releaseWait, func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := slot.AwaitFree(ctx, conn, name, releaseWait)
+		return err
+	})
+	if err != nil {
 		return false, err
 	}
 	var dropped, notOwner bool
@@ -71,7 +98,7 @@ func (s *Source) DropRetired(ctx context.Context, route string, log *slog.Logger
 	if err != nil {
 		return false, fmt.Errorf("cannot drop slot %s, which the route no longer reads: %w", name, err)
 	}
-	if dropped {
+	if s.plans.Delete(name); dropped {
 		log.Info("dropped the replication slot, which polling does not need", "slot", name)
 	}
 	if notOwner {
@@ -80,10 +107,25 @@ func (s *Source) DropRetired(ctx context.Context, route string, log *slog.Logger
 	return done, nil
 }
 
-// RecallSlot lets Reload find the events that a route parked before it switched to polling.
-func (s *Source) RecallSlot(ctx context.Context, route string) error {
-	db := pgdb.New(s.Connection)
-	defer db.Close()
+// parkedNeedSlot reports whether the route has parked an event of the WAL that polling cannot find in the table.
+func (s *Source) parkedNeedSlot(ctx context.Context, db *pgdb.DB, route string) (needed bool, err error) {
+	table, err := outbox.Describe(ctx, db, s.spec(), s.Timeout)
+	if err != nil {
+		return false, err
+	}
+	inTable := "false"
+	if table.Pageable {
+		inTable = "EXISTS (SELECT FROM " + table.Log() + " WHERE seq = (substr(ref, length($2) + 1)::jsonb->>'seq')::bigint)"
+	}
+	err = db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM relay.parked WHERE route = $1
+			AND CASE WHEN starts_with(ref, $2) THEN NOT `+inTable+` ELSE starts_with(ref, $3) END)`, route, changePrefix, rowPrefix).Scan(&needed)
+	})
+	return needed, err
+}
+
+// recallSlot lets Reload find the events that a route parked before it switched to polling.
+func (s *Source) recallSlot(ctx context.Context, db *pgdb.DB, route string) error {
 	made, err := s.recordedBirth(ctx, db, route)
 	if err != nil || made.slot == "" {
 		return err
