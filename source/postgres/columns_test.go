@@ -54,7 +54,7 @@ var homeMadeColumns = postgres.Columns{
 func TestColumnsOfAnyNameArePolledReloadedAndPruned(t *testing.T) {
 	t.Parallel()
 	o, advice, err := existingTable(t, homeMadeTable+homeMadeRow, postgres.PollConfig{Table: "Messages", Columns: homeMadeColumns, Retention: time.Hour})
-	if err != nil || advice != "" {
+	if err != nil || !strings.HasPrefix(advice, "relay cannot notice if unread rows are deleted") || strings.Contains(advice, "\n") {
 		t.Fatal(advice, err)
 	}
 	o.Exec("ALTER DATABASE " + o.Name + " SET timezone = 'Asia/Tokyo'; ALTER DATABASE " + o.Name + " SET datestyle = 'German'")

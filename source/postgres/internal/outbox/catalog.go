@@ -25,6 +25,8 @@ type Column struct {
 	// Indexed is set if it leads a whole index, and Unique if it has a unique one to itself.
 	Indexed, Unique bool
 	Default         string
+	// Generated is set for GENERATED ALWAYS AS IDENTITY, which takes no value from a writer.
+	Generated bool
 	// Sequence is nil unless the column's default draws from one.
 	Sequence *Sequence
 }
@@ -78,7 +80,7 @@ var describeSQL = `
 		c.relkind = 'p' OR c.relhassubclass, c.relkind IN ('r', 'p'), c.relpersistence <> 'p', row_security_active(c.oid),
 		coalesce((SELECT min(quote_ident(relname)) FROM pg_class WHERE relnamespace = n.oid AND lower(relname) = lower(c.relname) AND oid <> c.oid), ''),
 		(SELECT coalesce(jsonb_agg(jsonb_build_object(
-			'Name', attname, 'SQL', quote_ident(attname), 'NotNull', attnotnull, 'Default', pg_get_expr(adbin, adrelid),
+			'Name', attname, 'SQL', quote_ident(attname), 'NotNull', attnotnull, 'Generated', attidentity = 'a', 'Default', pg_get_expr(adbin, adrelid),
 			'Type', format_type(coalesce(nullif(typbasetype, 0), atttypid), -1),
 			'Indexed', i.isunique IS NOT NULL, 'Unique', i.isunique,
 			'Sequence', (

@@ -131,7 +131,10 @@ func (s *Retention) Register(ctx context.Context, how Registration, routes []str
 	if err != nil {
 		return err
 	}
-	return db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) { how.Queue(batch, table, routes) })
+	if err := db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) { how.Queue(batch, table, routes) }); err != nil {
+		return err
+	}
+	return table.RecordHistory(ctx, db, s.Timeout)
 }
 
 // Release ends all of a route's holds, or the one hold that has the name. It reports whether there was any.

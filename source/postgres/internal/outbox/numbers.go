@@ -68,7 +68,7 @@ func (n *Numbers) Add(number int64) {
 	}
 }
 
-// finish gives up the numbers up to last. Unless the column is an identity, a writer
+// finish gives up the numbers up to last. Unless the column is Generated, a writer
 // may have drawn a number in an earlier transaction, so the newest holes stay.
 func (n *Numbers) finish(last int64, column Column) {
 	n.Final = last
@@ -79,7 +79,7 @@ func (n *Numbers) finish(last int64, column Column) {
 	for finished < len(n.Holes) && n.Holes[finished].Last <= last {
 		finished++
 	}
-	if column.Default != "" {
+	if !column.Generated {
 		finished = max(0, finished-mostLateHoles)
 	}
 	n.Holes = slices.Delete(n.Holes, 0, finished)

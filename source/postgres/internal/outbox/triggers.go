@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,7 +24,7 @@ const readersSQL = `
 // RemovalsSQL creates the table and the function that the triggers need. It follows pgdb.SchemaSQL, and is safe to repeat.
 // It is not a numbered migration, because a release that does not know it can run beside it.
 const RemovalsSQL = `DO $relay$ DECLARE found record; BEGIN
-IF to_regclass('relay.removals') IS NOT NULL THEN RETURN; END IF;
+IF to_regclass('relay.removals') IS NOT NULL OR NOT has_schema_privilege('relay', 'CREATE') THEN RETURN; END IF;
 
 -- Rows that were deleted or truncated before a stored checkpoint had passed them.
 CREATE TABLE relay.removals (
@@ -75,7 +76,7 @@ EXCEPTION WHEN OTHERS THEN
 END $function$;
 
 -- Whoever may use the checkpoints may use this table too.
-FOR found IN SELECT grantee, privilege_type FROM pg_class, aclexplode(relacl) WHERE oid = 'relay.routes'::regclass LOOP
+FOR found IN SELECT grantee, privilege_type FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = 'relay.routes'::regclass LOOP
   EXECUTE format('GRANT %s ON relay.removals TO %s', found.privilege_type, CASE found.grantee WHEN 0 THEN 'PUBLIC' ELSE found.grantee::regrole::text END);
 END LOOP;
 
@@ -91,9 +92,9 @@ END LOOP;
 END $relay$;
 `
 
-// TriggerStatements give a table or a partition the two triggers. ENABLE ALWAYS makes
+// createTriggers gives a table or a partition the two triggers. ENABLE ALWAYS makes
 // them fire under session_replication_role = replica too, which clean-up jobs set.
-func TriggerStatements(relation, seq, txid string) []string {
+func createTriggers(relation, seq, txid string) []string {
 	call := fmt.Sprintf("FOR EACH STATEMENT EXECUTE FUNCTION relay.record_removal(%s, %s);", Literal(seq), Literal(txid))
 	return []string{
 		fmt.Sprintf("CREATE TRIGGER relay_delete AFTER DELETE ON %s REFERENCING OLD TABLE AS removed %s", relation, call),
@@ -102,12 +103,17 @@ func TriggerStatements(relation, seq, txid string) []string {
 	}
 }
 
+// TriggersOfNewTable follows the CREATE TABLE of an outbox, in the same block. A user who could not run RemovalsSQL still gets the table.
+func TriggersOfNewTable(name Name) []string {
+	return slices.Concat([]string{"IF to_regclass('relay.removals') IS NOT NULL THEN"}, createTriggers(name.SQL(), "seq", "txid"), []string{"END IF;"})
+}
+
 // triggerStatements replace any triggers that are disabled or that name other columns.
 func (t Table) triggerStatements(on relation) (statements []string) {
 	for _, trigger := range on.Triggers {
 		statements = append(statements, fmt.Sprintf("DROP TRIGGER %s ON %s;", trigger, on.Name))
 	}
-	return append(statements, TriggerStatements(on.Name, t.Column(Seq).Name, t.Column(TxID).Name)...)
+	return append(statements, createTriggers(on.Name, t.Column(Seq).Name, t.Column(TxID).Name)...)
 }
 
 // AddTriggers adds the triggers that a table of init's making lacks, and those that the partitions of a table with
@@ -141,11 +147,6 @@ func (s Storage) AddTriggers(ctx context.Context, db *pgdb.DB, timeout time.Dura
 	return added, locked, nil
 }
 
-// LacksPartitionTriggers reports a table that has the triggers and a partition that does not.
-func (s Storage) LacksPartitionTriggers() bool {
-	return s.relations[0].Watched && s.TriggerAdvice() != ""
-}
-
 // ShouldHaveTriggers reports a table that init created, or on which someone has put the triggers.
 func (s Storage) ShouldHaveTriggers() bool {
 	return s.relations[0].Comment == madeByInit || s.relations[0].Triggers != nil
@@ -166,6 +167,6 @@ func (s Storage) TriggerAdvice() string {
 	if len(names) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("relay cannot notice if unread rows are deleted from %s, for want of its triggers; run %s",
+	return fmt.Sprintf("relay cannot notice if unread rows are deleted from %s, because its triggers are missing or disabled; run %s",
 		strings.Join(names, ", "), strings.Join(statements, " "))
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
@@ -28,6 +27,8 @@ type position struct {
 	// Order is the column that gave the events their sequences, and High its highest value, if it draws from a sequence.
 	Order string `json:"order"`
 	High  int64  `json:"high,omitempty"`
+	// Drawn is set if Order comes from a sequence that steps by 1. A reader adds it to a position that lacks it.
+	Drawn *drawn `json:"drawn,omitempty"`
 }
 
 func (p position) encode() relay.Position {
@@ -56,7 +57,7 @@ func (p position) reached(end position) bool {
 func (p position) check(table *shape) error {
 	switch sequence := table.order.Sequence; {
 	case p.Origin != table.Origin:
-		return fmt.Errorf("%w: the checkpoint belongs to cluster/database/table %s, but %s is %s: the database was restored or upgraded, or the table was replaced",
+		return fmt.Errorf("%w: the checkpoint belongs to cluster/database/table %s, but %s is %s: the database was restored from a dump or copied row by row, or the table was replaced",
 			relay.ErrGap, p.Origin, table.Name, table.Origin)
 	case p.Progress != table.progress:
 		return fmt.Errorf("%w: the checkpoint was made with progress %q, not %q, so rows that were sent may count as pending", relay.ErrGap, p.Progress, table.progress)
@@ -64,8 +65,7 @@ func (p position) check(table *shape) error {
 		// Accepting this raises the generation, so that sequences do not fall.
 		return fmt.Errorf("%w: the checkpoint was made in the order of column %q, not %q, so new events could have lower sequences than old ones", relay.ErrGap, p.Order, table.order.Name)
 	case sequence != nil && sequence.Last != nil && *sequence.Last < p.High:
-		return fmt.Errorf("%w: %s has held %s %d, but its sequence is at %d: it was restarted; setval alone does not end the halt, so use it to move the sequence past any rows that remain, then reset the checkpoint",
-			custody.ErrFadingGap, table.Name, table.order.SQL, p.High, *sequence.Last)
+		return table.SequenceFell(table.order, p.High, *sequence.Last)
 	}
 	return nil
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"io"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 const (
@@ -48,6 +50,11 @@ type reader struct {
 	// parkedAtOpen is loaded when it is first needed; see parkedVersions.
 	parkedAtOpen map[string][]string
 
+	watch  *outbox.Watch
+	closer outbox.HoleCloser
+	// rewritten is set by the remover once it has met a row that changed after it was read.
+	rewritten atomic.Bool
+
 	pause            time.Duration
 	listAt, warnedAt time.Time
 	finished         bool
@@ -84,12 +91,19 @@ func (s *Source) open(ctx context.Context, db *pgdb.DB, options relay.ReadOption
 	}
 	r.fetcher = newFetcher(db, table, s.Limits, options)
 	r.listSQL = "SELECT NULL::text, pg_current_snapshot()::text UNION ALL SELECT *, NULL FROM (" + table.headSQL("$1::bigint") + ") head"
+	r.watchSequence()
 	if options.Route == "" {
+		if err := r.checkHead(ctx); err != nil {
+			return nil, err
+		}
 		return r, nil
 	}
 	advice, err := s.rehearse(ctx, db, table)
 	if err == nil {
 		err = s.claim(ctx, db, table, []string{options.Route}, false)
+	}
+	if err == nil {
+		err = table.RecordHistory(ctx, db, s.Timeout)
 	}
 	// The first query fixes the database that all later ones must find.
 	var boot string
@@ -118,7 +132,13 @@ func (r *reader) Next(ctx context.Context) (batch relay.Batch, err error) {
 		return relay.Batch{Position: r.at.encode()}, nil
 	}
 	if len(r.keys) == 0 {
+		if err := r.lookAtHoles(ctx); err != nil {
+			return batch, err
+		}
 		if err := r.list(ctx, held); err != nil {
+			return batch, err
+		}
+		if err := r.checkSequence(nil); err != nil {
 			return batch, err
 		}
 	}
@@ -128,6 +148,7 @@ func (r *reader) Next(ctx context.Context) (batch relay.Batch, err error) {
 		}
 	}
 	if len(r.keys) == 0 && r.listed != "" {
+		r.closeHoles()
 		r.at.Listed, batch.CaughtUp = r.listed, true
 		r.finished = r.until != nil && r.at.reached(*r.until)
 	}
@@ -139,6 +160,9 @@ func (r *reader) page(ctx context.Context) ([]*relay.Event, error) {
 	rows, left, err := r.fetch(ctx, r.keys)
 	if err == nil {
 		err = r.markStubs(ctx, rows)
+	}
+	if err == nil {
+		err = r.checkSequence(rows)
 	}
 	if r.keys = left; len(rows) == 0 || err != nil {
 		return nil, err

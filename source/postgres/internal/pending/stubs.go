@@ -168,6 +168,9 @@ func (r *remover) reviewStubs(ctx context.Context, entries []entry, settled []in
 			due = append(due, at)
 		}
 	}
+	if len(replaced) > 0 {
+		r.rewritten.Store(true)
+	}
 	r.ledger.strike(replaced)
 	return due, nil
 }

@@ -125,6 +125,7 @@ func (r *remover) remove(ctx context.Context, entries []entry, places []int) err
 		r.options.Report(removedMetric, float64(touched))
 	}
 	if err == nil && touched < len(places) && sameBoot && rival == nil {
+		r.rewritten.Store(true)
 		// The others have gone or were rewritten, unless a trigger spared them.
 		err = run(fmt.Sprintf("SELECT true AS pending FROM %s WHERE %s", t.Name, theirs))
 	}

@@ -76,7 +76,7 @@ func (s *Source) Reached(at, end relay.Position) bool {
 
 // SetupSQL creates the outbox and the schema "relay". It is safe to repeat.
 func (s *Source) SetupSQL([]string) string {
-	return pgdb.SchemaSQL() + "\n" + outbox.RemovalsSQL + "\n" + s.Table.CreateSQL(outbox.TriggerStatements(s.Table.Name.SQL(), "seq", "txid")...)
+	return pgdb.SchemaSQL() + "\n" + outbox.RemovalsSQL + "\n" + s.Table.CreateSQL(outbox.TriggersOfNewTable(s.Table.Name)...)
 }
 
 // Setup runs SetupSQL and registers the routes' holds. It returns advice for the operator.
@@ -93,6 +93,9 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 			return err
 		}
 		if err := db.Prepare(ctx, s.Limits.Timeout); err != nil {
+			return err
+		}
+		if err := table.RecordHistory(ctx, db, s.Limits.Timeout); err != nil {
 			return err
 		}
 		return db.Transact(ctx, s.Limits.Timeout, func(batch *pgx.Batch) { outbox.Registration{Init: true}.Queue(batch, table, routes) })

@@ -2,7 +2,6 @@ package poll
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -94,8 +93,8 @@ func (s *Source) examineDeletes(ctx context.Context, report *exam.Report, db *pg
 	case advice == "":
 		report.Pass(check, "triggers on %s record any unread row that is deleted", table.Name)
 	case foreign > 0:
-		report.Warn(check, "%s", fmt.Sprintf("the statistics of %s count %d rows that something other than relay's retention deleted, and %s", table.Name, foreign, advice))
-	case storage.ShouldHaveTriggers():
+		report.Warn(check, "the statistics of %s count %d rows that something other than relay's retention deleted, and %s", table.Name, foreign, advice)
+	case storage.ShouldHaveTriggers() || !storage.Recorded:
 		report.Warn(check, "%s", advice)
 	default:
 		report.Pass(check, "%s lacks the triggers that `relay init` prints, but its statistics count no deletes other than retention's", table.Name)

@@ -40,8 +40,8 @@ func (r *reader) coverPartitions(ctx context.Context) error {
 	for _, name := range added {
 		r.log.Info("added the triggers that record removed rows to a new partition", "partition", name)
 	}
-	if len(added) == 0 && r.storage.LacksPartitionTriggers() {
-		r.log.Warn(r.storage.TriggerAdvice())
+	if advice := r.storage.TriggerAdvice(); len(added) == 0 && advice != "" && r.storage.ShouldHaveTriggers() {
+		r.log.Warn(advice)
 	}
 	return err
 }
