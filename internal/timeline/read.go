@@ -71,7 +71,14 @@ func (v View) Follow(ctx context.Context, from archive.Point, only Selection, vi
 
 func (v View) read(ctx context.Context, open opener, excerpt archive.Excerpt, only Selection, visit func(relay.Batch) error) error {
 	only = v.within(only)
-	return readBatches(ctx, open, excerpt, func(batch relay.Batch) error {
+	// A row that the route has settled may have been deleted, which is no gap.
+	withSettled := func(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
+		if options.From == v.Record.Position {
+			options.Settled = v.Record.Settled
+		}
+		return open(ctx, options)
+	}
+	return readBatches(ctx, withSettled, excerpt, func(batch relay.Batch) error {
 		batch.Events = only.apply(batch.Events)
 		for i, event := range batch.Events {
 			if event.Defect != nil && v.Filter.Undecided(event) {

@@ -274,6 +274,22 @@ func TestRowsRemovedUnderAReplayAreAGap(t *testing.T) {
 	}
 }
 
+func TestCommandLeavesARemovalToTheRunningRoute(t *testing.T) {
+	t.Parallel()
+	o := newOutbox(t)
+	r := o.runRoute(o.locate(relay.Latest))
+	stored := r.at
+	o.Exec(insert("delivered"))
+	r.expect("delivered")
+	o.Exec("DELETE FROM outbox")
+	o.expectGap(stored, "DELETE removed rows")
+
+	_, _, err := o.store("route").Acquire(t.Context(), "leader", time.Hour)
+	testbed.Check(t, err)
+	o.storePosition("route", r.at)
+	o.open(stored).expect("")
+}
+
 func TestTriggersNeverFailOrBlockTheApplication(t *testing.T) {
 	t.Parallel()
 	o := newOutbox(t)

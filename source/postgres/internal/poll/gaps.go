@@ -3,6 +3,7 @@ package poll
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
@@ -21,11 +23,13 @@ type checker struct {
 	timeout time.Duration
 	table   outbox.Table
 	storage outbox.Storage
+	// observed is the position at which a command, and not a route, opened its reader.
+	observed relay.Position
 }
 
 func newChecker(ctx context.Context, db *pgdb.DB, timeout time.Duration, table outbox.Table) (checker, error) {
 	storage, err := table.Storage(ctx, db, timeout)
-	return checker{db, timeout, table, storage}, err
+	return checker{db: db, timeout: timeout, table: table, storage: storage}, err
 }
 
 func (c checker) search(ctx context.Context, sql string, arguments []any, into ...any) error {
@@ -66,11 +70,33 @@ func (c checker) check(ctx context.Context, at *cursor, read []int64) error {
 	if err := c.checkSequence(ctx, *at); err != nil {
 		return err
 	}
-	if err := c.storage.Check(ctx, c.db, c.timeout, unread); err != nil {
+	if err := c.unlessRouteMoves(ctx, c.storage.Check(ctx, c.db, c.timeout, unread)); err != nil {
 		return err
 	}
 	at.Partitions = c.storage.Partitions(at.Partitions)
 	return nil
+}
+
+// unlessRouteMoves keeps a command from reporting rows that a running route has delivered since it stored
+// its checkpoint. If that checkpoint moves on, the route has checked the removal itself.
+func (c checker) unlessRouteMoves(ctx context.Context, removal error) error {
+	const patience, pause = 2 * time.Second, 50 * time.Millisecond
+	if c.observed == "" || !errors.Is(removal, relay.ErrGap) {
+		return removal
+	}
+	for deadline := time.Now().Add(patience); ; {
+		var running, stays bool
+		err := c.db.Do(ctx, c.timeout, func(ctx context.Context, conn *pgx.Conn) error {
+			return conn.QueryRow(ctx, `SELECT count(*) FILTER (WHERE expires_at > now() AND gap = '') > 0, count(*) FILTER (WHERE position = $2::text::jsonb) > 0
+				FROM relay.routes WHERE position->>'origin' = $1 AND route NOT LIKE '%@%'`, c.table.Origin, string(c.observed)).Scan(&running, &stays)
+		})
+		if err != nil || running && !stays {
+			return err
+		}
+		if !running || time.Now().After(deadline) || !backoff.Sleep(ctx, pause) {
+			return removal
+		}
+	}
 }
 
 // checkHistory makes sure that the cursor's transaction ids mean the same here as where it was made.
@@ -177,7 +203,7 @@ func (r *reader) checkRead(ctx context.Context, from cursor, events []*relay.Eve
 		for _, event := range events {
 			read = append(read, seqOf(event))
 		}
-		if err := r.storage.CheckRemovals(ctx, r.db, r.timeout, from.unread(read)); err != nil {
+		if err := r.unlessRouteMoves(ctx, r.storage.CheckRemovals(ctx, r.db, r.timeout, from.unread(read))); err != nil {
 			return err
 		}
 		r.upkeep.removals = true

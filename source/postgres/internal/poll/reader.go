@@ -97,6 +97,9 @@ func (r *reader) inspect(ctx context.Context) error {
 	if r.checker, err = newChecker(ctx, r.db, r.timeout, table); err != nil {
 		return err
 	}
+	if r.options.Route == "" {
+		r.observed = r.options.From
+	}
 	pager := outbox.NewPager(r.db, table, r.source.Limits, r.options, wire.PhaseStream)
 	if r.pager != nil {
 		pager.Querier = r.pager.Querier
