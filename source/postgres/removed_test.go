@@ -206,6 +206,15 @@ func TestTruncateWithAnOldSnapshotIsAGap(t *testing.T) {
 	o.expectGap(stored, "was truncated")
 }
 
+func TestSequenceThatGoesBackAfterAResetIsAGap(t *testing.T) {
+	t.Parallel()
+	o := newOutbox(t)
+	o.Exec(insert("sent", "pruned") + "DELETE FROM outbox")
+	reset := o.locate(relay.Latest)
+	o.Exec("ALTER TABLE outbox ALTER seq RESTART;" + insert("a", "b", "c"))
+	o.expectGap(reset, "it was restarted")
+}
+
 // An ORM draws the number first, and has no transaction id until it inserts.
 func TestNumberThatIsUsedLateIsNoGap(t *testing.T) {
 	t.Parallel()

@@ -47,6 +47,10 @@ func (c checker) begin(ctx context.Context, at *cursor) (err error) {
 	if err == nil && c.seq().Countable() {
 		at.Numbers, err = c.table.NumbersAt(ctx, c.db, c.timeout, at.since(), at.High)
 	}
+	if err == nil && at.High == 0 && at.Numbers != nil {
+		// The table is empty, but before a reset the route may have sent any number that the sequence has given out.
+		at.High, at.Numbers.Top = at.Numbers.Final, at.Numbers.Final
+	}
 	return err
 }
 
