@@ -370,7 +370,7 @@ func TestSwitchReplacesASlotThatCannotBeRead(t *testing.T) {
 
 func TestSwitchFromDeletingOrMarking(t *testing.T) {
 	t.Parallel()
-	for progress, to := range map[string]string{"delete": walKind} {
+	for progress, to := range map[string]string{"delete": walKind, "mark": walKind, "mark, columns: {processed_at: state}, mark: {pending: 1, processed: 0}": pollingKind} {
 		t.Run(progress, func(t *testing.T) {
 			t.Parallel()
 			d := newDeployment(t, testbed.SharedPostgres(t))

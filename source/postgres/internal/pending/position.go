@@ -20,6 +20,8 @@ type position struct {
 	// Origin is an outbox.Table's, and Progress says what makes a row pending.
 	Origin   string `json:"origin"`
 	Progress string `json:"progress"`
+	// Mark is set with progress mark, so that a route can still find the pending rows after its config has changed to another type.
+	Mark *markValues `json:"mark,omitempty"`
 	// Page counts the batches with events that lie before the position.
 	Page uint64 `json:"page"`
 	// Listed is a snapshot that sees only rows before the position, or is empty.

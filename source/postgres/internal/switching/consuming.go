@@ -32,6 +32,7 @@ func (c *Consuming) Open(ctx context.Context, options relay.ReadOptions) (relay.
 		}
 		return nil, c.refuse("postgres-wal")
 	}
+	options.From = c.WithSettings(options.From)
 	reader, err := c.Source.Open(ctx, options)
 	if err != nil {
 		return nil, err
