@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"crypto/rand"
 	"fmt"
+	"net/url"
 	"regexp"
 	"strings"
 	"syscall"
@@ -408,4 +410,34 @@ func TestSwitchToDeletingHaltsWithAWayOut(t *testing.T) {
 			t.Error("a slot or the publication is left")
 		}
 	})
+}
+
+func TestSwitchAsAUserWhoOwnsNothing(t *testing.T) {
+	t.Parallel()
+	owner := deploy(t, printed)
+	user, role := &deployment{Database: owner.Database, t: t, dir: t.TempDir()}, "switching_"+strings.ToLower(rand.Text())
+	owner.Exec(fmt.Sprintf(`CREATE ROLE %[1]s LOGIN REPLICATION; GRANT SELECT ON outbox TO %[1]s;
+		GRANT USAGE ON SCHEMA relay TO %[1]s; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA relay TO %[1]s`, role))
+	address := testbed.Must(url.Parse(owner.URL))(t)
+	address.User = url.User(role)
+	committed, first := owner.insert("a1"), owner.drain()
+
+	user.configure(streaming(address.String()), printed)
+	refused := user.start("run", "--drain")
+	if refused.Wait() == 0 || !strings.Contains(refused.Log(), "run `relay init`") {
+		t.Fatal("the user was not told to run init")
+	}
+	owner.useType(walKind, "", printed)
+	owner.expect(0, "init")
+	runs := []*process{first, refused}
+	// The second switch to the WAL uses the publication that the user could not drop.
+	for version, source := range []func(string) string{streaming, polling, streaming, polling} {
+		committed = append(committed, owner.insert(fmt.Sprint("a", version+2))...)
+		user.configure(source(address.String()), printed)
+		runs = append(runs, user.drain())
+	}
+	if err := contains(runs[len(runs)-1].Log(), "DROP PUBLICATION"); err != nil || owner.slots() != 0 {
+		t.Errorf("%d slots are left; %v", owner.slots(), err)
+	}
+	owner.expectEachOnce(committed, runs...)
 }
