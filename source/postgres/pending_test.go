@@ -227,7 +227,7 @@ func TestGapsOfAPendingTable(t *testing.T) {
 		r := o.openRoute()
 		r.finish(r.expect("a b")...)
 		o.open(r.at).expect("")
-		o.expectGap(`{"kind": "postgres-poll"}`, "may have been sent")
+		o.expectGap(`{"kind": "postgres-poll"}`, "would send them again")
 		o.configure(postgres.PollConfig{Progress: map[string]string{"delete": "mark", "mark": "delete"}[progress]})
 		o.expectGap(r.at, "may count as pending")
 		o.configure(postgres.PollConfig{Progress: progress, Columns: postgres.Columns{Seq: "event_type"}})
