@@ -215,6 +215,15 @@ func TestSequenceThatGoesBackAfterAResetIsAGap(t *testing.T) {
 	o.expectGap(reset, "it was restarted")
 }
 
+func TestTruncateIsAGapForACursorOfTheFirstRelease(t *testing.T) {
+	t.Parallel()
+	o := newOutbox(t)
+	o.Exec(insert("a", "b"))
+	at, _, _ := strings.Cut(string(o.locate(relay.Latest)), `,"partitions"`)
+	o.Exec(insert("c") + "TRUNCATE outbox")
+	o.expectGap(relay.Position(at+"}"), "was truncated")
+}
+
 // An ORM draws the number first, and has no transaction id until it inserts.
 func TestNumberThatIsUsedLateIsNoGap(t *testing.T) {
 	t.Parallel()
