@@ -133,6 +133,7 @@ func (b *builder) add(event *relay.Event, copied func() []byte) {
 		}
 		event.Payload, event.Defect, b.err = copied(), fmt.Errorf("%s: %w", where, b.err), nil
 	}
+	event.AllHeaders = event.AllHeaders && event.Defect != nil
 	b.events = append(b.events, event)
 }
 
