@@ -59,7 +59,7 @@ func TestStandbyTakesOverFromALeaderThatFreezesWhileParking(t *testing.T) {
 	t.Parallel()
 	d := deployBehindLink(t)
 	leader := d.leader()
-	stalled := d.link.StallAt(testbed.Stall{Marker: `"event_type":"large"`, Bytes: 1 << 20})
+	stalled := d.link.StallAt(testbed.Stall{Bytes: 1 << 20})
 	d.insertLarge(3 << 20)
 	testbed.AwaitStall(t, stalled)
 	leader.Signal(syscall.SIGSTOP)

@@ -36,7 +36,7 @@ const (
 // Stall says at which byte a Link stalls. It does so once, on the first connection that carries the Marker.
 type Stall struct {
 	Direction Direction
-	// Marker is a text in the traffic, which must not be encrypted.
+	// Marker is a text in the traffic, which must not be encrypted. Without one, the bytes of every connection count.
 	Marker string
 	// The link stalls just before the next Before that follows the Marker, or else this many Bytes after the Marker.
 	Before string
@@ -129,7 +129,7 @@ func (l *Link) cut(from net.Conn, direction Direction, data []byte) (at int, sta
 	if t == nil || t.Direction != direction {
 		return 0, nil
 	}
-	if t.from == nil {
+	if t.from == nil || t.Marker == "" {
 		if at = bytes.Index(data, []byte(t.Marker)); at >= 0 {
 			t.from, at = from, at+len(t.Marker)
 		}

@@ -91,12 +91,14 @@ func (r *reader) isSettledStub(ctx context.Context, row fetched) (bool, error) {
 // parkedVersions lists the route's parked stubs by Ref.
 func (r *reader) parkedVersions(ctx context.Context, db *pgdb.DB) (map[string][]string, error) {
 	parked := map[string][]string{}
-	return parked, db.Transact(ctx, r.limits.Timeout, func(batch *pgx.Batch) {
-		batch.Queue(outbox.StubVersionsSQL, r.options.Route).Query(func(rows pgx.Rows) error {
+	return parked, db.Read(ctx, r.limits.Timeout, pgdb.Read{
+		Query: outbox.StubVersionsSQL, Arguments: []any{r.options.Route},
+		Visit: func(row pgx.Rows) error {
 			var ref, version string
-			_, err := pgx.ForEachRow(rows, []any{&ref, &version}, func() error { parked[ref] = append(parked[ref], version); return nil })
+			err := row.Scan(&ref, &version)
+			parked[ref] = append(parked[ref], version)
 			return err
-		})
+		},
 	})
 }
 

@@ -65,13 +65,13 @@ func (r *remover) removeUnlocked(ctx context.Context, entries []entry, places []
 
 func (r *remover) keySet(ctx context.Context, sql, argument string) (map[string]bool, error) {
 	keys := map[string]bool{}
-	return keys, r.db.Transact(ctx, r.limits.Timeout, func(batch *pgx.Batch) {
-		batch.Queue(removalSettingsSQL)
-		batch.Queue(sql, argument).Query(func(rows pgx.Rows) error {
-			var key string
-			_, err := pgx.ForEachRow(rows, []any{&key}, func() error { keys[key] = true; return nil })
-			return err
-		})
+	return keys, r.db.Read(ctx, r.limits.Timeout, pgdb.Read{
+		Prologue: func(batch *pgx.Batch) { batch.Queue(removalSettingsSQL) },
+		Query:    sql, Arguments: []any{argument},
+		Visit: func(row pgx.Rows) error {
+			keys[string(row.RawValues()[0])] = true
+			return nil
+		},
 	})
 }
 
