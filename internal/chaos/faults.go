@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"syscall"
 	"time"
@@ -12,12 +13,13 @@ import (
 
 func (w *world) lanes() []lane {
 	lanes := []lane{
-		{"survivor", 10 * time.Second, []fault{w.survivor.freeze()}},
-		{"victim", 4 * time.Second, []fault{w.victim.kill(), w.victim.kill(), w.victim.freeze()}},
+		{"survivor", 10 * time.Second, []fault{w.survivor.freeze(), w.freezeInWrite(w.survivor)}},
+		{"victim", 4 * time.Second, []fault{w.victim.kill(), w.victim.kill(), w.victim.freeze(), w.freezeInWrite(w.victim)}},
 		{"Postgres", 20 * time.Second, []fault{{"Postgres crash", nil, w.crashPostgres}, {"Postgres failover", w.readyToFailOver, w.failOver}}},
 		{"Kafka", 20 * time.Second, []fault{{"loss of a partition's leader", w.kafka.InSync, w.loseLeader}}},
 		{"DynamoDB", 20 * time.Second, []fault{{"shard rollover", nil, w.rollShard}}},
 	}
+	lanes = append(lanes, w.operatorLanes()...)
 	for _, i := range []*instance{w.survivor, w.victim} {
 		lanes = append(lanes,
 			lane{i.name + "'s config", 12 * time.Second, i.reloads()},
@@ -43,6 +45,43 @@ func (i *instance) freeze() fault {
 	}}
 }
 
+// freezeInWrite stops a leader when a state write has reached Postgres in part. Its locks must go while it is still frozen.
+func (w *world) freezeInWrite(i *instance) fault {
+	leads := func() error {
+		for _, pipeline := range []string{poll, wal} {
+			if led, _ := testbed.Metric(i.port, "relay_leader", `route="`+pipeline+"/"); led > 0 {
+				return nil
+			}
+		}
+		return fmt.Errorf("the %s leads no Postgres route", i.name)
+	}
+	return fault{"SIGSTOP in a write", leads, func(ctx context.Context, b blow) error {
+		defer i.links[0].Resume()
+		defer i.links[1].Resume()
+		select {
+		case <-i.links[0].StallAt(testbed.MidStateWrite):
+		case <-i.links[1].StallAt(testbed.MidStateWrite):
+		case <-time.After(longestFault):
+			w.journal.note("the %s wrote no state, so it is not frozen", i.name)
+			return nil
+		}
+		i.signal(syscall.SIGSTOP)
+		defer i.signal(syscall.SIGCONT)
+		frozen := time.Now()
+		if err := sleep(ctx, max(lease, b.lasting)); err != nil {
+			return err
+		}
+		return await(ctx, "the frozen "+i.name+" holds no lock", func() error {
+			locks, err := ask[int](ctx, w, fmt.Sprintf(`SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
+				WHERE relation = 'relay.routes'::regclass AND xact_start < to_timestamp(%d)`, frozen.Unix()+1))
+			if err == nil && locks > 0 {
+				err = fmt.Errorf("%d are left", locks)
+			}
+			return err
+		})
+	}}
+}
+
 func (i *instance) reloads() []fault {
 	after := func(current string, values []string) string {
 		return values[(slices.Index(values, current)+1)%len(values)]
@@ -62,9 +101,24 @@ func (w *world) crashPostgres(ctx context.Context, b blow) error {
 	return cmp.Or(sleep(ctx, b.lasting/4), w.postgres.Primary().Start())
 }
 
-func (w *world) readyToFailOver() error { return w.postgres.ReadyToFailOver(slots) }
+func (w *world) readyToFailOver() error {
+	if err := w.switchIsOver(); err != nil {
+		return err
+	}
+	return w.postgres.ReadyToFailOver(slots)
+}
 
-func (w *world) failOver(context.Context, blow) error { return w.postgres.FailOver() }
+// failOver looks again, since a switch of source may have begun since the fault was ready.
+func (w *world) failOver(ctx context.Context, _ blow) error {
+	w.slotChanges.Lock()
+	defer w.slotChanges.Unlock()
+	for w.readyToFailOver() != nil {
+		if err := sleep(ctx, lookEvery); err != nil {
+			return err
+		}
+	}
+	return w.postgres.FailOver()
+}
 
 // loseLeader kills a broker. Once it is back and in sync, its partitions move a second time.
 func (w *world) loseLeader(ctx context.Context, b blow) error {

@@ -23,6 +23,10 @@ type instance struct {
 	name, binary, dir       string
 	port                    int
 	postgres, kafka, dynamo []*testbed.Proxy
+	// links lead to the proxies for Postgres, and can stall in the middle of a write.
+	links []*testbed.Link
+	// sharedBroker is the world's.
+	sharedBroker *testbed.Proxy
 
 	mutex    sync.Mutex
 	settings settings
@@ -33,7 +37,8 @@ type instance struct {
 }
 
 func (w *world) newInstance(name string, kafka []*testbed.Proxy) (*instance, error) {
-	i := &instance{name: name, binary: w.binary, dir: w.path(name), port: testbed.FreePort(), kafka: kafka, settings: settings{timeoutAtRest, buffers[0], compressions[0]}}
+	i := &instance{name: name, binary: w.binary, dir: w.path(name), port: testbed.FreePort(), kafka: kafka, sharedBroker: w.sharedBroker}
+	i.settings = settings{timeout: timeoutAtRest, buffer: buffers[0], compression: compressions[0]}
 	endpoint, err := url.Parse(w.stream.Endpoint)
 	if err != nil {
 		return nil, err
@@ -48,6 +53,13 @@ func (w *world) newInstance(name string, kafka []*testbed.Proxy) (*instance, err
 		proxies = append(proxies, proxy)
 	}
 	i.postgres, i.dynamo = proxies[:2], proxies[2:]
+	for _, proxy := range i.postgres {
+		link, err := testbed.StartLink("tcp", testbed.Loopback(proxy.Port))
+		if err != nil {
+			return nil, err
+		}
+		i.links = append(i.links, link)
+	}
 	for _, proxy := range slices.Concat(proxies, kafka) {
 		proxy.SetDelay(latency)
 	}
@@ -132,6 +144,12 @@ func (i *instance) reload(change func(*settings)) error {
 	return err
 }
 
+func (i *instance) deployed() deploy {
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	return i.settings.deploy
+}
+
 // leading returns nil if the instance leads a route.
 func (i *instance) leading() error {
 	led, err := testbed.Metric(i.port, "relay_leader")
@@ -175,6 +193,9 @@ func (i *instance) readLog() {
 
 func (i *instance) close() {
 	i.stop(syscall.SIGKILL)
+	for _, link := range i.links {
+		link.Close()
+	}
 	for _, proxy := range slices.Concat(i.postgres, i.dynamo) {
 		proxy.Close()
 	}

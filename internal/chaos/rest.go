@@ -40,7 +40,7 @@ func (w *world) setTimeouts(timeout string) error {
 // awaitCaughtUp takes deliveries as the sign of life, since a reader that is stuck shows no lag.
 func (i *instance) awaitCaughtUp(ctx context.Context, r route) error {
 	const lagSeconds = 2 // DynamoDB's times are whole seconds.
-	label, before := fmt.Sprintf("route=%q", r), -1.0
+	label, before := fmt.Sprintf("route=%q", r.nameIn(i.deployed())), -1.0
 	return await(ctx, fmt.Sprintf("%s has caught up, with no fault left", r), func() error {
 		lag, err := testbed.Metric(i.port, "relay_oldest_pending_age_seconds", label)
 		if err != nil {

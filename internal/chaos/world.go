@@ -38,6 +38,13 @@ type world struct {
 	stream *fakestreams.Stream
 
 	survivor, victim *instance
+	// sharedBroker is an address in both instances' lists of brokers, by which relay knows that they name one
+	// cluster. It refuses every connection, so that each instance reaches Kafka only through its own proxies.
+	sharedBroker *testbed.Proxy
+	// slotChanges is held by a failover, and by whatever may create a slot, which the standby would lack.
+	slotChanges sync.Mutex
+	// unfiltered is the part of a route's fingerprint that the filter changes, as it is without one.
+	unfiltered string
 
 	app         *flights.App
 	itemWrites  atomic.Int64
@@ -49,6 +56,10 @@ func (w *world) start() error {
 		return err
 	}
 	var err error
+	if w.sharedBroker, err = testbed.StartProxy(w.kafka.Networks[0][0].Port); err != nil {
+		return err
+	}
+	w.sharedBroker.Set(testbed.Refusing)
 	if w.survivor, err = w.newInstance("survivor", w.kafka.Networks[0]); err != nil {
 		return err
 	}
@@ -56,6 +67,9 @@ func (w *world) start() error {
 		return err
 	}
 	if err := w.survivor.do("init"); err != nil {
+		return err
+	}
+	if err := w.prepareOperator(); err != nil {
 		return err
 	}
 	if err := w.startWriting(); err != nil {
@@ -92,7 +106,7 @@ func (w *world) startServices() error {
 
 // startWriting goes round the proxies, so that only a database's own faults stop it.
 func (w *world) startWriting() (err error) {
-	if w.app, err = flights.Start(postgresURL(w.postgres.Servers[0].Port, w.postgres.Servers[1].Port), bookingPause); err != nil {
+	if w.app, err = flights.Start(postgresURL("postgres", w.postgres.Servers[0].Port, w.postgres.Servers[1].Port), bookingPause); err != nil {
 		return err
 	}
 	w.app.LargestGroup.Store(largestGroup)
@@ -113,8 +127,8 @@ func (w *world) startWriting() (err error) {
 	return nil
 }
 
-func postgresURL(first, second int) string {
-	return fmt.Sprintf("postgres://postgres@%s,%s/postgres?sslmode=disable&connect_timeout=2&target_session_attrs=read-write", testbed.Loopback(first), testbed.Loopback(second))
+func postgresURL(user string, first, second int) string {
+	return fmt.Sprintf("postgres://%s@%s,%s/postgres?sslmode=disable&connect_timeout=2&target_session_attrs=read-write", user, testbed.Loopback(first), testbed.Loopback(second))
 }
 
 // ask scans the one row of a query on the primary.
@@ -161,6 +175,9 @@ func (w *world) close() {
 	}
 	if w.moto != nil {
 		w.moto.Close()
+	}
+	if w.sharedBroker != nil {
+		w.sharedBroker.Close()
 	}
 	if w.kafka != nil {
 		w.kafka.Close()
