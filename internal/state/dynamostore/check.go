@@ -32,7 +32,8 @@ func (t Table) CheckCreate(ctx context.Context) error {
 
 // CheckDrop returns an error unless the credentials may remove a route's state. Its writes have a condition that nothing can meet.
 func (t Table) CheckDrop(ctx context.Context, route string) error {
-	s := &store{table: t, route: t.Owner + "/" + route}
+	s := t.newStore(route)
+	defer s.Close()
 	key, never := s.key(headKey), new("attribute_exists(epoch) AND attribute_not_exists(epoch)")
 	_, err := call(ctx, s, (*dynamodb.Client).DeleteItem, &dynamodb.DeleteItemInput{TableName: &t.Name, Key: key, ConditionExpression: never})
 	if errors.Is(err, errConflict) {

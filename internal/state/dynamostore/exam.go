@@ -13,7 +13,8 @@ import (
 
 // Examine tries each call that a store makes. The writes have a condition that nothing can meet.
 func (t Table) Examine(ctx context.Context, report *exam.Report) {
-	s := &store{table: t, route: t.Owner + "/"}
+	s := t.newStore("")
+	defer s.Close()
 	// The daemon has no need of this right.
 	if reply, err := call(ctx, s, (*dynamodb.Client).DescribeTable, &dynamodb.DescribeTableInput{TableName: &t.Name}); awsx.Denied(err) {
 		report.Skip("state_table", "its keys and replicas cannot be seen without dynamodb:DescribeTable")

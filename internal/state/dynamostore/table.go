@@ -32,7 +32,9 @@ type Table struct {
 }
 
 // Store returns a route's store. It does not connect.
-func (t Table) Store(route string) state.Store {
+func (t Table) Store(route string) state.Store { return t.newStore(route) }
+
+func (t Table) newStore(route string) *store {
 	return &store{table: t, route: t.Owner + "/" + route, connection: &connection{}}
 }
 
