@@ -129,7 +129,7 @@ func (s *session) screenListed(ctx context.Context, listed []*bay) error {
 	}
 	for _, b := range listed {
 		var parked []state.Parked
-		err := s.keeper.withStore(ctx, func(ctx context.Context, store state.Store) (err error) {
+		err := s.keeper.withStoreAtLength(ctx, func(ctx context.Context, store state.Store) (err error) {
 			parked, err = store.ReadParked(ctx, []uint64{b.spots[0].ordinal})
 			return err
 		})

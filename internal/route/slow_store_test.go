@@ -69,6 +69,21 @@ func TestLargeEventIsParkedAndReadBackInOneTerm(t *testing.T) {
 	})
 }
 
+func TestRouteWithAFilterStartsBesideALargeParkedEvent(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.rejectLargeEvent()
+		first := w.start("a")
+		pass(transferTime + 10*time.Second)
+		first.stop()
+		w.config.Filter = route.Filter{EventTypes: []string{w.events[0].Type}}
+		w.commit("d1")
+		w.start("b")
+		pass(3 * transferTime)
+		w.expectSent("a1 c1 d1")
+		w.expectParked("b1")
+	})
+}
+
 func TestPauseAndStopAreHeardWhileALargeEventIsParked(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.rejectLargeEvent()
