@@ -17,9 +17,10 @@ const madeByInit = "An outbox that relay init created."
 
 // readersSQL lists the stored positions that would miss a removed row: those of polling routes, of their saved checkpoints,
 // and of replays. No row with a txid below oldest is unread. A route that has stored a gap needs no more evidence.
+// A row whose name has "@." is a record of the route's past, whose position never moves.
 const readersSQL = `
       SELECT route, settled, expires_at, position, position->>'origin' AS origin, coalesce(pg_snapshot_xmin((position->>'old')::pg_snapshot), '0') AS oldest
-      FROM relay.routes WHERE position->>'kind' IN ('postgres-poll', 'postgres-rows') AND gap = ''`
+      FROM relay.routes WHERE position->>'kind' IN ('postgres-poll', 'postgres-rows') AND gap = '' AND strpos(route, '@.') = 0`
 
 // RemovalsSQL creates the table and the function that the triggers need. It follows pgdb.SchemaSQL, and is safe to repeat.
 // It is not a numbered migration, because a release that does not know it can run beside it.
