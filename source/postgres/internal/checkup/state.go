@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
@@ -38,12 +39,12 @@ func (c *Checkup) stateRights(ctx context.Context) bool {
 func (c *Checkup) holds(ctx context.Context, known []string) {
 	advice, ok := c.Texts(ctx, "orphaned_routes", `
 		SELECT format('route %1$s is not in this config and is not running, but no row of %2$s is pruned until it has read it; '
-			'unless another config owns it, see what `+"`relay teardown %1$s`"+` would drop', route, outbox)
+			'unless another config owns it, see what `+"`relay teardown %1$s`"+` would drop', `+pgdb.RouteNameSQL("holds.route")+`, outbox)
 		FROM relay.holds LEFT JOIN relay.routes USING (route)
 		WHERE route <> ALL ($1::text[]) AND route ~ '^[^/@#: ]+/[^/@#: ]+$' AND (expires_at > clock_timestamp()) IS NOT TRUE ORDER BY route LIMIT 100`, known)
 	unused, _ := c.Texts(ctx, "orphaned_routes", `
 		SELECT format('route %1$s reads another table, but a config has named %3$s for it, so no row of that is pruned; '
-			'if the route will not be moved there, end that hold alone with `+"`relay teardown %2$s --yes`"+`', route, hold, outbox)
+			'if the route will not be moved there, end that hold alone with `+"`relay teardown %2$s --yes`"+`', `+pgdb.RouteNameSQL("unused.route")+`, hold, outbox)
 		FROM (`+outbox.UnusedHoldsSQL+`) unused ORDER BY hold LIMIT 100`)
 	if ok {
 		c.Advise("orphaned_routes", append(advice, unused...), "no forgotten route holds rows back")

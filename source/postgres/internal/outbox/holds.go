@@ -45,9 +45,9 @@ func HoldersSQL(name, origin string) string {
 		name+"::text", "split_part("+origin+"::text, '/', 3)", holdOwnerSQL, holdOIDSQL, checkpointOIDSQL)
 }
 
-// RivalSQL is an expression for the hold on a table of any route but one, or NULL.
+// RivalSQL is an expression for the hold on a table of any route but one, or NULL. It gives the name that `relay teardown` takes.
 func RivalSQL(name, origin, route string) string {
-	return fmt.Sprintf("(SELECT min(hold) FROM (%s) holders WHERE route <> %s)", HoldersSQL(name, origin), route)
+	return fmt.Sprintf("(SELECT min(%s) FROM (%s) holders WHERE route <> %s)", pgdb.RouteNameSQL("holders.hold"), HoldersSQL(name, origin), route)
 }
 
 // UnusedHoldsSQL selects the route, the hold and the table for each hold on a table that the route's checkpoint does not belong to.

@@ -92,5 +92,5 @@ func (l Location) refuseToHaltConsumer(ctx context.Context, db *pgdb.DB, timeout
 		return err
 	}
 	return relay.Misconfigured.Wrap(fmt.Errorf("route %s is running and deletes or marks the rows of table %s, so it would halt if another route read them too; "+
-		"stop that route first, or change it to `progress: cursor` or type postgres-wal", *consumer, l.Name))
+		"stop that route first, or change it to `progress: cursor` or type postgres-wal", db.RouteName(ctx, timeout, *consumer), l.Name))
 }

@@ -10,8 +10,8 @@ import (
 )
 
 // leftoversSQL leaves out a route whose checkpoint is still in the WAL, because the route needs its slot to finish the switch.
-const leftoversSQL = `
-	SELECT route, slot, pg_size_pretty(coalesce(pg_current_wal_lsn() - restart_lsn, 0)),
+var leftoversSQL = `
+	SELECT ` + pgdb.RouteNameSQL("s.route") + `, slot, pg_size_pretty(coalesce(pg_current_wal_lsn() - restart_lsn, 0)),
 		EXISTS (SELECT FROM relay.parked p WHERE p.route = s.route AND (starts_with(ref, 'wal:') OR starts_with(ref, 'row:'))),
 		EXISTS (SELECT FROM relay.slots copy WHERE starts_with(copy.route, s.route || '@'))
 	FROM relay.slots s JOIN pg_replication_slots ON slot_name = slot LEFT JOIN relay.routes USING (route)

@@ -100,14 +100,14 @@ func (r Registry) Orphans(ctx context.Context, routes []string) (orphans []strin
 	db := pgdb.New(r.Connection)
 	defer db.Close()
 	err = db.Do(ctx, r.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		var name, owner, retained string
+		var name, owner, ownerName, retained string
 		rows, _ := conn.Query(ctx, `
-			SELECT slot_name::text, coalesce(route, ''), pg_size_pretty(coalesce(pg_current_wal_lsn() - restart_lsn, 0))
+			SELECT slot_name::text, coalesce(route, ''), coalesce(`+pgdb.RouteNameSQL("slots.route")+`, ''), pg_size_pretty(coalesce(pg_current_wal_lsn() - restart_lsn, 0))
 			FROM pg_replication_slots LEFT JOIN relay.slots ON slot = slot_name
 			WHERE database = current_database() AND starts_with(slot_name, 'relay_') AND NOT active AND NOT EXISTS (
 				SELECT FROM relay.routes running WHERE running.route = split_part(slots.route, '@', 1) AND expires_at > clock_timestamp())
 			ORDER BY 1`) // ForEachRow returns the error.
-		_, err := pgx.ForEachRow(rows, []any{&name, &owner, &retained}, func() error {
+		_, err := pgx.ForEachRow(rows, []any{&name, &owner, &ownerName, &retained}, func() error {
 			if slices.ContainsFunc(routes, func(route string) bool {
 				return route == owner || strings.HasPrefix(owner, route+"@") || r.Name(route) == name
 			}) {
@@ -115,7 +115,7 @@ func (r Registry) Orphans(ctx context.Context, routes []string) (orphans []strin
 			}
 			cure := fmt.Sprintf("run SELECT pg_drop_replication_slot('%s')", name)
 			if owner != "" {
-				cure = fmt.Sprintf("see what `relay teardown %s` would drop", owner)
+				cure = fmt.Sprintf("see what `relay teardown %s` would drop", ownerName)
 			}
 			orphans = append(orphans, fmt.Sprintf(
 				"no route in this config reads slot %s, which holds %s of WAL and will fill the disk; unless another config owns it, %s", name, retained, cure))

@@ -149,7 +149,7 @@ func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, route st
 	}
 	switch {
 	case errors.Is(err, relay.ErrGap):
-		report.Gap(route, s, err)
+		report.Gap(db.RouteName(ctx, s.Timeout, route), s, err)
 	case report.Failed("slot", err):
 	case state.Headroom != nil && *state.Headroom < state.Retained:
 		report.Warn("slot", "slot %s holds %s of WAL, and is lost after %s more; get the route delivering, release its parked events, or raise max_slot_wal_keep_size",

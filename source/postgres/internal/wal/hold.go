@@ -133,5 +133,5 @@ func (s *Source) refuseToDropHeld(ctx context.Context, db *pgdb.DB, route string
 		return err
 	}
 	return fmt.Errorf("the reset would replace slot %s, which may have the only copy of the parked event %q; have that sent, or run `relay parked skip %s ID`, and reset again",
-		present.Slot, earliest.id, route)
+		present.Slot, earliest.id, db.RouteName(ctx, s.Timeout, route))
 }

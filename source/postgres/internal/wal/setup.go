@@ -156,7 +156,8 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 			return nil, err
 		}
 		if gap := slotGap(made.slot, state); gap != nil {
-			advice = append(advice, fmt.Sprintf("%s has a %v. It stays halted until `relay checkpoint reset %[1]s --to earliest`, with --yes, accepts that and makes a new slot", route, gap))
+			advice = append(advice, fmt.Sprintf("%s has a %v. It stays halted until `relay checkpoint reset %[1]s --to earliest`, with --yes, accepts that and makes a new slot",
+				db.RouteName(ctx, s.Timeout, route), gap))
 		}
 	}
 	return append(advice, s.advice(found)...), nil
