@@ -19,6 +19,8 @@ func TestFingerprint(t *testing.T) {
 	const (
 		poll    = "type: postgres-poll, url: 'postgres://u:secret@db/app'"
 		kafka   = "type: kafka, brokers: ['k1:9092', 'k2:9092'], topic: t, filter: {event_type: [a, b]}"
+		bus     = "type: eventbridge, bus: orders, region: eu-west-1, role_arn: 'arn:aws:iam::111111111111:role/relay'"
+		queue   = "type: sqs, queue_url: 'https://sqs.eu-west-1.amazonaws.com/333333333333/q.fifo', role_arn: 'arn:aws:iam::111111111111:role/relay'"
 		webhook = "type: webhook, url: 'https://example.test/in', secret: whsec_cmVsYXktdGVzdC1zZWNyZXQtb2YtMzItYnl0ZXMhISE="
 	)
 	edit := strings.NewReplacer
@@ -41,6 +43,9 @@ func TestFingerprint(t *testing.T) {
 		{kafka, edit("[a, b]", "[a]"), false},
 		{kafka, edit("topic: t", "topic: t, format: cloudevents"), false},
 		{webhook, edit("/in", "/other"), false},
+		{bus, edit("role/relay", "role/other"), true},
+		{bus, edit("111111111111", "222222222222"), false},
+		{queue, edit("111111111111", "222222222222"), true},
 	} {
 		source, sink := c.change.Replace(poll), c.change.Replace(c.sink)
 		if got := fingerprintOf(t, poll, c.sink).SameEvents(fingerprintOf(t, source, sink)); got != c.same {

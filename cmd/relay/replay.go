@@ -96,7 +96,7 @@ If a replay is interrupted, the same command goes on from where it was.
 // request has all but the functions.
 func (f replayFlags) request(configuration config.Config, name string) (timeline.Replay, error) {
 	pipeline := possibleOwners(configuration, name)[0]
-	request := timeline.Replay{Only: f.selection(), Command: f.spelling(name)}
+	request := timeline.Replay{Only: f.selection(), Flags: f.spelling()}
 	into := pipeline.Name + "/" + strings.TrimPrefix(cmp.Or(f.into, name), pipeline.Name+"/")
 	var refuses bool
 	var names []string
@@ -123,8 +123,8 @@ func (f replayFlags) request(configuration config.Config, name string) (timeline
 }
 
 // spelling is the same for all commands that ask for the same replay, whatever their limits.
-func (f replayFlags) spelling(name string) string {
-	text := "relay replay " + name + " --from " + f.from
+func (f replayFlags) spelling() string {
+	text := "--from " + f.from
 	if f.to != string(archive.Checkpoint) {
 		text += " --to " + f.to
 	}

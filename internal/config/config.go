@@ -44,8 +44,9 @@ type Pipeline struct {
 	// From is the source, and To the sink of each route.
 	From Label
 	To   []Label
-	// SourceKeys is equal for pipelines whose sources have the same keys, and which therefore share a store.
-	SourceKeys string
+	// StoreID is equal for pipelines that are known to share a store, since their sources have the same url or the same keys.
+	// It may have a password.
+	StoreID string
 	// Unmatched is why the routes could not be matched with their stored state. Their keys must not be used then.
 	Unmatched error
 }
@@ -231,7 +232,7 @@ func (d *decoder) pipeline(at place, lease time.Duration) (Pipeline, error) {
 	if err := d.checkConsumption(source.Source, sourceAt, start, sinks); err != nil {
 		return Pipeline{}, err
 	}
-	pipeline := Pipeline{Name: at.key, Source: source, From: d.label(sourceAt), SourceKeys: sourcePrint}
+	pipeline := Pipeline{Name: at.key, Source: source, From: d.label(sourceAt), StoreID: cmp.Or(d.word(sourceAt, "url"), sourcePrint)}
 	targets, err := d.targets(at)
 	if err != nil {
 		return Pipeline{}, err

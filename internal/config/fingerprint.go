@@ -26,6 +26,7 @@ var (
 func (d *decoder) fingerprint(source, sink place, filter route.Filter) identity.Fingerprint {
 	f := identity.Fingerprint{Source: d.word(source, "type"), Sink: d.word(sink, "type"), Reads: d.reads(source)}
 	destination := d.settings(sink, destinationKeys...)
+	destination = appendList(destination, "account", d.account(sink))
 	for _, key := range serverKeys {
 		for _, server := range d.words(sink, key) {
 			f.Servers = append(f.Servers, identity.Hash(withoutLogin(server)))
@@ -47,6 +48,18 @@ func (d *decoder) fingerprint(source, sink place, filter route.Filter) identity.
 	}
 	f.Content = identity.Hash(slices.Concat(content, d.settings(sink, sinkContentKeys...), d.settings(source, sourceContentKeys...))...)
 	return f
+}
+
+// account is the AWS account of a sink's role, if only that tells which account has its bus or stream.
+func (d *decoder) account(sink place) []string {
+	name := cmp.Or(d.word(sink, "bus"), d.word(sink, "stream"))
+	if name == "" && d.word(sink, "type") != "eventbridge" || strings.HasPrefix(name, "arn:") {
+		return nil
+	}
+	if parts := strings.Split(d.word(sink, "role_arn"), ":"); len(parts) > 4 {
+		return parts[4:5]
+	}
+	return nil
 }
 
 // reads leaves out the database, since the fingerprint is stored in it.

@@ -32,7 +32,7 @@ func Read(ctx context.Context, configuration config.Config, pipeline config.Pipe
 	var others []string
 	for _, each := range configuration.Pipelines {
 		for _, settings := range each.Routes {
-			if each.SourceKeys == pipeline.SourceKeys {
+			if each.StoreID == pipeline.StoreID {
 				routes, names = append(routes, settings.Naming()), append(names, settings.Name)
 			} else {
 				others = append(others, settings.Name)
@@ -55,7 +55,7 @@ func Read(ctx context.Context, configuration config.Config, pipeline config.Pipe
 // Matcher reads each store once, so that all the routes of a config act on the same matches.
 type Matcher struct {
 	configuration config.Config
-	// readings are by config.Pipeline.SourceKeys.
+	// readings are by config.Pipeline.StoreID.
 	readings map[string]*reading
 }
 
@@ -68,14 +68,14 @@ type reading struct {
 func New(configuration config.Config) *Matcher {
 	m := &Matcher{configuration: configuration, readings: map[string]*reading{}}
 	for _, pipeline := range configuration.Pipelines {
-		m.readings[pipeline.SourceKeys] = &reading{}
+		m.readings[pipeline.StoreID] = &reading{}
 	}
 	return m
 }
 
 // Read is the function Read, until that has succeeded once. Any goroutine may call it.
 func (m *Matcher) Read(ctx context.Context, pipeline config.Pipeline) (Result, error) {
-	r := m.readings[pipeline.SourceKeys]
+	r := m.readings[pipeline.StoreID]
 	r.mutex.Lock()
 	known := r.result
 	r.mutex.Unlock()

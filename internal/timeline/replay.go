@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -30,8 +31,8 @@ const (
 
 // Replay is a request to send history again.
 type Replay struct {
-	// Command spells the request out. An unfinished replay with the same one is resumed.
-	Command string
+	// Flags spell the request out. An unfinished replay of the route with the same ones is resumed.
+	Flags string
 	// Find is called only for a new replay.
 	Find func() (archive.Excerpt, error)
 	Only Selection
@@ -69,7 +70,7 @@ func (v View) Replay(ctx context.Context, request Replay) (outcome Outcome, err 
 		return outcome, err
 	}
 	kept, resumed := v.unfinished(request)
-	if outcome.Name, outcome.Resumed = request.name(), resumed; resumed {
+	if outcome.Name, outcome.Resumed = v.replayName(request), resumed; resumed {
 		err = v.awaitTurn(ctx, kept)
 	} else {
 		kept, err = v.begin(ctx, outcome.Name, request)
@@ -98,13 +99,24 @@ func (v View) Replay(ctx context.Context, request Replay) (outcome Outcome, err 
 	return outcome, v.remove(ctx, kept)
 }
 
-func (r Replay) name() string {
-	return fmt.Sprintf("%s%.4x", replayPrefix, sha256.Sum256([]byte(r.Command)))
+func replayCommand(route, flags string) string { return "relay replay " + route + " " + flags }
+
+// replayName depends on the route's key, so a replay can be resumed after a rename.
+func (t Timeline) replayName(request Replay) string {
+	return fmt.Sprintf("%s%.4x", replayPrefix, sha256.Sum256([]byte(replayCommand(t.Key, request.Flags))))
+}
+
+// withName returns a replay's stored command with the route's present name.
+func (t Timeline) withName(command string) string {
+	if words := strings.SplitN(command, " ", 4); len(words) == 4 {
+		return replayCommand(t.Name, words[3])
+	}
+	return command
 }
 
 // unfinished finds an earlier run of the same request.
 func (v View) unfinished(request Replay) (Kept, bool) {
-	kept, found := v.find(request.name())
+	kept, found := v.find(v.replayName(request))
 	return kept, found && kept.Position != ""
 }
 
@@ -117,7 +129,7 @@ func (v View) begin(ctx context.Context, name string, request Replay) (Kept, err
 	if err != nil {
 		return kept, err
 	}
-	kept.Command, kept.Approximate, kept.Position = fmt.Sprintf("%.200s", request.Command), excerpt.Approximate, excerpt.Position
+	kept.Command, kept.Approximate, kept.Position = fmt.Sprintf("%.200s", replayCommand(v.Name, request.Flags)), excerpt.Approximate, excerpt.Position
 	if err := v.note(ctx, kept); err != nil {
 		return kept, err
 	}

@@ -186,7 +186,7 @@ func (p TeardownPlan) Apply(ctx context.Context) (found bool, err error) {
 // withLease does no work if an instance has started the route since the plan was made, and keeps one from starting it meanwhile.
 func (t Timeline) withLease(ctx context.Context, command string, work func() error) error {
 	return t.withStore(t.Key, func(store state.Store) error {
-		lease, _, err := store.Acquire(ctx, "the "+command+" by "+operator(), min(t.LeaseTTL, longestLeaseWait))
+		lease, err := acquireUnlessLive(ctx, store, "the "+command+" by "+operator(), min(t.LeaseTTL, longestLeaseWait))
 		if _, running := errors.AsType[*state.HeldError](err); running {
 			return routeIsRunning(err)
 		}
@@ -197,6 +197,23 @@ func (t Timeline) withLease(ctx context.Context, command string, work func() err
 		workErr := work()
 		return cmp.Or(workErr, store.Release(context.WithoutCancel(ctx), lease))
 	})
+}
+
+// acquireUnlessLive returns a *state.HeldError only for a lease that has not expired.
+// DynamoDB grants a dead holder's lease only to a store that has watched it for its whole length.
+func acquireUnlessLive(ctx context.Context, store state.Store, holder string, ttl time.Duration) (state.Lease, error) {
+	for {
+		lease, _, err := store.Acquire(ctx, holder, ttl)
+		if _, held := errors.AsType[*state.HeldError](err); !held {
+			return lease, err
+		}
+		if record, _ := store.Load(ctx); record.Holder != "" || record.Renewal == "" {
+			return lease, err
+		}
+		if !backoff.Sleep(ctx, 100*time.Millisecond) {
+			return lease, context.Cause(ctx)
+		}
+	}
 }
 
 func (t Timeline) dropRecord(ctx context.Context, name string) (dropped bool, err error) {

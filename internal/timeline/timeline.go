@@ -105,6 +105,7 @@ func (t Timeline) View(ctx context.Context) (v View, err error) {
 			return v, err
 		}
 		v.Kept[i].Position, v.Kept[i].Runner, v.Kept[i].generation = record.Position, record.Holder, record.Generation
+		v.Kept[i].Command = t.withName(v.Kept[i].Command)
 	}
 	return v, nil
 }

@@ -195,7 +195,7 @@ func (s *store) Assign(ctx context.Context, term state.Lease, holder string, ttl
 func (s *store) List(ctx context.Context, _ ...string) (entries []state.Entry, err error) {
 	err = s.db.Transact(ctx, timeout, func(batch *pgx.Batch) {
 		batch.Queue(`
-			SELECT route, coalesce(notes ->> $1::text, ''), generation, coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, '')
+			SELECT route, coalesce(notes ->> $1::text, ''), generation, `+liveHolder+`
 			FROM relay.routes WHERE strpos(route, '@') = 0 ORDER BY route COLLATE "C"`, string(state.Identity)).
 			Query(func(rows pgx.Rows) (err error) {
 				entries, err = pgx.CollectRows(rows, pgx.RowToStructByPos[state.Entry])
