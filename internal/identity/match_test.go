@@ -74,6 +74,13 @@ func TestMatchAll(t *testing.T) {
 	}
 }
 
+func TestReusedNameFindsItsStateBeforeItsNoteIsWritten(t *testing.T) {
+	all := append(Read([]state.Entry{{Key: "p/a~2"}}), stored("a:T1>b:T1"))
+	if key := MatchAll([]Naming{naming("a:T2"), naming("b:T1")}, nil, all)[0].Key; key != "p/a~2" {
+		t.Errorf("the key is %s", key)
+	}
+}
+
 func TestRouteOfAnotherPipelineIsNotTaken(t *testing.T) {
 	if match := MatchAll([]Naming{naming("b:T1")}, []string{"p/a"}, []Stored{stored("a:T1")})[0]; match.Stored != nil || match.Beside != nil {
 		t.Errorf("%+v", match)

@@ -3,6 +3,7 @@ package identity
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/relay/relay/internal/state"
 )
@@ -27,11 +28,12 @@ type Record struct {
 	Beside []string `json:"beside,omitempty"`
 }
 
-// Parse reads the note of the route with this key. Without a note, the key is the name.
+// Parse reads the note of the route with this key. Without a note, the name is the key up to any ~.
 func Parse(key, note string) Record {
 	var record Record
 	if json.Unmarshal([]byte(note), &record) != nil || record.Name == "" {
-		return Record{Naming: Naming{Name: key}}
+		name, _, _ := strings.Cut(key, "~")
+		return Record{Naming: Naming{Name: name}}
 	}
 	return record
 }
