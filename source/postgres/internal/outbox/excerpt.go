@@ -160,6 +160,15 @@ func Seqs(marks []relay.Mark) []int64 {
 	return seqs
 }
 
+// WithSeqsOf returns a copy of the seqs, followed by those of a Pager's events.
+func WithSeqsOf(seqs []int64, events []*relay.Event) []int64 {
+	seqs = slices.Clone(seqs)
+	for _, event := range events {
+		seqs = append(seqs, int64(event.Mark.Minor))
+	}
+	return seqs
+}
+
 // unread needs an excerpt with parts left.
 func (e excerpt) unread(read []int64) Unread {
 	floor := *cmp.Or(e.Floor, new(int64(NoSeq)))
@@ -180,11 +189,7 @@ func (r *excerptReader) checkRead(ctx context.Context, events []*relay.Event) er
 	case r.watch.Changed:
 		return ErrChanged
 	case r.watch.Removals:
-		read := slices.Clone(r.delivered)
-		for _, event := range events {
-			read = append(read, int64(event.Mark.Minor))
-		}
-		return r.storage.CheckRemovals(ctx, r.db, r.pager.limits.Timeout, r.at.unread(read))
+		return r.storage.CheckRemovals(ctx, r.db, r.pager.limits.Timeout, r.at.unread(WithSeqsOf(r.delivered, events)))
 	}
 	return nil
 }

@@ -48,12 +48,17 @@ func (n *Numbers) holeOf(number int64) int {
 }
 
 // Add notes that a row was read.
-func (n *Numbers) Add(number int64) {
+func (n *Numbers) Add(number int64, column Column) {
 	if number > n.Top {
 		if number <= n.Final {
 			n.Final = n.Top // The sequence was set back to a number above Top.
 		}
-		if first := max(n.Top, n.Final) + 1; first < number {
+		first := n.Top + 1
+		// In any other column, a writer may yet insert a number that it drew in an earlier transaction.
+		if column.Generated {
+			first = max(first, n.Final+1)
+		}
+		if first < number {
 			n.Holes = append(n.Holes, Span{first, number - 1})
 		}
 		n.Top = number
@@ -153,7 +158,12 @@ type HoleCloser struct {
 
 // Look must come before the snapshot whose rows are read next. The sequence has given out last, or 0 if that is unknown.
 func (c *HoleCloser) Look(ctx context.Context, db *pgdb.DB, timeout time.Duration, table Table, column Column, numbers *Numbers, last int64) error {
-	const interval, burst = 500 * time.Millisecond, 10
+	const burst = 10
+	interval := 500 * time.Millisecond
+	// A partition that is dropped while a rollback's hole is still open counts as a gap.
+	if table.hasPartitions && table.Pageable {
+		interval = 50 * time.Millisecond
+	}
 	if last > 0 && last < numbers.Final {
 		numbers.Final, c.waiting = last, false // The sequence was set back over numbers that no row had.
 	}

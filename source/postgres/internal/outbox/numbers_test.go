@@ -14,7 +14,7 @@ func FuzzNumbers(f *testing.F) {
 		numbers, read := &Numbers{}, map[int64]bool{}
 		for _, number := range order {
 			read[int64(number)+1] = true
-			numbers.Add(int64(number) + 1)
+			numbers.Add(int64(number)+1, Column{})
 		}
 		for number := int64(1); number <= 256; number++ {
 			if expected := numbers.Expects(number); !read[number] && !expected || read[number] && expected && number > numbers.Unsure {

@@ -65,7 +65,11 @@ func reload(ctx context.Context, db *pgdb.DB, spec Spec, limits Limits, stub *re
 	case strings.HasPrefix(stub.Ref, ChangePrefix):
 		return WithDefect(stub, ErrForeignRef), nil
 	}
-	return WithDefect(stub, fmt.Errorf("%s %w; drop it with `relay parked skip`", name, ErrDeleted)), nil
+	return WithDefect(stub, rowDeleted(name)), nil
+}
+
+func rowDeleted(name string) error {
+	return fmt.Errorf("%s %w; drop it with `relay parked skip`", name, ErrDeleted)
 }
 
 // Candidate is the event of the row that has a stub's key now.
@@ -85,7 +89,7 @@ func (t Table) Replace(ctx context.Context, db *pgdb.DB, limits Limits, stub *re
 	difference := t.Difference(stub, found.Event, rows[0])
 	switch {
 	case !rows[0].Found:
-		return WithDefect(stub, fmt.Errorf("%s %w; drop it with `relay parked skip`", found.Name, ErrDeleted)), nil
+		return WithDefect(stub, rowDeleted(found.Name)), nil
 	case difference == "":
 		found.Event.Sequence = stub.Sequence
 		return found.Event, nil

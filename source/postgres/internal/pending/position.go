@@ -59,8 +59,7 @@ func (p position) reached(end position) bool {
 func (p position) check(table *shape) error {
 	switch sequence := table.order.Sequence; {
 	case p.Origin != table.Origin:
-		return fmt.Errorf("%w: the checkpoint belongs to cluster/database/table %s, but %s is %s: the database was restored from a dump or copied row by row, or the table was replaced",
-			relay.ErrGap, p.Origin, table.Name, table.Origin)
+		return table.OtherOrigin(p.Origin)
 	case p.Progress != table.progress:
 		return fmt.Errorf("%w: the checkpoint was made with progress %q, not %q, so rows that were sent may count as pending", relay.ErrGap, p.Progress, table.progress)
 	case p.Order != table.order.Name:

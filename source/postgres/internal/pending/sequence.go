@@ -77,7 +77,7 @@ func (r *reader) checkSequence(rows []fetched) error {
 		if written := row.event.Time; written.After(d.Newest) && written.Before(limit) {
 			d.Newest = written
 		}
-		d.Add(row.place)
+		d.Add(row.place, r.table.order)
 	}
 	return nil
 }

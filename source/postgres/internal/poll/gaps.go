@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -106,8 +105,7 @@ func (c checker) unlessRouteMoves(ctx context.Context, removal error) error {
 // checkHistory makes sure that the cursor's transaction ids mean the same here as where it was made.
 func (c checker) checkHistory(ctx context.Context, at cursor) error {
 	if at.Origin != c.table.Origin {
-		return fmt.Errorf("%w: the checkpoint belongs to cluster/database/table %s, but %s is %s: the database was restored from a dump or copied row by row, or the table was replaced",
-			relay.ErrGap, at.Origin, c.table.Name, c.table.Origin)
+		return c.table.OtherOrigin(at.Origin)
 	}
 	var reached, horizon uint64
 	err := c.db.Do(ctx, c.timeout, func(ctx context.Context, conn *pgx.Conn) error {
@@ -203,10 +201,7 @@ func (r *reader) checkRead(ctx context.Context, from cursor, events []*relay.Eve
 		return r.table.SequenceFell(r.seq(), r.at.High, *last)
 	}
 	if r.watch.Removals {
-		read := slices.Clone(r.delivered)
-		for _, event := range events {
-			read = append(read, seqOf(event))
-		}
+		read := outbox.WithSeqsOf(r.delivered, events)
 		if err := r.unlessRouteMoves(ctx, r.storage.CheckRemovals(ctx, r.db, r.timeout, from.unread(read))); err != nil {
 			return err
 		}
@@ -220,7 +215,7 @@ func (r *reader) checkRead(ctx context.Context, from cursor, events []*relay.Eve
 		if !numbers.Expects(seqOf(event)) {
 			return r.table.SequenceFell(r.seq(), numbers.Top, seqOf(event))
 		}
-		numbers.Add(seqOf(event))
+		numbers.Add(seqOf(event), r.seq())
 	}
 	return nil
 }

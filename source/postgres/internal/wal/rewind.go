@@ -79,8 +79,7 @@ func (s *Source) listTransactions(ctx context.Context, db *pgdb.DB, at *position
 			}
 			switch message.Kind {
 			case pgoutput.Begin:
-				// The stream gives only the low half of a transaction's id.
-				current = slotTransaction{txid: now.Xmax + uint64(int32(message.XID-uint32(now.Xmax)))}
+				current = slotTransaction{txid: now.Widen(message.XID)}
 				inside, reached = true, lsn(message.LSN) >= end
 			case pgoutput.Insert:
 				if message.Table == at.Tables[0].OID {
