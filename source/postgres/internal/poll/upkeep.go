@@ -18,6 +18,8 @@ type upkeep struct {
 	high int64
 	// removals is set while relay.removals may have records of the table.
 	removals bool
+	// dropAt is the earliest time at which to delete those records again.
+	dropAt time.Time
 }
 
 // register records the route's hold and the database's history. It comes before the checks, so that no pruning can slip in after them.
@@ -62,8 +64,21 @@ func (r *reader) keepUp(ctx context.Context) (err error) {
 		r.upkeep.high = r.at.High
 		err = r.table.RecordHistory(ctx, r.db, r.timeout)
 	}
-	if err == nil && r.upkeep.removals {
-		r.upkeep.removals, err = r.storage.DropRemovals(ctx, r.db, r.timeout)
+	if err == nil && r.upkeep.removals && time.Now().After(r.upkeep.dropAt) {
+		r.dropRemovals(ctx)
 	}
 	return err
+}
+
+// dropRemovals never stops the route, and takes at most a tenth of its time. Another route that is stopped can keep any number of records.
+func (r *reader) dropRemovals(ctx context.Context) {
+	began := time.Now()
+	left, err := r.storage.DropRemovals(ctx, r.db, r.timeout)
+	pause := 10 * time.Since(began)
+	if err == nil {
+		r.upkeep.removals = left
+	} else if pause = max(pause, time.Minute); ctx.Err() == nil {
+		r.log.Warn("cannot delete the rows of relay.removals that every checkpoint has passed; relay will try again", "reason", err)
+	}
+	r.upkeep.dropAt = time.Now().Add(pause)
 }
