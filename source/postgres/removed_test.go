@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -386,4 +387,64 @@ func TestNewPartitionGetsTheTriggers(t *testing.T) {
 	o.Exec("DELETE FROM relay.removals; DROP TABLE c;" + newPartition + insert("c2") + "DELETE FROM c")
 	testbed.Eventually(t, "the delete is counted", func() bool { return o.Number("SELECT pg_stat_get_tuples_deleted('c'::regclass)") == 1 })
 	o.expectGap(before, "deleted from the new partition")
+}
+
+// A writer may draw a number in one transaction and insert it in a later one.
+func TestNumberFromAnEarlierTransactionIsNoGap(t *testing.T) {
+	t.Parallel()
+	for progress, table := range map[string]string{"cursor": handMadeOutbox, "delete": "CREATE TABLE outbox " + outboxColumns + "; ALTER TABLE outbox ADD PRIMARY KEY (seq)"} {
+		o, _, err := existingTable(t, table, postgres.PollConfig{Progress: progress})
+		testbed.Check(t, err)
+		r := o.openRoute()
+		o.Exec(insert("first"))
+		r.expect("first")
+		o.Exec("SELECT nextval('outbox_seq_seq')")
+		testbed.Eventually(t, "the route sees that the transaction has ended", func() bool {
+			r.next()
+			return strings.Contains(string(r.at), `"final":2`)
+		})
+		o.Exec(insert("quick"))
+		r.expect("quick")
+		o.Exec("INSERT INTO outbox (seq, aggregate_type, aggregate_id, event_type) VALUES (2, 'flight', '2', 'slow')")
+		r.expect("slow")
+	}
+}
+
+// asNewUser makes the source connect with only the grants that polling requires, and returns the user.
+func (o *outbox) asNewUser() string {
+	user := o.Name + "_relay"
+	o.Exec(fmt.Sprintf(`CREATE ROLE %[1]s LOGIN; GRANT USAGE ON SCHEMA relay TO %[1]s;
+		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA relay TO %[1]s; GRANT SELECT ON outbox TO %[1]s`, user))
+	address := testbed.Must(url.Parse(o.URL))(o.t)
+	address.User = url.User(user)
+	o.configure(postgres.PollConfig{URL: address.String()})
+	return user
+}
+
+func TestDroppedPartitionIsJudgedWithoutAGrantOnTheSequence(t *testing.T) {
+	t.Parallel()
+	o := outboxOf(t, partitionedOutbox, false)
+	user := o.asNewUser()
+	r := o.runRoute(o.locate(relay.Latest))
+	o.Exec(insert("a1", "b1"))
+	r.expect("a1 b1")
+	stored := r.at
+	o.Exec("DROP TABLE a;" + insert("b2"))
+	r.expect("b2")
+	o.runRoute(stored).expect("b2")
+
+	o.Exec(insert("z1") + "DROP TABLE z")
+	o.expectGap(r.at, "were neither read nor are in the table")
+
+	o.Exec("REVOKE SELECT ON outbox FROM " + user)
+	o.Session().Exec("SET SESSION AUTHORIZATION " + user + "; DO $$ BEGIN ASSERT NOT EXISTS (SELECT FROM relay.sequence_of('outbox', 'seq')); END $$")
+}
+
+func TestRouteGoesOnIfItCannotDeleteRecordsOfRemovals(t *testing.T) {
+	t.Parallel()
+	o := newOutbox(t)
+	o.Exec("REVOKE DELETE ON relay.removals FROM " + o.asNewUser())
+	r := o.runRoute(o.locate(relay.Latest))
+	o.Exec(insert("a"))
+	r.expect("a")
 }

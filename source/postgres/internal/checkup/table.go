@@ -25,7 +25,8 @@ func (c *Checkup) triggers(ctx context.Context, table string) {
 func (c *Checkup) sequences(ctx context.Context, table string) {
 	advice, ok := c.Texts(ctx, "sequence", `
 		SELECT CASE WHEN NOT readable
-			THEN format('the user may not read sequence %1$s, so relay cannot notice if it is restarted; run GRANT SELECT ON SEQUENCE %1$s TO %2$I', name, current_user)
+			THEN format('the user may not read sequence %1$s, so relay cannot tell how many numbers it has left, and may not notice at once if it is restarted; '
+				'run GRANT SELECT ON SEQUENCE %1$s TO %2$I', name, current_user)
 			ELSE format('sequence %1$s has given out %2$s of its %3$s numbers, after which no event can be written; '
 				'make its column a bigint, and run ALTER SEQUENCE %1$s AS bigint NO MAXVALUE', name, pg_sequence_last_value(seqrelid), seqmax) END
 		FROM pg_depend JOIN pg_sequence ON seqrelid = objid AND classid = 'pg_class'::regclass,

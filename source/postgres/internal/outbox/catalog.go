@@ -43,10 +43,28 @@ type Sequence struct {
 	Readable bool
 	// File is its relfilenode, which ALTER SEQUENCE changes and setval does not.
 	File uint32
+
+	// from is a FROM item with the sequence's last_value and is_called.
+	from string
+}
+
+// read sets Last. For a user who has no grant on the sequence, it tries relay.sequence_of.
+func (s *Sequence) read(ctx context.Context, conn *pgx.Conn, table, column string, hasFunction bool) error {
+	switch {
+	case s.Readable:
+		s.from = s.Name
+	case hasFunction:
+		s.from = fmt.Sprintf("relay.sequence_of(%s, %s)", Literal(table), Literal(column))
+	default:
+		return nil
+	}
+	err := conn.QueryRow(ctx, "SELECT ("+s.lastSQL()+")").Scan(&s.Last)
+	s.Readable = s.Last != nil
+	return err
 }
 
 func (s *Sequence) lastSQL() string {
-	return fmt.Sprintf("SELECT CASE WHEN is_called THEN least(last_value::numeric + %d - 1, 9223372036854775807)::bigint ELSE last_value - 1 END FROM %s", max(1, s.Increment), s.Name)
+	return fmt.Sprintf("SELECT CASE WHEN is_called THEN least(last_value::numeric + %d - 1, 9223372036854775807)::bigint ELSE last_value - 1 END FROM %s", max(1, s.Increment), s.from)
 }
 
 // IsInteger reports whether the column's values all fit a bigint.
@@ -77,6 +95,8 @@ func (c Column) TimeSQL() string {
 var describeSQL = `
 	SELECT format('%I.%I', n.nspname, c.relname), c.relname::text,
 		` + presentDatabaseSQL + `, c.oid, ` + readableSQL("horizons") + `,
+		EXISTS (SELECT FROM pg_proc WHERE proname = 'sequence_of' AND pronamespace = (SELECT oid FROM pg_namespace WHERE nspname = 'relay')
+			AND has_schema_privilege(pronamespace, 'USAGE') AND has_function_privilege(oid, 'EXECUTE')),
 		c.relkind = 'p' OR c.relhassubclass, c.relkind IN ('r', 'p'), c.relpersistence <> 'p', row_security_active(c.oid),
 		coalesce((SELECT min(quote_ident(relname)) FROM pg_class WHERE relnamespace = n.oid AND lower(relname) = lower(c.relname) AND oid <> c.oid), ''),
 		(SELECT coalesce(jsonb_agg(jsonb_build_object(
@@ -100,16 +120,17 @@ var describeSQL = `
 func Describe(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration) (Table, error) {
 	t := Table{mapping: spec.Mapping}
 	var bareName, namesake string
+	var hasFunction bool
 	err := db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		err := conn.QueryRow(ctx, describeSQL, spec.Name.SQL()).
-			Scan(&t.Name, &bareName, &t.database, &t.oid, &t.HasState, &t.hasPartitions, &t.isTable, &t.unlogged, &t.rowSecurity, &namesake, &t.Columns)
+			Scan(&t.Name, &bareName, &t.database, &t.oid, &t.HasState, &hasFunction, &t.hasPartitions, &t.isTable, &t.unlogged, &t.rowSecurity, &namesake, &t.Columns)
 		t.firstDatabase = t.database
 		if err == nil && t.HasState {
 			err = conn.QueryRow(ctx, firstDatabaseSQL, t.database).Scan(&t.firstDatabase)
 		}
 		for _, column := range t.Columns {
-			if sequence := column.Sequence; err == nil && sequence != nil && sequence.Readable {
-				err = conn.QueryRow(ctx, sequence.lastSQL()).Scan(&sequence.Last)
+			if err == nil && column.Sequence != nil {
+				err = column.Sequence.read(ctx, conn, t.Name, column.Name, hasFunction)
 			}
 		}
 		return err

@@ -188,7 +188,7 @@ func sequenceSQL(column Column) string {
 
 func (w *Watch) readSequence(last, file []byte) {
 	// Postgres wrote both numbers.
-	if last != nil {
+	if w.Last, w.last = nil, 0; last != nil {
 		w.last, _ = strconv.ParseInt(string(last), 10, 64)
 		w.Last = &w.last
 	}

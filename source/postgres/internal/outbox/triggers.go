@@ -22,7 +22,7 @@ const readersSQL = `
       SELECT route, settled, expires_at, position, position->>'origin' AS origin, coalesce(pg_snapshot_xmin((position->>'old')::pg_snapshot), '0') AS oldest
       FROM relay.routes WHERE position->>'kind' IN ('postgres-poll', 'postgres-rows') AND gap = '' AND strpos(route, '@.') = 0`
 
-// RemovalsSQL creates the table and the function that the triggers need. It follows pgdb.SchemaSQL, and is safe to repeat.
+// RemovalsSQL creates the table and the functions by which a route notices removed rows. It follows pgdb.SchemaSQL, and is safe to repeat.
 // It is not a numbered migration, because a release that does not know it can run beside it.
 const RemovalsSQL = `DO $relay$ DECLARE found record; BEGIN
 IF to_regclass('relay.removals') IS NOT NULL OR NOT has_schema_privilege('relay', 'CREATE') THEN RETURN; END IF;
@@ -74,6 +74,21 @@ BEGIN
 EXCEPTION WHEN OTHERS THEN
   RAISE WARNING 'relay could not record this % on %: %', TG_OP, TG_RELID::regclass, SQLERRM;
   RETURN NULL;
+END $function$;
+
+-- Gives the state of a column's own sequence to a user who may read that column. Polling then needs no grant on the sequence.
+CREATE OR REPLACE FUNCTION relay.sequence_of(outbox regclass, column_name text) RETURNS TABLE (last_value bigint, is_called boolean)
+LANGUAGE plpgsql SECURITY DEFINER ROWS 1 SET search_path = pg_catalog, pg_temp AS $function$
+DECLARE
+  sequence_name text;
+BEGIN
+  IF NOT has_column_privilege(session_user, outbox, column_name, 'SELECT') THEN RETURN; END IF;
+  sequence_name := pg_get_serial_sequence(outbox::text, column_name);
+  IF has_sequence_privilege(sequence_name, 'SELECT') THEN
+    RETURN QUERY EXECUTE 'SELECT last_value, is_called FROM ' || sequence_name;
+  END IF;
+EXCEPTION WHEN insufficient_privilege THEN
+  RETURN; -- The function's owner may not use the table's schema.
 END $function$;
 
 -- Whoever may use the checkpoints may use this table too.
