@@ -17,6 +17,7 @@ import (
 	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
+	"github.com/relay/relay/internal/wire"
 )
 
 // provisioner is a source that keeps something in the user's database.
@@ -154,7 +155,8 @@ func checkSources(ctx context.Context, configuration config.Config) error {
 // create goes on past a sink that is only down, so that the source keeps events for it from now on.
 func (a *app) create(ctx context.Context, configuration config.Config, result *initReport) error {
 	sinkFailures := a.trySinks(ctx, configuration, result)
-	if slices.ContainsFunc(sinkFailures, func(err error) bool { return relay.ResultOf(err).Outcome == relay.Misconfigured }) {
+	needsOutbox := func(err error) bool { return errors.Is(err, wire.ErrNeedsColumns) }
+	if slices.ContainsFunc(sinkFailures, func(err error) bool { return relay.ResultOf(err).Outcome == relay.Misconfigured && !needsOutbox(err) }) {
 		return errors.Join(append(sinkFailures, errors.New("nothing was created in the database"))...)
 	}
 	for _, pipeline := range configuration.Pipelines {
@@ -178,6 +180,9 @@ func (a *app) create(ctx context.Context, configuration config.Config, result *i
 		}
 	}
 	daemon.ReportOrphans(ctx, configuration, "", a.log)
+	if slices.ContainsFunc(sinkFailures, needsOutbox) {
+		sinkFailures = a.trySinks(ctx, configuration, result)
+	}
 	if len(sinkFailures) > 0 {
 		return fmt.Errorf("the database is ready, but not every sink is:\n%w", errors.Join(sinkFailures...))
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"unicode/utf16"
@@ -57,6 +58,9 @@ type Column struct {
 	Type     string
 	Nullable bool
 }
+
+// ErrNeedsColumns is wrapped by the error of a sink that could not learn the Columns.
+var ErrNeedsColumns = errors.New("the converter needs the types of the outbox's columns")
 
 // Columns are those that hold the aggregate's id and the payload.
 type Columns struct{ Key, Payload Column }

@@ -53,7 +53,7 @@ func (s *Sink) currentFormat(ctx context.Context) (wire.Format, error) {
 	}
 	columns, err := s.columns(ctx)
 	if err != nil {
-		return s.Format, fmt.Errorf("the converter needs the types of the outbox's columns: %w", err)
+		return s.Format, fmt.Errorf("%w: %w", wire.ErrNeedsColumns, err)
 	}
 	return s.Format.WithColumns(columns), nil
 }
