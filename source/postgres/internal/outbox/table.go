@@ -71,12 +71,6 @@ func (t Table) Refuse(flaw string) error {
 	return relay.Misconfigured.Wrap(fmt.Errorf("table %s %s", t.Name, flaw))
 }
 
-// OtherOrigin is the gap of a checkpoint whose origin is not the table's.
-func (t Table) OtherOrigin(origin string) error {
-	return fmt.Errorf("%w: the checkpoint belongs to cluster/database/table %s, but %s is %s: the database was restored from a dump or copied row by row, or the table was replaced",
-		relay.ErrGap, origin, t.Name, t.Origin)
-}
-
 // MappingFlaw is why the table's rows cannot become events, or "".
 func (t Table) MappingFlaw() string {
 	if written := t.Column(CreatedAt); t.Layout.Flaw == "" && t.mapping.Columns[CreatedAt] != "" && written.TimeSQL() == "" {

@@ -37,6 +37,9 @@ func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Exc
 	if err != nil {
 		return archive.Excerpt{}, err
 	}
+	if request.From.Named == archive.Checkpoint && from.Origin != "" && from.Origin != past.Table.Origin {
+		return archive.Excerpt{}, past.Table.OtherOrigin(from.Origin)
+	}
 	if position := request.From.Position; position != "" {
 		if err := s.checkKept(ctx, past, position); err != nil {
 			return archive.Excerpt{}, err

@@ -55,7 +55,7 @@ func (w *watcher) reviewHold(ctx context.Context) (lsn, error) {
 	defer w.mutex.Unlock()
 	if earliest.commit != 0 && earliest.commit < stored && time.Since(w.held.warned) > warnOfHoldEvery {
 		w.held.warned = time.Now()
-		w.options.Log.Warn("the slot keeps all WAL since a parked event that was too large; see `relay parked list`", "id", earliest.id, "bytes", uint64(stored-earliest.commit))
+		w.options.Log.Warn("the slot keeps all WAL since a parked event that relay could not store whole; see `relay parked list`", "id", earliest.id, "bytes", uint64(stored-earliest.commit))
 	}
 	if w.held.limit, w.held.active = stored, earliest.commit != 0 || stored <= w.held.last; earliest.commit != 0 {
 		w.held.limit = min(stored, earliest.commit)

@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 // label is the table's name as the config gives it, without quotes.
@@ -106,7 +107,7 @@ func (s *Source) adoptTables(ctx context.Context, db *pgdb.DB, at *position, sta
 		case known >= 0:
 			at.Tables[i] = before[known]
 		case s.Capture == Outbox && len(before) > 0:
-			return fmt.Errorf("%w: the checkpoint belongs to table %s, not to %s", relay.ErrGap, before[0].Name, listed.label())
+			return fmt.Errorf("%w: the checkpoint belongs to table %s, not to %s; %s", relay.ErrGap, before[0].Name, listed.label(), outbox.OldTableAdvice)
 		default:
 			at.Tables[i], joined = storedTable{OID: found.tables[i], Member: found.members[i], Pending: start == relay.Earliest && s.Capture == Changes}, true
 		}
