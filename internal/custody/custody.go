@@ -5,6 +5,7 @@ package custody
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/relay/relay"
 )
@@ -12,6 +13,22 @@ import (
 // ErrFadingGap is a relay.ErrGap whose evidence will not last, as when a counter that
 // fell back catches up again. The route stores it, so that only a reset clears it.
 var ErrFadingGap = fmt.Errorf("%w", relay.ErrGap)
+
+// ErrRemovedRows is an ErrFadingGap that casts no doubt on the checkpoint, nor on the rows that are left.
+// A stored gap is only text, so this text must not change.
+var ErrRemovedRows = fmt.Errorf("%w: rows left the outbox", ErrFadingGap)
+
+// RemovalAccepter is a Source that can carry on from its checkpoint after an ErrRemovedRows.
+type RemovalAccepter interface {
+	// AcceptRemovals returns the same place as a position for which no removal up to now is a gap. It stores nothing.
+	AcceptRemovals(ctx context.Context, at relay.Position, settled []relay.Mark) (relay.Position, error)
+}
+
+// AccepterOf returns the source as a RemovalAccepter, if it is one and can accept this gap.
+func AccepterOf(source relay.Source, gap error) (RemovalAccepter, bool) {
+	accepter, accepts := source.(RemovalAccepter)
+	return accepter, accepts && gap != nil && strings.HasPrefix(gap.Error(), ErrRemovedRows.Error())
+}
 
 // Anchor is a Source that keeps history for each route separately, as a
 // replication slot does. A route takes its first position from these, not from Locate.
@@ -53,8 +70,11 @@ type Remover interface {
 	Remove(settled []relay.Mark)
 }
 
-// GapResets offers the resets that accept a gap in this source.
-func GapResets(route string, source relay.Source) string {
+// GapResets offers the resets that accept this gap.
+func GapResets(route string, source relay.Source, gap error) string {
+	if _, accepts := AccepterOf(source, gap); accepts {
+		return "`relay checkpoint reset " + route + " --to checkpoint --yes` to carry on with the rows that are left"
+	}
 	resets := "`relay checkpoint reset " + route + " --to earliest --yes` to send all that the source still has"
 	if _, consumes := source.(Consumer); consumes {
 		return resets

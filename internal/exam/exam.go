@@ -51,5 +51,5 @@ const History = "history"
 
 // Gap adds a failure for an error that wraps relay.ErrGap.
 func (r *Report) Gap(route string, source relay.Source, gap error) {
-	r.add(Finding{History, Failure, gap.Error(), "find the cause, then accept the gap with " + custody.GapResets(route, source)})
+	r.add(Finding{History, Failure, gap.Error(), "find the cause, then accept the gap with " + custody.GapResets(route, source, gap)})
 }

@@ -150,7 +150,7 @@ func WithCure(config Config, err error) error {
 	if !errors.Is(err, relay.ErrGap) {
 		return err
 	}
-	return fmt.Errorf("%w. To accept it, run %s", err, custody.GapResets(config.Name, config.Source))
+	return fmt.Errorf("%w. To accept it, run %s", err, custody.GapResets(config.Name, config.Source, err))
 }
 
 // rejection names an event that cannot be delivered.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
+	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 )
@@ -45,6 +46,8 @@ type ResetPlan struct {
 	text  string
 	point archive.Point
 	move  route.ResetPlan
+	// accepter is set if the route stays at its checkpoint, and accepts that rows were removed.
+	accepter custody.RemovalAccepter
 }
 
 // restartChecker is a custody.Anchor that can tell beforehand why its Restart would fail.
@@ -64,13 +67,13 @@ func (t Timeline) PlanReset(ctx context.Context, flag, text string) (plan ResetP
 		return plan, err
 	}
 	staying := plan.point.Named == archive.Checkpoint
-	if staying && plan.view.Record.Gap != route.UnfinishedReset {
-		return plan, mistakef("%s: the route is there already", flag)
-	}
 	if plan.move, err = route.PlanReset(ctx, t.Config, plan.point.Named); err != nil {
 		return plan, err
 	}
 	plan.Gap, plan.text = plan.move.Gap, text
+	if staying && plan.view.Record.Gap != route.UnfinishedReset {
+		return plan.planStaying(ctx, flag)
+	}
 	if source, checks := t.Source.(restartChecker); checks && (plan.point.Named == relay.Earliest || plan.point.Named == relay.Latest) {
 		plan.Refusal = source.CheckRestart(ctx, t.Key, plan.point.Named)
 	}
@@ -189,9 +192,12 @@ func (p ResetPlan) Apply(ctx context.Context) (Reset, error) {
 		return record, err
 	}
 	var err error
-	if p.point.Named == relay.Earliest || p.point.Named == relay.Latest {
+	switch {
+	case p.accepter != nil:
+		err = v.acceptRemovals(ctx, p.accepter)
+	case p.point.Named == relay.Earliest || p.point.Named == relay.Latest:
 		err = p.move.Apply(ctx)
-	} else {
+	default:
 		past, _ := v.archive() // Planning has checked it.
 		err = p.move.ApplyBy(ctx, func(stop func() error) (relay.Position, error) {
 			return past.Move(ctx, v.request(p.point, archive.Point{}), stop)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
+	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/testbed"
 	"github.com/relay/relay/source/postgres"
@@ -100,7 +101,8 @@ func (c change) test(t *testing.T) {
 			o.Exec(insert("b1"))
 			r.expect("a1 a2 b1")
 			r.next()
-			if o.storePosition("route", r.at); stopped {
+			checkpoint := o.storePosition("route", r.at)
+			if stopped {
 				r.Close()
 			}
 			for _, sql := range c.sql {
@@ -125,6 +127,15 @@ func (c change) test(t *testing.T) {
 			}
 			if !errors.Is(err, relay.ErrGap) || !strings.Contains(err.Error(), c.gap) || len(events) > 0 {
 				t.Fatalf("read [%s] and got %v, want a gap that says %q", names(events), err, c.gap)
+			}
+			if accepter, accepts := custody.AccepterOf(o.source, err); accepts {
+				at := testbed.Must(accepter.AcceptRemovals(t.Context(), checkpoint, nil))(t)
+				r = o.runRoute(at)
+				left := o.Number("SELECT count(*) FROM outbox WHERE event_type NOT IN ('a1', 'a2', 'b1')")
+				if events := r.catchUp(); int64(len(events)) != left {
+					t.Fatalf("after accepting the removal, read [%s] of the %d unread rows that are left", names(events), left)
+				}
+				o.runRoute(r.at).expect("")
 			}
 			// A gap that a reset has accepted does not come back.
 			o.Exec("SELECT setval('outbox_seq_seq', 1000)")

@@ -87,7 +87,7 @@ func (s Storage) CheckRemovals(ctx context.Context, db *pgdb.DB, timeout time.Du
 		return err
 	}
 	return fmt.Errorf("%w: %s removed rows of %s before they were read, at %s (rows: %d, with %s from %d to %d)",
-		custody.ErrFadingGap, *operations, s.table.Name, at.UTC().Format(time.RFC3339), count, s.table.Column(Seq).SQL, *first, *last)
+		custody.ErrRemovedRows, *operations, s.table.Name, at.UTC().Format(time.RFC3339), count, s.table.Column(Seq).SQL, *first, *last)
 }
 
 // doubt is a change that may have removed unread rows, with a seq up to limit.
@@ -201,7 +201,7 @@ func (c *storageCheck) checkGone(ctx context.Context, was Partition) error {
 	if err != nil || count == 0 {
 		return err
 	}
-	return fmt.Errorf("%w: partition %s was detached from %s before all its rows were read (rows: %d)", custody.ErrFadingGap, *name, c.table.Name, count)
+	return fmt.Errorf("%w: partition %s was detached from %s before all its rows were read (rows: %d)", custody.ErrRemovedRows, *name, c.table.Name, count)
 }
 
 // checkReplaced tells TRUNCATE from a rewrite, for a partition that has a new file.
@@ -237,7 +237,7 @@ func (c *storageCheck) checkReplaced(ctx context.Context, was Partition, now rel
 // resolve returns a gap unless every number that the partition could have held was read, or is still in the table.
 func (c *storageCheck) resolve(ctx context.Context, d doubt) error {
 	gap := func(format string, arguments ...any) error {
-		return fmt.Errorf("%w: %s, and %s", custody.ErrFadingGap, d.what, fmt.Sprintf(format, arguments...))
+		return fmt.Errorf("%w: %s, and %s", custody.ErrRemovedRows, d.what, fmt.Sprintf(format, arguments...))
 	}
 	seq := c.table.Column(Seq)
 	if d.was.Below != nil {

@@ -27,6 +27,8 @@ type cursor struct {
 	After *int64 `json:"after,omitempty"`
 	// Floor is the highest seq that came from another cluster; see outbox.Selection.
 	Floor *int64 `json:"floor,omitempty"`
+	// Accepted is a snapshot whose removals a reset has accepted. It is empty once Old has caught up with it.
+	Accepted string `json:"accepted,omitempty"`
 	// High is the highest seq known to have been committed.
 	High int64 `json:"high"`
 	// Partitions and Numbers show whether rows were removed unread, and whether the sequence went back. A reader adds them to a cursor that lacks them.

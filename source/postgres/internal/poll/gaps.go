@@ -187,9 +187,12 @@ func (c checker) checkSequence(ctx context.Context, at cursor) error {
 // since is the snapshot that sees the removals which the cursor has checked, or which came before it was made.
 func (c cursor) since() string { return cmp.Or(c.Old, c.New) }
 
+// removalsSince is since, or the later snapshot whose removals a reset has accepted.
+func (c cursor) removalsSince() string { return cmp.Or(c.Accepted, c.since()) }
+
 func (c cursor) unread(read []int64) outbox.Unread {
 	return outbox.Unread{
-		Where: c.cut().Unread(), Read: read, Since: c.since(), Newest: cmp.Or(c.New, c.Old), Partitions: c.Partitions,
+		Where: c.cut().Unread(), Read: read, Since: c.removalsSince(), Newest: cmp.Or(c.Accepted, c.New, c.Old), Partitions: c.Partitions,
 		Floor: seqOrNone(c.Floor), After: seqOrNone(c.After), Numbers: c.Numbers,
 	}
 }

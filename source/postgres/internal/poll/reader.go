@@ -137,7 +137,7 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 	}
 	for {
 		from := r.at
-		r.watch.Since(from.since())
+		r.watch.Since(from.removalsSince())
 		events, err := r.read(ctx)
 		if err != nil {
 			return relay.Batch{}, err
@@ -238,6 +238,7 @@ func (r *reader) batch(events []*relay.Event) relay.Batch {
 		r.closer.Close(r.at.Numbers, r.seq())
 	}
 	r.at.Old, r.at.New, r.at.After = r.at.New, "", nil
+	r.at.dropAccepted()
 	r.finished = r.until != nil && r.at.reached(*r.until)
 	switch {
 	case r.inWindow == 0:
