@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -96,7 +97,7 @@ If a replay is interrupted, the same command goes on from where it was.
 // request has all but the functions.
 func (f replayFlags) request(configuration config.Config, name string) (timeline.Replay, error) {
 	pipeline := possibleOwners(configuration, name)[0]
-	request := timeline.Replay{Only: f.selection(), Flags: f.spelling()}
+	request := timeline.Replay{Only: f.selection(), Flags: f.spelling(), StoredFlags: f.spelling()}
 	into := pipeline.Name + "/" + strings.TrimPrefix(cmp.Or(f.into, name), pipeline.Name+"/")
 	var refuses bool
 	var names []string
@@ -110,6 +111,10 @@ func (f replayFlags) request(configuration config.Config, name string) (timeline
 			request.Source, request.Sink, request.Tuning, request.Beside, refuses = sink.Source, sink.Sink, sink.Tuning, sink.Key, sink.NoReplay
 			request.InFlight, request.Rate = (sink.InFlight+3)/4, (sink.Rate+3)/4
 			request.Only.Filters = append(request.Only.Filters, sink.Filter)
+			if stored := f; f.into != "" && sink.Key != sink.Name {
+				stored.into = path.Base(sink.Key)
+				request.StoredFlags = stored.spelling()
+			}
 		}
 	}
 	switch {

@@ -31,8 +31,9 @@ const (
 
 // Replay is a request to send history again.
 type Replay struct {
-	// Flags spell the request out. An unfinished replay of the route with the same ones is resumed.
-	Flags string
+	// Flags spell the request out. StoredFlags are the same, but name a renamed sink by its key.
+	// An unfinished replay of the route with the same StoredFlags is resumed.
+	Flags, StoredFlags string
 	// Find is called only for a new replay.
 	Find func() (archive.Excerpt, error)
 	Only Selection
@@ -103,7 +104,7 @@ func replayCommand(route, flags string) string { return "relay replay " + route 
 
 // replayName depends on the route's key, so a replay can be resumed after a rename.
 func (t Timeline) replayName(request Replay) string {
-	return fmt.Sprintf("%s%.4x", replayPrefix, sha256.Sum256([]byte(replayCommand(t.Key, request.Flags))))
+	return fmt.Sprintf("%s%.4x", replayPrefix, sha256.Sum256([]byte(replayCommand(t.Key, request.StoredFlags))))
 }
 
 // withName returns a replay's stored command with the route's present name.
