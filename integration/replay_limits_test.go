@@ -25,7 +25,7 @@ func TestReplayOfRowsLeavesNoneOutBehindALongBacklog(t *testing.T) {
 	testbed.Check(t, contains(d.expect(1, "verify", "app/s1").Log(), "try again once"))
 }
 
-func TestReplayFromTheCheckpointDoesNotFollowTheRoutePastEvents(t *testing.T) {
+func TestReplayFromTheCheckpointKeepsEventsThatTheRouteHasPassed(t *testing.T) {
 	t.Parallel()
 	queue, sink := fakeQueue(t, "events")
 	queue.Behave(fakesqs.Behaviour{OnRequest: fakesqs.Unavailable})
@@ -34,11 +34,13 @@ func TestReplayFromTheCheckpointDoesNotFollowTheRoutePastEvents(t *testing.T) {
 	d.configure(streaming(d.URL), printed)
 	d.expect(0, "init")
 	d.drain()
-	d.insert("a1")
+	committed := d.insert("a1")
 	command := []string{"replay", "app/s1", "--from", "checkpoint", "--to", "latest", "--into", "down"}
 	replay := d.start(command...)
 	replay.awaitLog("the sink failed")
 	replay.Stop(syscall.SIGTERM)
 	d.drain()
-	testbed.Check(t, contains(d.expect(3, command...).Log(), "the replay cannot go on"))
+	queue.Behave(fakesqs.Behaviour{})
+	d.expect(0, command...)
+	d.judge(committed, testbed.Must(sink.read())(t))
 }

@@ -65,6 +65,7 @@ tests:
   - name: two configs disagree for longer than a deploy takes
     interval: 1m
     input_series:
+      - {series: 'relay_leader{job="relay",instance="a",route="p/s"}', values: 1x99}
       - {series: 'relay_route_conflict{job="relay",instance="a",route="p/s"}', values: 1x99}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})

@@ -75,6 +75,8 @@ EXCEPTION WHEN OTHERS THEN
   RAISE WARNING 'relay could not record this % on %: %', TG_OP, TG_RELID::regclass, SQLERRM;
   RETURN NULL;
 END $function$;
+-- The function reads the trigger's table as its own owner, so no role may put it on a table of its choice.
+REVOKE EXECUTE ON FUNCTION relay.record_removal() FROM PUBLIC;
 
 -- Gives the state of a column's own sequence to a user who may read that column. Polling then needs no grant on the sequence.
 CREATE OR REPLACE FUNCTION relay.sequence_of(outbox regclass, column_name text) RETURNS TABLE (last_value bigint, is_called boolean)
@@ -137,6 +139,11 @@ func (t Table) triggerStatements(on relation) (statements []string) {
 // the tables that got triggers. One that it cannot lock or does not own is left for TriggerAdvice to name.
 func (s Storage) AddTriggers(ctx context.Context, db *pgdb.DB, timeout time.Duration, toOutbox bool) (added []string, locked bool, err error) {
 	root := s.relations[0]
+	if s.Recorded && toOutbox {
+		if err := s.letOwnerAddTriggers(ctx, db, timeout); err != nil {
+			return nil, false, err
+		}
+	}
 	if !s.Recorded || !root.Watched && (!toOutbox || root.Comment != madeByInit) {
 		return nil, false, nil
 	}
@@ -161,6 +168,21 @@ func (s Storage) AddTriggers(ctx context.Context, db *pgdb.DB, timeout time.Dura
 		}
 	}
 	return added, locked, nil
+}
+
+// letOwnerAddTriggers allows the outbox's owner to use the triggers' function. It does nothing for a user who does not own that function.
+func (s Storage) letOwnerAddTriggers(ctx context.Context, db *pgdb.DB, timeout time.Duration) error {
+	return db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		var grant string
+		err := conn.QueryRow(ctx, `
+			SELECT coalesce(min(format('GRANT EXECUTE ON FUNCTION relay.record_removal() TO %s', relowner::regrole)), '')
+			FROM pg_class, pg_proc WHERE pg_class.oid = $1::regclass AND pg_proc.oid = to_regprocedure('relay.record_removal()')
+				AND pg_has_role(proowner, 'USAGE') AND NOT has_function_privilege(relowner, pg_proc.oid, 'EXECUTE')`, s.relations[0].Name).Scan(&grant)
+		if err == nil && grant != "" {
+			_, err = conn.Exec(ctx, grant)
+		}
+		return err
+	})
 }
 
 // ShouldHaveTriggers reports a table that init created, or on which someone has put the triggers.
