@@ -99,7 +99,10 @@ func TestRefusedTeardownChangesNothing(t *testing.T) {
 	d.writePipelines([2]string{"one", streaming(d.URL)}, [2]string{"two", polling(url)})
 	planned := d.expectNoChange(2, "teardown app/s1 --json", `"parked":3,"saved":["monday"]`).Output()
 	done := d.expect(0, "teardown", "app/s1", "--yes", "--json").Output()
-	withoutWAL := func(report string) string { return report[:strings.Index(report, `"wal_bytes"`)] }
+	withoutWAL := func(report string) string {
+		before, _, _ := strings.Cut(report, `"wal_bytes"`)
+		return before
+	}
 	if withoutWAL(strings.Replace(planned, `"applied":false`, `"applied":true`, 1)) != withoutWAL(done) {
 		t.Errorf("the preview said %s and the teardown %s", planned, done)
 	}

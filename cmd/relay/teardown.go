@@ -62,7 +62,7 @@ An instance that still has it in its config would start it afresh, as a new rout
 			return a.previewTeardown(configuration, result, refusal)
 		}
 		if refusal != nil {
-			return fmt.Errorf("%s: %w\nNothing was changed.", name, refusal) //nolint:staticcheck // The last line is a sentence of its own.
+			return fmt.Errorf("%s: %w\nNothing was changed.", name, refusal) //nolint:staticcheck,revive // The last line is a sentence of its own.
 		}
 		found := false
 		for _, plan := range plans {

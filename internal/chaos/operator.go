@@ -128,7 +128,7 @@ func (w *world) runInit(context.Context, blow) error {
 func (w *world) tryTeardown(_ context.Context, b blow) error {
 	if w.switchIsOver() != nil {
 		w.journal.note("a switch has begun, so no teardown is tried")
-		return nil
+		return nil //nolint:nilerr // That error only describes the switch.
 	}
 	d := w.survivor.deployed()
 	status, log, err := w.operate(limitedUser, "teardown", route{d.reading(wal), b.choice%2 == 0}.nameIn(d), "--yes")

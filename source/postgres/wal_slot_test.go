@@ -144,7 +144,7 @@ func TestAnotherClusterOrCaptureIsAGap(t *testing.T) {
 	elsewhere.begin(postgres.WALConfig{}, relay.Latest)
 	elsewhere.at = w.at
 	elsewhere.expectGap("a different one")
-	elsewhere.at = outboxIn(t, elsewhere.Database).locate(relay.Latest)
+	elsewhere.at = `{"kind": "dynamodb-streams", "version": 1}`
 	elsewhere.expectGap("not made by reading")
 }
 

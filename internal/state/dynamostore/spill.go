@@ -100,11 +100,12 @@ func (s *store) discard(ctx context.Context, current spill) {
 		old := &s.spills[0]
 		if old.parts == 0 {
 			s.spills = s.spills[1:]
-		} else if s.removePart(ctx, old.key(old.parts-1), min(old.bytes, partSize)) == nil {
-			old.parts--
-		} else {
+			continue
+		}
+		if s.removePart(ctx, old.key(old.parts-1), min(old.bytes, partSize)) != nil {
 			break
 		}
+		old.parts--
 	}
 	if current.parts > 0 {
 		s.spills = append(s.spills, current)

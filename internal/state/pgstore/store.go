@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"math"
 	"time"
 
@@ -142,7 +143,7 @@ func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write)
 		return nil, err
 	}
 	update := `UPDATE relay.routes SET writes = $4, expires_at = clock_timestamp() + $6::bigint * interval '1 ms'`
-	arguments, size := append(term, lease.TTL.Milliseconds()), 0
+	arguments, size := append(slices.Clone(term), lease.TTL.Milliseconds()), 0
 	if c := write.Checkpoint; c != nil {
 		settled := state.EncodeMarks(c.Settled)
 		update += `, position = $7::jsonb, settled = $8, generation = $9, scope = $10, gap = $11, last_parked = $12, pending = $13`

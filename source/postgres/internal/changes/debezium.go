@@ -18,7 +18,10 @@ import (
 const Tombstone = "tombstone"
 
 // The headers by which the insert and the delete that a change of key makes name each other's key.
-const OldKeyHeader, NewKeyHeader = "__debezium.oldkey", "__debezium.newkey"
+const (
+	OldKeyHeader = "__debezium.oldkey"
+	NewKeyHeader = "__debezium.newkey"
+)
 
 var operations = map[string]string{Insert: "c", Update: "u", Delete: "d", Truncate: "t", Snapshot: "r"}
 

@@ -189,7 +189,7 @@ func (t Table) Difference(stub, event *relay.Event, row KeyedRow) string {
 		return "has another event type"
 	case row.knowsTime(stub) && !row.written.Equal(stub.Time):
 		return "was written at another time"
-	case t.isSurelyAnother(stub, row), replaced && !row.knowsTime(stub) && !(t.hasUniqueID(row) && row.sameID):
+	case t.isSurelyAnother(stub, row), replaced && !row.knowsTime(stub) && (!t.hasUniqueID(row) || !row.sameID):
 		return "was written after the parked one"
 	}
 	return ""

@@ -10,6 +10,7 @@ package poll
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -89,7 +90,7 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 			return err
 		}
 		triggers, err := s.setUpTriggers(ctx, db, table)
-		if advice = append(table.Advice, triggers...); err != nil {
+		if advice = slices.Concat(table.Advice, triggers); err != nil {
 			return err
 		}
 		if err := db.Prepare(ctx, s.Limits.Timeout); err != nil {

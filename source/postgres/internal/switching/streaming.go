@@ -102,7 +102,7 @@ func (r *toWAL) prepare(ctx context.Context) error {
 			r.beforeSlot.Store(&snapshot)
 			return nil
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // The reader was closed, which is no failure.
 		case relay.ResultOf(err).Outcome == relay.Misconfigured:
 			return err
 		}
