@@ -161,6 +161,7 @@ func TestRenameCommandKeepsParkedEventsAndFreesTheName(t *testing.T) {
 	}
 	d.expect(0, "route", "rename", "app/s1", "app/s2")
 	testbed.Check(t, contains(d.expect(2, "teardown", "app/s1", "--yes").Log(), "app/s2"))
+	testbed.Check(t, contains(d.expect(2, "teardown", "app/s2", "--yes").Log(), "app/s1"))
 
 	reused := hooktest.Start(t)
 	d.configure(polling(d.URL), destination{yaml: webhookAt(reused).yaml + ", start: latest"}, printed)

@@ -131,7 +131,7 @@ func (a *app) planTeardown(ctx context.Context, configuration config.Config, nam
 	return plans, refusal
 }
 
-// keyToTearDown refuses a route's earlier name, since the state under it is still in use.
+// keyToTearDown refuses a name on which the config and the store disagree, since the other name still uses that state.
 func keyToTearDown(listing matching.Result, name string) (string, error) {
 	stored, found := identity.Find(listing.Stored, name)
 	if match, listed := listing.Matches[name]; listed {
@@ -143,8 +143,8 @@ func keyToTearDown(listing matching.Result, name string) (string, error) {
 		return name, nil
 	}
 	for other, match := range listing.Matches {
-		if match.Key == stored.Key && !stored.WasNamed(other) && other != name {
-			return "", usagef("this route is now called %s, and the config still has it", other)
+		if match.Key == stored.Key && other != name {
+			return "", usagef("the config has this route under the name %s, which uses the same state", other)
 		}
 	}
 	if stored.Name != name {
