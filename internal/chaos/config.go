@@ -81,7 +81,7 @@ func (i *instance) configWith(url string) string {
 	for _, proxy := range i.kafka {
 		brokers = append(brokers, "'"+testbed.Loopback(proxy.Port)+"'")
 	}
-	brokers = append(brokers, "'"+testbed.Loopback(i.sharedBroker.Port)+"'")
+	brokers = append(brokers, "'"+testbed.Loopback(i.sharedBroker)+"'")
 	text := fmt.Sprintf("listen: %s\nlease: %s\npipelines:\n", testbed.Loopback(i.port), lease)
 	for n, r := range routes {
 		if n == 0 || routes[n-1].pipeline != r.pipeline {

@@ -26,7 +26,7 @@ type instance struct {
 	// links lead to the proxies for Postgres, and can stall in the middle of a write.
 	links []*testbed.Link
 	// sharedBroker is the world's.
-	sharedBroker *testbed.Proxy
+	sharedBroker int
 
 	mutex    sync.Mutex
 	settings settings

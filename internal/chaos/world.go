@@ -38,9 +38,9 @@ type world struct {
 	stream *fakestreams.Stream
 
 	survivor, victim *instance
-	// sharedBroker is an address in both instances' lists of brokers, by which relay knows that they name one
-	// cluster. It refuses every connection, so that each instance reaches Kafka only through its own proxies.
-	sharedBroker *testbed.Proxy
+	// sharedBroker is a port in both instances' lists of brokers, by which relay knows that they name one
+	// cluster. Nothing listens on it, so each instance reaches Kafka only through its own proxies.
+	sharedBroker int
 	// slotChanges is held by a failover, and by whatever may create a slot, which the standby would lack.
 	slotChanges sync.Mutex
 	// unfiltered is the part of a route's fingerprint that the filter changes, as it is without one.
@@ -56,10 +56,7 @@ func (w *world) start() error {
 		return err
 	}
 	var err error
-	if w.sharedBroker, err = testbed.StartProxy(w.kafka.Networks[0][0].Port); err != nil {
-		return err
-	}
-	w.sharedBroker.Set(testbed.Refusing)
+	w.sharedBroker = testbed.FreePort()
 	if w.survivor, err = w.newInstance("survivor", w.kafka.Networks[0]); err != nil {
 		return err
 	}
@@ -175,9 +172,6 @@ func (w *world) close() {
 	}
 	if w.moto != nil {
 		w.moto.Close()
-	}
-	if w.sharedBroker != nil {
-		w.sharedBroker.Close()
 	}
 	if w.kafka != nil {
 		w.kafka.Close()
