@@ -203,6 +203,28 @@ func TestSwitchKeepsACommitThatSpansIt(t *testing.T) {
 	d.expectEachOnce(committed, append(runs, d.drain())...)
 }
 
+func TestSwitchThatIsCalledOffLeavesNoSlot(t *testing.T) {
+	t.Parallel()
+	queue, sink := fakeQueue(t, "events")
+	d := ownServer(t)
+	d.useType(pollingKind, "", sink)
+	d.expect(0, "init")
+	d.drain()
+	// A route does not switch while it has an event that it cannot deliver.
+	queue.Behave(fakesqs.Behaviour{OnRequest: fakesqs.Unavailable})
+	committed := d.insert("a1")
+	d.useType(walKind, "", sink)
+	daemon := d.daemon()
+	testbed.Eventually(t, "the slot is recorded", func() bool { return d.Number("SELECT count(*) FROM relay.slots") == 1 })
+	daemon.stopCleanly()
+	queue.Behave(fakesqs.Behaviour{})
+	d.useType(pollingKind, "", sink)
+	d.drain()
+	if d.judge(committed, testbed.Must(sink.read())(t)); d.leftOfTheWAL() != 0 {
+		t.Error("a slot or a publication is left")
+	}
+}
+
 func TestSwitchFinishesABackfill(t *testing.T) {
 	t.Parallel()
 	queue, sink := fakeQueue(t, "events")

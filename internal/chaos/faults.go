@@ -117,6 +117,7 @@ func (w *world) failOver(ctx context.Context, _ blow) error {
 			return err
 		}
 	}
+	defer w.failedOver.Store(true)
 	return w.postgres.FailOver()
 }
 

@@ -22,8 +22,8 @@ func (w *world) operatorLanes() []lane {
 		{"deploy", 10 * time.Second, []fault{
 			{"rename of every sink", w.deployIsStored, w.roll(func(d *deploy) { d.renames++ })},
 			{"edit of the filter", w.deployIsStored, w.roll(func(d *deploy) { d.filtered = !d.filtered })},
-			{"switch of source", nil, w.withSlots(w.roll(func(d *deploy) { d.switched = !d.switched }))},
 		}},
+		{"source type", 10 * time.Second, []fault{{"switch of source", w.hasFailedOver, w.withSlots(w.switchSources)}}},
 		{"operator", 12 * time.Second, []fault{
 			{"init", nil, w.withSlots(w.runInit)},
 			{"refused teardown", w.switchIsOver, w.withSlots(w.tryTeardown)},
@@ -57,6 +57,26 @@ func (w *world) roll(change func(*deploy)) strike {
 		apply := func(n int) error { return instances[n%2].reload(func(s *settings) { change(&s.deploy) }) }
 		return cmp.Or(apply(b.choice), sleep(ctx, b.lasting), apply(b.choice+1))
 	}
+}
+
+// hasFailedOver lets switches and failovers take turns. A failover waits until a switch is over, so frequent switches would keep it out.
+func (w *world) hasFailedOver() error {
+	if !w.failedOver.Load() {
+		return errors.New("there has been no failover since the last switch")
+	}
+	return nil
+}
+
+// switchSources sometimes calls the switch off, and then makes it again.
+func (w *world) switchSources(ctx context.Context, b blow) error {
+	w.failedOver.Store(false)
+	swap := w.roll(func(d *deploy) { d.switched = !d.switched })
+	if b.choice%3 == 0 {
+		if err := cmp.Or(swap(ctx, b), sleep(ctx, b.lasting), swap(ctx, b), sleep(ctx, b.lasting)); err != nil {
+			return err
+		}
+	}
+	return swap(ctx, b)
 }
 
 // deployIsStored returns nil once each Postgres route has run with the latest config.

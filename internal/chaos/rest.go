@@ -20,6 +20,9 @@ func (w *world) rest(ctx context.Context, baseline *usage) (usage, error) {
 		}
 	}
 	w.journal.note("the survivor has caught up")
+	if err := await(ctx, "each route has its source type, and no slot is left over", w.switchIsOver); err != nil {
+		return usage{}, err
+	}
 	if baseline == nil {
 		// A crash holds up the copying of slots for ten seconds, which a short run cannot spare.
 		if err := await(ctx, "the standby is ready", w.readyToFailOver); err != nil {

@@ -43,7 +43,7 @@ func (r *reader) wasPolled(begun place) bool {
 // PrepareSwitch gives a route that still polls a slot that can be read. It returns a snapshot that sees every
 // transaction that the slot will not give. It is safe to repeat.
 func (s *Source) PrepareSwitch(ctx context.Context, route string) (outbox.Snapshot, error) {
-	if err := s.ReclaimSlot(ctx, route); err != nil {
+	if err := s.dropUnreadableSlot(ctx, route); err != nil {
 		return outbox.Snapshot{}, err
 	}
 	db := pgdb.New(s.Connection)
@@ -58,7 +58,10 @@ func (s *Source) PrepareSwitch(ctx context.Context, route string) (outbox.Snapsh
 			made, err = s.ensureSlot(ctx, db, route, found)
 		}
 	}
-	if err != nil {
+	// If the config goes back to polling before the switch is over, the slot is to be dropped. That may be why ctx has ended.
+	retiring, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseWait)
+	defer cancel()
+	if err = cmp.Or(err, retire(retiring, db, s.Timeout, route)); err != nil {
 		return outbox.Snapshot{}, err
 	}
 	// The commit makes the next snapshot's xmax higher than the slot's.
@@ -102,6 +105,15 @@ func needsRepair(err error) bool {
 // ReclaimSlot is for a route that still polls. It keeps the route's slot from being dropped if the
 // slot can be read, and otherwise removes it, so that a new one can be made. The table has the route's events.
 func (s *Source) ReclaimSlot(ctx context.Context, route string) error {
+	db := pgdb.New(s.Connection)
+	defer db.Close()
+	if err := keepSlot(ctx, db, s.Timeout, route); err != nil {
+		return err
+	}
+	return s.dropUnreadableSlot(ctx, route)
+}
+
+func (s *Source) dropUnreadableSlot(ctx context.Context, route string) error {
 	locked, db := pgdb.New(s.Connection), pgdb.New(s.Connection)
 	defer locked.Close()
 	defer db.Close()
@@ -111,10 +123,7 @@ func (s *Source) ReclaimSlot(ctx context.Context, route string) error {
 			return err
 		}
 		if made.slot != "" {
-			if _, _, err := s.slotStart(ctx, db, made); err == nil {
-				_, err = conn.Exec(ctx, "UPDATE relay.slots SET plan = plan - 'retired' WHERE route = $1", route)
-				return err
-			} else if !needsRepair(err) {
+			if _, _, err := s.slotStart(ctx, db, made); !needsRepair(err) {
 				return err
 			}
 		}
@@ -154,6 +163,9 @@ func (s *Source) slotStart(ctx context.Context, db *pgdb.DB, made birth) (positi
 func (s *Source) PositionAfter(ctx context.Context, route string, sent outbox.Cut) (relay.Position, error) {
 	db := pgdb.New(s.Connection)
 	defer db.Close()
+	if err := keepSlot(ctx, db, s.Timeout, route); err != nil {
+		return "", err
+	}
 	made, err := s.recordedBirth(ctx, db, route)
 	if err != nil {
 		return "", err

@@ -31,8 +31,20 @@ func (s *Source) KnowsSlotOf(stub *relay.Event) bool {
 func (s *Source) Retire(ctx context.Context, route string) error {
 	db := pgdb.New(s.Connection)
 	defer db.Close()
-	return db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) {
+	return retire(ctx, db, s.Timeout, route)
+}
+
+func retire(ctx context.Context, db *pgdb.DB, timeout time.Duration, route string) error {
+	return db.Transact(ctx, timeout, func(batch *pgx.Batch) {
 		batch.Queue(`UPDATE relay.slots SET plan = coalesce(plan, '{}') || '{"retired": true}' WHERE route = $1`, route)
+	})
+}
+
+// keepSlot undoes retire. Once it has returned, DropRetired has either dropped the slot or will leave it.
+func keepSlot(ctx context.Context, db *pgdb.DB, timeout time.Duration, route string) error {
+	return db.Transact(ctx, timeout, func(batch *pgx.Batch) {
+		batch.Queue("SELECT pg_advisory_xact_lock"+routeLock, route)
+		batch.Queue("UPDATE relay.slots SET plan = plan - 'retired' WHERE route = $1", route)
 	})
 }
 
