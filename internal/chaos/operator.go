@@ -23,7 +23,7 @@ func (w *world) operatorLanes() []lane {
 			{"rename of every sink", w.deployIsStored, w.roll(func(d *deploy) { d.renames++ })},
 			{"edit of the filter", w.deployIsStored, w.roll(func(d *deploy) { d.filtered = !d.filtered })},
 		}},
-		{"source type", 10 * time.Second, []fault{{"switch of source", w.hasFailedOver, w.withSlots(w.switchSources)}}},
+		{"source type", 10 * time.Second, []fault{{"switch of source", w.readyToSwitch, w.withSlots(w.switchSources)}}},
 		{"operator", 12 * time.Second, []fault{
 			{"init", nil, w.withSlots(w.runInit)},
 			{"refused teardown", w.switchIsOver, w.withSlots(w.tryTeardown)},
@@ -59,10 +59,10 @@ func (w *world) roll(change func(*deploy)) strike {
 	}
 }
 
-// hasFailedOver lets switches and failovers take turns. A failover waits until a switch is over, so frequent switches would keep it out.
-func (w *world) hasFailedOver() error {
-	if !w.failedOver.Load() {
-		return errors.New("there has been no failover since the last switch")
+// readyToSwitch gives a failover and a teardown their turns first. Both wait until a switch is over, which under faults takes long.
+func (w *world) readyToSwitch() error {
+	if !w.failedOver.Load() || !w.triedTeardown.Load() {
+		return errors.New("a failover or a teardown is still to come")
 	}
 	return nil
 }
@@ -70,6 +70,7 @@ func (w *world) hasFailedOver() error {
 // switchSources sometimes calls the switch off, and then makes it again.
 func (w *world) switchSources(ctx context.Context, b blow) error {
 	w.failedOver.Store(false)
+	w.triedTeardown.Store(false)
 	swap := w.roll(func(d *deploy) { d.switched = !d.switched })
 	if b.choice%3 == 0 {
 		if err := cmp.Or(swap(ctx, b), sleep(ctx, b.lasting), swap(ctx, b), sleep(ctx, b.lasting)); err != nil {
@@ -150,6 +151,7 @@ func (w *world) tryTeardown(_ context.Context, b blow) error {
 		w.journal.note("a switch has begun, so no teardown is tried")
 		return nil //nolint:nilerr // That error only describes the switch.
 	}
+	w.triedTeardown.Store(true)
 	d := w.survivor.deployed()
 	status, log, err := w.operate(limitedUser, "teardown", route{d.reading(wal), b.choice%2 == 0}.nameIn(d), "--yes")
 	if err == nil && status == 0 {

@@ -43,8 +43,8 @@ type world struct {
 	sharedBroker int
 	// slotChanges is held by a failover, and by whatever may create a slot, which the standby would lack.
 	slotChanges sync.Mutex
-	// failedOver is set from a failover until the next switch of source.
-	failedOver atomic.Bool
+	// These are set from a failover, and from a teardown, until the next switch of source.
+	failedOver, triedTeardown atomic.Bool
 	// unfiltered is the part of a route's fingerprint that the filter changes, as it is without one.
 	unfiltered string
 

@@ -141,11 +141,22 @@ func FreePort() int {
 	const lowest, count = 10_000, 22_000
 	for {
 		port := lowest + (os.Getpid()*499+int(portsTried.Add(1)))%count
-		if listener, err := net.Listen("tcp", Loopback(port)); err == nil {
-			_ = listener.Close()
+		if canBind(port) {
 			return port
 		}
 	}
+}
+
+// canBind does not listen. A process that is being started has a copy of every socket for a moment, and a listener would keep the port.
+func canBind(port int) bool {
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(socket)
+	syscall.CloseOnExec(socket)
+	return syscall.SetsockoptInt(socket, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) == nil &&
+		syscall.Bind(socket, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
 }
 
 // Loopback is the address of a local port.
