@@ -19,7 +19,7 @@ type Change struct {
 
 // RecordChange replaces the route's last Change.
 func (stores Stores) RecordChange(ctx context.Context, key string, change Change) error {
-	return stores.with(key+ChangeSuffix, func(store state.Store) error {
+	return stores.With(key+ChangeSuffix, func(store state.Store) error {
 		if err := store.Reset(ctx, state.Checkpoint{Checkpoint: change.Checkpoint}); err != nil {
 			return err
 		}
@@ -36,7 +36,7 @@ func (stores Stores) LastChange(ctx context.Context, key string) (Change, error)
 
 // ForgetChange removes the route's last Change.
 func (stores Stores) ForgetChange(ctx context.Context, key string) error {
-	return stores.with(key+ChangeSuffix, func(store state.Store) error {
+	return stores.With(key+ChangeSuffix, func(store state.Store) error {
 		_, err := store.Drop(ctx)
 		return err
 	})

@@ -13,14 +13,15 @@ const retiredKey = "@retired"
 // Stores returns the store of each key in one database.
 type Stores func(key string) state.Store
 
-func (stores Stores) with(key string, work func(state.Store) error) error {
+// With runs work on a key's store, and then closes it.
+func (stores Stores) With(key string, work func(state.Store) error) error {
 	store := stores(key)
 	defer store.Close()
 	return work(store)
 }
 
 func (stores Stores) load(ctx context.Context, key string) (record state.Record, err error) {
-	err = stores.with(key, func(store state.Store) error {
+	err = stores.With(key, func(store state.Store) error {
 		record, err = store.Load(ctx)
 		return err
 	})
@@ -46,7 +47,7 @@ func (stores Stores) Retire(ctx context.Context, key string, record state.Record
 	if record.Generation == 0 {
 		return nil
 	}
-	return stores.with(retiredKey, func(store state.Store) error {
+	return stores.With(retiredKey, func(store state.Store) error {
 		retired, err := store.Load(ctx)
 		if err != nil || retiredGeneration(retired.Notes, route) >= record.Generation {
 			return err
@@ -60,7 +61,7 @@ func (stores Stores) Retire(ctx context.Context, key string, record state.Record
 func (stores Stores) LeastGeneration(ctx context.Context, key string, route Naming) (least uint32, err error) {
 	var retired state.Record
 	var entries []state.Entry
-	err = stores.with(retiredKey, func(store state.Store) error {
+	err = stores.With(retiredKey, func(store state.Store) error {
 		if retired, err = store.Load(ctx); err == nil {
 			entries, err = store.List(ctx)
 		}

@@ -68,9 +68,7 @@ func (t Timeline) withStore(name string, work func(state.Store) error) error {
 	if t.Unmatched != nil {
 		return t.Unmatched
 	}
-	store := t.Stores(name)
-	defer store.Close()
-	return work(store)
+	return t.Stores.With(name, work)
 }
 
 func (t Timeline) load(ctx context.Context, name string) (record state.Record, err error) {
