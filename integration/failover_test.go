@@ -34,7 +34,7 @@ func (p pair) awaitCopiedSlot() {
 
 func (p pair) failOver() {
 	p.Server.Crash()
-	p.standby.Exec("SELECT pg_promote()")
+	testbed.Check(p.t, p.standby.Server.Promote())
 	p.Database = p.standby
 }
 

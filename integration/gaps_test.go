@@ -100,7 +100,7 @@ func TestCloneWithAnotherHistoryIsAGap(t *testing.T) {
 			clone := testbed.Own(blue.Server.StartStandby(blue.Server.Port))(t)
 			green := &deployment{Database: blue.On(clone), t: t, dir: t.TempDir()}
 			green.configure(polling(green.URL), printed)
-			green.Exec("SELECT pg_promote()")
+			testbed.Check(t, clone.Promote())
 			green.Exec(fmt.Sprintf("CREATE SUBSCRIPTION green CONNECTION '%s' PUBLICATION green WITH (copy_data = false)", blue.URL))
 
 			blue.Exec(useTransactionIDs(500))

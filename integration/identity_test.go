@@ -284,7 +284,7 @@ func TestCopyOfTheDatabaseDoesNotFenceTheOriginal(t *testing.T) {
 	clone := testbed.Own(server.StartStandby(server.Port))(t)
 	copied := d.another()
 	copied.Database = d.On(clone)
-	copied.Exec("SELECT pg_promote()")
+	testbed.Check(t, clone.Promote())
 	copied.configure(polling(copied.URL), otherTopic)
 	restarts := testbed.Must(testbed.Metric(original.port, "relay_restarts_total"))(t)
 	copied.insert("a1")

@@ -197,7 +197,7 @@ func TestCommandsPreferAWritablePrimaryAndNeverUseAStandby(t *testing.T) {
 		t.Errorf("the primary has %d holds", holds)
 	}
 
-	testbed.Check(t, testbed.Exec(other.URL(d.Name), "SELECT pg_promote()"))
+	testbed.Check(t, other.Promote())
 	through(primary, other)
 	d.expect(0, "pause", "app/s1")
 }

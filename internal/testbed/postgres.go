@@ -152,6 +152,12 @@ func (p *Postgres) Start() (err error) {
 	return p.process.Await(func() error { return Exec(p.URL("postgres"), "SELECT") })
 }
 
+// Promote makes a standby a primary, and returns once it takes writes.
+// It uses pg_ctl because a session in pg_promote() holds a snapshot, which the rest of recovery may conflict with and cancel.
+func (p *Postgres) Promote() error {
+	return runToEnd(p.box.command(filepath.Join(p.bin, "pg_ctl"), "promote", "-D", "data", "--wait"))
+}
+
 // Crash ends the server at once, losing the WAL that it had not written.
 func (p *Postgres) Crash() { p.process.Stop(syscall.SIGQUIT) }
 

@@ -52,7 +52,7 @@ func (p *PostgresPair) ReadyToFailOver(slots int) error {
 func (p *PostgresPair) FailOver() error {
 	old, promoted := p.Primary(), p.standby()
 	old.Crash()
-	if err := Exec(promoted.URL("postgres"), "DO $$ BEGIN ASSERT pg_promote(); END $$"); err != nil {
+	if err := promoted.Promote(); err != nil {
 		return err
 	}
 	p.primary.Store(1 - p.primary.Load())
