@@ -62,8 +62,7 @@ func TestMissingStream(t *testing.T) {
 
 func TestRiskyStreams(t *testing.T) {
 	for warning, settings := range map[string]jetstream.StreamConfig{
-		"memory_stream": {Storage: jetstream.MemoryStorage}, "stream_without_consumers": {Retention: jetstream.InterestPolicy},
-		"async_stream": {PersistMode: jetstream.AsyncPersistMode},
+		"memory_stream": {Storage: jetstream.MemoryStorage}, "async_stream": {PersistMode: jetstream.AsyncPersistMode},
 	} {
 		if _, _, driver := connect(t, nats.Config{}, settings); !driver.Warned(warning) {
 			t.Error("no warning", warning)
@@ -71,6 +70,9 @@ func TestRiskyStreams(t *testing.T) {
 		_, _, driver := connect(t, nats.Config{Subject: "events.{event_type}"}, settings)
 		driver.Expect("accepted", sinktest.Events("a")...)
 		testbed.Eventually(t, "a templated subject's stream gets the warning "+warning, func() bool { return driver.Warned(warning) })
+	}
+	if _, _, driver := connect(t, nats.Config{}, jetstream.StreamConfig{Retention: jetstream.InterestPolicy}); !driver.Warned("stream_without_consumers") {
+		t.Error("no warning of a stream without consumers")
 	}
 	server := natstest.Start(t, nil)
 	server.NewStream(jetstream.StreamConfig{NoAck: true})

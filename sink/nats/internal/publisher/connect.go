@@ -66,6 +66,7 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	}
 	w := &writer{Sink: s, options: options, dialer: &dialer{ctx: ctx}, subjects: map[string]string{}}
 	w.earlier, w.seen = s.acknowledged.snapshot(), map[string]bool{}
+	w.interest.streams, w.interest.consumers = map[string]knownStream{}, map[string]string{}
 	_, w.fixed = s.Subject.Literal()
 	var addresses []string
 	for _, server := range s.Servers {
@@ -123,8 +124,8 @@ func (w *writer) inspect(ctx context.Context) error {
 		if err = causeOf(ctx, err); !errors.Is(err, errMayNotAsk) {
 			return w.explain(subject, err)
 		}
-		w.options.Warn("unknown_stream_settings", "may not ask JetStream about streams, so a missing one will look like an outage; allow publishing to "+
-			"$JS.API.INFO, $JS.API.STREAM.NAMES and $JS.API.STREAM.INFO.*")
+		w.interest.mayNotReadStreams.Store(w.fixed)
+		w.warnOfUnknownStreams()
 	}
 	if stream == nil {
 		return nil
@@ -134,7 +135,13 @@ func (w *writer) inspect(ctx context.Context) error {
 		return relay.Misconfigured.Wrap(fmt.Errorf("stream %s has no_ack set, so relay cannot know what it has stored; turn that off", info.Config.Name))
 	}
 	w.warnOfSettings(info)
+	w.interest.remember(stream)
 	return nil
+}
+
+func (w *writer) warnOfUnknownStreams() {
+	w.options.Warn("unknown_stream_settings", "may not ask JetStream about streams, so a missing one will look like an outage, and one with interest retention "+
+		"may drop events unnoticed; allow publishing to $JS.API.INFO, $JS.API.STREAM.NAMES and $JS.API.STREAM.INFO.*")
 }
 
 func (w *writer) streamOf(ctx context.Context, subject string) (jetstream.Stream, error) {

@@ -67,7 +67,7 @@ func (w *writer) inspectStream(name string) {
 func (w *writer) warnOfSettings(info *jetstream.StreamInfo) {
 	name := info.Config.Name
 	if info.Config.Retention == jetstream.InterestPolicy && info.State.Consumers == 0 {
-		w.options.Warn("stream_without_consumers", fmt.Sprintf("stream %s keeps messages only for its consumers and has none, so it drops every event; add one first", name))
+		w.options.Warn("stream_without_consumers", fmt.Sprintf("stream %s keeps messages only for its consumers and has none, so events wait until you create one", name))
 	}
 	if info.Config.Storage == jetstream.MemoryStorage {
 		w.options.Warn("memory_stream", fmt.Sprintf("stream %s is kept in memory, so restarting its servers loses events; use file storage", name))

@@ -24,11 +24,12 @@ const (
 
 type writer struct {
 	*Sink
-	options relay.WriteOptions
-	dialer  *dialer
-	conn    *nats.Conn
-	streams jetstream.JetStream
-	denials denials
+	options  relay.WriteOptions
+	dialer   *dialer
+	conn     *nats.Conn
+	streams  jetstream.JetStream
+	denials  denials
+	interest interest
 	// fixed is set unless events choose the subject.
 	fixed bool
 	// earlier has the sequence numbers that streams acknowledged before this writer connected, and seen
@@ -93,6 +94,12 @@ func (w *writer) Publish(ctx context.Context, lane relay.Lane, events []*relay.E
 }
 
 func (w *writer) publish(ctx context.Context, subject string, events []*relay.Event) []relay.Result {
+	if err := w.requireConsumer(ctx, subject); err != nil {
+		if !errors.Is(err, panics.ErrPanic) {
+			err = w.explain(subject, err)
+		}
+		return slices.Repeat([]relay.Result{relay.ResultOf(err)}, len(events))
+	}
 	errs := w.send(ctx, subject, events)
 	// Silence from JetStream is either a subject that has no stream, or a stream that is electing its leader.
 	silence := jetstream.ErrNoStreamResponse
@@ -171,7 +178,7 @@ func (w *writer) explain(subject string, err error) error {
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		outcome, err = ofSubject, errors.New("no stream listens on it; create one, or add the subject to one")
-	case errors.Is(err, errMayNotPublish):
+	case errors.Is(err, errMayNotPublish), errors.Is(err, errNoConsumer):
 		outcome = ofSubject
 	case errors.Is(err, errMayNotSubscribe), errors.Is(err, errMayNotAsk):
 		outcome = relay.Misconfigured
