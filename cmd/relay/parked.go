@@ -28,7 +28,7 @@ func (a *app) parkedCommand() *cobra.Command {
 		},
 	}
 	command.AddCommand(a.parkedListCommand(), a.parkedShowCommand(), a.parkedSkipCommand(), a.orderCommand("retry",
-		"Try a route's parked events again, in order: now by its leader, or else at the next run or drain", "retries its parked events now, or when it next runs. See `relay parked list` for what is left.", route.RetryParked))
+		"Try a route's parked events again, in order: now by its leader, or else at the next run or drain", "retries its parked events now, or when it next runs. See `relay parked list` for what is left.", onStore(route.RetryParked)))
 	return command
 }
 

@@ -7,10 +7,11 @@ import (
 
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/internal/timeline"
 )
 
 // orderCommand leaves a note for whichever instance leads the route, now or later.
-func (a *app) orderCommand(use, short, outcome string, order func(context.Context, state.Store) error) *cobra.Command {
+func (a *app) orderCommand(use, short, outcome string, order func(context.Context, route.Config) error) *cobra.Command {
 	return &cobra.Command{
 		Use:   use + " ROUTE",
 		Short: short,
@@ -21,7 +22,7 @@ func (a *app) orderCommand(use, short, outcome string, order func(context.Contex
 				return err
 			}
 			defer settings.Store.Close()
-			if err := order(command.Context(), settings.Store); err != nil {
+			if err := order(command.Context(), settings); err != nil {
 				return err
 			}
 			return report(a, routesReport{[]string{settings.Name}}, settings.Name+" "+outcome)
@@ -29,11 +30,21 @@ func (a *app) orderCommand(use, short, outcome string, order func(context.Contex
 	}
 }
 
+// onStore adapts an order that needs only the route's store.
+func onStore(order func(context.Context, state.Store) error) func(context.Context, route.Config) error {
+	return func(ctx context.Context, settings route.Config) error { return order(ctx, settings.Store) }
+}
+
 func (a *app) pauseCommand() *cobra.Command {
 	return a.orderCommand("pause", "Stop calling a route's sink, on every instance and across restarts",
-		"is paused. Its source keeps its events until `relay resume`.", route.Pause)
+		"is paused. Its source keeps its events until `relay resume`.", onStore(route.Pause))
 }
 
 func (a *app) resumeCommand() *cobra.Command {
-	return a.orderCommand("resume", "End a pause, and close the route's breaker at once", "is resumed.", route.Resume)
+	return a.orderCommand("resume", "End a pause, and close the route's breaker at once", "is resumed.", func(ctx context.Context, settings route.Config) error {
+		if err := timeline.CheckResume(ctx, settings); err != nil {
+			return err
+		}
+		return route.Resume(ctx, settings.Store)
+	})
 }

@@ -84,6 +84,12 @@ If a replay is interrupted, the same command goes on from where it was.
 		if err != nil {
 			return err
 		}
+		// Unlike load, parse returns every pipeline.
+		whole, err := a.parse(command)
+		if err != nil {
+			return err
+		}
+		request.Others = otherRoutes(whole, line.Config)
 		line.Source = request.Source
 		view, err := line.View(command.Context())
 		if err != nil {
@@ -94,10 +100,27 @@ If a replay is interrupted, the same command goes on from where it was.
 	return command
 }
 
-// request has all but the functions.
+func otherRoutes(configuration config.Config, replayed route.Config) (others []timeline.OtherRoute) {
+	var store string
+	for _, pipeline := range configuration.Pipelines {
+		if slices.Contains(pipeline.RouteNames(), replayed.Name) {
+			store = pipeline.StoreID
+		}
+	}
+	for _, pipeline := range configuration.Pipelines {
+		for _, other := range pipeline.Routes {
+			if other.Name != replayed.Name {
+				others = append(others, timeline.OtherRoute{Config: other, SameSource: pipeline.StoreID == store && other.Identity.Reads == replayed.Identity.Reads})
+			}
+		}
+	}
+	return others
+}
+
+// request has all but the functions and the other routes.
 func (f replayFlags) request(configuration config.Config, name string) (timeline.Replay, error) {
 	pipeline := possibleOwners(configuration, name)[0]
-	request := timeline.Replay{Only: f.selection(), Flags: f.spelling(), StoredFlags: f.spelling()}
+	request := timeline.Replay{Only: f.selection(), Flags: f.spelling(), StoredFlags: f.spelling(), To: f.to, ByEventType: len(f.eventTypes) > 0}
 	into := pipeline.Name + "/" + strings.TrimPrefix(cmp.Or(f.into, name), pipeline.Name+"/")
 	var refuses bool
 	var names []string

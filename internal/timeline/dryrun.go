@@ -1,7 +1,10 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"sync"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
@@ -19,12 +22,22 @@ type Preview struct {
 
 // DryRun counts the events that Replay would take. It reads them through the same source, and stores nothing.
 func (v View) DryRun(ctx context.Context, request Replay) (preview Preview, err error) {
+	request.Find = sync.OnceValues(request.Find)
+	if _, err := v.checkCompaction(ctx, request); err != nil {
+		return preview, err
+	}
+	return v.readReplay(ctx, request, func([]*relay.Event) error { return nil })
+}
+
+// readReplay counts and visits the events that Replay would take.
+func (v View) readReplay(ctx context.Context, request Replay, visit func([]*relay.Event) error) (preview Preview, err error) {
 	source, err := v.newRerun(request)
 	if err != nil {
 		return preview, err
 	}
 	var excerpt archive.Excerpt
 	var record state.Record
+	var visitErr error
 	kept, resumed := v.unfinished(request)
 	if preview.Resumed = resumed; !resumed {
 		excerpt, err = request.Find()
@@ -33,18 +46,25 @@ func (v View) DryRun(ctx context.Context, request Replay) (preview Preview, err 
 		err = v.withStore(kept.Holder, func(store state.Store) error {
 			return route.Config{Source: source, Store: store}.ListParked(ctx, func(parked route.Shown) {
 				if !parked.Filtered {
-					preview.add([]*relay.Event{parked.Event})
+					events := []*relay.Event{parked.Event}
+					preview.add(events)
+					visitErr = cmp.Or(visitErr, visit(events))
 				}
 			})
 		})
 	}
+	if errors.Is(visitErr, ErrEnough) {
+		return preview, err
+	}
+	err = cmp.Or(err, visitErr)
 	if preview.Approximate = excerpt.Approximate; err != nil {
 		return preview, err
 	}
 	err = readBatches(ctx, source.Open, excerpt, func(batch relay.Batch) error {
-		preview.add(withoutSettled(batch.Events, record.Settled))
+		events := withoutSettled(batch.Events, record.Settled)
+		preview.add(events)
 		request.Show(Progress{Fraction: source.Progress(batch.Position), Events: preview.Events})
-		return nil
+		return visit(events)
 	})
 	if gap := source.gap.Load(); err != nil && gap != nil {
 		err = *gap

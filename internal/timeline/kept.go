@@ -32,6 +32,7 @@ type Kept struct {
 	// Command is how a replay was asked for.
 	Command     string `json:"command,omitempty"`
 	Approximate bool   `json:"approximate,omitempty"`
+	Pause       Pause  `json:"pause,omitzero"`
 
 	Name string `json:"-"`
 	// Holder is the name under which the store and the source keep things for it.

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -37,7 +38,12 @@ type Replay struct {
 	// Find is called only for a new replay.
 	Find func() (archive.Excerpt, error)
 	Only Selection
-	Sink relay.Sink
+	// To is the point at which the replay ends, as it was typed. ByEventType is set if the request chooses event types.
+	To          string
+	ByEventType bool
+	// Others are the config's other routes.
+	Others []OtherRoute
+	Sink   relay.Sink
 	// Source is the one that the Sink is written for. The View must be made with it.
 	Source relay.Source
 	route.Tuning
@@ -70,11 +76,16 @@ func (v View) Replay(ctx context.Context, request Replay) (outcome Outcome, err 
 	if err != nil {
 		return outcome, err
 	}
+	request.Find = sync.OnceValues(request.Find)
+	pause, err := v.checkCompaction(ctx, request)
+	if err != nil {
+		return outcome, err
+	}
 	kept, resumed := v.unfinished(request)
 	if outcome.Name, outcome.Resumed = v.replayName(request), resumed; resumed {
 		err = v.awaitTurn(ctx, kept)
 	} else {
-		kept, err = v.begin(ctx, outcome.Name, request)
+		kept, err = v.begin(ctx, outcome.Name, request, pause)
 	}
 	if err != nil {
 		return outcome, err
@@ -84,6 +95,9 @@ func (v View) Replay(ctx context.Context, request Replay) (outcome Outcome, err 
 	}
 	source.mark = kept.Name + "/" + kept.Created.Format(time.RFC3339Nano)
 	if outcome.Events, err = v.run(ctx, kept, source, request); err != nil {
+		if isPauseError(err) {
+			return outcome, err
+		}
 		if gap := source.gap.Load(); gap != nil {
 			return outcome, fmt.Errorf("the replay cannot go on, after %d events in this run: %w\nRun `relay checkpoint drop %s %s`, and begin another from a point that is left",
 				outcome.Events, *gap, v.Name, kept.Name)
@@ -121,7 +135,7 @@ func (v View) unfinished(request Replay) (Kept, bool) {
 	return kept, found && kept.Position != ""
 }
 
-func (v View) begin(ctx context.Context, name string, request Replay) (Kept, error) {
+func (v View) begin(ctx context.Context, name string, request Replay, pause Pause) (Kept, error) {
 	kept, err := v.newKept(name, replayLife)
 	if err != nil {
 		return kept, err
@@ -131,6 +145,7 @@ func (v View) begin(ctx context.Context, name string, request Replay) (Kept, err
 		return kept, err
 	}
 	kept.Command, kept.Approximate, kept.Position = fmt.Sprintf("%.200s", replayCommand(v.Name, request.Flags)), excerpt.Approximate, excerpt.Position
+	kept.Pause = pause
 	if err := v.note(ctx, kept); err != nil {
 		return kept, err
 	}
@@ -163,6 +178,10 @@ func (t Timeline) countParked(ctx context.Context, name string) (count int, err 
 }
 
 func (t Timeline) run(ctx context.Context, kept Kept, source *rerun, request Replay) (sent int64, err error) {
+	// The route may have been resumed before the replay's note was stored.
+	if err := t.checkPauseHeld(ctx, kept); err != nil {
+		return 0, err
+	}
 	if request.Beside != "" {
 		live, err := t.load(ctx, request.Beside)
 		if err != nil {
@@ -185,9 +204,22 @@ func (t Timeline) run(ctx context.Context, kept Kept, source *rerun, request Rep
 			panics.Log(t.Log, "showing progress", func() { request.Show(source.progress(int64(r.Figures().Delivered))) })
 		}
 	})
-	err = r.Drain(ctx)
+	sending, stopSending := context.WithCancel(ctx)
+	defer stopSending()
+	var pauseErr error
+	if kept.Pause != (Pause{}) {
+		watchers.Go(func() {
+			if pauseErr = panics.Catch(func() error { return t.watchPause(watching, kept) }); pauseErr != nil {
+				stopSending()
+			}
+		})
+	}
+	err = r.Drain(sending)
 	stop()
 	watchers.Wait()
+	if err = cmp.Or(pauseErr, err); err == nil {
+		err = t.checkPauseHeld(ctx, kept)
+	}
 	return int64(r.Figures().Delivered), err
 }
 

@@ -62,20 +62,33 @@ func (s *Sink) Examine(ctx context.Context, report *exam.Report, options relay.W
 }
 
 func (e *examiner) connect(ctx context.Context, options relay.WriteOptions) error {
+	barePassword, err := e.dial(ctx, options)
+	if err != nil {
+		return err
+	}
+	e.Pass(exam.Connection, "Kafka answers at %s", strings.Join(e.sink.Brokers, ","))
+	if barePassword {
+		e.Warn("encryption", "sasl mechanism plain without TLS sends the password as it is; add `tls: true` to the sink")
+	}
+	return nil
+}
+
+// dial sets the client and the cluster, and needs no Report. It says whether the password travels unencrypted.
+func (e *examiner) dial(ctx context.Context, options relay.WriteOptions) (barePassword bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
 	tlsConfig, err := e.sink.TLS()
 	if err != nil {
-		return err
+		return false, err
 	}
 	mechanisms, err := e.sink.SASL(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	dial := (&writer{options: options}).dialer(tlsConfig)
 	if e.client, err = kgo.NewClient(kgo.ClientID("relay"), kgo.SeedBrokers(e.sink.Brokers...), kgo.Dialer(dial), kgo.SASL(mechanisms...),
 		kgo.DisableClientMetrics(), kgo.RequestRetries(0)); err != nil {
-		return err
+		return false, err
 	}
 	// The client would prefer the brokers that it has discovered, which may be the very fault.
 	for _, seed := range e.client.SeedBrokers() {
@@ -90,13 +103,9 @@ func (e *examiner) connect(ctx context.Context, options relay.WriteOptions) erro
 	}
 	if err != nil {
 		e.client.Close()
-		return explain(fmt.Errorf("cannot connect to Kafka at %s: %w", strings.Join(e.sink.Brokers, ","), err))
+		return false, explain(fmt.Errorf("cannot connect to Kafka at %s: %w", strings.Join(e.sink.Brokers, ","), err))
 	}
-	e.Pass(exam.Connection, "Kafka answers at %s", strings.Join(e.sink.Brokers, ","))
-	if tlsConfig == nil && slices.ContainsFunc(mechanisms, func(m sasl.Mechanism) bool { return m.Name() == "PLAIN" }) {
-		e.Warn("encryption", "sasl mechanism plain without TLS sends the password as it is; add `tls: true` to the sink")
-	}
-	return nil
+	return tlsConfig == nil && slices.ContainsFunc(mechanisms, func(m sasl.Mechanism) bool { return m.Name() == "PLAIN" }), nil
 }
 
 // brokers finds the commonest fault of all: a broker that advertises an address which only its neighbours can reach.

@@ -1,0 +1,135 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/compaction"
+)
+
+var _ compaction.Sink = (*Sink)(nil)
+
+// TopicOf implements compaction.Sink.
+func (s *Sink) TopicOf(event *relay.Event) string {
+	name, err := s.Topic.Append(nil, event)
+	if err != nil {
+		return ""
+	}
+	return string(name)
+}
+
+// MayWrite implements compaction.Sink.
+func (s *Sink) MayWrite(topic string) bool { return s.Topic.Pattern().MatchString(topic) }
+
+// SameCluster implements compaction.Sink.
+func (s *Sink) SameCluster(ctx context.Context, other compaction.Sink, timeout time.Duration) bool {
+	theirs, isKafka := other.(*Sink)
+	if !isKafka {
+		return false
+	}
+	if slices.ContainsFunc(s.Brokers, func(broker string) bool { return slices.Contains(theirs.Brokers, broker) }) {
+		return true
+	}
+	id := s.clusterID(ctx, timeout)
+	return id != "" && id == theirs.clusterID(ctx, timeout)
+}
+
+// clusterID is empty if the cluster does not answer.
+func (s *Sink) clusterID(ctx context.Context, timeout time.Duration) string {
+	e := &examiner{sink: s}
+	if _, err := e.dial(ctx, relay.WriteOptions{Timeout: timeout}); err != nil {
+		return ""
+	}
+	defer e.client.Close()
+	if e.cluster.ClusterID == nil {
+		return ""
+	}
+	return *e.cluster.ClusterID
+}
+
+// Policies implements compaction.Sink.
+func (s *Sink) Policies(ctx context.Context, timeout time.Duration) (policies compaction.Policies, err error) {
+	e := &examiner{sink: s}
+	if _, err := e.dial(ctx, relay.WriteOptions{Timeout: timeout}); err != nil {
+		return policies, err
+	}
+	defer e.client.Close()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	topics, err := e.writableTopics(ctx)
+	if err != nil {
+		return policies, explain(err)
+	}
+	if policies.Existing, err = e.topicPolicies(ctx, topics); err != nil {
+		return policies, explain(err)
+	}
+	if _, fixed := s.Topic.Literal(); fixed && len(topics) == 1 {
+		return policies, nil
+	}
+	e.settings = e.describe(ctx, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(e.cluster.Brokers[0].NodeID)))
+	if e.mayCreate() && strings.Contains(e.settings["log.cleanup.policy"], "compact") {
+		policies.New = compaction.Compacted
+	}
+	return policies, nil
+}
+
+// writableTopics lists the existing topics that the sink's topic or template names.
+func (e *examiner) writableTopics(ctx context.Context) (names []string, _ error) {
+	var asked []kmsg.MetadataRequestTopic
+	if name, fixed := e.sink.Topic.Literal(); fixed {
+		asked = []kmsg.MetadataRequestTopic{{Topic: &name}}
+	}
+	reply, err := metadataRequest(asked).RequestWith(ctx, e.client)
+	if err != nil {
+		return nil, err
+	}
+	pattern := e.sink.Topic.Pattern()
+	for _, found := range reply.Topics {
+		missing := isOneOf(kerr.ErrorForCode(found.ErrorCode), kerr.UnknownTopicOrPartition, kerr.TopicAuthorizationFailed)
+		if !missing && found.Topic != nil && !found.IsInternal && *found.Topic != e.sink.TokenTopic && pattern.MatchString(*found.Topic) {
+			names = append(names, *found.Topic)
+		}
+	}
+	return names, nil
+}
+
+func (e *examiner) topicPolicies(ctx context.Context, topics []string) (map[string]compaction.Policy, error) {
+	const key = "cleanup.policy"
+	policies, request := map[string]compaction.Policy{}, kmsg.NewPtrDescribeConfigsRequest()
+	if len(topics) == 0 {
+		return policies, nil
+	}
+	for _, name := range topics {
+		policies[name] = compaction.Unreadable
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{key}})
+	}
+	reply, err := request.RequestWith(ctx, e.client)
+	if err != nil {
+		return nil, err
+	}
+	for _, resource := range reply.Resources {
+		err := kerr.ErrorForCode(resource.ErrorCode)
+		if errors.Is(err, kerr.TopicAuthorizationFailed) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("topic %s: %w", resource.ResourceName, err)
+		}
+		policies[resource.ResourceName] = compaction.NotCompacted
+		for _, setting := range resource.Configs {
+			if setting.Name == key && setting.Value != nil && strings.Contains(*setting.Value, "compact") {
+				policies[resource.ResourceName] = compaction.Compacted
+			}
+		}
+	}
+	return policies, nil
+}
