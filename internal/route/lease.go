@@ -43,8 +43,9 @@ func (r *Route) reserve(ctx context.Context, pause time.Duration) {
 		return
 	}
 	term := *r.ended
-	if r.config.Store.Assign(ctx, term, term.Holder, pause+term.TTL) == nil {
-		_ = r.config.Store.Note(ctx, state.Reserved, fmt.Sprintf("%q %d", term.Holder, term.Epoch))
+	// The note comes first. A kill after the other write alone would leave a long lease that no standby may take.
+	if r.config.Store.Note(ctx, state.Reserved, fmt.Sprintf("%q %d", term.Holder, term.Epoch)) == nil {
+		_ = r.config.Store.Assign(ctx, term, term.Holder, pause+term.TTL)
 	}
 }
 
@@ -55,4 +56,14 @@ func (r *Route) release() {
 	if r.endRivalry(ctx); r.ended != nil {
 		_ = r.config.Store.Release(ctx, *r.ended)
 	}
+}
+
+// TakeoverTime is how long a standby may need to take a lease that has become free, with room for a slow machine.
+// A standby in conflict waits longer, and its note may be missing if the leader has only just gone.
+func TakeoverTime(notes state.Notes, leaderJustGone bool) time.Duration {
+	const usual = 5 * standbyPause
+	if leaderJustGone || ConflictIn(notes, "") != "" {
+		return 2*usual + comebackTime
+	}
+	return usual
 }

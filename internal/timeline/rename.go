@@ -21,7 +21,7 @@ type RenamePlan struct {
 // PlanRename changes nothing. The key is that of the state which the new name has of its own, or is empty if it can have none.
 func (t Timeline) PlanRename(ctx context.Context, name, key string) (RenamePlan, error) {
 	plan := RenamePlan{line: t, name: name}
-	record, err := t.awaitNoHolder(ctx, t.Key)
+	record, err := t.awaitNoInstance(ctx)
 	if err != nil {
 		return plan, err
 	}
@@ -43,7 +43,7 @@ func (t Timeline) PlanRename(ctx context.Context, name, key string) (RenamePlan,
 // After an error, a new plan finishes the work.
 func (p RenamePlan) Apply(ctx context.Context) error {
 	t := p.line
-	return t.withLease(ctx, "rename", func() error {
+	return t.withLease(ctx, "rename", func(ctx context.Context) error {
 		if p.Replaced.line.Key != "" {
 			if _, err := p.Replaced.Apply(ctx); err != nil {
 				return err

@@ -33,10 +33,10 @@ type TeardownPlan struct {
 	record state.Record
 }
 
-// PlanTeardown changes nothing. It waits for the lease of a leader that has just died to expire.
+// PlanTeardown changes nothing. It waits for the lease of a leader that has just died to expire, and for a standby to take over.
 func (t Timeline) PlanTeardown(ctx context.Context) (TeardownPlan, error) {
 	plan := TeardownPlan{line: t}
-	record, err := t.awaitNoHolder(ctx, t.Key)
+	record, err := t.awaitNoInstance(ctx)
 	if err != nil {
 		return plan, err
 	}
@@ -111,16 +111,17 @@ func (t Timeline) awaitNoHolder(ctx context.Context, name string) (state.Record,
 
 // countStoredParked counts damaged events too.
 func (t Timeline) countStoredParked(ctx context.Context, name string) (count int, err error) {
-	store := t.Stores(name)
-	defer store.Close()
-	for after := uint64(0); ; {
-		page, err := store.ListParked(ctx, after)
-		if err != nil || len(page) == 0 {
-			return count, err
+	err = t.withStore(name, func(store state.Store) error {
+		for after := uint64(0); ; {
+			page, err := store.ListParked(ctx, after)
+			if err != nil || len(page) == 0 {
+				return err
+			}
+			count += len(page)
+			after = page[len(page)-1].Ordinal
 		}
-		count += len(page)
-		after = page[len(page)-1].Ordinal
-	}
+	})
+	return count, err
 }
 
 // planRemoval asks the source what it keeps for the names. Something that is still in use after the patience is a refusal.
@@ -150,14 +151,14 @@ func (p TeardownPlan) Apply(ctx context.Context) (found bool, err error) {
 	}
 	t := p.line
 	if source, keeps := t.Source.(provision.Remover); keeps {
-		drop := func() (err error) {
+		drop := func(ctx context.Context) (err error) {
 			found, err = source.Teardown(ctx, t.Key)
 			return err
 		}
 		if len(p.Objects) > 0 {
 			err = t.withLease(ctx, "teardown", drop)
 		} else {
-			err = drop()
+			err = drop(ctx)
 		}
 		if err != nil {
 			return false, err
@@ -184,8 +185,10 @@ func (p TeardownPlan) Apply(ctx context.Context) (found bool, err error) {
 }
 
 // withLease does no work if an instance has started the route since the plan was made, and keeps one from starting it meanwhile.
-func (t Timeline) withLease(ctx context.Context, command string, work func() error) error {
+// It renews the lease until the work ends, and cancels the work if the lease is lost.
+func (t Timeline) withLease(ctx context.Context, command string, work func(context.Context) error) error {
 	return t.withStore(t.Key, func(store state.Store) error {
+		asked := time.Now()
 		lease, err := acquireUnlessLive(ctx, store, "the "+command+" by "+operator(), min(t.LeaseTTL, longestLeaseWait))
 		if _, running := errors.AsType[*state.HeldError](err); running {
 			return routeIsRunning(err)
@@ -194,7 +197,7 @@ func (t Timeline) withLease(ctx context.Context, command string, work func() err
 		if lease.Holder == "" {
 			return err
 		}
-		workErr := work()
+		workErr := state.Extension{Store: store, Lease: lease, Renewed: asked}.During(ctx, work)
 		return cmp.Or(workErr, store.Release(context.WithoutCancel(ctx), lease))
 	})
 }
