@@ -20,8 +20,8 @@ const (
 	longestRenewalPause = time.Second
 	// One write parks or unparks no more than this, so that a failed one has little to repeat.
 	parkedPerWrite, parkedBytesPerWrite = 100, 4 << 20
-	// A checkpoint with more settled events or more bytes than this may take longer to store than a renewal can wait.
-	largeSettled, largeCheckpoint = 1000, 16 << 10
+	// A checkpoint with more settled events than this may take longer to store than a renewal can wait.
+	largeSettled = 1000
 )
 
 // keeper renews one term of a lease, and stores checkpoints with the renewals.
@@ -231,7 +231,7 @@ func (k *keeper) write(ctx context.Context) error {
 // mayBeSlow reports a write whose time depends on the link's speed or the store's capacity.
 func mayBeSlow(write state.Write) bool {
 	c := write.Checkpoint
-	return len(write.Park) > 0 || len(write.Unpark) > 0 || c != nil && (len(c.Settled) > largeSettled || len(c.Position)+len(c.Pending) > largeCheckpoint)
+	return len(write.Park) > 0 || len(write.Unpark) > 0 || c != nil && (len(c.Settled) > largeSettled || len(c.Position)+len(c.Pending) > state.LargeCheckpoint)
 }
 
 // respectSkips keeps a write that is repeated from parking again what an operator has skipped since it first landed.

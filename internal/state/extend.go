@@ -12,6 +12,9 @@ import (
 // RenewalPause is the time between two renewals. Its limit keeps a long lease from making an operator's note slow to arrive.
 func (l Lease) RenewalPause() time.Duration { return min(l.TTL/4, time.Second) }
 
+// LargeCheckpoint is the size, in bytes, past which a checkpoint may take longer to transfer than a renewal can wait.
+const LargeCheckpoint = 16 << 10
+
 // slowestLink is the rate, in bytes a second, at which data still arrives within its TransferTime.
 const slowestLink = 25_000
 

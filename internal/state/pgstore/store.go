@@ -19,8 +19,6 @@ import (
 
 const (
 	timeout = 5 * time.Second
-	// A checkpoint of more bytes than this may take a slow link longer than a renewal can wait.
-	largeCheckpoint = 16 << 10
 	// extenderIdle is how long the second connection stays open after its last use.
 	extenderIdle = 3 * time.Second
 )
@@ -116,7 +114,7 @@ func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (
 		record, epoch, err = s.load(ctx, state.TransferTime(timeout, size))
 		return err
 	}
-	if size > largeCheckpoint {
+	if size > state.LargeCheckpoint {
 		err = state.Extension{Store: s, Lease: lease, Renewed: asked}.During(ctx, load)
 	} else {
 		err = load(ctx)
