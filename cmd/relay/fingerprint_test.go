@@ -58,3 +58,25 @@ func TestFingerprint(t *testing.T) {
 		t.Errorf("the stored form is %s", got)
 	}
 }
+
+func TestLoginIsNoPartOfTheDestination(t *testing.T) {
+	const poll, long, other = "type: postgres-poll, url: 'postgres://db/app'", "k3Jx9QmZ7pLw2VtB8nRc", "Yh5Ds1GfA6uEo4XiN0qT"
+	for _, c := range []struct{ sink, first, second, difference string }{
+		{"type: webhook, url: 'https://example.test/in?token=%'", long, other, "another login"},
+		{"type: webhook, url: 'https://example.test/in?a=b&code=%'", long, other, "another login"},
+		{"type: webhook, url: 'https://%@example.test/in'", long, other, "another login"},
+		{"type: webhook, url: 'https://%:pw@example.test/in'", "ann", "bob", "another login"},
+		{"type: webhook, url: 'https://example.test/in', authorization: Bearer %", long, other, "another login"},
+		{"type: nats, subject: s, url: 'nats://%@example.test'", long, other, "another login"},
+		{"type: webhook, url: 'https://example.test/in?code=%'", "de", "fr", "another destination"},
+		{"type: webhook, url: 'https://example.test/in?tenant=%'", long, other, "another destination"},
+		// Nothing that is stored depends on a password or on a short token.
+		{"type: webhook, url: 'https://ann:%@example.test/in'", long, other, ""},
+		{"type: webhook, url: 'https://example.test/in?token=%'", "hunter2", "letmein", ""},
+	} {
+		first, second := fingerprintOf(t, poll, strings.ReplaceAll(c.sink, "%", c.first)), fingerprintOf(t, poll, strings.ReplaceAll(c.sink, "%", c.second))
+		if got := first.Difference(second); got != c.difference {
+			t.Errorf("{%s}: the difference is %q, want %q", c.sink, got, c.difference)
+		}
+	}
+}

@@ -33,9 +33,11 @@ func (d *decoder) fingerprint(source, sink place, filter route.Filter) identity.
 		}
 	}
 	if f.Sink == "webhook" {
-		destination, f.Servers = []string{withoutLogin(d.word(sink, "url"))}, nil
+		address, _ := cutQueryTokens(d.word(sink, "url"))
+		destination, f.Servers = []string{withoutLogin(address)}, nil
 	}
 	f.Destination = identity.Hash(append(destination, f.Sink)...)
+	f.Login = d.login(sink, f)
 
 	format := "raw"
 	if slices.Contains(headerless, f.Sink) {

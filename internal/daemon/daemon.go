@@ -46,6 +46,8 @@ type Daemon struct {
 	// refused is set while an earlier content of the config file is in force.
 	refused atomic.Bool
 	orphans atomic.Int64
+	// displaced takes a runner whose key the latest config gives to another route.
+	displaced chan *runner
 }
 
 // runner is a route with its own metrics, which go when it does.
@@ -63,7 +65,7 @@ type runner struct {
 func New(configuration config.Config, log *slog.Logger) *Daemon {
 	d := &Daemon{config: configuration, log: log, registry: prometheus.NewRegistry(), host: route.NewHost(resilience.NewPool(configuration.InFlight))}
 	d.registerMetrics()
-	d.matcher = matching.New(configuration)
+	d.matcher, d.displaced = matching.New(configuration), make(chan *runner)
 	for _, pipeline := range configuration.Pipelines {
 		for _, settings := range pipeline.Routes {
 			d.routes = append(d.routes, d.newRunner(pipeline, settings, nil))
@@ -100,9 +102,9 @@ func (d *Daemon) startTracing() *tracing.Tracer {
 	return d.host.Tracer
 }
 
-// newRunner takes the runners that a reload has told to stop. The new one waits for any that has its
-// state, since the two have the same holder in the lease, which would not keep them apart.
-func (d *Daemon) newRunner(pipeline config.Pipeline, settings route.Config, stopping []*runner) *runner {
+// newRunner takes the runners that were started earlier. If one of them has the new runner's key, the new runner asks the
+// supervisor to stop it, and waits. The two have the same holder in the lease, which would not keep them apart.
+func (d *Daemon) newRunner(pipeline config.Pipeline, settings route.Config, others []*runner) *runner {
 	r := &runner{config: settings, registry: prometheus.NewRegistry(), stopped: make(chan struct{})}
 	matcher := d.matcher
 	settings.Match = func(ctx context.Context) (identity.Match, error) {
@@ -112,12 +114,16 @@ func (d *Daemon) newRunner(pipeline config.Pipeline, settings route.Config, stop
 		}
 		match := result.Matches[settings.Name]
 		r.key.Store(&match.Key)
-		for _, earlier := range stopping {
-			if key := earlier.key.Load(); key != nil && *key == match.Key {
+		for _, earlier := range others {
+			if key := earlier.key.Load(); key != nil && *key == match.Key && ctx.Err() == nil {
+				select {
+				case d.displaced <- earlier:
+				case <-earlier.stopped:
+				}
 				<-earlier.stopped
 			}
 		}
-		stopping = nil
+		others = nil
 		return match, ctx.Err()
 	}
 	r.Route = route.New(settings, d.host, d.log, r.registry)

@@ -93,6 +93,9 @@ func (s *supervisor) watch(ctx context.Context, file *File) {
 			return
 		case <-file.Hangups:
 			asked = true
+		case r := <-s.displaced:
+			s.restart(ctx, r)
+			continue
 		case <-ticker.C:
 		}
 		content, err := config.ReadFile(file.Path)
@@ -124,14 +127,38 @@ func (s *supervisor) watch(ctx context.Context, file *File) {
 	}
 }
 
-// apply leaves alone every route whose config is the same, or differs only in its tuning.
+// restart replaces a runner with one that finds its state as the latest config says. It ignores one that is stopping already.
+func (s *supervisor) restart(ctx context.Context, old *runner) {
+	at := slices.Index(s.routes, old)
+	if at < 0 {
+		return
+	}
+	old.stop()
+	s.stopping = append(s.stopping, old)
+	routes := slices.Clone(s.routes)
+	for _, pipeline := range s.config.Pipelines {
+		for _, settings := range pipeline.Routes {
+			if settings.Name == old.config.Name {
+				routes[at] = s.newRunner(pipeline, settings, slices.Concat(s.stopping, s.routes))
+				s.start(ctx, routes[at])
+			}
+		}
+	}
+	s.mutex.Lock()
+	s.routes = routes
+	s.mutex.Unlock()
+	s.log.Warn("the config gives this route's state to another of its routes, so this one starts again without it", "route", old.config.Name)
+}
+
+// apply leaves alone every route whose config is the same, or differs only in its tuning. A route that has
+// not found its state yet starts again all the same, since it would go by the earlier config.
 func (s *supervisor) apply(ctx context.Context, next config.Config) {
 	s.host.Pool.Resize(next.InFlight)
 	unchanged := map[string]*runner{}
 	wanted := next.Routes()
 	s.stopping = slices.DeleteFunc(slices.Clone(s.stopping), (*runner).hasStopped)
 	for _, r := range s.routes {
-		if slices.ContainsFunc(wanted, func(settings route.Config) bool {
+		if r.key.Load() != nil && slices.ContainsFunc(wanted, func(settings route.Config) bool {
 			return r.config.Name == settings.Name && r.config.Fingerprint == settings.Fingerprint
 		}) {
 			unchanged[r.config.Name] = r
@@ -141,6 +168,7 @@ func (s *supervisor) apply(ctx context.Context, next config.Config) {
 		}
 	}
 	s.matcher = matching.New(next)
+	earlier := slices.Concat(s.stopping, s.routes)
 	var routes []*runner
 	for _, pipeline := range next.Pipelines {
 		for _, settings := range pipeline.Routes {
@@ -148,7 +176,7 @@ func (s *supervisor) apply(ctx context.Context, next config.Config) {
 			if r != nil {
 				r.Tune(settings.Tuning)
 			} else {
-				r = s.newRunner(pipeline, settings, s.stopping)
+				r = s.newRunner(pipeline, settings, earlier)
 				s.start(ctx, r)
 			}
 			routes = append(routes, r)

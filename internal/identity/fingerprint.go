@@ -14,7 +14,7 @@ import (
 	"strings"
 )
 
-// Fingerprint says what a route does. Apart from the two types, each part is a Hash, so it holds no secret.
+// Fingerprint says what a route does. Apart from the two types, each part is a hash, and only Login depends on a secret.
 type Fingerprint struct {
 	// Source and Sink are the types.
 	Source string `json:"source"`
@@ -26,6 +26,8 @@ type Fingerprint struct {
 	Servers     []string `json:"servers,omitempty"`
 	// Content stands for the filter, the format and the columns.
 	Content string `json:"content"`
+	// Login is the result of LoginCheck, for a sink whose login may decide who gets the events.
+	Login string `json:"login,omitempty"`
 }
 
 // Hash is how a Fingerprint keeps settings.
@@ -44,7 +46,7 @@ func (f Fingerprint) SameDestination(other Fingerprint) bool {
 
 // SameEvents reports whether two routes send the same events to the same place.
 func (f Fingerprint) SameEvents(other Fingerprint) bool {
-	return f.Reads == other.Reads && f.SameDestination(other) && f.Content == other.Content
+	return f.Reads == other.Reads && f.SameDestination(other) && f.Content == other.Content && f.Login == other.Login
 }
 
 // Difference says how two configs disagree on a route. It is empty if they agree, or if either is not Known.
@@ -58,6 +60,8 @@ func (f Fingerprint) Difference(other Fingerprint) string {
 	}
 	if !f.SameDestination(other) {
 		parts = append(parts, "another destination")
+	} else if f.Login != other.Login {
+		parts = append(parts, "another login")
 	}
 	if f.Content != other.Content {
 		parts = append(parts, "another filter, format or set of columns")

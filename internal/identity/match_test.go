@@ -101,3 +101,27 @@ func TestOnlyARouteThatWasNewBesideAnotherNamesIt(t *testing.T) {
 		t.Errorf("a route that is running was named: %q", got)
 	}
 }
+
+func TestLoginDecidesARename(t *testing.T) {
+	with := func(text, token string) Naming {
+		route := naming(text)
+		route.Login = LoginCheck(route.Destination, nil, []string{token})
+		return route
+	}
+	const long, other = "k3Jx9QmZ7pLw2VtB8nRc", "Yh5Ds1GfA6uEo4XiN0qT"
+	for _, c := range []struct {
+		before, after Naming
+		key           string
+	}{
+		{with("a:T", long), with("b:T", long), "p/a"},
+		{with("a:T", long), with("a:T", other), "p/a"},
+		{with("a:T", long), with("b:T", other), "p/b"},
+		{with("a:T", "short"), with("a:T", "brief"), "p/a"},
+		{with("a:T", "short"), with("b:T", "brief"), "p/b"},
+	} {
+		all := []Stored{{state.Entry{Key: "p/a", Generation: 1}, Record{Naming: c.before}}}
+		if key := MatchAll([]Naming{c.after}, nil, all)[0].Key; key != c.key {
+			t.Errorf("%+v to %+v: the key is %s", c.before, c.after, key)
+		}
+	}
+}
