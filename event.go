@@ -37,6 +37,16 @@ type Event struct {
 	Ref string
 	// RefOrigin is stored with Ref. It lets the source tell the event from another one that has the same Ref.
 	RefOrigin string
+	// Origin, if the source sets it, is stored with a parked event. Many events may share one.
+	Origin *Origin
+}
+
+// Origin says which columns an event was made from, so that its source can apply a later config to it.
+type Origin struct {
+	// Mapping is a short id of the config that chose the columns.
+	Mapping string `json:"mapping"`
+	// Columns has a form of the source's own.
+	Columns string `json:"columns"`
 }
 
 // Header is a name and value that the writer attached to an event.

@@ -90,3 +90,9 @@ type Redactor interface {
 	// HidesColumns reports whether Redact may change more than the copy of a row that a stub has.
 	HidesColumns() bool
 }
+
+// Mapper is a Redactor whose config says which columns make an event.
+type Mapper interface {
+	// MappingID is the relay.Origin.Mapping of the events that it reads now. Redact may change any part of an event that has another.
+	MappingID() string
+}

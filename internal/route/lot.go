@@ -218,8 +218,8 @@ func (l *lot) takeBack(event *relay.Event, retried *outing, reason string) {
 	b := retried.bay
 	delete(l.out, event)
 	b.outside, b.stuck, b.emptying = b.outside-1, true, false
-	if retried.redacted && event.Defect != nil {
-		// The store keeps all of it, for a config that lets it be sent.
+	if retried.redacted && (event.Defect != nil || state.AggregateKey(event) != b.key) {
+		// The store keeps all of it, for a config that lets it be sent, and keeps it in its aggregate.
 		if reason != "" {
 			b.first, l.listed = screenSummary(b.first, event), false
 		}

@@ -42,6 +42,15 @@ func (c Config) screensSummaries() bool {
 	return selects || !c.Filter.keepsAll() || redacts && redactor.HidesColumns()
 }
 
+// mappingChanged returns a test for a parked event that may have been made from columns that are not mapped now.
+func (c Config) mappingChanged() func(state.Summary) bool {
+	var today string
+	if mapper, maps := c.Source.(custody.Mapper); maps {
+		today = mapper.MappingID()
+	}
+	return func(summary state.Summary) bool { return today != "" && summary.Mapping != today }
+}
+
 // Shown is a parked event as today's config lets it be seen.
 type Shown struct {
 	Ordinal uint64
@@ -76,11 +85,14 @@ func (c Config) Show(ctx context.Context, parked []state.Parked) (_ []Shown, err
 
 // screenSummary takes an event that Screen has changed or left out.
 func screenSummary(summary state.Summary, screened *relay.Event) state.Summary {
-	switch {
-	case screened == nil:
+	if screened == nil {
 		return state.Summary{Aggregate: summary.Aggregate, Size: summary.Size, ParkedAt: summary.ParkedAt, Reason: "the filter now leaves it out, so its next retry drops it"}
+	}
+	summary.ID, summary.EventType = state.Abridge(screened.ID), state.Abridge(screened.Type)
+	summary.AggregateType, summary.AggregateID = state.Abridge(screened.AggregateType), state.Abridge(screened.AggregateID)
+	switch {
 	case screened.Defect != nil:
-		summary.AggregateID, summary.Reason = state.Abridge(screened.AggregateID), state.Abridge(screened.Defect.Error())
+		summary.Reason = state.Abridge(screened.Defect.Error())
 	case summary.Reason != "":
 		summary.Reason = "the reason may quote a column that is now excluded, so it is not shown until the next retry"
 	}
@@ -90,10 +102,11 @@ func screenSummary(summary state.Summary, screened *relay.Event) state.Summary {
 // ListParked visits the parked events in the route's store, in order, as today's config lets them be seen.
 func (c Config) ListParked(ctx context.Context, visit func(Shown)) error {
 	var pages [][]uint64
-	screens, bytes := c.screensSummaries(), 0
+	screens, remapped, bytes := c.screensSummaries(), c.mappingChanged(), 0
 	list := func(after uint64) ([]state.Parked, error) { return c.Store.ListParked(ctx, after) }
 	err := EachParked(list, func(parked state.Parked, summary state.Summary) {
-		if !screens {
+		// Once one event has to be read, so do all after it, which keeps them in order.
+		if screens = screens || remapped(summary); !screens {
 			visit(Shown{Ordinal: parked.Ordinal, Summary: summary})
 			return
 		}
@@ -124,10 +137,11 @@ func (c Config) ListParked(ctx context.Context, visit func(Shown)) error {
 
 // screenListed screens the parked events that the status page lists, since their first retry may be far off.
 func (s *session) screenListed(ctx context.Context, listed []*bay) error {
-	if !s.config.screensSummaries() {
-		return nil
-	}
+	screens, remapped := s.config.screensSummaries(), s.config.mappingChanged()
 	for _, b := range listed {
+		if !screens && !remapped(b.first) {
+			continue
+		}
 		var parked []state.Parked
 		err := s.keeper.withStoreAtLength(ctx, func(ctx context.Context, store state.Store) (err error) {
 			parked, err = store.ReadParked(ctx, []uint64{b.spots[0].ordinal})

@@ -40,6 +40,8 @@ type Summary struct {
 	ParkedAt      time.Time `json:"parked_at"`
 	// Reason is empty for an event that only waits for an earlier one of its aggregate.
 	Reason string `json:"reason,omitempty"`
+	// Mapping is that of the event's Origin, if it has one.
+	Mapping string `json:"mapping,omitempty"`
 }
 
 // body is the first line of a Body. The payload's bytes follow it.
@@ -55,6 +57,8 @@ type body struct {
 	Null          bool        `json:"null,omitempty"`
 	Defect        string      `json:"defect,omitempty"`
 	RefOrigin     string      `json:"ref_origin,omitempty"`
+
+	Origin *relay.Origin `json:"origin,omitempty"`
 }
 
 // TypeKey begins the AggregateKey of every aggregate of a type.
@@ -80,7 +84,7 @@ func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time)
 	head := body{
 		ID: event.ID, AggregateType: event.AggregateType, AggregateID: event.AggregateID, EventType: event.Type,
 		Time: [2]int64{event.Time.Unix(), int64(event.Time.Nanosecond())}, Sequence: event.Sequence, Replay: event.Replay, Null: event.Payload == nil,
-		RefOrigin: event.RefOrigin,
+		RefOrigin: event.RefOrigin, Origin: event.Origin,
 	}
 	for _, header := range event.Headers {
 		head.Headers = append(head.Headers, [2]string{header.Name, header.Value})
@@ -88,11 +92,16 @@ func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time)
 	if event.Defect != nil {
 		head.Defect = event.Defect.Error()
 	}
+	var mapping string
+	if event.Origin != nil {
+		mapping = event.Origin.Mapping
+	}
 	line, _ := json.Marshal(head) // Strings and numbers always encode.
 	parked := Parked{Ordinal: ordinal, Ref: event.Ref, Body: append(append(line, '\n'), event.Payload...)}
 	parked.Summary, _ = json.Marshal(Summary{ // As does the present time.
 		Version: parkedVersion, Aggregate: AggregateKey(event), Size: len(parked.Body), ParkedAt: now.UTC(), Reason: Abridge(reason),
 		ID: Abridge(event.ID), AggregateType: Abridge(event.AggregateType), AggregateID: Abridge(event.AggregateID), EventType: Abridge(event.Type),
+		Mapping: mapping,
 	})
 	return parked
 }
@@ -123,6 +132,7 @@ func (p Parked) Event() (*relay.Event, error) {
 	event := &relay.Event{
 		ID: head.ID, AggregateType: head.AggregateType, AggregateID: head.AggregateID, Type: head.EventType,
 		Time: time.Unix(head.Time[0], head.Time[1]).UTC(), Sequence: head.Sequence, Replay: head.Replay, Ref: p.Ref, RefOrigin: head.RefOrigin,
+		Origin: head.Origin,
 	}
 	for _, header := range head.Headers {
 		event.Headers = append(event.Headers, relay.Header{Name: header[0], Value: header[1]})

@@ -102,6 +102,10 @@ type Layout struct {
 	typeIsMissing bool
 	// plain is set if the columns are all there is to an event.
 	plain bool
+
+	// used says which columns make an event, and origin is its stored form.
+	used   usedColumns
+	origin *relay.Origin
 }
 
 // Fit takes a table's bare name, and the names of its columns.
@@ -148,6 +152,8 @@ func (m Mapping) Fit(table string, columns []string) *Layout {
 		l.Extra = append(l.Extra, Extra{Column: found})
 	}
 	l.plain = l.Flaw == "" && l.Extra == nil && l.envelope == NoEnvelope && !slices.ContainsFunc(textParts, func(part Part) bool { return l.Columns[part] == "" })
+	l.used = usedColumns{Table: table, All: columns, Parts: l.Columns, FromHeader: l.fromHeader, Extra: l.Extra, Envelope: l.envelope}
+	l.origin = l.used.origin(m.ID())
 	return l
 }
 
@@ -191,7 +197,9 @@ func (l *Layout) Naming() []string {
 // Event is Row.Event for a row of this layout, whose Extra columns have the given values. It changes the row.
 func (l *Layout) Event(row *Row, extra [][]byte, sequence []byte, mark relay.Mark) (*relay.Event, error) {
 	if l.plain {
-		return row.Event(sequence, mark)
+		event, err := row.Event(sequence, mark)
+		event.Origin = l.origin
+		return event, err
 	}
 	for i, field := range [...]*[]byte{&row.AggregateType, &row.AggregateID, &row.EventType} {
 		if l.Columns[textParts[i]] == "" {
@@ -200,6 +208,7 @@ func (l *Layout) Event(row *Row, extra [][]byte, sequence []byte, mark relay.Mar
 	}
 	envelopeErr := l.convert(row)
 	event, err := row.Event(sequence, mark)
+	event.Origin = l.originOf(event, extra)
 	_, headersUnread := errors.AsType[headersError](err)
 	// A filter would judge a stub by the table's name, and drop an event that it should keep.
 	if l.typeIsMissing || l.envelope == Watermill && l.topicIsType && envelopeErr != nil || l.fromHeader[AggregateType] != "" && headersUnread {

@@ -6,10 +6,13 @@ import (
 	"github.com/relay/relay"
 )
 
-// Redact implements custody.Redactor, for the stubs that were parked while the route read the WAL.
-func (s *Source) Redact(_ context.Context, events []*relay.Event) ([]*relay.Event, error) {
-	return s.Table.Redact(events), nil
+// Redact implements custody.Redactor.
+func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Event, error) {
+	return s.Table.Redact(ctx, s.Connection, s.Limits.Timeout, events)
 }
+
+// MappingID implements custody.Mapper.
+func (s *Source) MappingID() string { return s.Table.ID() }
 
 // HidesColumns implements custody.Redactor.
 func (*Source) HidesColumns() bool { return false }

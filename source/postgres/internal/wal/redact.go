@@ -13,7 +13,7 @@ import (
 // Redact implements custody.Redactor.
 func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Event, error) {
 	if s.Capture == Outbox {
-		return s.Mapping.Redact(events), nil
+		return s.spec().Redact(ctx, s.Connection, s.Timeout, events)
 	}
 	db := pgdb.New(s.Connection)
 	defer db.Close()
@@ -40,6 +40,14 @@ func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Ev
 		}
 	}
 	return redacted, nil
+}
+
+// MappingID implements custody.Mapper. Only an outbox has a mapping.
+func (s *Source) MappingID() string {
+	if s.Capture != Outbox {
+		return ""
+	}
+	return s.Mapping.ID()
 }
 
 // HidesColumns implements custody.Redactor.
