@@ -169,14 +169,6 @@ func (t Timeline) awaitTurn(ctx context.Context, kept Kept) error {
 	return nil
 }
 
-func (t Timeline) countParked(ctx context.Context, name string) (count int, err error) {
-	err = t.withStore(name, func(store state.Store) error {
-		list := func(after uint64) ([]state.Parked, error) { return store.ListParked(ctx, after) }
-		return route.EachParked(list, func(state.Parked, state.Summary) { count++ })
-	})
-	return count, err
-}
-
 func (t Timeline) run(ctx context.Context, kept Kept, source *rerun, request Replay) (sent int64, err error) {
 	// The route may have been resumed before the replay's note was stored.
 	if err := t.checkPauseHeld(ctx, kept); err != nil {

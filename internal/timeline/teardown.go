@@ -47,7 +47,7 @@ func (t Timeline) PlanTeardown(ctx context.Context) (TeardownPlan, error) {
 	}
 	plan.HasCheckpoint = record.Position != "" || record.Generation > 0
 	plan.Kept = KeptIn(t.Key, record.Notes)
-	if plan.Parked, err = t.countStoredParked(ctx, t.Key); err != nil {
+	if plan.Parked, err = t.countParked(ctx, t.Key); err != nil {
 		return plan, err
 	}
 	names := []string{t.Key}
@@ -63,7 +63,7 @@ func (t Timeline) PlanTeardown(ctx context.Context) (TeardownPlan, error) {
 		if replay.Holder != "" && running == nil {
 			running = replayIsRunning(kept, &state.HeldError{Holder: replay.Holder})
 		}
-		parked, err := t.countStoredParked(ctx, kept.Holder)
+		parked, err := t.countParked(ctx, kept.Holder)
 		if err != nil {
 			return plan, err
 		}
@@ -109,8 +109,8 @@ func (t Timeline) awaitNoHolder(ctx context.Context, name string) (state.Record,
 	}
 }
 
-// countStoredParked counts damaged events too.
-func (t Timeline) countStoredParked(ctx context.Context, name string) (count int, err error) {
+// countParked counts damaged events too.
+func (t Timeline) countParked(ctx context.Context, name string) (count int, err error) {
 	err = t.withStore(name, func(store state.Store) error {
 		for after := uint64(0); ; {
 			page, err := store.ListParked(ctx, after)
