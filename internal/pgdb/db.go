@@ -2,7 +2,7 @@
 // that heals itself, the reading of Postgres errors, and the schema "relay".
 //
 // Nothing here outlives a transaction or a round trip on the server (no named statement,
-// session setting or session lock), so a transaction pooler may sit in between.
+// session setting or session lock), so a transaction pooler may sit in between. Prepared is the exception.
 //
 // A client may freeze or be cut off at any byte. So a query or a batch goes to the server as
 // one message, which the server reads whole before it takes a lock. Read is for large results,
@@ -52,6 +52,8 @@ type DB struct {
 	// abilities is nil until Limits has asked this connection's server. limits is its last result.
 	abilities *abilities
 	limits    Limits
+	// prepared has the names of the connection's prepared statements, by their text.
+	prepared map[string]string
 }
 
 // New does not connect.
@@ -102,7 +104,7 @@ func (db *DB) use(ctx context.Context, work func(*pgx.Conn) error) error {
 		if err != nil {
 			return err
 		}
-		db.conn, db.abilities = conn, nil
+		db.conn, db.abilities, db.prepared = conn, nil, map[string]string{}
 	}
 	began := time.Now()
 	err := work(db.conn)
@@ -119,8 +121,8 @@ func (db *DB) use(ctx context.Context, work func(*pgx.Conn) error) error {
 	return classify(err)
 }
 
-// flushCommit is an item of a select list. It makes the commit wait for the disk.
-const flushCommit = `CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'local', true) END`
+// FlushCommit is an item of a select list. It makes the commit wait for the disk.
+const FlushCommit = `CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'local', true) END`
 
 // Transact runs the statements that queue adds as one transaction, in one message, so that a frozen
 // process holds no lock. Their results must be small. The commit is on disk when it returns.
@@ -133,7 +135,7 @@ func (db *DB) Transact(ctx context.Context, timeout time.Duration, queue func(*p
 		batch := &pgx.Batch{}
 		batch.Queue(Begin)
 		queueAccessMode(ctx, batch)
-		batch.Queue("SELECT " + limits.Calls + ", " + flushCommit)
+		batch.Queue("SELECT " + limits.Calls + ", " + FlushCommit)
 		queue(batch)
 		batch.Queue("COMMIT")
 		return conn.SendBatch(ctx, batch).Close()

@@ -38,7 +38,7 @@ func (db *DB) Upload(ctx context.Context, timeout time.Duration, data [][]byte, 
 			return err
 		}
 		batch := &pgx.Batch{}
-		batch.Queue("SELECT "+limits.Calls+", "+flushCommit+", set_config('relay.pieces', $1, true)", strconv.Itoa(pieces))
+		batch.Queue("SELECT "+limits.Calls+", "+FlushCommit+", set_config('relay.pieces', $1, true)", strconv.Itoa(pieces))
 		queue(batch)
 		batch.Queue("COMMIT")
 		return conn.SendBatch(ctx, batch).Close()

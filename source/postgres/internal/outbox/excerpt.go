@@ -136,6 +136,13 @@ func (s *Retention) ReadExcerpt(ctx context.Context, limits Limits, phase wire.P
 		return nil, err
 	}
 	r := &excerptReader{db: past.db, pager: NewPager(past.db, past.Table, limits, options, phase), at: at, delivered: Seqs(options.Settled)}
+	// The excerpt's snapshots were taken before now, so one flush covers all its rows.
+	if options.Route != "" {
+		if err := new(Flusher).Flush(ctx, &Querier{DB: r.db, Table: past.Table.Name}, limits.Timeout); err != nil {
+			past.Close()
+			return nil, err
+		}
+	}
 	if options.Route == "" || at.Planned == "" || len(at.Parts) == 0 {
 		return r, nil
 	}

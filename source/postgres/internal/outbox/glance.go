@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 )
@@ -52,7 +50,8 @@ func (p *Pager) glanceStatement() Statement {
 		LIMIT $3::bigint`, p.table.Column(Seq).SQL, p.table.Column(TxID).SQL, p.table.NewRowsSQL("$1::pg_snapshot", now), now)
 	statement := p.table.Statement(query, p.limits.EventSize)
 	statement.sql = fmt.Sprintf("SELECT (SELECT pg_current_snapshot()::text), found.* FROM (SELECT) one LEFT JOIN (%s) found ON true", statement.sql)
-	statement.formats = slices.Insert(statement.formats, 0, pgx.TextFormatCode)
+	// For a few rows, a kept plan saves more than the binary form does. But Postgres cannot print a bytea of 512 MiB.
+	statement.binary = statement.binary && p.limits.EventSize > 256<<20
 	return statement
 }
 

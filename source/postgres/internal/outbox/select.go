@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
@@ -30,12 +28,15 @@ type Select struct {
 
 // Statement is a Select for one table. Querier.Select runs it, and Decode reads its rows, one at a time.
 type Statement struct {
-	sql     string
-	formats []int16
-	layout  *Layout
-	limit   int
+	sql    string
+	layout *Layout
+	limit  int
 	// uuid is where to print an id that comes in binary form, and is otherwise nil.
 	uuid *[36]byte
+	// binary asks for a binary cursor, since a bytea is twice as long as text.
+	binary bool
+	// writes is for a statement with a small result, whose commit must wait for the disk.
+	writes bool
 }
 
 // Statement leaves out any value of more than limit bytes.
@@ -62,15 +63,13 @@ func (t Table) Statement(query Select, limit int) Statement {
 		// Unlike a cast, concat prints a value as the WAL does.
 		values = append(values, fmt.Sprintf("CASE WHEN %[1]s IS NOT NULL THEN concat(%[1]s) END", t.named(extra.Column).SQL))
 	}
-	// Text has the same bytes in binary form, which costs the server a buffer for each value.
-	formats := slices.Repeat([]int16{pgx.TextFormatCode}, len(values))
-	if t.Column(Payload).Type == "bytea" {
-		values[payloadAt], formats[payloadAt] = t.Column(Payload).SQL, pgx.BinaryFormatCode
+	statement := Statement{layout: t.Layout, limit: limit, binary: t.Column(Payload).Type == "bytea"}
+	if statement.binary {
+		values[payloadAt] = t.Column(Payload).SQL
 	}
-	statement := Statement{layout: t.Layout, limit: limit}
-	// Postgres is slow to print a uuid.
+	// A uuid needs no cast to text, and no check of its size.
 	if t.Column(ID).Type == "uuid" && !derivesID && !query.Blank {
-		values[idAt], formats[idAt], statement.uuid = t.Column(ID).SQL, pgx.BinaryFormatCode, new([36]byte)
+		values[idAt], statement.uuid = t.Column(ID).SQL, new([36]byte)
 	}
 	var inner, outer, sizes, bounded []string
 	for i, expression := range query.Lead {
@@ -92,7 +91,6 @@ func (t Table) Statement(query Select, limit int) Statement {
 		bounded = append(bounded, fmt.Sprintf("CASE WHEN octet_length(value%[1]d) > %[2]d THEN %[3]s ELSE value%[1]d END", i, limit, leftOut))
 	}
 	outer = append(outer, "written", "greatest("+strings.Join(sizes, ", ")+")")
-	statement.formats = append(slices.Repeat([]int16{pgx.BinaryFormatCode}, len(outer)), formats...)
 	statement.sql = fmt.Sprintf("SELECT %s FROM (SELECT %s, %s AS written FROM %s AS source %s) page",
 		strings.Join(slices.Concat(outer, bounded), ", "), strings.Join(inner, ", "), written, t.Name, query.Rest)
 	return statement

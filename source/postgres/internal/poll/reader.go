@@ -147,7 +147,7 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 				return relay.Batch{}, err
 			}
 			if len(events) > 0 && r.options.Route != "" {
-				if err := r.flusher.Flush(ctx, &r.pager.Querier, r.timeout); err != nil {
+				if err := r.flusher.FlushSnapshot(ctx, &r.pager.Querier, r.timeout, r.at.New); err != nil {
 					return relay.Batch{}, err
 				}
 			}
