@@ -77,6 +77,10 @@ func (t Timeline) PlanReset(ctx context.Context, flag, text string) (plan ResetP
 	if source, checks := t.Source.(restartChecker); checks && (plan.point.Named == relay.Earliest || plan.point.Named == relay.Latest) {
 		plan.Refusal = source.CheckRestart(ctx, t.Key, plan.point.Named)
 	}
+	if source, checks := t.Source.(custody.ResetChecker); checks && plan.Refusal == nil && !staying {
+		stored := plan.view.Record
+		plan.Refusal = source.CheckReset(ctx, custody.Reset{From: stored.Position, Settled: stored.Settled, To: plan.point.Named, Gap: plan.Gap})
+	}
 	live := archive.Point{Named: archive.Checkpoint}
 	if plan.point.Named == "" {
 		// Unlike the two ends, any other point may be out of reach.
