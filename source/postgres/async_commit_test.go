@@ -7,10 +7,14 @@ import (
 	"github.com/relay/relay/source/postgres"
 )
 
+// replaceFlushLSN gives pg_current_wal_flush_lsn another body in one database. Postgres would ignore CREATE OR REPLACE of a built-in function.
+func replaceFlushLSN(statement string) string {
+	return `ALTER FUNCTION pg_catalog.pg_current_wal_flush_lsn RENAME TO original_flush_lsn;
+		CREATE FUNCTION pg_catalog.pg_current_wal_flush_lsn() RETURNS pg_lsn LANGUAGE plpgsql AS $$ BEGIN ` + statement + "; END $$"
+}
+
 func TestAsynchronousCommitIsOnDiskBeforeItIsSent(t *testing.T) {
 	t.Parallel()
-	const refuseLSNs = `CREATE OR REPLACE FUNCTION pg_catalog.pg_current_wal_flush_lsn() RETURNS pg_lsn LANGUAGE plpgsql
-		AS $$ BEGIN RAISE object_not_in_prerequisite_state; END $$`
 	server := testbed.Own(testbed.StartPostgres("wal_writer_delay=10s", "wal_writer_flush_after=1GB", "autovacuum=off", "bgwriter_delay=10s"))(t)
 	// The cases crash one server in turn.
 	for name, c := range map[string]struct{ progress, sql string }{
@@ -18,7 +22,7 @@ func TestAsynchronousCommitIsOnDiskBeforeItIsSent(t *testing.T) {
 		"delete":                 {"delete", "SELECT"},
 		"mark":                   {"mark", "ALTER TABLE outbox ADD processed_at timestamptz"},
 		"off for relay too":      {"cursor", "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET synchronous_commit = off', current_database()); END $$"},
-		"server refuses the LSN": {"cursor", refuseLSNs},
+		"server refuses the LSN": {"cursor", replaceFlushLSN("RAISE object_not_in_prerequisite_state")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := outboxIn(t, testbed.NewDatabase(t, server))

@@ -135,13 +135,18 @@ func TestRowThatReusesAnErasedOnesIdentityIsNotRemoved(t *testing.T) {
 	o := &outbox{Database: testbed.NewDatabase(t, server), t: t, batchBytes: 1 << 20}
 	o.Exec(plainOutbox)
 	testbed.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)
+	// The server claims that all WAL is flushed, and so loses a row that was read, as a failover to a lagging standby does.
+	o.Exec(replaceFlushLSN("RETURN 'FFFFFFFF/0'"))
 	r := o.openRoute()
 	var erased *relay.Event
 	// Should the WAL happen to be flushed, even in part, the row or its transaction id survives and there is another try.
 	testbed.Eventually(t, "a crash erases a row", func() bool {
 		r.Close()
-		o.Exec("DELETE FROM outbox")
+		o.Exec("DELETE FROM outbox;" + insert("first"))
 		r = o.openRoute()
+		// A reader always flushes before its first events.
+		r.expect("first")
+		o.Exec("DELETE FROM outbox")
 		o.Exec("CHECKPOINT")
 		o.Exec("SET synchronous_commit = off; SELECT pg_current_xact_id()")
 		o.Exec("SET synchronous_commit = off;" + insert("erased"))

@@ -84,7 +84,10 @@ func (p *Pager) page(ctx context.Context, selection Selection, span Span) ([]*re
 	var events []*relay.Event
 	var last int64
 	bytes, overflowed := 0, false
-	err := p.Select(ctx, p.limits.Timeout, p.statement, arguments, func(values [][]byte) {
+	const manyRows = 500
+	statement := p.statement
+	statement.manyRows = uint64(span.Last-span.First) >= manyRows
+	err := p.Select(ctx, p.limits.Timeout, statement, arguments, func(values [][]byte) {
 		if overflowed {
 			return
 		}

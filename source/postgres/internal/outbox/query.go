@@ -154,7 +154,7 @@ func (q *Querier) appendSteps(steps []step, limits pgdb.Limits, keepPlans bool, 
 	case strings.HasPrefix(query.sql, "EXPLAIN"):
 		steps = append(steps, step{sql: query.sql, arguments: arguments, result: queryResult})
 	case query.writes || limits.Streams && !query.binary:
-		steps = append(steps, step{sql: query.sql, arguments: arguments, preparable: true, result: queryResult})
+		steps = append(steps, step{sql: query.sql, arguments: arguments, preparable: !query.manyRows, result: queryResult})
 	case limits.Streams:
 		steps = append(steps, step{sql: "DECLARE relay_rows BINARY NO SCROLL CURSOR FOR " + query.sql, arguments: arguments},
 			step{sql: "FETCH ALL FROM relay_rows", result: queryResult})

@@ -35,6 +35,8 @@ type Statement struct {
 	uuid *[36]byte
 	// binary asks for a binary cursor, since a bytea is twice as long as text.
 	binary bool
+	// manyRows keeps the statement from being prepared. EXECUTE copies its result, which costs more than planning does.
+	manyRows bool
 	// writes is for a statement with a small result, whose commit must wait for the disk.
 	writes bool
 }
