@@ -85,7 +85,7 @@ func TestResetToEarliestKeepsUnpublishedRowsInOrder(t *testing.T) {
 		w.Exec(insert("v3"))
 		w.Exec(insert("v4") + "DELETE FROM outbox WHERE event_type = 'v3'")
 		w.restart(relay.Earliest)
-		w.expect("v1 v2 v1 v3 v4")
+		w.expect("v1 v2 v3 v4")
 	})
 }
 

@@ -24,7 +24,7 @@ type birth struct {
 	snapshot string
 	// publication is the OID of the one that was older than the slot, or 0.
 	publication uint32
-	// plan is the zero value if the slot was made by the printed script.
+	// plan has only the tables and the publication's row if the printed script made the slot, and nothing if the first release's did.
 	plan plan
 }
 
@@ -180,6 +180,10 @@ func (s *Source) Restart(ctx context.Context, route string, point relay.Point, s
 	if err != nil {
 		return "", err
 	}
+	unpublished, err := s.hasPublicationGap(ctx, db, route)
+	if err != nil {
+		return "", err
+	}
 	if err := pgdb.Migrate(ctx, s.Connection, s.publicationSQL(route, true)); err != nil {
 		return "", fmt.Errorf("a reset needs the user who ran `relay init`: %w", err)
 	}
@@ -202,7 +206,7 @@ func (s *Source) Restart(ctx context.Context, route string, point relay.Point, s
 		state, err := slot.AwaitFree(ctx, conn, present.Slot, s.Timeout)
 		if kept = recorded.publication == present.Publication && slotGap(present.Slot, state) == nil; err != nil || kept {
 			made = birth{slot: present.Slot, lsn: lsn(state.Confirmed), publication: present.Publication, plan: present}
-			return cmp.Or(err, s.republish(ctx, conn, route, recorded.plan, present))
+			return cmp.Or(err, s.republish(ctx, conn, route, recorded.plan, present, unpublished))
 		}
 		for _, name := range []string{recorded.slot, present.Slot} {
 			dropped, err := s.Drop(ctx, conn, name)
@@ -227,8 +231,9 @@ func (s *Source) Restart(ctx context.Context, route string, point relay.Point, s
 
 // republish waits for the transactions that may have written to an outbox while
 // it was not published. Their rows would be in neither the slot nor a backfill.
-func (s *Source) republish(ctx context.Context, conn *pgx.Conn, route string, before, present plan) error {
-	if s.Capture != Outbox || len(before.Tables) == 1 && before.Tables[0].Member == present.Tables[0].Member {
+// After a gap in the publication, it records where in the WAL the unpublished rows end.
+func (s *Source) republish(ctx context.Context, conn *pgx.Conn, route string, before, present plan, unpublished bool) error {
+	if s.Capture != Outbox || !unpublished && len(before.Tables) == 1 && before.Tables[0].Member == present.Tables[0].Member {
 		return nil
 	}
 	var next, oldest uint64
@@ -240,7 +245,10 @@ func (s *Source) republish(ctx context.Context, conn *pgx.Conn, route string, be
 		err = conn.QueryRow(ctx, "SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint").Scan(&oldest)
 	}
 	if err == nil {
-		_, err = conn.Exec(ctx, "UPDATE relay.slots SET plan = $2::jsonb || jsonb_strip_nulls(jsonb_build_object('parked_before', plan->'parked_before')) WHERE route = $1", route, present.encodePlan())
+		_, err = conn.Exec(ctx, `
+			UPDATE relay.slots SET plan = $2::jsonb || jsonb_strip_nulls(jsonb_build_object('parked_before', plan->'parked_before',
+				'unpublished_before', CASE WHEN $3 THEN pg_current_wal_insert_lsn()::text ELSE plan->>'unpublished_before' END))
+			WHERE route = $1`, route, present.encodePlan(), unpublished)
 	}
 	return err
 }
@@ -249,7 +257,7 @@ func (s *Source) republish(ctx context.Context, conn *pgx.Conn, route string, be
 func (s *Source) firstPosition(ctx context.Context, db *pgdb.DB, found server, made birth, point relay.Point, oldSlot bool) (relay.Position, error) {
 	at := position{progress{LSN: made.lsn}, plan{
 		Kind: positionKind, Version: positionVersion, Capture: cmp.Or(made.plan.Capture, s.Capture), Database: found.database, Timeline: found.timeline,
-		Slot: made.slot, Publication: made.publication, Tables: made.plan.Tables, Floor: made.plan.Floor,
+		Slot: made.slot, Publication: made.publication, PublicationRow: made.plan.PublicationRow, Tables: made.plan.Tables, Floor: made.plan.Floor,
 	}}
 	if at.Capture != s.Capture {
 		return at.encode(), nil // Opening it names the gap.

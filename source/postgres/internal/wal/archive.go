@@ -232,7 +232,7 @@ func (s *Source) Read(ctx context.Context, options relay.ReadOptions) (relay.Rea
 	}
 	// Reload needs the plan for the events that a replay has parked.
 	if at, err := parsePosition(options.From); err == nil && at.Stretch != nil && options.Route != "" {
-		s.plans.LoadOrStore(at.Stretch.Base, at.plan)
+		s.plans.LoadOrStore(at.Stretch.Base, at.forReload())
 	}
 	options.Start = relay.Latest
 	return s.Open(ctx, options)

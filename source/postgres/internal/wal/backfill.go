@@ -62,6 +62,14 @@ func (b *backfiller) page(ctx context.Context) (events []*relay.Event, err error
 }
 
 func (b *backfiller) pageBySeq(ctx context.Context, progress *backfill) ([]*relay.Event, bool, error) {
+	span := outbox.Span{First: outbox.NoSeq, Last: progress.High}
+	if progress.After != nil {
+		span.First = *progress.After + 1
+	}
+	return b.pageOfSpan(ctx, progress, span)
+}
+
+func (b *backfiller) pageOfSpan(ctx context.Context, progress *backfill, span outbox.Span) ([]*relay.Event, bool, error) {
 	if b.pager == nil {
 		table, err := outbox.Describe(ctx, b.db, b.source.spec(), b.source.Timeout)
 		if err != nil {
@@ -69,12 +77,9 @@ func (b *backfiller) pageBySeq(ctx context.Context, progress *backfill) ([]*rela
 		}
 		b.pager = outbox.NewPager(b.db, table, b.source.Limits, b.options, wire.PhaseBackfill)
 	}
-	selection, span := outbox.Selection{New: progress.Snapshot, Floor: outbox.NoSeq}, outbox.Span{First: outbox.NoSeq, Last: progress.High}
+	selection := outbox.Selection{New: progress.Snapshot, Floor: outbox.NoSeq}
 	if b.at.Floor != nil {
 		selection.Floor = *b.at.Floor
-	}
-	if progress.After != nil {
-		span.First = *progress.After + 1
 	}
 	events, through, err := b.pager.Page(ctx, selection, span)
 	progress.After = &through

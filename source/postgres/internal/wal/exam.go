@@ -144,7 +144,7 @@ func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, route st
 	}
 	if err = slotGap(made.slot, state); err == nil && at == "" {
 		// With no checkpoint to open, the slot's birth shows what has drifted since `init`.
-		first := position{plan: plan{Slot: made.slot, Capture: s.Capture, Publication: made.publication, Tables: made.plan.Tables}}
+		first := position{plan: plan{Slot: made.slot, Capture: s.Capture, Publication: made.publication, PublicationRow: made.plan.PublicationRow, Tables: made.plan.Tables}}
 		err = s.adoptTables(ctx, db, &first, relay.Latest, false)
 	}
 	switch {

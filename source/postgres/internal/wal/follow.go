@@ -136,6 +136,10 @@ func (r *reader) nextFrame(ctx context.Context) (replication.Frame, bool, error)
 
 func (r *reader) apply(ctx context.Context, frame replication.Frame, batch *collector) error {
 	if frame.Data == nil {
+		if !r.inside && r.endsMerge(place{commit: lsn(frame.End)}) {
+			r.putBack(frame, batch)
+			return nil
+		}
 		// The position only takes effect behind every event that was read before it.
 		if !r.inside && lsn(frame.End) > r.at.LSN {
 			r.at.LSN, r.at.Skip = lsn(frame.End), 0
@@ -149,6 +153,10 @@ func (r *reader) apply(ctx context.Context, frame replication.Frame, batch *coll
 	switch message.Kind {
 	case pgoutput.Begin:
 		r.place = place{generation: r.place.generation, commit: lsn(message.LSN), xid: message.XID, time: message.Time}
+		if r.endsMerge(r.place) {
+			r.putBack(frame, batch)
+			return nil
+		}
 		r.inside, r.sent = true, frame.Sent
 		r.skipping = r.wasPolled(r.place)
 		if r.overshot = r.at.Stretch != nil && r.at.Stretch.excludes(r.place); !r.overshot && !r.skipping && r.onBegin != nil {
@@ -194,6 +202,11 @@ func (r *reader) applyChange(ctx context.Context, frame replication.Frame, batch
 		r.place = next
 		return nil
 	}
+	merging := r.at.merging()
+	if merging != nil && (r.endsMerge(r.place) || r.followsRows(message)) {
+		r.putBack(frame, batch)
+		return nil
+	}
 	before := len(batch.events)
 	endsChunk := r.at.Scan != nil && r.snapshots.awaits(message)
 	if endsChunk {
@@ -214,6 +227,9 @@ func (r *reader) applyChange(ctx context.Context, frame replication.Frame, batch
 	}
 	if !endsChunk {
 		r.referToChange(batch.events[before:])
+	}
+	if merging != nil {
+		merging.Changes++
 	}
 	r.place, r.at.LSN, r.at.Skip = next, next.commit, next.index
 	return nil

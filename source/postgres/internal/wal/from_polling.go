@@ -151,7 +151,7 @@ func (s *Source) slotStart(ctx context.Context, db *pgdb.DB, made birth) (positi
 	}
 	at := position{progress{LSN: lsn(state.Confirmed)}, plan{
 		Kind: positionKind, Version: positionVersion, Capture: Outbox,
-		Slot: made.slot, Publication: cmp.Or(made.publication, made.plan.Publication), Tables: made.plan.Tables,
+		Slot: made.slot, Publication: cmp.Or(made.publication, made.plan.Publication), PublicationRow: made.plan.PublicationRow, Tables: made.plan.Tables,
 	}}
 	if err == nil {
 		err = s.adoptTables(ctx, db, &at, relay.Latest, false)

@@ -163,11 +163,13 @@ func (r *reader) columns(ctx context.Context, relation *pgoutput.Relation) ([]ch
 
 // listed returns the index of the source's table that a relation is, or -1. After
 // a reset the slot may still have changes of an earlier table of the same name.
-func (r *reader) listed(relation *pgoutput.Relation) int {
-	if at := slices.IndexFunc(r.at.Tables, func(table storedTable) bool { return table.OID == relation.ID }); at >= 0 {
+func (r *reader) listed(relation *pgoutput.Relation) int { return r.at.listed(relation) }
+
+func (p *plan) listed(relation *pgoutput.Relation) int {
+	if at := slices.IndexFunc(p.Tables, func(table storedTable) bool { return table.OID == relation.ID }); at >= 0 {
 		return at
 	}
-	return slices.IndexFunc(r.at.Tables, func(table storedTable) bool { return table.Relation == [2]string{relation.Schema, relation.Name} })
+	return slices.IndexFunc(p.Tables, func(table storedTable) bool { return table.Relation == [2]string{relation.Schema, relation.Name} })
 }
 
 func (c *outboxCapture) describe(ctx context.Context, relation *pgoutput.Relation) error {
@@ -196,7 +198,7 @@ func (c *outboxCapture) decode(ctx context.Context, events []*relay.Event, messa
 	var sequence [wire.SequenceSize]byte
 	at.table = message.Table
 	fallback := func() (string, time.Time) { return at.id(), at.time }
-	event := at.locateDefect(layout.event(message.New, fallback, at.appendSequence(sequence[:0]), at.mark(), c.source.Limits.EventSize))
+	event := at.locateDefect(layout.event(message.New, fallback, c.appendSequence(sequence[:0], message, at), at.mark(), c.source.Limits.EventSize))
 	if layout.mapped.Flaw != "" {
 		c.leaveInWAL(event) // What the mapping misses may be in a column that it does not name.
 	}

@@ -59,6 +59,8 @@ type plan struct {
 	Slot        string        `json:"slot,omitempty"`
 	Publication uint32        `json:"publication,omitempty"`
 	Tables      []storedTable `json:"tables,omitempty"`
+	// PublicationRow is missing from a checkpoint of the first release.
+	PublicationRow publicationRow `json:"publication_row,omitzero"`
 	// Origin and Floor are the outbox's; see outbox.Table and outbox.Selection.
 	Origin string `json:"origin,omitempty"`
 	Floor  *int64 `json:"floor,omitempty"`
@@ -91,6 +93,8 @@ type backfill struct {
 	// Without one, they are all the rows, by primary key.
 	keyRange
 	Rows int64 `json:"rows"`
+	// Merge is set if the rows are sent among the slot's events instead of before them.
+	Merge *merge `json:"merge,omitempty"`
 }
 
 type keyRange struct {
@@ -151,6 +155,13 @@ func (p *position) encodeWith(plan string) relay.Position {
 }
 
 func (p *position) reached(end lsn) bool { return p.LSN >= end && p.Backfill == nil && p.Scan == nil }
+
+// forReload returns the plan for reading a parked event again, which a later change to the publication's row does not affect.
+func (p *plan) forReload() plan {
+	copied := *p
+	copied.PublicationRow = publicationRow{}
+	return copied
+}
 
 func (p *plan) firstPending() int {
 	return slices.IndexFunc(p.Tables, func(table storedTable) bool { return table.Pending })

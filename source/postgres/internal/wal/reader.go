@@ -56,6 +56,8 @@ type reader struct {
 	skipping bool
 	// pauseAt, unless it is 0, ends a batch between two transactions once the position has reached it.
 	pauseAt lsn
+	// rowsDue, unless it is nil, is the seq up to which a merge must send the table's rows before the unread frame.
+	rowsDue *int64
 }
 
 // Open checks the position, but starts replicating only when the stream is needed.
@@ -156,7 +158,7 @@ func (r *reader) chooseCapture(ctx context.Context, found server) error {
 // prepare does what only a route's own reader needs.
 func (r *reader) prepare(ctx context.Context, found server) error {
 	s := r.source
-	s.plans.Store(r.at.Slot, r.expected)
+	s.plans.Store(r.at.Slot, r.expected.forReload())
 	if _, advised := s.advised.LoadOrStore(r.options.Route, true); !advised {
 		for _, advice := range s.advice(found) {
 			r.options.Log.Warn(advice)
@@ -254,6 +256,9 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 		r.caughtUp = true
 		r.source.silent.Delete(r.options.Route)
 	}
+	if row := r.publicationRow(); row != r.at.PublicationRow {
+		r.at.PublicationRow, r.planText = row, ""
+	}
 	if r.planText == "" {
 		r.planText = r.at.encodePlan()
 	}
@@ -261,7 +266,10 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 }
 
 func (r *reader) read(ctx context.Context) ([]*relay.Event, error) {
-	if r.at.Backfill != nil {
+	if r.rowsDue != nil {
+		return r.backfiller.pageOfMerge(ctx)
+	}
+	if r.at.Backfill != nil && r.at.merging() == nil {
 		return r.backfiller.page(ctx)
 	}
 	if r.link == nil {
@@ -281,7 +289,7 @@ func (r *reader) read(ctx context.Context) ([]*relay.Event, error) {
 	if len(events) > 0 {
 		r.source.furthest.Store(r.options.Route, reach{r.options.Generation, r.at.Timeline, r.place.commit})
 	}
-	if r.at.Origin != "" && r.at.Stretch == nil {
+	if r.at.Origin != "" && r.at.Stretch == nil && r.at.Backfill == nil {
 		if snapshot := r.snapshotBefore(r.at.LSN); snapshot != "" {
 			r.at.Old = snapshot
 		}

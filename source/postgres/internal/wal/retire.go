@@ -142,6 +142,7 @@ func (s *Source) recallSlot(ctx context.Context, db *pgdb.DB, route string) erro
 	if err != nil || made.slot == "" {
 		return err
 	}
+	made.plan = made.plan.forReload()
 	at, _, err := s.slotStart(ctx, db, made)
 	if needsRepair(err) {
 		return nil // Reload then says that the event cannot be read.
@@ -150,7 +151,7 @@ func (s *Source) recallSlot(ctx context.Context, db *pgdb.DB, route string) erro
 	}
 	found, err := s.describeServer(ctx, db)
 	if at.Database, at.Timeline = found.database, found.timeline; err == nil {
-		s.plans.Store(at.Slot, at.plan)
+		s.plans.Store(at.Slot, at.forReload())
 	}
 	return err
 }

@@ -39,6 +39,9 @@ func (s *Source) narrowBackfill(ctx context.Context, db *pgdb.DB, at *position, 
 	if err != nil {
 		return err
 	}
+	if merged, err := s.planMerge(ctx, db, at, now, inUse); merged || err != nil {
+		return err
+	}
 	inSlot, err := s.listTransactions(ctx, db, at, now, inUse)
 	if err != nil || len(inSlot) == 0 {
 		return explain(at.Slot, err)
@@ -54,17 +57,38 @@ func (s *Source) narrowBackfill(ctx context.Context, db *pgdb.DB, at *position, 
 
 // listTransactions returns those of the slot's that a snapshot sees, by ascending id.
 func (s *Source) listTransactions(ctx context.Context, db *pgdb.DB, at *position, now outbox.Snapshot, inUse bool) (found []slotTransaction, err error) {
+	var current slotTransaction
+	err = s.scanSlot(ctx, db, at.Slot, inUse, func(message *pgoutput.Message) {
+		switch message.Kind {
+		case pgoutput.Begin:
+			current = slotTransaction{txid: now.Widen(message.XID)}
+		case pgoutput.Insert:
+			if message.Table == at.Tables[0].OID {
+				current.inserts++
+			}
+		case pgoutput.Commit:
+			if current.inserts > 0 && now.Sees(current.txid) {
+				found = append(found, current)
+			}
+		default:
+		}
+	})
+	slices.SortFunc(found, func(a, b slotTransaction) int { return cmp.Compare(a.txid, b.txid) })
+	return found, err
+}
+
+// scanSlot visits the messages of all that the slot has now.
+func (s *Source) scanSlot(ctx context.Context, db *pgdb.DB, name string, inUse bool, visit func(*pgoutput.Message)) error {
 	end, err := mark(ctx, db, s.Timeout, "")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	stream, err := s.streamSlot(ctx, at.Slot, inUse)
+	stream, err := s.streamSlot(ctx, name, inUse)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer stream.Close()
 	var message pgoutput.Message
-	var current slotTransaction
 	for inside, reached := false, false; !reached; {
 		frame, arrived, err := stream.Next(ctx)
 		switch {
@@ -75,29 +99,19 @@ func (s *Source) listTransactions(ctx context.Context, db *pgdb.DB, at *position
 			reached = !inside && lsn(frame.End) >= end
 		default:
 			if err := message.Decode(frame.Data); err != nil {
-				return nil, err
+				return err
 			}
-			switch message.Kind {
-			case pgoutput.Begin:
-				current = slotTransaction{txid: now.Widen(message.XID)}
+			if message.Kind == pgoutput.Begin {
 				inside, reached = true, lsn(message.LSN) >= end
-			case pgoutput.Insert:
-				if message.Table == at.Tables[0].OID {
-					current.inserts++
-				}
-			case pgoutput.Commit:
-				if inside = false; current.inserts > 0 && now.Sees(current.txid) {
-					found = append(found, current)
-				}
-			default:
 			}
+			inside = inside && message.Kind != pgoutput.Commit
+			visit(&message)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	slices.SortFunc(found, func(a, b slotTransaction) int { return cmp.Compare(a.txid, b.txid) })
-	return found, nil
+	return nil
 }
 
 // streamSlot starts where the slot was last confirmed.

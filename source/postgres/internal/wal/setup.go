@@ -39,6 +39,7 @@ const stillReadSQL = `(
 )`
 
 // publicationSQL is safe to repeat. Only a reset may repair the list of actions, since a wrong one is a gap.
+// The script sets no option that is right already, because a new version of the publication's row is a gap too.
 // Without repair, the route may be running with an earlier config, so the script removes nothing that the route reads.
 func (s *Source) publicationSQL(route string, repair bool) string {
 	name := s.Name(route)
@@ -60,7 +61,10 @@ END IF;
 	script += fmt.Sprintf("IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '%[1]s') THEN\n  CREATE PUBLICATION %[1]s WITH %[2]s;\nEND IF;\n", name, settings)
 	stillRead := "NULL"
 	if repair {
-		script += fmt.Sprintf("ALTER PUBLICATION %s SET %s;\n", name, settings)
+		script += fmt.Sprintf(`IF (SELECT NOT (pubinsert AND pubviaroot AND %[3]t = ALL (ARRAY[pubupdate, pubdelete, pubtruncate])) FROM pg_publication WHERE pubname = '%[1]s') THEN
+  ALTER PUBLICATION %[1]s SET %[2]s;
+END IF;
+`, name, settings, s.Capture == Changes)
 	} else {
 		// Publishing the deletes of an outbox that has no replica identity would make them fail.
 		script += fmt.Sprintf("IF (SELECT pubupdate <> %t FROM pg_publication WHERE pubname = '%s') THEN RETURN; END IF; -- It was made for another capture.\n",
@@ -68,7 +72,7 @@ END IF;
 		stillRead = fmt.Sprintf(stillReadSQL, name, strings.Join(literals, ", "), outbox.Literal(route))
 	}
 	if len(tables) > 0 {
-		script += fmt.Sprintf(`IF current_setting('server_version_num')::int >= 180000 THEN
+		script += fmt.Sprintf(`IF (SELECT to_jsonb(p)->>'pubgencols' <> 's' FROM pg_publication p WHERE pubname = '%[1]s') THEN -- Postgres 18 and later
   EXECUTE 'ALTER PUBLICATION %[1]s SET (publish_generated_columns = stored)';
 END IF;
 EXECUTE concat(%[2]s, %[3]s);
@@ -80,6 +84,10 @@ EXECUTE concat(%[2]s, %[3]s);
 // slotSQL is for those who run the script themselves. Events that are committed
 // between its two steps are sent twice, which the replication protocol avoids.
 func (s *Source) slotSQL(route string) string {
+	var labels, names []string
+	for _, table := range s.Tables {
+		labels, names = append(labels, outbox.Literal(table.label())), append(names, outbox.Literal(table.Name.SQL()))
+	}
 	create := "pg_create_logical_replication_slot('" + s.Name(route) + "', 'pgoutput'%s)"
 	return fmt.Sprintf(`DO $relay$ DECLARE made pg_lsn; BEGIN
 IF EXISTS (SELECT FROM relay.slots WHERE route = %[1]s) OR EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = '%[2]s') THEN RETURN; END IF;
@@ -89,10 +97,16 @@ IF current_setting('server_version_num')::int >= %[3]d THEN
 ELSE
   made := (%[5]s).lsn;
 END IF;
-INSERT INTO relay.slots (route, slot, lsn, publication) SELECT %[1]s, pubname, made, oid FROM pg_publication WHERE pubname = '%[2]s';
+INSERT INTO relay.slots (route, slot, lsn, publication, plan)
+SELECT %[1]s, pubname, made, p.oid, jsonb_build_object(
+  'publication_row', jsonb_build_object('xmin', p.xmin::text::bigint, 'owner', pubowner::bigint),
+  'tables', (SELECT jsonb_agg(jsonb_build_object('name', label, 'oid', prrelid::bigint, 'member', r.oid::bigint))
+    FROM unnest(ARRAY[%[7]s]::text[], ARRAY[%[8]s]::regclass[]) listed (label, id) JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = id))
+FROM pg_publication p WHERE pubname = '%[2]s';
 END $relay$;
 `, outbox.Literal(route), s.Name(route), failoverVersion,
-		fmt.Sprintf(create, fmt.Sprintf(", failover => %t", s.Failover)), fmt.Sprintf(create, ""), s.Timeout.Milliseconds())
+		fmt.Sprintf(create, fmt.Sprintf(", failover => %t", s.Failover)), fmt.Sprintf(create, ""), s.Timeout.Milliseconds(),
+		strings.Join(labels, ", "), strings.Join(names, ", "))
 }
 
 // SetupSQL does what Setup does. It is safe to repeat.

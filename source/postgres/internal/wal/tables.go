@@ -33,9 +33,22 @@ func (t Table) store(table changes.Table) (storedTable, error) {
 	return stored, t.exclude(table, &stored)
 }
 
+// publicationRow identifies a version of a publication's row in pg_publication. Each ALTER PUBLICATION that sets an option,
+// the name or the owner gives the row a new xmin. VACUUM FREEZE, VACUUM FULL and a failover keep it.
+type publicationRow struct {
+	Xmin  uint32 `json:"xmin"`
+	Owner uint32 `json:"owner"`
+}
+
+// alteredSince reports whether the row was changed, and a new owner does not explain that.
+func (p publicationRow) alteredSince(before publicationRow) bool {
+	return p.Owner == before.Owner && p.Xmin != before.Xmin
+}
+
 // publication is a route's, as the catalog has it now.
 type publication struct {
 	oid     uint32
+	row     publicationRow
 	actions string
 	// For each of the source's tables, its OID and that of its plain membership, or 0.
 	tables, members []uint32
@@ -49,7 +62,8 @@ func (s *Source) readPublication(ctx context.Context, db *pgdb.DB, name string) 
 	}
 	err = db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `
-			SELECT coalesce(p.oid, 0), concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
+			SELECT coalesce(p.oid, 0), coalesce(p.xmin::text::bigint, 0), coalesce(pubowner, 0),
+				concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
 					CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END, CASE WHEN NOT pubviaroot THEN 'by partition' END),
 				ARRAY(SELECT coalesce(to_regclass(name)::oid, 0) FROM unnest($2::text[]) name),
 				ARRAY(SELECT coalesce((SELECT oid FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = to_regclass(name)
@@ -57,7 +71,7 @@ func (s *Source) readPublication(ctx context.Context, db *pgdb.DB, name string) 
 				to_jsonb(ARRAY(SELECT (SELECT jsonb_build_array(nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 					WHERE c.oid = to_regclass(name)) FROM unnest($2::text[]) name))
 			FROM (SELECT) always LEFT JOIN pg_publication p ON pubname = $1`, name, names).
-			Scan(&found.oid, &found.actions, &found.tables, &found.members, &found.relations)
+			Scan(&found.oid, &found.row.Xmin, &found.row.Owner, &found.actions, &found.tables, &found.members, &found.relations)
 	})
 	return found, err
 }
@@ -70,6 +84,8 @@ func (s *Source) publicationDrift(expected *plan, found publication) error {
 		return fmt.Errorf("%w: publication %s was dropped or replaced, so changes went unpublished", relay.ErrGap, expected.Slot)
 	case found.actions != s.publishes():
 		return fmt.Errorf("%w: publication %s was altered to publish %q instead of %q", custody.ErrFadingGap, expected.Slot, found.actions, s.publishes())
+	case s.Capture != Messages && found.row.alteredSince(expected.PublicationRow): // No option of a publication applies to messages.
+		return fmt.Errorf("%w: publication %s was altered and put back, so changes may have gone unpublished", custody.ErrFadingGap, expected.Slot)
 	}
 	for i, table := range expected.Tables {
 		switch {
@@ -113,8 +129,11 @@ func (s *Source) adoptTables(ctx context.Context, db *pgdb.DB, at *position, sta
 		}
 		at.Tables[i].Name, at.Tables[i].Relation = listed.label(), found.relations[i]
 	}
-	if err := s.publicationDrift(&at.plan, found); err != nil || s.Capture != Changes {
+	if err := s.publicationDrift(&at.plan, found); err != nil {
 		return err
+	}
+	if at.PublicationRow = found.row; s.Capture != Changes {
+		return nil
 	}
 	if err := s.resolveColumns(ctx, db, at.Tables); err != nil {
 		return err

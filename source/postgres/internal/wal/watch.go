@@ -117,7 +117,20 @@ func (w *watcher) checkAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.source.publicationDrift(&w.expected, found)
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if err := w.source.publicationDrift(&w.expected, found); err != nil {
+		return err
+	}
+	w.expected.PublicationRow = found.row
+	return nil
+}
+
+// publicationRow returns the latest version that was no gap. It changes with the publication's owner.
+func (w *watcher) publicationRow() publicationRow {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return w.expected.PublicationRow
 }
 
 // run drops the stream at the first fault, since the server cannot shut down while it is attached.
