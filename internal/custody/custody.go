@@ -30,11 +30,16 @@ func AccepterOf(source relay.Source, gap error) (RemovalAccepter, bool) {
 	return accepter, accepts && gap != nil && strings.HasPrefix(gap.Error(), ErrRemovedRows.Error())
 }
 
+// Beginner is a Source whose first position depends on the route.
+type Beginner interface {
+	// Begin is for a route with no checkpoint. It is safe to repeat.
+	Begin(ctx context.Context, route string, point relay.Point) (relay.Position, error)
+}
+
 // Anchor is a Source that keeps history for each route separately, as a
 // replication slot does. A route takes its first position from these, not from Locate.
 type Anchor interface {
-	// Begin is for a route with no checkpoint. It is safe to repeat.
-	Begin(ctx context.Context, route string, point relay.Point) (relay.Position, error)
+	Beginner
 	// Restart is for a reset. It may discard the route's history, so once its
 	// checks have passed it calls stop, and waits until the route has let go.
 	Restart(ctx context.Context, route string, point relay.Point, stop func() error) (relay.Position, error)

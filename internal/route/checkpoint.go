@@ -25,8 +25,8 @@ func freshCheckpoint(position relay.Position, generation uint32) state.Checkpoin
 
 // FirstPosition is where a route with no checkpoint would begin now.
 func FirstPosition(ctx context.Context, config Config) (relay.Position, error) {
-	if anchor, anchored := config.Source.(custody.Anchor); anchored {
-		return anchor.Begin(ctx, config.Key, config.Start)
+	if beginner, begins := config.Source.(custody.Beginner); begins {
+		return beginner.Begin(ctx, config.Key, config.Start)
 	}
 	return config.Source.Locate(ctx, config.Start)
 }

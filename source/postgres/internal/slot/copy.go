@@ -48,7 +48,8 @@ func (r Registry) Pin(ctx context.Context, original, holder string) error {
 	var failover bool
 	err := db.Do(ctx, 2*r.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		// The row comes first, so that the slot never looks like nobody's.
-		_, err := conn.Exec(ctx, `INSERT INTO relay.slots (route, slot, lsn) VALUES ($1, $2, '0/0') ON CONFLICT DO NOTHING`, holder, r.Name(holder))
+		_, err := conn.Exec(ctx, `INSERT INTO relay.slots (route, slot, lsn, plan) VALUES ($1, $2, '0/0', jsonb_build_object('copied_at', now())) ON CONFLICT DO NOTHING`,
+			holder, r.Name(holder))
 		if err == nil {
 			_, err = Copy(ctx, conn.PgConn(), original, r.Name(holder), false)
 		}

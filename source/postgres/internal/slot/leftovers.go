@@ -10,12 +10,13 @@ import (
 )
 
 // leftoversSQL leaves out a route whose checkpoint is still in the WAL, because the route needs its slot to finish the switch.
+// It also leaves out a route with no checkpoint, which begins where its slot does.
 var leftoversSQL = `
 	SELECT ` + pgdb.RouteNameSQL("s.route") + `, slot, pg_size_pretty(coalesce(pg_current_wal_lsn() - restart_lsn, 0)),
 		EXISTS (SELECT FROM relay.parked p WHERE p.route = s.route AND (starts_with(ref, 'wal:') OR starts_with(ref, 'row:'))),
 		EXISTS (SELECT FROM relay.slots copy WHERE starts_with(copy.route, s.route || '@'))
 	FROM relay.slots s JOIN pg_replication_slots ON slot_name = slot LEFT JOIN relay.routes USING (route)
-	WHERE route = ANY ($1::text[]) AND database = current_database() AND NOT active AND position->>'kind' IS DISTINCT FROM 'postgres-wal'
+	WHERE route = ANY ($1::text[]) AND database = current_database() AND NOT active AND position->>'kind' <> 'postgres-wal'
 	ORDER BY route`
 
 // Leftovers describes the slots of routes that poll. The routes are in use, so the advice removes only the slot.

@@ -112,6 +112,14 @@ func (s shared) Pin(ctx context.Context, route, holder string) error {
 	if kind == pending.Kind {
 		return errNotSwitched
 	}
+	if kind == "" && s.configured != wal.Kind {
+		// The saved checkpoint will be the route's first position, which may be in a slot.
+		first, _, err := s.types.WAL.SlotOrigin(ctx, route, relay.Latest)
+		if err != nil {
+			return err
+		}
+		kind = kindOf(first)
+	}
 	return s.typeOf(kind).Pin(ctx, route, holder)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/source/postgres/internal/pending"
 	"github.com/relay/relay/source/postgres/internal/poll"
@@ -23,6 +24,24 @@ type pollMethods struct{ *poll.Source }
 // NewPolling returns the source whose config is types.Poll.
 func NewPolling(types Types) *Polling {
 	return &Polling{shared{types, poll.Kind}, pollMethods{types.Poll}}
+}
+
+var _ custody.Beginner = (*Polling)(nil)
+
+// Begin implements custody.Beginner. A route that `relay init` set up for the WAL begins where its slot was made.
+func (p *Polling) Begin(ctx context.Context, route string, point relay.Point) (relay.Position, error) {
+	located, err := p.Locate(ctx, point)
+	if err != nil {
+		return "", err
+	}
+	inSlot, cut, err := p.types.WAL.SlotOrigin(ctx, route, point)
+	switch {
+	case err != nil || inSlot != "":
+		return inSlot, err
+	case point == relay.Latest && (cut.Old != "" || cut.New != ""):
+		return p.PositionAt(ctx, cut)
+	}
+	return located, nil
 }
 
 // Open implements relay.Source.

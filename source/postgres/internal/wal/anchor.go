@@ -42,7 +42,7 @@ func readBirth(ctx context.Context, conn *pgx.Conn, route string) (made birth, e
 // routeLock is the key of the advisory lock on a route's slot. The number is arbitrary, and fixed for good.
 const routeLock = "(1919249505, hashtext($1))"
 
-// limitIdlingSQL has the server drop the connection of a process that freezes. NULL restores the default. Postgres 13 has no such setting.
+// limitIdlingSQL has the server drop the connection of a process that freezes. NULL restores the default.
 const limitIdlingSQL = "SELECT set_config(name, $2, false) FROM pg_settings WHERE name = 'idle_session_timeout'"
 
 // withRoute runs work while no other process is changing the route's slot.

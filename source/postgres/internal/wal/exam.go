@@ -15,6 +15,7 @@ import (
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/checkup"
 	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
 // connectionsPerRoute are the watcher's and the store's. The stream counts against max_wal_senders instead.
@@ -157,8 +158,24 @@ func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, route st
 	default:
 		report.Pass("slot", "%s holds %s of WAL", made.slot, term.Size(state.Retained))
 	}
+	s.examinePins(ctx, report, db, route)
 	if s.TakeOver != "" {
 		s.examineTakeOver(ctx, report, db, made, at != "")
+	}
+}
+
+func (s *Source) examinePins(ctx context.Context, report *exam.Report, db *pgdb.DB, route string) {
+	var unsynced []slot.UnsyncedPin
+	err := db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		unsynced, err = slot.UnsyncedPins(ctx, conn, route)
+		return err
+	})
+	if report.Failed("failover", err) {
+		return
+	}
+	for _, pin := range unsynced {
+		report.Warn("failover", "the standby that uses slot %s cannot synchronize slot %s, which keeps the WAL for %s, so a failover to it loses that WAL; "+
+			"finish any replay from there before a failover, and save a new checkpoint", pin.Standby, pin.Slot, strings.TrimPrefix(pin.Holder, route+"@"))
 	}
 }
 

@@ -117,6 +117,10 @@ func (s *Source) dropUnreadableSlot(ctx context.Context, route string) error {
 	locked, db := pgdb.New(s.Connection), pgdb.New(s.Connection)
 	defer locked.Close()
 	defer db.Close()
+	// A server that is too old for the WAL also has no timeout that would take the lock from a frozen process.
+	if found, err := s.describeServer(ctx, db); err != nil || found.version < oldestVersion {
+		return cmp.Or(err, found.refusal())
+	}
 	return s.withRoute(ctx, locked, route, func(ctx context.Context, conn *pgx.Conn, made birth) error {
 		// Another instance may have finished the switch since the caller looked.
 		if reads, err := checkpointIsInWAL(ctx, conn, route); err != nil || reads {

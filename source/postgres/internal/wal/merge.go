@@ -224,6 +224,13 @@ func (b *backfiller) pageOfMerge(ctx context.Context) ([]*relay.Event, error) {
 		return nil, nil
 	}
 	span := &merging.Spans[0]
+	// A reset to a time begins above the first rows.
+	if progress.After != nil && *progress.After >= span.First {
+		if span.First = *progress.After + 1; span.First > span.Last {
+			merging.Spans = merging.Spans[1:]
+		}
+		return nil, nil
+	}
 	events, _, err := b.pageOfSpan(ctx, progress, outbox.Span{First: span.First, Last: min(span.Last, due, progress.High)})
 	if err != nil {
 		return nil, err

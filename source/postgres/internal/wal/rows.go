@@ -66,6 +66,9 @@ func (p *position) cut(past *outbox.Past) outbox.Cut {
 	if p.Backfill != nil {
 		cut.Old, cut.New, cut.After = "", p.Backfill.Snapshot, p.Backfill.After
 	}
+	if p.merging() != nil {
+		cut.After = nil // The slot may still have events with a lower seq.
+	}
 	return cut
 }
 
@@ -73,10 +76,14 @@ func (p *position) cut(past *outbox.Past) outbox.Cut {
 // the WAL can be asked which transactions follow, and there are not too many.
 func (p *planner) cutAt(ctx context.Context, given relay.Position, past *outbox.Past) (cut outbox.Cut, exact bool, err error) {
 	at, err := parsePosition(given)
-	if cut = at.cut(past); err != nil || at.Backfill != nil {
+	if cut = at.cut(past); err != nil || at.Backfill != nil && at.merging() == nil {
 		return cut, true, err
 	}
-	later, known := p.transactionsAfterEnd(ctx)
+	var later []uint32
+	var known bool
+	if at.Backfill == nil {
+		later, known = p.transactionsAfterEnd(ctx)
+	}
 	if !known {
 		bound := archive.Point{Named: relay.Latest}
 		for _, pin := range p.Pins {

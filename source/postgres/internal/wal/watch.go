@@ -71,14 +71,25 @@ func (w *watcher) check(ctx context.Context) error {
 	if err := w.reloadCheckpoint(ctx, lsn(state.Confirmed)); err != nil {
 		return err
 	}
-	if err := w.applySlotState(state, found, confirmable); err != nil {
+	var newPin bool
+	if found.replicated != nil && w.source.Failover && w.options.Route != "" {
+		err = w.db.Do(ctx, w.source.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
+			newPin, err = slot.HasNewPin(ctx, conn, w.options.Route)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := w.applySlotState(state, found, confirmable, newPin); err != nil {
 		return err
 	}
 	return found.refusal()
 }
 
 // applySlotState confirms what may be confirmed, and returns the slot's fault if it has one.
-func (w *watcher) applySlotState(state slot.State, found server, confirmable lsn) error {
+// With newPin the slot stays where it is, so that the standbys can synchronize the pin.
+func (w *watcher) applySlotState(state slot.State, found server, confirmable lsn, newPin bool) error {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	err := checkSlot(w.expected.Slot, state, w.stored)
@@ -89,7 +100,7 @@ func (w *watcher) applySlotState(state slot.State, found server, confirmable lsn
 	w.confirm(min(lsn(state.Confirmed), w.stored))
 	if w.paced = found.replicated != nil && w.source.Failover; !w.paced {
 		w.confirm(w.held.cap(w.stored))
-	} else if w.waiting.storedBy <= lsn(*found.replicated) {
+	} else if !newPin && w.waiting.storedBy <= lsn(*found.replicated) {
 		w.confirm(w.waiting.position)
 		w.waiting.position, w.waiting.storedBy = confirmable, found.flushed
 	}
