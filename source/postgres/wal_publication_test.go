@@ -138,3 +138,17 @@ func TestResetSendsAReplacedTablesEventsFirst(t *testing.T) {
 		w.expectInOrder("v1 v2 v3 v4")
 	})
 }
+
+func TestPrintedScriptIsNoGapForOtherCaptures(t *testing.T) {
+	for want, config := range map[string]postgres.WALConfig{"insert": changesOf("a"), "": {Capture: "messages"}} {
+		onWAL(t, "CREATE TABLE a (id int PRIMARY KEY)", func(w *wal) {
+			w.configure(config)
+			for _, step := range strings.SplitAfter(w.source.SetupSQL([]string{w.route}), "COMMIT;\n") {
+				w.Exec(step)
+			}
+			w.Exec("INSERT INTO a VALUES (1)")
+			w.begin(config, relay.Latest)
+			w.expect(want)
+		})
+	}
+}
