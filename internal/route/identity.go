@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/state"
 )
@@ -25,11 +26,15 @@ func (r *Route) findState(ctx context.Context) error {
 }
 
 // Register gives a route that has no state yet its identity, so that a rename before its first run keeps its slot.
+// It also notes the earliest position, so that events which are removed before that run are a gap.
 func Register(ctx context.Context, config Config) error {
 	store := config.Stores(config.Key)
 	defer store.Close()
 	record, err := store.Load(ctx)
-	if err != nil || record.Position != "" || record.Holder != "" || record.Notes[state.Identity] != "" {
+	if err != nil || record.Position != "" || record.Holder != "" {
+		return err
+	}
+	if err := noteEarliest(ctx, config, store, relay.Position(record.Notes[state.Earliest])); err != nil || record.Notes[state.Identity] != "" {
 		return err
 	}
 	return store.Note(ctx, state.Identity, identity.NewRecord(config.Naming(), config.Beside).Encode())

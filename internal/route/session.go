@@ -148,7 +148,7 @@ func (s *session) relay(ctx context.Context) error {
 
 // begin stores the first checkpoint before anything else can fail, so that "latest" is resolved once.
 func (s *session) begin(ctx context.Context) error {
-	position, err := FirstPosition(ctx, s.config)
+	position, err := s.firstCheckpoint(ctx)
 	if err == nil {
 		err = s.raiseGeneration(ctx)
 	}
@@ -161,7 +161,10 @@ func (s *session) begin(ctx context.Context) error {
 	fresh := freshCheckpoint(position, s.stored.Generation)
 	fresh.LastParked = s.stored.LastParked
 	s.stored = fresh
-	return s.keeper.flush(ctx, state.Write{Checkpoint: &fresh})
+	if err = s.keeper.flush(ctx, state.Write{Checkpoint: &fresh}); err == nil && s.keeper.note(state.Earliest) != "" {
+		s.note(state.Earliest, "")
+	}
+	return err
 }
 
 func (s *session) openReader(ctx context.Context) error {

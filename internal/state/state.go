@@ -67,6 +67,8 @@ const (
 	Report Topic = "report"
 	// Began is when a route that left out all earlier events first ran.
 	Began Topic = "began"
+	// Earliest is where a route that has not run yet would have begun when `relay init` first saw it.
+	Earliest Topic = "earliest"
 	// Identity is the route's present name, and what it reads and sends.
 	Identity Topic = "identity"
 	// Reserved says that the lease's holder is between two attempts, and who may take the lease from it.

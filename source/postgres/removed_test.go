@@ -394,8 +394,8 @@ func TestNewPartitionGetsTheTriggers(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	// While the route is stopped, the new partition's statistics are the only evidence.
-	o.Exec("DELETE FROM relay.removals; DROP TABLE c;" + newPartition + insert("c2") + "DELETE FROM c")
+	// While the route is stopped and the table lacks the row-level trigger, the new partition's statistics are the only evidence.
+	o.Exec("DROP TRIGGER relay_delete_row ON outbox; DELETE FROM relay.removals; DROP TABLE c;" + newPartition + insert("c2") + "DELETE FROM c")
 	testbed.Eventually(t, "the delete is counted", func() bool { return o.Number("SELECT pg_stat_get_tuples_deleted('c'::regclass)") == 1 })
 	o.expectGap(before, "deleted from the new partition")
 }

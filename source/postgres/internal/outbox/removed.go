@@ -25,7 +25,9 @@ type Unread struct {
 	// Since is a snapshot whose removals were checked, or came before the position was made.
 	// Newest is one that was taken while the table still had Partitions.
 	Since, Newest string
-	Partitions    []Partition
+	// Old is a snapshot whose rows have all been read, if no later record of a trigger has been accepted. Otherwise it is empty.
+	Old        string
+	Partitions []Partition
 	// Floor is as in Selection, and After the seq up to which the rows of each Partition's Last have been read.
 	Floor, After int64
 	// Closed is set if no row that was written after Since is wanted. Otherwise Numbers accounts for those, unless it is nil.
@@ -76,18 +78,25 @@ func (s Storage) CheckRemovals(ctx context.Context, db *pgdb.DB, timeout time.Du
 	var operations *string
 	var at *time.Time
 	err := Search(ctx, db, timeout, fmt.Sprintf(`
-		SELECT count(DISTINCT seq), min(seq), max(seq), string_agg(DISTINCT operation, ' and '), min(removed_at) FROM (
-			SELECT seq, txid, operation, removed_at FROM relay.removals, unnest(seqs, txids) removed (seq, txid)
-			WHERE origin = $1 AND removed_by >= pg_snapshot_xmin($2::pg_snapshot) AND NOT pg_visible_in_snapshot(removed_by, $2::pg_snapshot)
+		SELECT count(DISTINCT seq), min(seq), max(seq), string_agg(DISTINCT CASE operation WHEN 'INSERT' THEN 'DROP, DETACH or DELETE' ELSE operation END, ' and '), min(removed_at) FROM (
+			SELECT seq, txid, operation, removed_at FROM %s, unnest(seqs, txids) removed (seq, txid)
+			WHERE removed_by >= pg_snapshot_xmin($2::pg_snapshot) AND NOT pg_visible_in_snapshot(removed_by, $2::pg_snapshot)
 				AND pg_visible_in_snapshot(removed_by, (SELECT pg_current_snapshot())) AND %s
 				AND NOT EXISTS (SELECT FROM unnest($3::bigint[]) read WHERE read = seq) OFFSET 0) gone
-		WHERE NOT EXISTS (SELECT FROM %s WHERE log.seq = gone.seq AND log.txid = gone.txid OFFSET 0)`, unread.Where, s.table.Log()),
+		WHERE NOT EXISTS (SELECT FROM %s WHERE log.seq = gone.seq AND log.txid = gone.txid OFFSET 0)`, recordsSQL("$1"), unread.Where, s.table.Log()),
 		[]any{s.table.Origin, unread.Since, unread.Read}, &count, &first, &last, &operations, &at)
 	if err != nil || count == 0 {
 		return err
 	}
 	return fmt.Errorf("%w: %s removed rows of %s before they were read, at %s (rows: %d, with %s from %d to %d)",
 		custody.ErrRemovedRows, *operations, s.table.Name, at.UTC().Format(time.RFC3339), count, s.table.Column(Seq).SQL, *first, *last)
+}
+
+// hasRecordsOf reports whether the trigger for late inserts has recorded every unread row of the partition.
+// CREATE TRIGGER waits for the partition's writers, so a snapshot that sees the trigger sees every earlier row.
+func (u Unread) hasRecordsOf(partition Partition) bool {
+	old, err := ParseSnapshot(u.Old)
+	return err == nil && partition.InsertsSince != 0 && old.Sees(partition.InsertsSince)
 }
 
 // doubt is a change that may have removed unread rows, with a seq up to limit.
@@ -110,6 +119,7 @@ func (s Storage) Check(ctx context.Context, db *pgdb.DB, timeout time.Duration, 
 		var err error
 		switch at := slices.IndexFunc(s.relations, func(now relation) bool { return now.OID == was.OID }); {
 		case was.File == 0: // A partitioned table has no rows of its own.
+		case at < 0 && unread.hasRecordsOf(was): // CheckRemovals has looked for each of its unread rows.
 		case at < 0:
 			err = c.checkGone(ctx, was)
 		case s.relations[at].File != was.File:
@@ -174,7 +184,7 @@ func (c *storageCheck) checkNew(ctx context.Context) error {
 				return err
 			}
 		}
-		if !now.Watched && now.Deleted > 0 && c.unread.Numbers != nil && c.table.LastSeq != nil {
+		if !now.Watched && !now.RowsWatched && now.Deleted > 0 && c.unread.Numbers != nil && c.table.LastSeq != nil {
 			c.doubts = append(c.doubts, doubt{what: "rows were deleted from the new partition " + now.Name, was: was, limit: math.MaxInt64})
 		}
 	}
@@ -208,7 +218,7 @@ func (c *storageCheck) checkGone(ctx context.Context, was Partition) error {
 func (c *storageCheck) checkReplaced(ctx context.Context, was Partition, now relation) error {
 	if was.Watched && now.Watched {
 		var unlisted bool
-		err := c.search(ctx, `SELECT EXISTS (SELECT FROM relay.removals WHERE origin = $1 AND relation = $2::bigint::oid AND seqs IS NULL
+		err := c.search(ctx, `SELECT EXISTS (SELECT FROM `+recordsSQL("$1")+` WHERE relation = $2::bigint::oid AND seqs IS NULL
 			AND NOT pg_visible_in_snapshot(removed_by, $3::pg_snapshot))`, []any{c.table.Origin, int64(now.OID), c.unread.Since}, &unlisted)
 		if err != nil || !unlisted {
 			return err
@@ -257,6 +267,12 @@ func (c *storageCheck) resolve(ctx context.Context, d doubt) error {
 		return gap("relay cannot show that it had read all its rows, since the user may not read sequence %s", seq.Sequence.Name)
 	}
 	spans := c.unread.Numbers.open(d.limit)
+	if from := d.was.From; from != nil {
+		spans = slices.DeleteFunc(spans, func(span Span) bool { return span.Last < *from })
+		if len(spans) > 0 {
+			spans[0].First = max(spans[0].First, *from)
+		}
+	}
 	if len(spans) == 0 {
 		return nil
 	}
@@ -308,8 +324,8 @@ func SpanArrays(spans []Span) (firsts, lasts []int64) {
 const dropRemovalsSQL = `
 	WITH readers AS MATERIALIZED (
 		SELECT coalesce(position->>'planned', position->>'old', position->>'new')::pg_snapshot AS since,
-			CASE WHEN route LIKE '%@%' AND position->>'kind' = 'postgres-poll' AND expires_at < now() AND coalesce(length(settled), 0) <= 1 THEN (
-				SELECT min(removed_at) FROM relay.removals WHERE origin = $1 AND pg_snapshot_xmax(coalesce(position->>'new', position->>'old')::pg_snapshot) <= ANY (txids)
+			CASE WHEN ` + isSavedSQL + ` THEN (
+				SELECT min(removed_at) FROM relay.removals r WHERE origin = $1 AND ` + showsGapSQL + `
 			) END AS lost_at
 		FROM (` + readersSQL + `) stored WHERE origin = $1
 	), dropped AS (
@@ -319,8 +335,16 @@ const dropRemovalsSQL = `
 				ELSE NOT pg_visible_in_snapshot(removed_by, (SELECT pg_current_snapshot()))
 					OR NOT EXISTS (SELECT FROM readers WHERE NOT pg_visible_in_snapshot(removed_by, since) AND (removed_at > lost_at) IS NOT TRUE) END
 			LIMIT 10000 FOR UPDATE SKIP LOCKED) RETURNING origin
+	), dropped_fallback AS (
+		DELETE FROM relay.removals_fallback WHERE id IN (
+			SELECT id FROM relay.removals_fallback r WHERE CASE
+				WHEN origin <> split_part($1, '/', 3) THEN origin NOT IN (SELECT split_part(origin, '/', 3) FROM (` + readersSQL + `) stored WHERE origin IS NOT NULL)
+				ELSE NOT pg_visible_in_snapshot(removed_by, (SELECT pg_current_snapshot()))
+					OR NOT EXISTS (SELECT FROM readers WHERE NOT pg_visible_in_snapshot(removed_by, since) AND (removed_at > lost_at) IS NOT TRUE) END
+			LIMIT 10000 FOR UPDATE SKIP LOCKED) RETURNING origin
 	)
-	SELECT (SELECT count(*) FROM relay.removals WHERE origin = $1) > (SELECT count(*) FROM dropped WHERE origin = $1)`
+	SELECT (SELECT count(*) FROM relay.removals WHERE origin = $1) > (SELECT count(*) FROM dropped WHERE origin = $1)
+		OR (SELECT count(*) FROM relay.removals_fallback WHERE origin = split_part($1, '/', 3)) > (SELECT count(*) FROM dropped_fallback WHERE origin = split_part($1, '/', 3))`
 
 // DropRemovals deletes the records that no position needs, and reports whether the table has any left.
 func (s Storage) DropRemovals(ctx context.Context, db *pgdb.DB, timeout time.Duration) (left bool, err error) {

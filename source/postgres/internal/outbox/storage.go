@@ -19,7 +19,10 @@ type Partition struct {
 	File uint32 `json:"file"`
 	// Watched is set if relay's triggers record what is removed from it.
 	Watched bool `json:"watched,omitempty"`
-	// Below is the upper bound of a partition by ranges of seq.
+	// InsertsSince is the transaction that gave it the trigger for late inserts, or 0.
+	InsertsSince uint64 `json:"inserts_since,omitempty"`
+	// From and Below are the bounds of a partition by ranges of seq.
+	From  *int64 `json:"from,omitempty"`
 	Below *int64 `json:"below,omitempty"`
 	// Last is the highest seq that it had when the position was made, for as long as those rows are being read.
 	Last *int64 `json:"last,omitempty"`
@@ -31,6 +34,10 @@ type relation struct {
 	Name, Comment   string
 	Triggers        []string
 	Owned, Readable bool
+	// RowsWatched is set if it has the row-level trigger for deletes, and Ended if it is for a range of time that has passed.
+	RowsWatched, Ended bool
+	// InsertsAge is how many transactions ago it got the trigger for late inserts. It is nil if it lacks that trigger.
+	InsertsAge *int64
 	// FileAge is how many transactions ago its file was replaced, at least. It is nil if it has its first file.
 	FileAge *int64
 	// Inserted and Deleted are from its statistics, which lag and include what was rolled back.
@@ -39,7 +46,7 @@ type relation struct {
 
 // Storage is the outbox's partitions and triggers at one moment.
 type Storage struct {
-	// Recorded is set if relay.removals exists and the user may read it.
+	// Recorded is set if relay.removals and relay.removals_fallback exist and the user may read them.
 	Recorded bool
 
 	table Table
@@ -58,17 +65,19 @@ const treeSQL = `
 		SELECT inhrelid FROM pg_inherits i JOIN tree ON inhparent = tree.oid WHERE to_jsonb(i)->>'inhdetachpending' IS DISTINCT FROM 'true')
 	SELECT oid FROM tree`
 
+const triggerNamesSQL = `'relay_delete', 'relay_truncate', '` + deleteRowTrigger + `', '` + lateInsertTrigger + `'`
+
 // signatureSQL is a value that changes when the Storage of table $1 does. Every poll computes it.
 func (t Table) signatureSQL() string {
 	tables, recorded := "oid = $1::regclass", "false"
 	if t.HasState {
-		recorded = "has_table_privilege(to_regclass('relay.removals'), 'SELECT')"
+		recorded = "has_table_privilege(to_regclass('relay.removals'), 'SELECT') AND has_table_privilege(to_regclass('relay.removals_fallback'), 'SELECT')"
 	}
 	if t.hasPartitions {
 		tables = "oid = ANY (ARRAY(" + treeSQL + "))"
 	}
 	return `(SELECT md5(string_agg(concat_ws(':', oid, relfilenode, relhassubclass,
-		ARRAY(SELECT concat(t.oid, tgenabled) FROM pg_trigger t WHERE tgrelid = c.oid AND tgname IN ('relay_delete', 'relay_truncate') ORDER BY tgname),
+		ARRAY(SELECT concat(t.oid, tgenabled) FROM pg_trigger t WHERE tgrelid = c.oid AND tgname IN (` + triggerNamesSQL + `) ORDER BY tgname),
 		` + recorded + `), ',' ORDER BY oid)) FROM pg_class c WHERE ` + tables + `)`
 }
 
@@ -80,29 +89,42 @@ const relationsSQL = `
 	SELECT jsonb_agg(jsonb_build_object('oid', c.oid::bigint, 'file', relfilenode::bigint,
 		'Name', format('%s.%I', relnamespace::regnamespace, relname), 'Comment', obj_description(c.oid, 'pg_class'),
 		'Owned', pg_has_role(relowner, 'USAGE'), 'Readable', has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'),
-		'Triggers', triggers.names, 'watched', triggers.working = 2,
-		'below', (SELECT substring(pg_get_expr(relpartbound, c.oid) FROM 'TO \(''?(-?[0-9]+)''?\)$')::bigint
-			FROM pg_inherits WHERE inhrelid = c.oid AND pg_get_partkeydef(inhparent) = format('RANGE (%I)', $2::text)),
+		'Triggers', triggers.names, 'watched', triggers.working = 2, 'RowsWatched', triggers.rows_watched, 'InsertsAge', triggers.inserts_age,
+		'from', bounds.first, 'below', bounds.below, 'Ended', relkind = 'r' AND bounds.ended,
 		'FileAge', (SELECT max(age(x.xmin)) FROM pg_class x
 			WHERE c.relfilenode NOT IN (0, c.oid) AND x.oid = ANY (c.oid || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))),
 		'Inserted', pg_stat_get_tuples_inserted(c.oid), 'Deleted', pg_stat_get_tuples_deleted(c.oid)
 		) ORDER BY c.oid <> $1::regclass, c.oid)
 	FROM pg_class c, LATERAL (
-		SELECT array_agg(tgname) AS names, count(*) FILTER (WHERE tgenabled = 'A' AND tgargs =
-			convert_to($2::text, getdatabaseencoding()) || '\x00'::bytea || convert_to($3::text, getdatabaseencoding()) || '\x00'::bytea) AS working
-		FROM pg_trigger WHERE tgrelid = c.oid AND tgname IN ('relay_delete', 'relay_truncate')) triggers
+		SELECT array_agg(tgname) AS names, count(*) FILTER (WHERE works AND tgname IN ('relay_delete', 'relay_truncate')) AS working,
+			bool_or(works AND tgname = '` + deleteRowTrigger + `') AS rows_watched,
+			min(age(pg_trigger.xmin)) FILTER (WHERE works AND tgname = '` + lateInsertTrigger + `') AS inserts_age
+		FROM pg_trigger, LATERAL (SELECT tgenabled = 'A' AND tgargs =
+			convert_to($2::text, getdatabaseencoding()) || '\x00'::bytea || convert_to($3::text, getdatabaseencoding()) || '\x00'::bytea AS works) state
+		WHERE tgrelid = c.oid AND tgname IN (` + triggerNamesSQL + `)) triggers, LATERAL (
+		SELECT max(substring(bound FROM 'FROM \(''?(-?[0-9]+)''?\) TO')::bigint) FILTER (WHERE attname = $2::text) AS first,
+			min(substring(bound FROM 'TO \(''?(-?[0-9]+)''?\)$')::bigint) FILTER (WHERE attname = $2::text) AS below,
+			bool_or(substring(bound FROM 'TO \(''([^'']+)''\)$')::timestamptz < now() - interval '1 minute')
+				FILTER (WHERE atttypid IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype)) AS ended
+		FROM pg_partition_ancestors(c.oid) JOIN pg_class level ON level.oid = relid JOIN pg_inherits ON inhrelid = relid
+			JOIN pg_partitioned_table ON partrelid = inhparent AND partstrat = 'r' AND partnatts = 1
+			JOIN pg_attribute ON attrelid = inhparent AND attnum = partattrs[0], pg_get_expr(level.relpartbound, 0) bound) bounds
 	WHERE c.oid = ANY (ARRAY(` + treeSQL + `))`
 
 // Storage needs a Pageable table.
 func (t Table) Storage(ctx context.Context, db *pgdb.DB, timeout time.Duration) (Storage, error) {
 	s := Storage{table: t}
 	err := db.Transact(ctx, timeout, func(batch *pgx.Batch) {
-		batch.Queue("SELECT set_config('jit', 'off', true), set_config('standard_conforming_strings', 'on', true)")
-		batch.Queue(fmt.Sprintf("SELECT (%s), %s, %s, %s", relationsSQL, t.signatureSQL(), readableSQL("removals"), NextXIDSQL), t.Name, t.Column(Seq).Name, t.Column(TxID).Name).
+		batch.Queue("SELECT set_config('jit', 'off', true), set_config('standard_conforming_strings', 'on', true), set_config('DateStyle', 'ISO', true)")
+		batch.Queue(fmt.Sprintf("SELECT (%s), %s, %s, %s", relationsSQL, t.signatureSQL(), readableSQL("removals")+" AND "+readableSQL("removals_fallback"), NextXIDSQL), t.Name, t.Column(Seq).Name, t.Column(TxID).Name).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&s.relations, &s.signature, &s.Recorded, &s.nextXID) })
 	})
 	for i := range s.relations {
-		s.relations[i].Watched = s.relations[i].Watched && s.Recorded
+		on := &s.relations[i]
+		on.Watched, on.RowsWatched = on.Watched && s.Recorded, on.RowsWatched && s.Recorded
+		if s.Recorded && on.InsertsAge != nil && *on.InsertsAge > 0 {
+			on.InsertsSince = s.nextXID - uint64(*on.InsertsAge)
+		}
 	}
 	return s, err
 }
@@ -212,8 +234,8 @@ func (q *Querier) Watch(s Storage) *Watch {
 	w := &Watch{signature: s.signature}
 	removals := "$2::pg_snapshot IS NULL"
 	if s.Recorded {
-		removals = "EXISTS (SELECT FROM relay.removals WHERE origin = " + Literal(s.table.Origin) +
-			" AND removed_by >= pg_snapshot_xmin($2::pg_snapshot) AND NOT pg_visible_in_snapshot(removed_by, $2::pg_snapshot))"
+		removals = "EXISTS (SELECT FROM " + recordsSQL(Literal(s.table.Origin)) +
+			" WHERE removed_by >= pg_snapshot_xmin($2::pg_snapshot) AND NOT pg_visible_in_snapshot(removed_by, $2::pg_snapshot))"
 	}
 	w.guard = Guard{
 		sql: fmt.Sprintf("SELECT concat_ws('/', %s, $1::regclass::oid), pg_backend_pid(), %s, %s, %s",

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/internal/state"
 )
 
 // madeByInit is the comment on a table to which `relay init` may add its triggers.
@@ -18,17 +19,19 @@ const madeByInit = "An outbox that relay init created."
 // readersSQL lists the stored positions that would miss a removed row: those of polling routes, of their saved checkpoints,
 // and of replays. No row with a txid below oldest is unread. A route that has stored a gap needs no more evidence.
 // A row whose name has "@." is a record of the route's past, whose position never moves.
+// A route that has not run yet has the position that `relay init` noted for it.
 const readersSQL = `
       SELECT route, settled, expires_at, position, position->>'origin' AS origin, coalesce(pg_snapshot_xmin((position->>'old')::pg_snapshot), '0') AS oldest
-      FROM relay.routes WHERE position->>'kind' IN ('postgres-poll', 'postgres-rows') AND gap = '' AND strpos(route, '@.') = 0`
+      FROM (SELECT route, settled, expires_at, gap, coalesce(position, (notes->>'` + string(state.Earliest) + `')::jsonb) AS position FROM relay.routes) routes
+      WHERE position->>'kind' IN ('postgres-poll', 'postgres-rows') AND gap = '' AND strpos(route, '@.') = 0`
 
-// RemovalsSQL creates the table and the functions by which a route notices removed rows. It follows pgdb.SchemaSQL, and is safe to repeat.
+// RemovalsSQL creates the tables and the functions by which a route notices removed rows. It follows pgdb.SchemaSQL, and is safe to repeat.
 // It is not a numbered migration, because a release that does not know it can run beside it.
 const RemovalsSQL = `DO $relay$ DECLARE found record; BEGIN
-IF to_regclass('relay.removals') IS NOT NULL OR NOT has_schema_privilege('relay', 'CREATE') THEN RETURN; END IF;
+IF to_regclass('relay.removals_fallback') IS NOT NULL OR NOT has_schema_privilege('relay', 'CREATE') THEN RETURN; END IF;
 
 -- Rows that were deleted or truncated before a stored checkpoint had passed them.
-CREATE TABLE relay.removals (
+CREATE TABLE IF NOT EXISTS relay.removals (
   id         uuid PRIMARY KEY DEFAULT gen_random_uuid(),
   origin     text        NOT NULL,
   relation   oid         NOT NULL,
@@ -39,43 +42,17 @@ CREATE TABLE relay.removals (
   seqs       bigint[],
   txids      xid8[]
 );
-CREATE INDEX ON relay.removals (origin, removed_by);
+CREATE INDEX IF NOT EXISTS removals_origin_removed_by_idx ON relay.removals (origin, removed_by);
 
--- The arguments are the names of the outbox's seq and txid columns.
-CREATE OR REPLACE FUNCTION relay.record_removal() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' SET row_security = off SET jit = off AS $function$
-DECLARE
-  reader record;
-  listed boolean;
-BEGIN
-  -- Only relay's retention deletes rows and updates relay.horizons in one transaction.
-  IF EXISTS (SELECT FROM relay.horizons WHERE xmin = pg_current_xact_id_if_assigned()::xid) THEN RETURN NULL; END IF;
-  FOR reader IN
-    WITH RECURSIVE tables (oid) AS (SELECT TG_RELID UNION SELECT inhparent FROM pg_inherits JOIN tables ON inhrelid = oid)
-    SELECT DISTINCT ON (origin) origin, oldest FROM (` + readersSQL + `
-    ) readers WHERE split_part(origin, '/', 3) IN (SELECT oid::text FROM tables) ORDER BY origin, oldest
-  LOOP
-    -- TRUNCATE also removes the rows that an older snapshot does not see.
-    listed := TG_OP = 'DELETE' OR current_setting('transaction_isolation') = 'read committed';
-    BEGIN
-      EXECUTE format('INSERT INTO relay.removals (origin, relation, operation, seqs, txids) '
-        'SELECT $1, $2, $3, array_agg(%1$I), array_agg(%2$I) FROM %3$s WHERE %2$I >= $4 GROUP BY %1$I::bigint >> 12',
-        TG_ARGV[0], TG_ARGV[1], CASE TG_OP WHEN 'DELETE' THEN 'removed' ELSE TG_RELID::regclass::text END)
-        USING reader.origin, TG_RELID, TG_OP, reader.oldest;
-    EXCEPTION WHEN OTHERS THEN
-      IF TG_OP = 'DELETE' THEN RAISE; END IF;
-      listed := false;
-    END;
-    IF NOT listed THEN
-      INSERT INTO relay.removals (origin, relation, operation) VALUES (reader.origin, TG_RELID, TG_OP);
-    END IF;
-  END LOOP;
-  RETURN NULL;
-EXCEPTION WHEN OTHERS THEN
-  RAISE WARNING 'relay could not record this % on %: %', TG_OP, TG_RELID::regclass, SQLERRM;
-  RETURN NULL;
-END $function$;
--- The function reads the trigger's table as its own owner, so no role may put it on a table of its choice.
+-- A trigger writes here when another session has locked one of relay's tables. The column origin holds only a table's OID.
+CREATE TABLE relay.removals_fallback (LIKE relay.removals INCLUDING ALL);
+
+-- The arguments of both functions are the names of the outbox's seq and txid columns.
+CREATE OR REPLACE FUNCTION relay.record_removal() ` + functionStartSQL + recordSQL + `;
+CREATE OR REPLACE FUNCTION relay.record_row() ` + functionStartSQL + rowFilterSQL + recordSQL + `;
+-- Whoever creates a partition must be allowed to use record_row, or CREATE TABLE fails.
+GRANT EXECUTE ON FUNCTION relay.record_row() TO PUBLIC;
+-- record_removal reads the trigger's table as its own owner, so no role may put it on a table of its choice.
 REVOKE EXECUTE ON FUNCTION relay.record_removal() FROM PUBLIC;
 
 -- Gives the state of a column's own sequence to a user who may read that column. Polling then needs no grant on the sequence.
@@ -93,9 +70,9 @@ EXCEPTION WHEN insufficient_privilege THEN
   RETURN; -- The function's owner may not use the table's schema.
 END $function$;
 
--- Whoever may use the checkpoints may use this table too.
+-- Whoever may use the checkpoints may use these tables too.
 FOR found IN SELECT grantee, privilege_type FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = 'relay.routes'::regclass LOOP
-  EXECUTE format('GRANT %s ON relay.removals TO %s', found.privilege_type, CASE found.grantee WHEN 0 THEN 'PUBLIC' ELSE found.grantee::regrole::text END);
+  EXECUTE format('GRANT %s ON relay.removals, relay.removals_fallback TO %s', found.privilege_type, CASE found.grantee WHEN 0 THEN 'PUBLIC' ELSE found.grantee::regrole::text END);
 END LOOP;
 
 -- An earlier release left no comment on the outboxes that it created, so they are known by their columns.
@@ -126,17 +103,58 @@ func TriggersOfNewTable(name Name) []string {
 	return slices.Concat([]string{"IF to_regclass('relay.removals') IS NOT NULL THEN"}, createTriggers(name.SQL(), "seq", "txid"), []string{"END IF;"})
 }
 
-// triggerStatements replace any triggers that are disabled or that name other columns.
-func (t Table) triggerStatements(on relation) (statements []string) {
-	for _, trigger := range on.Triggers {
-		statements = append(statements, fmt.Sprintf("DROP TRIGGER %s ON %s;", trigger, on.Name))
+// The row-level triggers. Postgres copies deleteRowTrigger from a partitioned table to each new partition.
+// lateInsertTrigger is only for a partition whose range of time has ended, so ordinary inserts run no trigger.
+const (
+	deleteRowTrigger  = "relay_delete_row"
+	lateInsertTrigger = "relay_late_insert"
+)
+
+// missingTriggers names the triggers that the relation should have and lacks.
+func (r relation) missingTriggers(isOutbox bool) (names []string) {
+	if !r.Watched {
+		names = append(names, "relay_delete", "relay_truncate")
 	}
-	return append(statements, createTriggers(on.Name, t.Column(Seq).Name, t.Column(TxID).Name)...)
+	if isOutbox && r.File == 0 && !r.RowsWatched {
+		names = append(names, deleteRowTrigger)
+	}
+	if r.Ended && r.InsertsAge == nil {
+		names = append(names, lateInsertTrigger)
+	}
+	return names
+}
+
+// triggerStatements create the named triggers. They replace any that are disabled or that name other columns.
+func (t Table) triggerStatements(on relation, names []string) (statements []string) {
+	seq, txid := t.Column(Seq).Name, t.Column(TxID).Name
+	for _, name := range names {
+		if slices.Contains(on.Triggers, name) {
+			statements = append(statements, fmt.Sprintf("DROP TRIGGER %s ON %s;", name, on.Name))
+		}
+	}
+	for _, name := range names {
+		switch name {
+		case "relay_delete":
+			statements = append(statements, createTriggers(on.Name, seq, txid)...)
+		case deleteRowTrigger:
+			statements = append(statements, createRowTrigger(name, "DELETE", on.Name, seq, txid)...)
+		case lateInsertTrigger:
+			statements = append(statements, createRowTrigger(name, "INSERT", on.Name, seq, txid)...)
+		}
+	}
+	return statements
+}
+
+func createRowTrigger(name, operation, relation, seq, txid string) []string {
+	return []string{
+		fmt.Sprintf("CREATE TRIGGER %s AFTER %s ON %s FOR EACH ROW EXECUTE FUNCTION relay.record_row(%s, %s);", name, operation, relation, Literal(seq), Literal(txid)),
+		fmt.Sprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s;", relation, name),
+	}
 }
 
 // AddTriggers adds the triggers that a table of init's making lacks, and those that the partitions of a table with
 // triggers lack. It waits only briefly for each lock, since the application's writes queue behind it. It returns
-// the tables that got triggers. One that it cannot lock or does not own is left for TriggerAdvice to name.
+// the new triggers, each as "TRIGGER on TABLE". It skips a table that it cannot lock or does not own.
 func (s Storage) AddTriggers(ctx context.Context, db *pgdb.DB, timeout time.Duration, toOutbox bool) (added []string, locked bool, err error) {
 	root := s.relations[0]
 	if s.Recorded && toOutbox {
@@ -147,20 +165,23 @@ func (s Storage) AddTriggers(ctx context.Context, db *pgdb.DB, timeout time.Dura
 	if !s.Recorded || !root.Watched && (!toOutbox || root.Comment != madeByInit) {
 		return nil, false, nil
 	}
-	for _, on := range s.relations {
-		if on.Watched || !on.Owned {
+	for i, on := range s.relations {
+		missing := on.missingTriggers(i == 0)
+		if len(missing) == 0 || !on.Owned || i == 0 && !toOutbox {
 			continue
 		}
 		err := db.Transact(ctx, timeout, func(batch *pgx.Batch) {
 			batch.Queue("SET LOCAL lock_timeout = '50ms'")
-			for _, statement := range s.table.triggerStatements(on) {
+			for _, statement := range s.table.triggerStatements(on, missing) {
 				batch.Queue(statement)
 			}
 		})
 		const lockNotAvailable = "55P03"
 		switch code := pgdb.Code(err); {
 		case err == nil:
-			added = append(added, on.Name)
+			for _, name := range missing {
+				added = append(added, name+" on "+on.Name)
+			}
 		case code == "":
 			return added, locked, err
 		default:
@@ -193,13 +214,18 @@ func (s Storage) ShouldHaveTriggers() bool {
 // TriggerAdvice has the statements that add the missing triggers, or is "".
 func (s Storage) TriggerAdvice() string {
 	if !s.Recorded {
-		return fmt.Sprintf("relay cannot notice if unread rows of %s are deleted, since table relay.removals is missing or this user may not read it; "+
+		return fmt.Sprintf("relay cannot notice if unread rows of %s are deleted, since table relay.removals or relay.removals_fallback is missing or this user may not read it; "+
 			"run `relay init`, and grant the rights listed in docs/postgres.md", s.table.Name)
 	}
 	var names, statements []string
-	for _, on := range s.relations {
-		if !on.Watched {
-			names, statements = append(names, on.Name), append(statements, s.table.triggerStatements(on)...)
+	for i, on := range s.relations {
+		// The row-level trigger is enough for a partition.
+		if i > 0 && on.RowsWatched {
+			continue
+		}
+		missing := slices.DeleteFunc(on.missingTriggers(i == 0), func(name string) bool { return name == lateInsertTrigger })
+		if len(missing) > 0 {
+			names, statements = append(names, on.Name), append(statements, s.table.triggerStatements(on, missing)...)
 		}
 	}
 	if len(names) == 0 {

@@ -24,7 +24,7 @@ func (s *Source) AcceptRemovals(ctx context.Context, position relay.Position, se
 		if err != nil {
 			return err
 		}
-		at.Accepted, at.Partitions = extent.Snapshot, c.storage.Partitions(nil)
+		at.Accepted, at.Partitions, at.Inherits = extent.Snapshot, c.storage.Partitions(nil), nil
 		if at.Old == "" {
 			if at.Partitions, err = c.storage.PartitionsToRead(ctx, db, s.Limits.Timeout, at.High); err != nil {
 				return err

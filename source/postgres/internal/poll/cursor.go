@@ -34,6 +34,8 @@ type cursor struct {
 	// Partitions and Numbers show whether rows were removed unread, and whether the sequence went back. A reader adds them to a cursor that lacks them.
 	Partitions []outbox.Partition `json:"partitions,omitempty"`
 	Numbers    *outbox.Numbers    `json:"numbers,omitempty"`
+	// Inherits shows whether a partition was created and dropped since. It is nil unless the table is partitioned.
+	Inherits *outbox.Inherits `json:"inherits,omitempty"`
 }
 
 func (c cursor) position() relay.Position {

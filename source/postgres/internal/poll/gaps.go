@@ -43,6 +43,9 @@ func (c checker) begin(ctx context.Context, at *cursor) (err error) {
 	if at.Old == "" {
 		at.Partitions, err = c.storage.PartitionsToRead(ctx, c.db, c.timeout, at.High)
 	}
+	if err == nil {
+		at.Inherits, _, err = c.storage.LookAtInherits(ctx, c.db, c.timeout, nil)
+	}
 	if err == nil && c.seq().Countable() {
 		at.Numbers, err = c.table.NumbersAt(ctx, c.db, c.timeout, at.since(), at.High)
 	}
@@ -74,6 +77,9 @@ func (c checker) check(ctx context.Context, at *cursor, read []int64) error {
 		return err
 	}
 	if err := c.unlessRouteMoves(ctx, c.storage.Check(ctx, c.db, c.timeout, unread)); err != nil {
+		return err
+	}
+	if err := c.unlessRouteMoves(ctx, c.checkShortLived(ctx, at, unread)); err != nil {
 		return err
 	}
 	at.Partitions = c.storage.Partitions(at.Partitions)
@@ -191,8 +197,12 @@ func (c cursor) since() string { return cmp.Or(c.Old, c.New) }
 func (c cursor) removalsSince() string { return cmp.Or(c.Accepted, c.since()) }
 
 func (c cursor) unread(read []int64) outbox.Unread {
+	old := c.Old
+	if c.Accepted != "" {
+		old = ""
+	}
 	return outbox.Unread{
-		Where: c.cut().Unread(), Read: read, Since: c.removalsSince(), Newest: cmp.Or(c.Accepted, c.New, c.Old), Partitions: c.Partitions,
+		Old: old, Where: c.cut().Unread(), Read: read, Since: c.removalsSince(), Newest: cmp.Or(c.Accepted, c.New, c.Old), Partitions: c.Partitions,
 		Floor: seqOrNone(c.Floor), After: seqOrNone(c.After), Numbers: c.Numbers,
 	}
 }

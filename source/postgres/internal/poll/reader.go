@@ -85,7 +85,11 @@ func (r *reader) open(ctx context.Context, options relay.ReadOptions) (err error
 			return err
 		}
 	}
-	return r.checkCursor(ctx)
+	if err := r.checkCursor(ctx); err != nil {
+		return err
+	}
+	r.noteResumed()
+	return nil
 }
 
 // inspect looks at the table afresh, and makes a pager for it.
@@ -155,7 +159,7 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 			return r.batch(events), nil
 		}
 		// The table was truncated or rewritten, or its partitions changed. Unless that is a gap, the read is repeated.
-		r.at, r.spans = from, nil
+		r.at, r.spans, r.upkeep.resumed = from, nil, nil
 		if err := r.inspect(ctx); err != nil {
 			return relay.Batch{}, err
 		}

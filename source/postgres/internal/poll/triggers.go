@@ -19,15 +19,14 @@ func (s *Source) setUpTriggers(ctx context.Context, db *pgdb.DB, table outbox.Ta
 	for attempt, again := 1, true; ; attempt++ {
 		storage, err := table.Storage(ctx, db, s.Limits.Timeout)
 		switch {
-		case err != nil || storage.TriggerAdvice() == "":
+		case err != nil || !again && storage.TriggerAdvice() == "":
 			return nil, err
 		case !again:
 			return []string{storage.TriggerAdvice()}, nil
 		}
 		added, locked, err := storage.AddTriggers(ctx, db, s.Limits.Timeout, true)
 		for _, name := range added {
-			provision.Created(ctx, "trigger", "relay_delete on "+name)
-			provision.Created(ctx, "trigger", "relay_truncate on "+name)
+			provision.Created(ctx, "trigger", name)
 		}
 		if err != nil {
 			return nil, err

@@ -20,6 +20,9 @@ type upkeep struct {
 	removals bool
 	// dropAt is the earliest time at which to delete those records again.
 	dropAt time.Time
+	// looked is when the reader last looked at pg_inherits.
+	looked  time.Time
+	resumed *resumed
 }
 
 // register records the route's hold and the database's history. It comes before the checks, so that no pruning can slip in after them.
@@ -40,7 +43,7 @@ func (r *reader) register(ctx context.Context) error {
 func (r *reader) coverPartitions(ctx context.Context) error {
 	added, _, err := r.storage.AddTriggers(ctx, r.db, r.timeout, false)
 	for _, name := range added {
-		r.log.Info("added the triggers that record removed rows to a new partition", "partition", name)
+		r.log.Info("added a trigger by which relay notices removed rows", "trigger", name)
 	}
 	if advice := r.storage.TriggerAdvice(); len(added) == 0 && advice != "" && r.storage.ShouldHaveTriggers() {
 		r.log.Warn(advice)
@@ -57,6 +60,9 @@ func (r *reader) keepUp(ctx context.Context) (err error) {
 	err = r.db.Do(ctx, r.timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_subscription_rel)").Scan(&subscribed)
 	})
+	if err == nil {
+		err = r.followInherits(ctx)
+	}
 	if err == nil && subscribed {
 		err = r.checkForeignRows(ctx, r.at)
 	}

@@ -1,0 +1,13 @@
+package custody
+
+import (
+	"context"
+
+	"github.com/relay/relay"
+)
+
+// RemovalChecker is a Source that can tell whether events were removed between `relay init` and a route's first run.
+type RemovalChecker interface {
+	// RemovedSince reports whether a reader at the position would halt with ErrRemovedRows. A position in another table has no removals.
+	RemovedSince(ctx context.Context, at relay.Position) (bool, error)
+}

@@ -1,0 +1,38 @@
+package poll
+
+import (
+	"context"
+	"errors"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/outbox"
+)
+
+var _ custody.RemovalChecker = (*Source)(nil)
+
+// RemovedSince implements custody.RemovalChecker.
+func (s *Source) RemovedSince(ctx context.Context, position relay.Position) (bool, error) {
+	at, err := parseCursor(position)
+	if err != nil {
+		return false, err
+	}
+	err = s.withTable(ctx, func(db *pgdb.DB, table outbox.Table) error {
+		if at.Origin != table.Origin {
+			return nil
+		}
+		c, err := newChecker(ctx, db, s.Limits.Timeout, table)
+		if err != nil {
+			return err
+		}
+		if err := c.storage.Check(ctx, db, s.Limits.Timeout, at.unread(nil)); err != nil {
+			return err
+		}
+		return c.checkShortLived(ctx, &at, at.unread(nil))
+	})
+	if errors.Is(err, custody.ErrRemovedRows) {
+		return true, nil
+	}
+	return false, err
+}
