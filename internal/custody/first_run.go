@@ -10,4 +10,6 @@ import (
 type RemovalChecker interface {
 	// RemovedSince reports whether a reader at the position would halt with ErrRemovedRows. A position in another table has no removals.
 	RemovedSince(ctx context.Context, at relay.Position) (bool, error)
+	// SameTable reports whether both positions belong to one table.
+	SameTable(a, b relay.Position) bool
 }

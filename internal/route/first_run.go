@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/state"
 )
 
-// noteEarliest stores the earliest position for a route that has not run, unless an earlier `relay init` has.
+// noteEarliest stores the earliest position for a route that has not run, unless an earlier `relay init` has for the same table.
 // A route that starts at latest is owed no event from before its first run, so it gets no note.
 func noteEarliest(ctx context.Context, config Config, store state.Store, noted relay.Position) error {
 	checker, checks := config.Source.(custody.RemovalChecker)
@@ -19,14 +19,8 @@ func noteEarliest(ctx context.Context, config Config, store state.Store, noted r
 		return store.Note(ctx, state.Earliest, "")
 	}
 	position, err := config.Source.Locate(ctx, relay.Earliest)
-	if err != nil {
+	if err != nil || checker.SameTable(noted, position) {
 		return err
-	}
-	if noted != "" {
-		// The first note stays if it shows a gap. Otherwise the new one replaces it, since the table may be another one.
-		if removed, err := checker.RemovedSince(ctx, noted); err != nil || removed {
-			return err
-		}
 	}
 	return store.Note(ctx, state.Earliest, string(position))
 }

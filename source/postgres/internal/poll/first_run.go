@@ -36,3 +36,10 @@ func (s *Source) RemovedSince(ctx context.Context, position relay.Position) (boo
 	}
 	return false, err
 }
+
+// SameTable implements custody.RemovalChecker.
+func (*Source) SameTable(a, b relay.Position) bool {
+	first, err := parseCursor(a)
+	second, secondErr := parseCursor(b)
+	return err == nil && secondErr == nil && first.Origin == second.Origin
+}
