@@ -25,9 +25,10 @@ func (o *outbox) execAndReport(statements ...string) {
 	})
 }
 
+const otherPartitionedTable = "CREATE TABLE other (n int) PARTITION BY LIST (n); CREATE TABLE other1 PARTITION OF other FOR VALUES IN (1);"
+
 func TestPartitionThatIsCreatedAndDroppedDuringAStop(t *testing.T) {
 	t.Parallel()
-	const other = "CREATE TABLE other (n int) PARTITION BY LIST (n); CREATE TABLE other1 PARTITION OF other FOR VALUES IN (1);"
 	for name, c := range map[string]struct {
 		sql []string
 		gap bool
@@ -40,7 +41,7 @@ func TestPartitionThatIsCreatedAndDroppedDuringAStop(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			o := outboxOf(t, other+partitionedOutbox, false)
+			o := outboxOf(t, otherPartitionedTable+partitionedOutbox, false)
 			stopped := o.locate(relay.Latest)
 			if o.execAndReport(c.sql...); c.gap {
 				o.expectGap(stopped, "was created and dropped")
@@ -65,6 +66,32 @@ func TestDroppedPartitionThatTheStatisticsShowLate(t *testing.T) {
 		_, err := r.tryCatchUp()
 		return errors.Is(err, relay.ErrGap)
 	})
+}
+
+// The route sees one partition created and another dropped, and stops before the statistics count them.
+func TestLateStatisticsOfPartitionsThatTheRouteSawAreNoGap(t *testing.T) {
+	t.Parallel()
+	o := outboxOf(t, otherPartitionedTable+"CREATE TABLE other3 PARTITION OF other FOR VALUES IN (3);"+partitionedOutbox, false)
+	// The route must not take the set-up's own statistics for those of the test.
+	testbed.Eventually(t, "the statistics count the set-up", func() bool {
+		return o.Number("SELECT pg_stat_get_tuples_inserted('pg_inherits'::regclass) - count(*) FROM pg_inherits") == 0
+	})
+	stopped, session := o.locate(relay.Latest), o.Session()
+	// A session reports no statistics while it is in a transaction.
+	session.Exec("BEGIN; CREATE TABLE other2 PARTITION OF other FOR VALUES IN (2); DROP TABLE other1; COMMIT; BEGIN")
+	o.execAndReport("DROP TABLE other3", insert("a1"))
+	r := o.runRoute(stopped)
+	r.expect("a1")
+	r.Close()
+
+	session.Exec("COMMIT")
+	testbed.Eventually(t, "the statistics count both drops", func() bool {
+		session.Exec("SELECT pg_stat_force_next_flush()")
+		return o.Number("SELECT pg_stat_get_tuples_deleted('pg_inherits'::regclass)") == 2
+	})
+	o.Exec(rollback)
+	o.Exec(insert("a2"))
+	o.runRoute(r.at).expect("a2")
 }
 
 func TestDeleteFromANewPartitionWithoutStatementTriggers(t *testing.T) {

@@ -19,6 +19,39 @@ type Inherits struct {
 	// Rows is how many rows the catalog had when NextXID was the next transaction id.
 	Rows    int64  `json:"rows"`
 	NextXID uint64 `json:"next_xid"`
+	// Unreported has the changes that Rows includes and the statistics do not count yet.
+	Unreported Unreported `json:"unreported,omitzero"`
+}
+
+// Unreported keeps statistics that arrive late from being taken for a partition that relay never saw.
+type Unreported struct {
+	Inserted int64 `json:"inserted"`
+	Deleted  int64 `json:"deleted"`
+	// Until is the server's Unix time after which a reader stops expecting them. Statistics can be lost,
+	// and a count that stayed for good would hide a later partition.
+	Until int64 `json:"until"`
+}
+
+// unreportedSeconds is how long a reader expects the statistics to count a change that it has seen.
+const unreportedSeconds = 60
+
+// compare takes how many of the catalog's rows are newer than the earlier state. It sets Unreported,
+// and reports whether the statistics count both more inserts and more deletes than the rows explain.
+func (i *Inherits) compare(earlier Inherits, added, unixTime int64) (shortLived bool) {
+	if i.Inserted < earlier.Inserted || i.Deleted < earlier.Deleted {
+		return false // The statistics were reset.
+	}
+	dropped := earlier.Rows + added - i.Rows
+	extraInserts := i.Inserted - earlier.Inserted - added - earlier.Unreported.Inserted
+	extraDeletes := i.Deleted - earlier.Deleted - dropped - earlier.Unreported.Deleted
+	until := earlier.Unreported.Until
+	if added > 0 || dropped > 0 {
+		until = unixTime + unreportedSeconds
+	}
+	if (extraInserts < 0 || extraDeletes < 0) && unixTime <= until {
+		i.Unreported = Unreported{Inserted: max(0, -extraInserts), Deleted: max(0, -extraDeletes), Until: until}
+	}
+	return extraInserts > 0 && extraDeletes > 0
 }
 
 // LookAtInherits returns the state of pg_inherits, or nil if the table is not partitioned. It also reports
@@ -29,14 +62,15 @@ func (s Storage) LookAtInherits(ctx context.Context, db *pgdb.DB, timeout time.D
 	}
 	now = &Inherits{}
 	err = db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		err := conn.QueryRow(ctx, `SELECT pg_stat_get_tuples_inserted('pg_inherits'::regclass), pg_stat_get_tuples_deleted('pg_inherits'::regclass)`).
-			Scan(&now.Inserted, &now.Deleted)
+		var unixTime int64
+		err := conn.QueryRow(ctx, `SELECT pg_stat_get_tuples_inserted('pg_inherits'::regclass), pg_stat_get_tuples_deleted('pg_inherits'::regclass),
+			extract(epoch FROM now())::bigint`).Scan(&now.Inserted, &now.Deleted, &unixTime)
 		if err != nil {
 			return err
 		}
 		since := uint64(math.MaxInt64)
 		if earlier != nil {
-			if now.Inserted == earlier.Inserted && now.Deleted == earlier.Deleted {
+			if now.Inserted == earlier.Inserted && now.Deleted == earlier.Deleted && earlier.Unreported == (Unreported{}) {
 				now = earlier
 				return nil
 			}
@@ -46,9 +80,7 @@ func (s Storage) LookAtInherits(ctx context.Context, db *pgdb.DB, timeout time.D
 		err = conn.QueryRow(ctx, `SELECT count(*), count(*) FILTER (WHERE age(xmin) BETWEEN 1 AND `+NextXIDSQL+` - $1::bigint), `+NextXIDSQL+` FROM pg_inherits`,
 			int64(since)).Scan(&now.Rows, &added, &now.NextXID)
 		if err == nil && earlier != nil {
-			// Both counts must exceed what the catalog's rows explain. Creating some partitions and dropping others does not do that.
-			dropped := earlier.Rows + added - now.Rows
-			shortLived = now.Inserted-earlier.Inserted > added && now.Deleted-earlier.Deleted > dropped
+			shortLived = now.compare(*earlier, added, unixTime)
 		}
 		return err
 	})
