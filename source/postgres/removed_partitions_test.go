@@ -94,6 +94,23 @@ func TestLateStatisticsOfPartitionsThatTheRouteSawAreNoGap(t *testing.T) {
 	o.runRoute(r.at).expect("a2")
 }
 
+func TestPartitionMaintenanceThatWasOpenAtTheCheckpointIsNoGap(t *testing.T) {
+	t.Parallel()
+	o := outboxOf(t, otherPartitionedTable+partitionedOutbox, false)
+	session := o.Session()
+	session.Exec("BEGIN; CREATE TABLE other2 PARTITION OF other FOR VALUES IN (2); DROP TABLE other1")
+	o.Exec("SELECT pg_current_xact_id()")
+	stopped := o.locate(relay.Latest)
+	session.Exec("COMMIT")
+	testbed.Eventually(t, "the statistics count the drop", func() bool {
+		session.Exec("SELECT pg_stat_force_next_flush()")
+		return o.Number("SELECT pg_stat_get_tuples_deleted('pg_inherits'::regclass)") == 1
+	})
+	o.Exec(rollback)
+	o.Exec(insert("a1"))
+	o.runRoute(stopped).expect("a1")
+}
+
 func TestDeleteFromANewPartitionWithoutStatementTriggers(t *testing.T) {
 	t.Parallel()
 	o := outboxOf(t, partitionedOutbox, true)

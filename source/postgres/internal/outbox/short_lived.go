@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"time"
@@ -19,6 +20,9 @@ type Inherits struct {
 	// Rows is how many rows the catalog had when NextXID was the next transaction id.
 	Rows    int64  `json:"rows"`
 	NextXID uint64 `json:"next_xid"`
+	// OldestXID is the oldest transaction that was open then, and Recent is how many of the rows were no older than it.
+	OldestXID uint64 `json:"oldest_xid,omitempty"`
+	Recent    int64  `json:"recent,omitempty"`
 	// Unreported has the changes that Rows includes and the statistics do not count yet.
 	Unreported Unreported `json:"unreported,omitzero"`
 }
@@ -54,6 +58,15 @@ func (i *Inherits) compare(earlier Inherits, added, unixTime int64) (shortLived 
 	return extraInserts > 0 && extraDeletes > 0
 }
 
+// countInheritsSQL counts the catalog's rows: all of them, those from transaction $1 on, those from
+// transaction $2 on, and those from the oldest open transaction on.
+const countInheritsSQL = `
+	WITH ids AS MATERIALIZED (SELECT ` + NextXIDSQL + ` AS next, pg_snapshot_xmin(pg_current_snapshot())::text::bigint AS oldest)
+	SELECT counts.*, next, oldest FROM ids, LATERAL (
+		SELECT count(*), count(*) FILTER (WHERE age(xmin) BETWEEN 1 AND next - $1::bigint), count(*) FILTER (WHERE age(xmin) BETWEEN 1 AND next - $2::bigint),
+			count(*) FILTER (WHERE age(xmin) BETWEEN 1 AND next - oldest)
+		FROM pg_inherits) counts`
+
 // LookAtInherits returns the state of pg_inherits, or nil if the table is not partitioned. It also reports
 // whether a partition of any table in the database has been both created and dropped since the earlier state.
 func (s Storage) LookAtInherits(ctx context.Context, db *pgdb.DB, timeout time.Duration, earlier *Inherits) (now *Inherits, shortLived bool, err error) {
@@ -68,18 +81,19 @@ func (s Storage) LookAtInherits(ctx context.Context, db *pgdb.DB, timeout time.D
 		if err != nil {
 			return err
 		}
-		since := uint64(math.MaxInt64)
+		next, oldest := uint64(math.MaxInt64), uint64(math.MaxInt64)
 		if earlier != nil {
 			if now.Inserted == earlier.Inserted && now.Deleted == earlier.Deleted && earlier.Unreported == (Unreported{}) {
 				now = earlier
 				return nil
 			}
-			since = earlier.NextXID
+			next, oldest = earlier.NextXID, cmp.Or(earlier.OldestXID, earlier.NextXID)
 		}
-		var added int64
-		err = conn.QueryRow(ctx, `SELECT count(*), count(*) FILTER (WHERE age(xmin) BETWEEN 1 AND `+NextXIDSQL+` - $1::bigint), `+NextXIDSQL+` FROM pg_inherits`,
-			int64(since)).Scan(&now.Rows, &added, &now.NextXID)
+		var sinceNext, sinceOldest int64
+		err = conn.QueryRow(ctx, countInheritsSQL, int64(next), int64(oldest)).Scan(&now.Rows, &sinceNext, &sinceOldest, &now.Recent, &now.NextXID, &now.OldestXID)
 		if err == nil && earlier != nil {
+			// A transaction that was open at the earlier state adds rows with an id below its NextXID.
+			added := max(sinceNext, sinceOldest-earlier.Recent, now.Rows-earlier.Rows)
 			shortLived = now.compare(*earlier, added, unixTime)
 		}
 		return err
