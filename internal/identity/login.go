@@ -5,12 +5,8 @@ import (
 	"strings"
 )
 
-const (
-	// shortestToken is the length below which a token may be a word that someone could guess.
-	shortestToken = 16
-	// unknownLogin stands for a login of which nothing is stored.
-	unknownLogin = "?"
-)
+// shortestToken is the length below which a token may be a word that someone could guess.
+const shortestToken = 16
 
 // IsLongToken reports whether a token is long enough to be checked. A scheme such as "Bearer" does not count.
 func IsLongToken(token string) bool {
@@ -18,14 +14,12 @@ func IsLongToken(token string) bool {
 }
 
 // LoginCheck tells two logins to one destination apart. It has only 16 bits, so one in 65,536 wrong guesses
-// has the same check as the right token. A short token has few likely values, so it gets no check at all.
+// has the same check as the right token. A short token has few likely values, so it is left out, as a password is.
 func LoginCheck(destination string, users, tokens []string) string {
-	switch {
-	case len(users)+len(tokens) == 0:
+	long := slices.DeleteFunc(slices.Clone(tokens), func(token string) bool { return !IsLongToken(token) })
+	login := slices.Compact(slices.Sorted(slices.Values(slices.Concat(users, long))))
+	if len(login) == 0 {
 		return ""
-	case slices.ContainsFunc(tokens, func(token string) bool { return !IsLongToken(token) }):
-		return unknownLogin
 	}
-	login := slices.Compact(slices.Sorted(slices.Values(slices.Concat(users, tokens))))
 	return Hash(append(login, destination)...)[:4]
 }

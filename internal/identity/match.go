@@ -97,8 +97,7 @@ func (m *matcher) pairRenames() int {
 	before := len(m.found)
 	m.pair(func(route Naming, s Stored) bool {
 		// Each process has a stdout of its own, so two such sinks are never the same.
-		// A sink with an unknown login may be another account's.
-		if route.Sink == "stdout" || route.Login == unknownLogin || !s.SameEvents(route.Fingerprint) {
+		if route.Sink == "stdout" || !s.SameEvents(route.Fingerprint) {
 			return false
 		}
 		alike := m.candidates(func(other Stored) bool { return other.SameEvents(route.Fingerprint) })

@@ -117,7 +117,7 @@ func TestLoginDecidesARename(t *testing.T) {
 		{with("a:T", long), with("a:T", other), "p/a"},
 		{with("a:T", long), with("b:T", other), "p/b"},
 		{with("a:T", "short"), with("a:T", "brief"), "p/a"},
-		{with("a:T", "short"), with("b:T", "brief"), "p/b"},
+		{with("a:T", "short"), with("b:T", "short"), "p/a"},
 	} {
 		all := []Stored{{state.Entry{Key: "p/a", Generation: 1}, Record{Naming: c.before}}}
 		if key := MatchAll([]Naming{c.after}, nil, all)[0].Key; key != c.key {

@@ -174,7 +174,10 @@ func TestStreamedRowEqualsPolledRow(t *testing.T) {
 		polling := outboxIn(t, w.Database)
 		polled := polling.open(polling.locate(relay.Earliest)).catchUp()
 		for i, event := range w.expect("full bare") {
-			event.Sequence, event.Mark = polled[i].Sequence, polled[i].Mark
+			if *event.Origin != *polled[i].Origin {
+				t.Errorf("got the origin %v, want %v", event.Origin, polled[i].Origin)
+			}
+			event.Sequence, event.Mark, event.Origin = polled[i].Sequence, polled[i].Mark, polled[i].Origin
 			if got, want := fmt.Sprintf("%#v", event), fmt.Sprintf("%#v", polled[i]); got != want {
 				t.Errorf("got  %s\nwant %s", got, want)
 			}
