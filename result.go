@@ -75,7 +75,8 @@ func (e *classifiedError) Unwrap() error { return e.cause }
 // that events may be missing. Only an operator may move a route past a gap.
 var ErrGap = errors.New("gap")
 
-// ConfigError is a constructor's complaint about one key of its Config.
+// ConfigError is a constructor's complaint about one key of its Config. A constructor
+// that finds several faults returns them all, joined with errors.Join.
 type ConfigError struct {
 	// Key is the key as spelled in YAML, with dots between nested keys.
 	Key string

@@ -3,6 +3,7 @@ package kafka
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"hash/fnv"
@@ -83,7 +84,7 @@ func New(config Config) (relay.Sink, error) {
 	hasher, hasherErr := choose("partitioner", cmp.Or(config.Partitioner, "murmur2"), hashers)
 	_, tlsErr := config.TLS.load()
 	tokenTopic, tokenErr := config.tokenTopic()
-	if err := cmp.Or(checkBrokers(config.Brokers), topicErr, tokenErr, formatErr, codecErr, hasherErr, tlsErr, config.SASL.check(config.TLS != nil)); err != nil {
+	if err := errors.Join(checkBrokers(config.Brokers), topicErr, tokenErr, formatErr, codecErr, hasherErr, tlsErr, config.SASL.check(config.TLS != nil)); err != nil {
 		return nil, err
 	}
 	return &producer.Sink{

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -18,13 +19,14 @@ const (
 
 // newLimits checks the keys that both sources have, and fills in their defaults.
 func newLimits(batchSize, maxEventSize int, timeout time.Duration) (outbox.Limits, error) {
-	switch {
-	case batchSize > largestBatchSize:
-		return outbox.Limits{}, &relay.ConfigError{Key: "batch_size", Problem: fmt.Sprintf("too large; use at most %d", largestBatchSize)}
-	case maxEventSize > largestEventSize:
-		return outbox.Limits{}, &relay.ConfigError{Key: "max_event_size", Problem: "too large; use at most 128MiB"}
+	var rowsErr, sizeErr error
+	if batchSize > largestBatchSize {
+		rowsErr = &relay.ConfigError{Key: "batch_size", Problem: fmt.Sprintf("too large; use at most %d", largestBatchSize)}
 	}
-	return outbox.Limits{Rows: cmp.Or(batchSize, 5000), EventSize: cmp.Or(maxEventSize, defaultMaxEventSize), Timeout: cmp.Or(timeout, 15*time.Second)}, nil
+	if maxEventSize > largestEventSize {
+		sizeErr = &relay.ConfigError{Key: "max_event_size", Problem: "too large; use at most 128MiB"}
+	}
+	return outbox.Limits{Rows: cmp.Or(batchSize, 5000), EventSize: cmp.Or(maxEventSize, defaultMaxEventSize), Timeout: cmp.Or(timeout, 15*time.Second)}, errors.Join(rowsErr, sizeErr)
 }
 
 func parseTable(key, text string) (outbox.Name, error) {

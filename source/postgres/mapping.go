@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -88,9 +89,10 @@ const mostExtraHeaders = 100
 // newSpec checks the keys that say what the outbox is.
 func newSpec(table, presetName string, c Columns, constants Constants) (outbox.Spec, error) {
 	chosen, known := presets[presetName]
+	var faults []error
 	if !known && presetName != "" {
-		return outbox.Spec{}, &relay.ConfigError{Key: "preset", Problem: fmt.Sprintf(
-			"unknown preset %q; use one of %s, or name the columns in `columns`", presetName, strings.Join(slices.Sorted(maps.Keys(presets)), ", "))}
+		faults = append(faults, &relay.ConfigError{Key: "preset", Problem: fmt.Sprintf(
+			"unknown preset %q; use one of %s, or name the columns in `columns`", presetName, strings.Join(slices.Sorted(maps.Keys(presets)), ", "))})
 	}
 	name, nameErr := parseTable("table", cmp.Or(table, chosen.table, defaultTable))
 	extra, extraErr := parseExtraHeaders(c.ExtraHeaders)
@@ -105,10 +107,10 @@ func newSpec(table, presetName string, c Columns, constants Constants) (outbox.S
 	}}
 	for part, constant := range spec.Constants {
 		if constant != "" && spec.Columns[part] != "" {
-			return spec, &relay.ConfigError{Key: fmt.Sprint("constants.", outbox.Part(part)), Problem: fmt.Sprintf("columns.%s is set too; remove one", outbox.Part(part))}
+			faults = append(faults, &relay.ConfigError{Key: fmt.Sprint("constants.", outbox.Part(part)), Problem: fmt.Sprintf("columns.%s is set too; remove one", outbox.Part(part))})
 		}
 	}
-	return spec, cmp.Or(nameErr, extraErr)
+	return spec, errors.Join(append(faults, nameErr, extraErr)...)
 }
 
 func parseExtraHeaders(entries []string) (extra []outbox.Extra, err error) {
@@ -120,7 +122,7 @@ func parseExtraHeaders(entries []string) (extra []outbox.Extra, err error) {
 		var problem string
 		switch {
 		case len(extra) == mostExtraHeaders:
-			problem = fmt.Sprintf("too many; list at most %d", mostExtraHeaders)
+			return nil, errors.Join(err, &relay.ConfigError{Key: "columns.extra_headers", Problem: fmt.Sprintf("too many; list at most %d", mostExtraHeaders)})
 		case column == "" || header == "":
 			problem = fmt.Sprintf("%q is not a column; write it as tenant_id, or as tenant_id:tenant to rename the header", entry)
 		case wire.Reserved(header), wire.IsChangeHeader(header):
@@ -129,9 +131,10 @@ func parseExtraHeaders(entries []string) (extra []outbox.Extra, err error) {
 			problem = fmt.Sprintf("header %q is listed twice; remove or rename one", header)
 		}
 		if problem != "" {
-			return nil, &relay.ConfigError{Key: "columns.extra_headers", Problem: problem}
+			err = errors.Join(err, &relay.ConfigError{Key: "columns.extra_headers", Problem: problem})
+			continue
 		}
 		extra = append(extra, outbox.Extra{Column: column, Header: header})
 	}
-	return extra, nil
+	return extra, err
 }

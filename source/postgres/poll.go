@@ -3,6 +3,7 @@ package postgres
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -61,20 +62,19 @@ func NewPoll(config PollConfig) (relay.Source, error) {
 }
 
 func newPoll(config PollConfig) (relay.Source, error) {
-	connection, err := pgdb.ParseURL(config.URL)
-	if err != nil {
-		return nil, err
-	}
+	connection, urlErr := pgdb.ParseURL(config.URL)
 	table, tableErr := newSpec(config.Table, config.Preset, config.Columns, config.Constants)
 	limits, limitsErr := newLimits(config.BatchSize, config.MaxEventSize, config.Timeout)
 	progress, mark, progressErr := config.progress()
 	interval, slots := cmp.Or(config.PollInterval, 50*time.Millisecond), slot.Registry{Connection: connection, Timeout: limits.Timeout}
-	switch err := cmp.Or(tableErr, limitsErr, progressErr); {
-	case err != nil:
+	var captureErr error
+	if config.Capture != "" && config.Capture != "outbox" {
+		captureErr = &relay.ConfigError{Key: "capture", Problem: fmt.Sprintf("polling cannot capture %q; use outbox, or type postgres-wal", config.Capture)}
+	}
+	if err := errors.Join(urlErr, tableErr, limitsErr, progressErr, captureErr); err != nil {
 		return nil, err
-	case config.Capture != "" && config.Capture != "outbox":
-		return nil, &relay.ConfigError{Key: "capture", Problem: fmt.Sprintf("polling cannot capture %q; use outbox, or type postgres-wal", config.Capture)}
-	case progress != cursor:
+	}
+	if progress != cursor {
 		return &pending.Source{
 			Registry: slots, Table: table, Progress: progress, Pending: mark.Pending, Processed: mark.Processed,
 			Retention: config.Retention, Interval: interval, Limits: limits,

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -26,17 +27,24 @@ func (c PollConfig) progress() (progress pending.Progress, mark Mark, err error)
 	if mark = c.Mark; mark == (Mark{}) && c.Columns.ProcessedAt == "" {
 		mark = chosen.mark
 	}
-	refuse := func(key, problem string) { err = &relay.ConfigError{Key: key, Problem: problem} }
+	refuse := func(key, problem string) { err = errors.Join(err, &relay.ConfigError{Key: key, Problem: problem}) }
 	onlyMark := fmt.Sprintf("has no use with progress %s, which sends every row; remove it, or set `progress: mark`", progress)
-	switch {
-	case progress != cursor && progress != pending.Delete && progress != pending.Mark:
+	if _, known := presets[c.Preset]; !known && c.Preset != "" && c.Progress == "" {
+		return progress, mark, nil // The preset would set the mode, and newSpec reports that it is unknown.
+	}
+	if progress != cursor && progress != pending.Delete && progress != pending.Mark {
 		refuse("progress", fmt.Sprintf("unknown mode %q; use cursor, delete or mark", progress))
-	case progress != pending.Mark && c.Columns.ProcessedAt != "":
+		return progress, mark, err
+	}
+	if progress != pending.Mark && c.Columns.ProcessedAt != "" {
 		refuse("columns.processed_at", onlyMark)
+	}
+	if progress == pending.Delete && c.Retention > 0 {
+		refuse("retention", "has no use with progress delete, which keeps no delivered row; remove it, or set `progress: mark`")
+	}
+	switch {
 	case progress != pending.Mark && c.Mark != Mark{}:
 		refuse("mark", onlyMark)
-	case progress == pending.Delete && c.Retention > 0:
-		refuse("retention", "has no use with progress delete, which keeps no delivered row; remove it, or set `progress: mark`")
 	case mark != Mark{} && (mark.Pending == "" || mark.Processed == "" || mark.Pending == mark.Processed || strings.Contains(mark.Pending+mark.Processed, "\x00")):
 		refuse("mark", "needs two different values, as in {pending: NEW, processed: SENT}")
 	}

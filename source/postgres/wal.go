@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -89,22 +90,17 @@ func NewWAL(config WALConfig) (relay.Source, error) {
 }
 
 func newWAL(config WALConfig) (*wal.Source, error) {
+	capture := cmp.Or(wal.Capture(config.Capture), wal.Outbox)
+	spec, specErr := newSpec(config.Table, config.Preset, config.Columns, config.Constants)
+	tables, tablesErr := config.tables(capture, spec.Name)
+	limits, limitsErr := newLimits(config.BatchSize, config.MaxEventSize, config.Timeout)
+	keysErr := errors.Join(config.checkKeys(capture), specErr, tablesErr, limitsErr)
 	connection, err := pgdb.ParseURL(config.URL)
-	if err != nil {
+	if err := errors.Join(err, keysErr); err != nil {
 		return nil, err
 	}
 	maps.DeleteFunc(connection.RuntimeParams, func(name, _ string) bool { return changes.OutputSettings[strings.ToLower(name)] != "" })
 	maps.Copy(connection.RuntimeParams, changes.OutputSettings)
-	capture := cmp.Or(wal.Capture(config.Capture), wal.Outbox)
-	if err := config.checkKeys(capture); err != nil {
-		return nil, err
-	}
-	spec, specErr := newSpec(config.Table, config.Preset, config.Columns, config.Constants)
-	tables, tablesErr := config.tables(capture, spec.Name)
-	limits, limitsErr := newLimits(config.BatchSize, config.MaxEventSize, config.Timeout)
-	if err := cmp.Or(specErr, tablesErr, limitsErr); err != nil {
-		return nil, err
-	}
 	return &wal.Source{
 		Registry:  slot.Registry{Connection: connection, Timeout: limits.Timeout},
 		Capture:   capture,
@@ -122,8 +118,11 @@ func newWAL(config WALConfig) (*wal.Source, error) {
 
 // checkKeys refuses a key that the capture would ignore.
 func (c WALConfig) checkKeys(capture wal.Capture) error {
-	if capture != wal.Outbox && capture != wal.Messages && capture != wal.Changes {
-		return &relay.ConfigError{Key: "capture", Problem: fmt.Sprintf("unknown capture %q; use outbox, messages or changes", capture)}
+	var faults []error
+	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
+	known := capture == wal.Outbox || capture == wal.Messages || capture == wal.Changes
+	if !known {
+		refuse("capture", fmt.Sprintf("unknown capture %q; use outbox, messages or changes", capture))
 	}
 	for _, key := range []struct {
 		name    string
@@ -138,56 +137,57 @@ func (c WALConfig) checkKeys(capture wal.Capture) error {
 		{"prefix", c.Prefix != "", wal.Messages}, {"topic_prefix", c.TopicPrefix != "", wal.Changes},
 		{"tables", c.Tables != nil, wal.Changes}, {"include_columns", c.IncludeColumns != nil, wal.Changes}, {"exclude_columns", c.ExcludeColumns != nil, wal.Changes},
 	} {
-		if key.set && key.capture != capture {
+		if known && key.set && key.capture != capture {
 			cure := "remove it"
 			if key.name == "table" && capture == wal.Changes {
 				cure = "list it in `tables`"
 			}
-			return &relay.ConfigError{Key: key.name, Problem: fmt.Sprintf("has no use with capture %s; %s, or set `capture: %s`", capture, cure, key.capture)}
+			refuse(key.name, fmt.Sprintf("has no use with capture %s; %s, or set `capture: %s`", capture, cure, key.capture))
 		}
 	}
 	if c.Columns.ProcessedAt != "" {
-		return &relay.ConfigError{Key: "columns.processed_at", Problem: "has no use on the WAL, which sends every row and marks none; remove it, or use type postgres-poll with `progress: mark`"}
+		refuse("columns.processed_at", "has no use on the WAL, which sends every row and marks none; remove it, or use type postgres-poll with `progress: mark`")
 	}
 	if len(c.TopicPrefix) > 200 || strings.ContainsFunc(c.TopicPrefix, func(char rune) bool { return !wire.IsNameChar(char) }) {
-		return &relay.ConfigError{Key: "topic_prefix", Problem: "use up to 200 of A-Z a-z 0-9 . _ -, as in Debezium's topic.prefix"}
+		refuse("topic_prefix", "use up to 200 of A-Z a-z 0-9 . _ -, as in Debezium's topic.prefix")
 	}
 	if c.TakeOver != "" && !slotName.MatchString(c.TakeOver) {
-		return &relay.ConfigError{Key: "take_over", Problem: "not a slot's name, which has up to 63 of a-z 0-9 _; give Debezium's slot.name, by default debezium"}
+		refuse("take_over", "not a slot's name, which has up to 63 of a-z 0-9 _; give Debezium's slot.name, by default debezium")
 	}
 	if strings.HasPrefix(c.Prefix, "relay.") || len(c.Prefix) > 200 {
-		return &relay.ConfigError{Key: "prefix", Problem: `use up to 200 bytes that do not start with "relay.", which is relay's own`}
+		refuse("prefix", `use up to 200 bytes that do not start with "relay.", which is relay's own`)
 	}
-	return nil
+	return errors.Join(faults...)
 }
 
 func (c WALConfig) tables(capture wal.Capture, table outbox.Name) ([]wal.Table, error) {
 	switch {
-	case capture == wal.Messages:
-		return nil, nil
 	case capture == wal.Outbox:
 		return []wal.Table{{Name: table}}, nil
+	case capture != wal.Changes:
+		return nil, nil
 	case len(c.Tables) == 0 || len(c.Tables) > mostTables:
 		return nil, &relay.ConfigError{Key: "tables", Problem: fmt.Sprintf("required; list 1 to %d tables, like [flights, billing.invoices]", mostTables)}
 	}
 	tables := make([]wal.Table, len(c.Tables))
+	var faults []error
 	for i, text := range c.Tables {
 		name, err := parseTable("tables", text)
 		if err != nil {
-			return nil, err
-		}
-		if slices.ContainsFunc(tables, func(table wal.Table) bool { return slices.Equal(table.Name, name) }) {
-			return nil, &relay.ConfigError{Key: "tables", Problem: fmt.Sprintf("%q is listed twice; remove one", text)}
+			faults = append(faults, err)
+		} else if slices.ContainsFunc(tables, func(table wal.Table) bool { return slices.Equal(table.Name, name) }) {
+			faults = append(faults, &relay.ConfigError{Key: "tables", Problem: fmt.Sprintf("%q is listed twice; remove one", text)})
 		}
 		tables[i].Name = name
 	}
 	includeErr := c.assign("include_columns", c.IncludeColumns, func(table int, column string) { tables[table].Include = append(tables[table].Include, column) })
 	excludeErr := c.assign("exclude_columns", c.ExcludeColumns, func(table int, column string) { tables[table].Exclude = append(tables[table].Exclude, column) })
-	return tables, cmp.Or(includeErr, excludeErr)
+	return tables, errors.Join(append(faults, includeErr, excludeErr)...)
 }
 
 // assign gives each entry to the listed table with the longest name that begins it.
 func (c WALConfig) assign(key string, entries []string, add func(table int, column string)) error {
+	var faults []error
 	for _, entry := range entries {
 		best := -1
 		for i, table := range c.Tables {
@@ -196,9 +196,10 @@ func (c WALConfig) assign(key string, entries []string, add func(table int, colu
 			}
 		}
 		if best < 0 {
-			return &relay.ConfigError{Key: key, Problem: fmt.Sprintf("%q names no listed table; write it like %s.column", entry, c.Tables[0])}
+			faults = append(faults, &relay.ConfigError{Key: key, Problem: fmt.Sprintf("%q names no listed table; write it like %s.column", entry, c.Tables[0])})
+			continue
 		}
 		add(best, entry[len(c.Tables[best])+1:])
 	}
-	return nil
+	return errors.Join(faults...)
 }
