@@ -95,6 +95,8 @@ type Table struct {
 	// Rows is the planner's estimate.
 	Rows        int64
 	Partitioned bool
+	// FullIdentity is set under REPLICA IDENTITY FULL, where a table needs no key.
+	FullIdentity bool
 	// Inherited is set if it has children other than partitions, UnloggedPart if a
 	// partition is unlogged, and MixedIdentity if one has a lesser replica identity.
 	Inherited, UnloggedPart, MixedIdentity bool
@@ -115,7 +117,8 @@ type TableColumn struct {
 
 // Postgres 18 is the first to publish generated columns, and then only stored ones.
 const tableSQL = `
-	SELECT c.oid, format('%I.%I', nspname, relname), relkind = 'p', relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+	SELECT c.oid, format('%I.%I', nspname, relname), relkind = 'p', relreplident = 'f',
+		relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
 		EXISTS (SELECT FROM pg_partition_tree(c.oid) JOIN pg_class leaf ON leaf.oid = relid WHERE leaf.relpersistence <> 'p'),
 		EXISTS (SELECT FROM pg_partition_tree(c.oid) JOIN pg_class leaf ON leaf.oid = relid WHERE isleaf AND leaf.relreplident NOT IN ('f', c.relreplident)),
 		(SELECT coalesce(jsonb_agg(jsonb_build_object('Name', attname, 'Number', attnum, 'Type', atttypid::bigint,
@@ -144,13 +147,16 @@ const UnloggedPartFlaw = "has an unlogged partition, whose rows are not in the W
 // Table takes a name that is quoted for SQL.
 func (c *Catalog) Table(ctx context.Context, name string) (table Table, err error) {
 	err = c.DB.Do(ctx, c.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, tableSQL, name).Scan(&table.OID, &table.Name, &table.Partitioned, &table.Inherited, &table.UnloggedPart, &table.MixedIdentity,
-			&table.Columns, &table.Identity, &table.Primary, &table.Rows, &table.Flaw)
+		return conn.QueryRow(ctx, tableSQL, name).Scan(&table.OID, &table.Name, &table.Partitioned, &table.FullIdentity, &table.Inherited, &table.UnloggedPart,
+			&table.MixedIdentity, &table.Columns, &table.Identity, &table.Primary, &table.Rows, &table.Flaw)
 	})
-	table.SetKey(table.Identity)
 	if slices.Contains(table.Numbers(table.Primary), 0) {
 		table.Primary = nil // It has a generated column.
 	}
+	if table.FullIdentity {
+		table.Identity = table.Primary
+	}
+	table.SetKey(table.Identity)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return table, relay.Misconfigured.Wrap(fmt.Errorf("table %s does not exist; correct the source's tables, in exact letter case", name))
@@ -159,14 +165,17 @@ func (c *Catalog) Table(ctx context.Context, name string) (table Table, err erro
 		table.Flaw = UnloggedPartFlaw
 	case table.MixedIdentity:
 		table.Flaw = "has a partition with another REPLICA IDENTITY than its own; give them all the same"
-	case len(table.Key) == 0:
-		table.Flaw = "has no primary key, or a deferrable one, so its rows have no aggregate id and publishing it could fail the application's updates; " +
-			"add a primary key, or name a unique index with REPLICA IDENTITY USING INDEX"
+	case len(table.Key) == 0 && !table.FullIdentity:
+		table.Flaw = "has no primary key, or a deferrable one, so publishing it would fail the application's updates; " +
+			"add a primary key, name a unique index with REPLICA IDENTITY USING INDEX, or set REPLICA IDENTITY FULL"
 	case slices.ContainsFunc(table.Key, func(name string) bool { return table.Number(name) == 0 }):
 		table.Flaw = "has a generated column in its key, which the WAL does not carry; name another index with REPLICA IDENTITY USING INDEX"
 	}
 	return table, err
 }
+
+// Keyless reports whether only the whole row identifies one of the table's rows.
+func (t Table) Keyless() bool { return t.FullIdentity && len(t.Identity) == 0 }
 
 // Number is a column's attnum, or 0 if there is no such column.
 func (t Table) Number(name string) int16 {

@@ -77,9 +77,9 @@ func (l *Layout) topicSuffix() string {
 	}, l.Relation[0]+"."+l.Relation[1])
 }
 
-// debeziumKey is empty for no row. In a header, Kafka Connect writes a decimal as a plain number.
+// debeziumKey is empty for no row, and for a table without a key. In a header, Kafka Connect writes a decimal as a plain number.
 func (l *Layout) debeziumKey(row Row, inHeader bool) string {
-	if len(row) == 0 {
+	if len(row) == 0 || l.Keyless {
 		return ""
 	}
 	var keys []int

@@ -53,10 +53,16 @@ type Layout struct {
 	HiddenKey string
 	// OldLacksKey is set if the replica identity does not have all the Key columns.
 	OldLacksKey bool
+	// Keyless is set if the table had REPLICA IDENTITY FULL and no key. All its rows then form one aggregate.
+	Keyless bool
 }
 
 // ID is the key's text if it has one column, and otherwise a JSON array of its values in the table's order.
+// Without a key it is the table's name.
 func (l *Layout) ID(row Row) (string, error) {
+	if l.Keyless {
+		return l.Table, nil
+	}
 	var text, array []byte
 	count := 0
 	for i, column := range l.Columns {

@@ -67,6 +67,7 @@ func (c *changeCapture) describe(ctx context.Context, relation *pgoutput.Relatio
 	c.layouts[relation.ID] = &changes.Layout{
 		Table: stored.Name, Columns: columns, KeyOnly: today.MixedIdentity, Relation: [2]string{relation.Schema, relation.Name}, KeyOrder: keyOrder,
 		HiddenKey: hiddenKey, OldLacksKey: len(named) > 0 && slices.ContainsFunc(key, func(name string) bool { return !slices.Contains(named, name) }),
+		Keyless: relation.FullIdentity && len(key) == 0 && hiddenKey == "",
 	}
 	return nil
 }

@@ -36,7 +36,8 @@ func (s *Source) appendChange(events []*relay.Event, event *relay.Event, layout 
 	if event.Defect == nil {
 		s.envelope.Wrap(event, layout, change, changes.Origin{Commit: uint64(at.commit), Record: uint64(at.record), XID: at.xid})
 	}
-	if change.Type != changes.Delete {
+	// A tombstone removes a key, so a table without one has none.
+	if change.Type != changes.Delete || layout.Keyless {
 		return events
 	}
 	// A delete that is only too large may yet be sent, so its tombstone waits behind it.
