@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
@@ -29,21 +28,9 @@ const (
 // each statement needs a fresh snapshot, and none may take predicate locks.
 const Begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
-// Connect makes a connection that does not heal itself.
-func Connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
-	// ConnectTimeout applies to each address, but not to looking them up.
-	connecting, cancel := context.WithTimeout(ctx, config.ConnectTimeout*time.Duration(2+len(config.Fallbacks)))
-	defer cancel()
-	conn, err := connectToPrimary(connecting, config)
-	if err != nil {
-		return nil, classify(describeConnectError(config, err))
-	}
-	return conn, nil
-}
-
 // DB is at most one connection, made on demand. Concurrent calls take turns.
 type DB struct {
-	config *pgx.ConnConfig
+	config *Config
 
 	mutex sync.Mutex
 	conn  *pgx.Conn
@@ -57,17 +44,10 @@ type DB struct {
 }
 
 // New does not connect.
-func New(config *pgx.ConnConfig) *DB {
+func New(config *Config) *DB {
 	config = config.Copy()
-	// pgx then quotes the arguments into the text, and needs this setting to do so.
+	// pgx then quotes the arguments into the text.
 	config.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
-	config.RuntimeParams["standard_conforming_strings"] = "on"
-	// A request of up to 16 KiB is then one TLS record, which the server also reads whole.
-	for _, address := range append(config.Fallbacks, &pgconn.FallbackConfig{TLSConfig: config.TLSConfig}) {
-		if address.TLSConfig != nil {
-			address.TLSConfig.DynamicRecordSizingDisabled = true
-		}
-	}
 	return &DB{config: config}
 }
 

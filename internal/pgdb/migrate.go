@@ -41,7 +41,7 @@ const (
 )
 
 // runScript runs statements in one transaction and one round trip, one process at a time. They must end the transaction.
-func runScript(ctx context.Context, config *pgx.ConnConfig, statements string) (results []*pgconn.Result, err error) {
+func runScript(ctx context.Context, config *Config, statements string) (results []*pgconn.Result, err error) {
 	const (
 		timeout = time.Minute
 		// The lock's key is "relay" in ASCII.
@@ -65,7 +65,7 @@ func runScript(ctx context.Context, config *pgx.ConnConfig, statements string) (
 }
 
 // Migrate runs a set-up script as one transaction, and tells provision.Created what that made.
-func Migrate(ctx context.Context, config *pgx.ConnConfig, script string) error {
+func Migrate(ctx context.Context, config *Config, script string) error {
 	results, err := runScript(ctx, config, noteObjectsSQL+script+newObjectsSQL+"COMMIT")
 	if err != nil {
 		return err
@@ -78,7 +78,7 @@ func Migrate(ctx context.Context, config *pgx.ConnConfig, script string) error {
 
 // TryMigration runs a set-up script that includes SchemaSQL, and rolls it back. It returns the error that
 // Migrate would, or one if this user or this release could not use the schema "relay" afterwards.
-func TryMigration(ctx context.Context, config *pgx.ConnConfig, script string) error {
+func TryMigration(ctx context.Context, config *Config, script string) error {
 	const tryWrites = `
 		INSERT INTO relay.boot SELECT * FROM relay.boot WHERE false;
 		SELECT max(version) FROM relay.migrations;

@@ -11,7 +11,16 @@ import (
 )
 
 // ParseURL reads a connection URL or keyword string. The error never quotes it.
-func ParseURL(url string) (*pgx.ConnConfig, error) {
+func ParseURL(url string) (*Config, error) {
+	config, err := build(url)
+	if err != nil {
+		return nil, err
+	}
+	return &Config{ConnConfig: config, url: url}, nil
+}
+
+// build reads the password file and the TLS files.
+func build(url string) (*pgx.ConnConfig, error) {
 	if url == "" {
 		return nil, &relay.ConfigError{Key: "url", Problem: "required; give one like postgres://user:password@host:5432/database"}
 	}
@@ -22,6 +31,7 @@ func ParseURL(url string) (*pgx.ConnConfig, error) {
 	}
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	config.RuntimeParams["client_encoding"] = "UTF8"
+	config.RuntimeParams["standard_conforming_strings"] = "on"
 	if config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = "relay"
 	}

@@ -101,7 +101,7 @@ func (c *Checkup) durability(found server) {
 }
 
 // encryption judges the URL and not this connection, since an attacker would get the worst that the URL allows.
-func encryption(report *exam.Report, config *pgx.ConnConfig) {
+func encryption(report *exam.Report, config *pgdb.Config) {
 	ways := append([]*pgconn.FallbackConfig{{Host: config.Host, TLSConfig: config.TLSConfig}}, config.Fallbacks...)
 	ways = slices.DeleteFunc(ways, func(way *pgconn.FallbackConfig) bool {
 		return way.Host == "localhost" || strings.HasPrefix(way.Host, "/") || net.ParseIP(way.Host).IsLoopback()

@@ -18,7 +18,7 @@ import (
 )
 
 // Redact is custody.Redactor's for an outbox. It connects only for an event that was parked under another mapping.
-func (s Spec) Redact(ctx context.Context, connection *pgx.ConnConfig, timeout time.Duration, events []*relay.Event) ([]*relay.Event, error) {
+func (s Spec) Redact(ctx context.Context, connection *pgdb.Config, timeout time.Duration, events []*relay.Event) ([]*relay.Event, error) {
 	db := pgdb.New(connection)
 	defer db.Close()
 	describe := sync.OnceValues(func() (Table, error) { return Describe(ctx, db, s, timeout) })

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/wire"
@@ -28,7 +26,7 @@ const ChangePrefix = "wal:"
 
 // Reload reads the stub's row again by its seq. The event keeps the stub's place in its aggregate.
 // If the row cannot be read, the result is the stub with the reason, and the only error is the context's.
-func Reload(ctx context.Context, connection *pgx.ConnConfig, spec Spec, limits Limits, stub *relay.Event) (*relay.Event, error) {
+func Reload(ctx context.Context, connection *pgdb.Config, spec Spec, limits Limits, stub *relay.Event) (*relay.Event, error) {
 	db := pgdb.New(connection)
 	defer db.Close()
 	event, err := reload(ctx, db, spec, limits, stub)

@@ -22,7 +22,7 @@ const (
 // Retention deletes an outbox's rows once every route that reads it has passed
 // them. It learns that from the fields origin, old and floor of their stored positions.
 type Retention struct {
-	Connection *pgx.ConnConfig
+	Connection *pgdb.Config
 	Table      Spec
 	// Age is zero if rows are kept.
 	Age     time.Duration

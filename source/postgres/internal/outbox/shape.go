@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/wire"
 )
@@ -23,7 +21,7 @@ func (m Mapping) EventShape() wire.Shape {
 }
 
 // TableShape is what the outbox's columns say of its events.
-func (s Spec) TableShape(ctx context.Context, connection *pgx.ConnConfig, timeout time.Duration) (wire.Shape, error) {
+func (s Spec) TableShape(ctx context.Context, connection *pgdb.Config, timeout time.Duration) (wire.Shape, error) {
 	db := pgdb.New(connection)
 	defer db.Close()
 	table, err := Describe(ctx, db, s, timeout)

@@ -18,7 +18,7 @@ import (
 
 // Replicating returns a connection's settings for the replication protocol.
 // The server drops it after hearing nothing for the timeout.
-func (r Registry) Replicating(timeout time.Duration) *pgx.ConnConfig {
+func (r Registry) Replicating(timeout time.Duration) *pgdb.Config {
 	config := r.Connection.Copy()
 	config.RuntimeParams["replication"] = "database"
 	config.RuntimeParams["wal_sender_timeout"] = strconv.FormatInt(timeout.Milliseconds(), 10)

@@ -6,6 +6,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/relay/relay/internal/pgdb"
 )
 
 func TestReleasedSlotNames(t *testing.T) {
@@ -15,7 +17,7 @@ func TestReleasedSlotNames(t *testing.T) {
 		{"shop", "App/My-Events@v1.2", "relay_app_my_events_v1_2_8ed9004037"},
 		{"shop", strings.Repeat("a", 50) + "/b", "relay_" + strings.Repeat("a", 44) + "_0796bd7dad"},
 	} {
-		registry := Registry{Connection: &pgx.ConnConfig{Config: pgconn.Config{Database: c.database, User: "owner"}}}
+		registry := Registry{Connection: &pgdb.Config{ConnConfig: &pgx.ConnConfig{Config: pgconn.Config{Database: c.database, User: "owner"}}}}
 		if got := registry.Name(c.route); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}

@@ -19,7 +19,7 @@ import (
 
 // Registry is the slots of one database, and the table relay.slots that says whose they are.
 type Registry struct {
-	Connection *pgx.ConnConfig
+	Connection *pgdb.Config
 	Timeout    time.Duration
 }
 
