@@ -29,9 +29,9 @@ type Destination struct {
 func (d Destination) Check() error {
 	_, err := CheckURL("endpoint", d.Endpoint)
 	if named := d.namedRegion(); named != "" && d.Region != "" && named != d.Region {
-		err = &relay.ConfigError{Key: "region", Problem: fmt.Sprintf("the %s's ARN is in %s; remove this key", d.Kind, named)}
+		err = errors.Join(err, &relay.ConfigError{Key: "region", Problem: fmt.Sprintf("the %s's ARN is in %s; remove this key", d.Kind, named)})
 	}
-	return cmp.Or(err, CheckRole("role_arn", d.RoleARN))
+	return errors.Join(err, CheckRole("role_arn", d.RoleARN))
 }
 
 func (d Destination) namedRegion() string {

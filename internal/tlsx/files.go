@@ -23,14 +23,15 @@ func (f *Files) Load() (*tls.Config, error) {
 		return nil, nil
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: f.ServerName}
+	var rootsErr error
 	if f.CAFile != "" {
 		roots, err := os.ReadFile(f.CAFile)
 		if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(roots) {
-			return nil, &relay.ConfigError{Key: "tls.ca_file", Problem: "no certificate could be read; give the path of a readable PEM file"}
+			rootsErr = &relay.ConfigError{Key: "tls.ca_file", Problem: "no certificate could be read; give the path of a readable PEM file"}
 		}
 	}
 	if f.CertFile == "" && f.KeyFile == "" {
-		return config, nil
+		return config, rootsErr
 	}
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		identity, err := tls.LoadX509KeyPair(f.CertFile, f.KeyFile)
@@ -42,7 +43,7 @@ func (f *Files) Load() (*tls.Config, error) {
 		return &identity, nil
 	}
 	_, err := config.GetClientCertificate(nil)
-	return config, err
+	return config, errors.Join(rootsErr, err)
 }
 
 // Refused reports whether a connection failed over a certificate, ours or the server's, or because the server has no TLS.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"mime"
 	"net/url"
@@ -29,15 +30,16 @@ type cloudEvents struct {
 
 func parseCloudEvents(keys relay.CloudEvents, binding Binding) (*cloudEvents, error) {
 	c := &cloudEvents{structured: keys.Mode == "structured" || keys.Mode == "" && (binding == NoHeaders || binding == Attributes)}
+	var modeErr error
 	switch {
 	case keys.Mode != "" && keys.Mode != "binary" && keys.Mode != "structured":
-		return nil, &relay.ConfigError{Key: "cloudevents.mode", Problem: fmt.Sprintf("unknown mode %q; use binary or structured", keys.Mode)}
+		modeErr = &relay.ConfigError{Key: "cloudevents.mode", Problem: fmt.Sprintf("unknown mode %q; use binary or structured", keys.Mode)}
 	case !c.structured && binding == NoHeaders:
-		return nil, &relay.ConfigError{Key: "cloudevents.mode", Problem: "binary needs headers, which this sink does not have; use structured"}
+		modeErr = &relay.ConfigError{Key: "cloudevents.mode", Problem: "binary needs headers, which this sink does not have; use structured"}
 	}
 	var err error
 	if c.source, err = ParseTemplate(cmp.Or(keys.Source, "/{aggregate_type}")); err != nil {
-		return nil, &relay.ConfigError{Key: "cloudevents.source", Problem: err.Error()}
+		return nil, errors.Join(modeErr, &relay.ConfigError{Key: "cloudevents.source", Problem: err.Error()})
 	}
 	// An escape is what a value may hold, and what a scheme, a host or a port may not.
 	var sample string
@@ -45,10 +47,10 @@ func parseCloudEvents(keys relay.CloudEvents, binding Binding) (*cloudEvents, er
 		sample += cmp.Or(part.literal, "%20")
 	}
 	if _, err := url.Parse(sample); err != nil || strings.ContainsFunc(sample, func(char rune) bool { return char <= ' ' || char > '~' || strings.ContainsRune("\"<>\\^`|", char) }) {
-		return nil, &relay.ConfigError{Key: "cloudevents.source", Problem: "not a URI reference with any placeholders after its host; " +
-			`write it like "https://example.com/{aggregate_type}" or /flights`}
+		return nil, errors.Join(modeErr, &relay.ConfigError{Key: "cloudevents.source", Problem: "not a URI reference with any placeholders after its host; " +
+			`write it like "https://example.com/{aggregate_type}" or /flights`})
 	}
-	return c, nil
+	return c, modeErr
 }
 
 // sourceOf leaves out a header that the event lacks.

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/relay/relay"
@@ -63,11 +64,11 @@ func ParseFormat(keys Keys, fallback Format, binding Binding) (format Format, er
 	default:
 		return format, &relay.ConfigError{Key: "format", Problem: fmt.Sprintf("unknown format %q; use raw, envelope, cloudevents or debezium", keys.Format)}
 	}
-	switch {
-	case keys.Converter != "" && format.name != DebeziumName:
-		err = &relay.ConfigError{Key: "converter", Problem: "has no use unless format is debezium; set that, or remove this"}
-	case keys.CloudEvents != relay.CloudEvents{} && format.name != cloudEventsName:
-		err = &relay.ConfigError{Key: "cloudevents", Problem: "has no use unless format is cloudevents; set that, or remove this"}
+	if keys.Converter != "" && format.name != DebeziumName {
+		err = errors.Join(err, &relay.ConfigError{Key: "converter", Problem: "has no use unless format is debezium; set that, or remove this"})
+	}
+	if keys.CloudEvents != (relay.CloudEvents{}) && format.name != cloudEventsName {
+		err = errors.Join(err, &relay.ConfigError{Key: "cloudevents", Problem: "has no use unless format is cloudevents; set that, or remove this"})
 	}
 	return format, err
 }

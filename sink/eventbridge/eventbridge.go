@@ -3,6 +3,7 @@ package eventbridge
 
 import (
 	"cmp"
+	"errors"
 	"regexp"
 	"strings"
 
@@ -50,24 +51,28 @@ func New(config Config) (relay.Sink, error) {
 	source := cmp.Or(config.Source, "relay")
 	detailType, err := wire.ParseTemplate(cmp.Or(config.DetailType, "{event_type}"))
 	literal, _ := detailType.Literal()
+	var busErr, sourceErr, detailErr error
 	switch {
 	case strings.Contains(config.Bus, ":event-busv2/"):
-		return nil, &relay.ConfigError{Key: "bus", Problem: "an event-busv2 bus has another API, which relay does not speak; give a classic bus"}
+		busErr = &relay.ConfigError{Key: "bus", Problem: "an event-busv2 bus has another API, which relay does not speak; give a classic bus"}
 	case !busName.MatchString(config.Bus):
-		return nil, &relay.ConfigError{Key: "bus", Problem: "a bus's name or ARN is required, like default or arn:aws:events:eu-west-1:123456789012:event-bus/flights"}
-	case awsx.Label(source, maxSource) != source || strings.HasPrefix(source, "aws."):
-		return nil, &relay.ConfigError{Key: "source", Problem: `give up to 256 characters that do not begin with "aws.", like com.example.flights`}
+		busErr = &relay.ConfigError{Key: "bus", Problem: "a bus's name or ARN is required, like default or arn:aws:events:eu-west-1:123456789012:event-bus/flights"}
+	}
+	if awsx.Label(source, maxSource) != source || strings.HasPrefix(source, "aws.") {
+		sourceErr = &relay.ConfigError{Key: "source", Problem: `give up to 256 characters that do not begin with "aws.", like com.example.flights`}
+	}
+	switch {
 	case err != nil:
-		return nil, &relay.ConfigError{Key: "detail_type", Problem: err.Error()}
+		detailErr = &relay.ConfigError{Key: "detail_type", Problem: err.Error()}
 	case len([]rune(literal)) > bus.MaxDetailType:
-		return nil, &relay.ConfigError{Key: "detail_type", Problem: "too long; use at most 128 characters"}
+		detailErr = &relay.ConfigError{Key: "detail_type", Problem: "too long; use at most 128 characters"}
 	}
 	destination := awsx.Destination{
 		Kind: "bus", Name: config.Bus, Rights: "events:PutEvents and events:DescribeEventBus",
 		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
 	}
 	format, err := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Envelope, wire.NoHeaders)
-	if err := cmp.Or(err, destination.Check()); err != nil {
+	if err := errors.Join(busErr, sourceErr, detailErr, err, destination.Check()); err != nil {
 		return nil, err
 	}
 	return &bus.Sink{

@@ -2,7 +2,7 @@
 package kinesis
 
 import (
-	"cmp"
+	"errors"
 	"regexp"
 
 	"github.com/relay/relay"
@@ -37,15 +37,16 @@ var streamName = regexp.MustCompile(`^(arn:[a-z-]+:kinesis:[a-z0-9-]+:\d+:stream
 // New returns the sink. It does not connect.
 func New(config Config) (relay.Sink, error) {
 	match := streamName.FindStringSubmatch(config.Stream)
+	var streamErr error
 	if match == nil {
-		return nil, &relay.ConfigError{Key: "stream", Problem: "a stream's name or ARN is required, like flights or arn:aws:kinesis:eu-west-1:123456789012:stream/flights"}
+		streamErr = &relay.ConfigError{Key: "stream", Problem: "a stream's name or ARN is required, like flights or arn:aws:kinesis:eu-west-1:123456789012:stream/flights"}
 	}
 	destination := awsx.Destination{
 		Kind: "stream", Name: config.Stream, Rights: "kinesis:PutRecords",
 		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
 	}
 	format, err := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Envelope, wire.NoHeaders)
-	if err := cmp.Or(err, destination.Check()); err != nil {
+	if err := errors.Join(streamErr, err, destination.Check()); err != nil {
 		return nil, err
 	}
 	sink := &stream.Sink{Destination: destination, ShortName: match[2], Format: format, RecheckEvery: awsx.RecheckEvery}

@@ -2,7 +2,7 @@
 package sns
 
 import (
-	"cmp"
+	"errors"
 	"regexp"
 	"strings"
 
@@ -36,15 +36,16 @@ var topicARN = regexp.MustCompile(`^arn:[a-z-]+:sns:[a-z0-9-]+:\d+:[\w-]{1,256}(
 
 // New returns the sink. It does not connect.
 func New(config Config) (relay.Sink, error) {
+	var topicErr error
 	if !topicARN.MatchString(config.TopicARN) {
-		return nil, &relay.ConfigError{Key: "topic_arn", Problem: "a topic's whole ARN is required, like arn:aws:sns:eu-west-1:123456789012:payments.fifo"}
+		topicErr = &relay.ConfigError{Key: "topic_arn", Problem: "a topic's whole ARN is required, like arn:aws:sns:eu-west-1:123456789012:payments.fifo"}
 	}
 	destination := awsx.Destination{
 		Kind: "topic", Name: config.TopicARN, Rights: "sns:Publish",
 		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
 	}
 	format, err := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.Attributes)
-	if err := cmp.Or(err, destination.Check()); err != nil {
+	if err := errors.Join(topicErr, err, destination.Check()); err != nil {
 		return nil, err
 	}
 	return &topic.Sink{Destination: destination, FIFO: strings.HasSuffix(config.TopicARN, ".fifo"), Format: format, RecheckEvery: awsx.RecheckEvery}, nil

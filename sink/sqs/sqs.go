@@ -2,7 +2,7 @@
 package sqs
 
 import (
-	"cmp"
+	"errors"
 	"regexp"
 	"strings"
 
@@ -40,16 +40,13 @@ var (
 
 // New returns the sink. It does not connect.
 func New(config Config) (relay.Sink, error) {
-	location, err := awsx.CheckURL("queue_url", config.QueueURL)
-	if err != nil {
-		return nil, err
-	}
-	if strings.Trim(location.Path, "/") == "" {
-		return nil, &relay.ConfigError{Key: "queue_url", Problem: "a queue's whole URL is required, like https://sqs.eu-west-1.amazonaws.com/123456789012/payments.fifo"}
+	location, queueErr := awsx.CheckURL("queue_url", config.QueueURL)
+	if queueErr == nil && strings.Trim(location.Path, "/") == "" {
+		queueErr = &relay.ConfigError{Key: "queue_url", Problem: "a queue's whole URL is required, like https://sqs.eu-west-1.amazonaws.com/123456789012/payments.fifo"}
 	}
 	_, endpointErr := awsx.CheckURL("endpoint", config.Endpoint)
 	format, formatErr := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.Attributes)
-	if err := cmp.Or(endpointErr, formatErr, awsx.CheckRole("role_arn", config.RoleARN)); err != nil {
+	if err := errors.Join(queueErr, endpointErr, formatErr, awsx.CheckRole("role_arn", config.RoleARN)); err != nil {
 		return nil, err
 	}
 	sink := &queue.Sink{

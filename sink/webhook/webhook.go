@@ -3,6 +3,7 @@ package webhook
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -51,25 +52,25 @@ type TLS struct {
 // New returns the sink. It reads any TLS files, but does not connect.
 func New(config Config) (relay.Sink, error) {
 	address, err := endpoint.ParseAddress(config.URL)
+	var faults []error
 	if err != nil {
-		return nil, &relay.ConfigError{Key: "url", Problem: err.Error()}
+		faults = append(faults, &relay.ConfigError{Key: "url", Problem: err.Error()})
+	} else if config.TLS != nil && !address.Secure() {
+		faults = append(faults, &relay.ConfigError{Key: "tls", Problem: "has no use unless url starts with https://; change that, or remove this"})
 	}
 	sink := &endpoint.Sink{Address: address, TLS: (*tlsx.Files)(config.TLS)}
 	for i, secret := range config.Secret {
 		key, err := endpoint.ParseKey(secret)
 		if err != nil {
-			return nil, &relay.ConfigError{Key: "secret", Problem: fmt.Sprintf("entry %d is %v", i+1, err)}
+			faults = append(faults, &relay.ConfigError{Key: "secret", Problem: fmt.Sprintf("entry %d is %v", i+1, err)})
 		}
 		sink.Keys = append(sink.Keys, key)
-	}
-	if config.TLS != nil && !address.Secure() {
-		return nil, &relay.ConfigError{Key: "tls", Problem: "has no use unless url starts with https://; change that, or remove this"}
 	}
 	var formatErr, credentialErr error
 	sink.Format, formatErr = wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.HTTP)
 	sink.Credentials, credentialErr = config.credentials(address.BasicAuthentication)
 	_, tlsErr := sink.TLS.Load()
-	if err := cmp.Or(formatErr, credentialErr, tlsErr); err != nil {
+	if err := errors.Join(append(faults, formatErr, credentialErr, tlsErr)...); err != nil {
 		return nil, err
 	}
 	return sink, nil

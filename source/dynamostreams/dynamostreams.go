@@ -4,6 +4,7 @@ package dynamostreams
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"time"
@@ -87,13 +88,14 @@ func New(config Config) (relay.Source, error) {
 // The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func NewKinesis(config KinesisConfig) (relay.Source, error) {
 	s, err := config.source("dynamodb-kinesis")
-	switch {
-	case err != nil:
+	if config.Stream != "" && !streamName.MatchString(config.Stream) {
+		err = errors.Join(err, &relay.ConfigError{Key: "stream", Problem: "not a Kinesis stream; give its name or its ARN"})
+	}
+	if config.ReorderWindow < 0 || config.ReorderWindow > time.Hour {
+		err = errors.Join(err, &relay.ConfigError{Key: "reorder_window", Problem: "too long; use at most 1h"})
+	}
+	if err != nil {
 		return nil, err
-	case config.Stream != "" && !streamName.MatchString(config.Stream):
-		return nil, &relay.ConfigError{Key: "stream", Problem: "not a Kinesis stream; give its name or its ARN"}
-	case config.ReorderWindow < 0 || config.ReorderWindow > time.Hour:
-		return nil, &relay.ConfigError{Key: "reorder_window", Problem: "too long; use at most 1h"}
 	}
 	s.table.ViaKinesis, s.table.KinesisStream = true, config.Stream
 	s.Window = cmp.Or(config.ReorderWindow, 5*time.Second)
@@ -105,7 +107,7 @@ func (c TableConfig) source(kind string) (*source, error) {
 	c.StateTable = cmp.Or(c.StateTable, "relay_state")
 	_, endpointErr := awsx.CheckURL("endpoint", c.Endpoint)
 	_, streamErr := awsx.CheckURL("stream_endpoint", c.StreamEndpoint)
-	if err := cmp.Or(c.check(mode), endpointErr, streamErr, awsx.CheckRole("role_arn", c.RoleARN)); err != nil {
+	if err := errors.Join(c.check(mode), endpointErr, streamErr, awsx.CheckRole("role_arn", c.RoleARN)); err != nil {
 		return nil, err
 	}
 	access := awsx.Options{Region: c.Region, RoleARN: c.RoleARN}
@@ -128,30 +130,36 @@ func (c TableConfig) source(kind string) (*source, error) {
 
 func (c TableConfig) check(mode capture.Mode) error {
 	const nameRule = "give a table's name, not its ARN: 3 to 255 letters, digits, _ . and -"
-	var key, problem string
-	switch {
-	case c.Table == "":
-		key, problem = "table", "required; give the name of the DynamoDB table"
-	case !tableName.MatchString(c.Table):
-		key, problem = "table", "not usable; "+nameRule
-	case !tableName.MatchString(c.StateTable):
-		key, problem = "state_table", "not usable; "+nameRule
-	case c.StateTable == c.Table:
-		key, problem = "state_table", "the same as table; relay's state needs a table of its own"
-	case mode != capture.Attribute && mode != capture.Outbox && mode != capture.Changes:
-		key, problem = "capture", fmt.Sprintf("DynamoDB cannot capture %q; use attribute, outbox or changes", c.Capture)
-	case c.Attribute != "" && mode != capture.Attribute:
-		key, problem = "attribute", "only for capture: attribute; remove it"
-	case c.Scan != "" && c.Scan != "on" && c.Scan != "off":
-		key, problem = "scan", fmt.Sprintf("unknown value %q; use on or off", c.Scan)
-	case mode != capture.Changes && (c.Scan == "on" || c.ScanSegments != 0 || c.ScanRate != 0):
-		key, problem = "capture", "only capture: changes scans the table; set that, or remove scan, scan_segments and scan_rate"
-	case c.ScanSegments > shards.MostSegments:
-		key, problem = "scan_segments", fmt.Sprintf("too many; use at most %d", shards.MostSegments)
-	case c.PollInterval != 0 && (c.PollInterval < 10*time.Millisecond || c.PollInterval > time.Minute):
-		key, problem = "poll_interval", "out of range; use 10ms to 1m"
-	default:
-		return nil
+	var faults []error
+	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
+	if c.Table == "" {
+		refuse("table", "required; give the name of the DynamoDB table")
+	} else if !tableName.MatchString(c.Table) {
+		refuse("table", "not usable; "+nameRule)
 	}
-	return &relay.ConfigError{Key: key, Problem: problem}
+	if !tableName.MatchString(c.StateTable) {
+		refuse("state_table", "not usable; "+nameRule)
+	} else if c.StateTable == c.Table {
+		refuse("state_table", "the same as table; relay's state needs a table of its own")
+	}
+	known := mode == capture.Attribute || mode == capture.Outbox || mode == capture.Changes
+	if !known {
+		refuse("capture", fmt.Sprintf("DynamoDB cannot capture %q; use attribute, outbox or changes", c.Capture))
+	}
+	if known && c.Attribute != "" && mode != capture.Attribute {
+		refuse("attribute", "only for capture: attribute; remove it")
+	}
+	if c.Scan != "" && c.Scan != "on" && c.Scan != "off" {
+		refuse("scan", fmt.Sprintf("unknown value %q; use on or off", c.Scan))
+	}
+	if known && mode != capture.Changes && (c.Scan == "on" || c.ScanSegments != 0 || c.ScanRate != 0) {
+		refuse("capture", "only capture: changes scans the table; set that, or remove scan, scan_segments and scan_rate")
+	}
+	if c.ScanSegments > shards.MostSegments {
+		refuse("scan_segments", fmt.Sprintf("too many; use at most %d", shards.MostSegments))
+	}
+	if c.PollInterval != 0 && (c.PollInterval < 10*time.Millisecond || c.PollInterval > time.Minute) {
+		refuse("poll_interval", "out of range; use 10ms to 1m")
+	}
+	return errors.Join(faults...)
 }

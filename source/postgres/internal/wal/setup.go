@@ -1,13 +1,14 @@
 package wal
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
@@ -191,16 +192,18 @@ func (s *Source) checkTables(ctx context.Context, db *pgdb.DB) (advice []string,
 		return s.checkOutbox(ctx, db)
 	}
 	catalog := &changes.Catalog{DB: db, Timeout: s.Timeout}
+	var faults []error
 	for _, listed := range s.Tables {
 		table, err := catalog.Table(ctx, listed.Name.SQL())
 		if err == nil {
 			_, err = listed.store(table)
 		}
-		if err != nil {
+		if err != nil && relay.ResultOf(err).Outcome != relay.Misconfigured {
 			return nil, err
 		}
+		faults = append(faults, err)
 	}
-	return nil, nil
+	return nil, errors.Join(faults...)
 }
 
 func (s *Source) checkOutbox(ctx context.Context, db *pgdb.DB) (advice []string, err error) {
@@ -209,13 +212,13 @@ func (s *Source) checkOutbox(ctx context.Context, db *pgdb.DB) (advice []string,
 		inspect = outbox.Inspect
 	}
 	table, err := inspect(ctx, db, s.spec(), s.Timeout)
-	if err != nil {
+	if table.Name == "" {
 		return nil, err
 	}
-	if err := cmp.Or(table.Refuse(table.MappingFlaw()), s.retention().Refusal(table)); err != nil {
-		return nil, err
+	if s.Retention == 0 {
+		err = table.Refuse(table.MappingFlaw())
 	}
-	if err := s.checkOutboxIsPublished(ctx, db, table); err != nil {
+	if err := errors.Join(err, s.retention().Refusal(table), s.checkOutboxIsPublished(ctx, db, table)); err != nil {
 		return nil, err
 	}
 	if !table.Has(outbox.Payload) && s.Mapping.Foreign() {
