@@ -53,9 +53,10 @@ type TLS struct {
 func New(config Config) (relay.Sink, error) {
 	address, err := endpoint.ParseAddress(config.URL)
 	var faults []error
+	var basic string
 	if err != nil {
 		faults = append(faults, &relay.ConfigError{Key: "url", Problem: err.Error()})
-	} else if config.TLS != nil && !address.Secure() {
+	} else if basic = address.BasicAuthentication; config.TLS != nil && !address.Secure() {
 		faults = append(faults, &relay.ConfigError{Key: "tls", Problem: "has no use unless url starts with https://; change that, or remove this"})
 	}
 	sink := &endpoint.Sink{Address: address, TLS: (*tlsx.Files)(config.TLS)}
@@ -68,7 +69,7 @@ func New(config Config) (relay.Sink, error) {
 	}
 	var formatErr, credentialErr error
 	sink.Format, formatErr = wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.HTTP)
-	sink.Credentials, credentialErr = config.credentials(address.BasicAuthentication)
+	sink.Credentials, credentialErr = config.credentials(basic)
 	_, tlsErr := sink.TLS.Load()
 	if err := errors.Join(append(faults, formatErr, credentialErr, tlsErr)...); err != nil {
 		return nil, err
