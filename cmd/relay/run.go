@@ -55,7 +55,7 @@ or if it is interrupted.`,
 		var file *daemon.File
 		// A pipe, such as /dev/stdin, cannot be read a second time.
 		if info, err := os.Stat(a.configFile); err == nil && info.Mode().IsRegular() && !a.usesShorthand(command) {
-			file = &daemon.File{Path: a.configFile, Adapters: adapters, Loaded: configuration.Text, Listen: configuration.Listen, Hangups: hangups}
+			file = &daemon.File{Path: a.configFile, Loaded: configuration.Text, Listen: configuration.Listen, Hangups: hangups}
 		}
 		configuration.Listen = cmp.Or(listen, configuration.Listen)
 

@@ -30,6 +30,8 @@ type Config struct {
 	Listen string
 	// Text is the content of the file that Load read.
 	Text []byte
+	// Origin makes the config again when its file or one of its secrets changes. Parse sets it even with an error.
+	Origin Origin
 	// InFlight caps the calls of all routes together.
 	InFlight  int
 	Pipelines []Pipeline

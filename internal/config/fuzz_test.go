@@ -36,9 +36,9 @@ func FuzzVariables(f *testing.F) {
 		if masked := string(v.mask([]byte(text))); v.unmask(masked) != text && !strings.Contains(text, maskOpen) {
 			t.Errorf("%q came back as %q", text, v.unmask(masked))
 		} else {
-			_, _ = v.expand(masked)
+			_, _ = v.expand("url", masked)
 		}
-		if got, err := v.expand(string(v.mask([]byte("<${A}>")))); got != "<"+value+">" {
+		if got, err := v.expand("url", string(v.mask([]byte("<${A}>")))); got != "<"+value+">" {
 			t.Errorf("the content %q was read as %q: %v", value, got, err)
 		}
 	})

@@ -62,12 +62,18 @@ func ReadFile(path string) ([]byte, error) {
 
 // Parse reads a file's content. Every error is an *Error.
 func Parse(file string, data []byte, adapters Adapters, lookupEnv func(string) (string, bool)) (Config, error) {
-	d := &decoder{file: file, adapters: adapters, variables: variables{lookup: lookupEnv}}
-	root, err := d.parse(data)
-	if err != nil {
-		return Config{}, err
+	return Origin{file: file, text: data, adapters: adapters, lookupEnv: lookupEnv}.parse()
+}
+
+func (o Origin) parse() (config Config, err error) {
+	d := &decoder{file: o.file, adapters: o.adapters, variables: variables{lookup: o.lookupEnv, files: secretFiles{given: o.Secrets}}}
+	root, err := d.parse(o.text)
+	if err == nil {
+		config, err = d.config(root)
 	}
-	return d.config(root)
+	o.Secrets = d.variables.files.used
+	config.Origin = o
+	return config, err
 }
 
 func (d *decoder) parse(data []byte) (place, error) {

@@ -38,7 +38,7 @@ func (p place) under(parent place) place {
 func joinPath(path, key string) string { return strings.TrimPrefix(path+"."+key, ".") }
 
 func (d *decoder) errorAt(at place, problem string) error {
-	return &Error{File: d.file, Line: at.line, Key: at.path, Problem: problem}
+	return &Error{File: d.file, Line: at.line, Key: at.path, Problem: d.hideSecrets(at, problem)}
 }
 
 // errorAtKey points at a dotted key below a place, or as near to it as the file goes.
@@ -118,7 +118,7 @@ func (d *decoder) scalar(at place) (string, error) {
 	if at.node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 {
 		text = strings.TrimRight(text, "\n")
 	}
-	text, err := d.variables.expand(text)
+	text, err := d.variables.expand(at.key, text)
 	if err != nil {
 		return "", d.errorAt(at, err.Error())
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -8,13 +9,14 @@ import (
 	"strings"
 )
 
-// variables expands ${VAR} and ${VAR:-default} in two steps. Before parsing, each
+// variables expands ${VAR}, ${VAR:-default} and ${file:PATH} in two steps. Before parsing, each
 // reference is masked by a plain word, so that its braces are not taken for YAML.
 // After parsing, words in values are replaced, so that a variable's content is
 // never taken for YAML and a reference in a comment is never looked up.
 type variables struct {
 	lookup     func(string) (string, bool)
 	references []string
+	files      secretFiles
 }
 
 // The masks are made of private-use characters, which no config has a use for.
@@ -49,28 +51,88 @@ func (v *variables) unmask(text string) string {
 	return v.replace(text, func(reference string) string { return reference })
 }
 
-// expand follows the shell: a default also stands in for an empty variable. $${ is a literal ${.
-func (v *variables) expand(text string) (expanded string, err error) {
+// expand replaces the references in the value of a key. $${ is a literal ${.
+func (v *variables) expand(key, text string) (string, error) {
 	if strings.Contains(strings.ReplaceAll(text, "$${", ""), "${") {
 		return "", errBadReference
 	}
-	expanded = v.replace(strings.ReplaceAll(text, "$${", "${"), func(reference string) string {
-		if strings.HasPrefix(reference, "$$") {
-			return reference[1:]
-		}
-		name, fallback, hasFallback := strings.Cut(reference[2:len(reference)-1], ":-")
-		value, set := v.lookup(name)
+	text = strings.ReplaceAll(text, "$${", "${")
+	// Files come second, since how a file's value is escaped depends on the text around it, which a variable may supply.
+	type file struct {
+		offset int
+		value  string
+	}
+	var files []file
+	var rest strings.Builder
+	end := 0
+	for _, span := range maskPattern.FindAllStringIndex(text, -1) {
+		rest.WriteString(text[end:span[0]])
+		end = span[1]
+		reference := v.unmask(text[span[0]:end])
+		path, isFile, err := v.filePath(reference)
+		var value string
 		switch {
-		case !variableName.MatchString(name), strings.Contains(fallback, "${"):
-			err = errBadReference
-		case value == "" && hasFallback:
-			return fallback
-		case !set:
-			err = fmt.Errorf("the environment variable %[1]s is not set; set it, or give a default with ${%[1]s:-value}", name)
+		case err != nil:
+		case isFile:
+			value, err = v.files.value(path)
+			files = append(files, file{rest.Len(), value})
+		default:
+			value, err = v.variable(reference)
+			rest.WriteString(value)
 		}
-		return value
-	})
-	return expanded, err
+		if err != nil {
+			return "", err
+		}
+		if len(files) > mostFilesInValue {
+			return "", fmt.Errorf("names more than %d files; put the whole value in one", mostFilesInValue)
+		}
+	}
+	around, expanded := rest.String()+text[end:], ""
+	end = 0
+	for _, each := range files {
+		expanded += around[end:each.offset]
+		end = each.offset
+		expanded += escapeFor(key, expanded, each.value, around[end:])
+	}
+	return expanded + around[end:], nil
 }
 
-var errBadReference = errors.New("a malformed variable; write ${NAME} or ${NAME:-default}, or $${ for a literal ${")
+// variable follows the shell: a default also stands in for an empty variable.
+func (v *variables) variable(reference string) (string, error) {
+	if !strings.HasPrefix(reference, "${") {
+		return strings.TrimPrefix(reference, "$"), nil
+	}
+	name, fallback, hasFallback := strings.Cut(reference[2:len(reference)-1], ":-")
+	if !variableName.MatchString(name) || strings.Contains(fallback, "${") {
+		return "", errBadReference
+	}
+	value, set := v.lookup(name)
+	switch {
+	case value == "" && hasFallback:
+		return fallback, nil
+	case !set:
+		return "", fmt.Errorf("the environment variable %[1]s is not set; set it, or give a default with ${%[1]s:-value}", name)
+	}
+	return value, nil
+}
+
+// filePath reads ${file:PATH}, whose path may have variables. ${file:-default} is the variable "file".
+func (v *variables) filePath(reference string) (path string, isFile bool, err error) {
+	path, isFile = strings.CutPrefix(reference, "${file:")
+	if !isFile || strings.HasPrefix(path, "-") {
+		return "", false, nil
+	}
+	path = referencePattern.ReplaceAllStringFunc(strings.TrimSpace(strings.TrimSuffix(path, "}")), func(inner string) string {
+		value, innerErr := v.variable(inner)
+		err = cmp.Or(err, innerErr)
+		return value
+	})
+	if path == "" {
+		err = cmp.Or(err, errBadReference)
+	}
+	return path, true, err
+}
+
+const mostFilesInValue = 32
+
+var errBadReference = errors.New("a malformed variable; write ${NAME}, ${NAME:-default} or ${file:PATH}, or $${ for a literal ${")

@@ -22,8 +22,7 @@ const lookEvery = 500 * time.Millisecond
 
 // File is a config file that may change.
 type File struct {
-	Path     string
-	Adapters config.Adapters
+	Path string
 	// Loaded is the content that the daemon was made from, and Listen what that said.
 	Loaded []byte
 	Listen string
@@ -73,58 +72,88 @@ func (s *supervisor) startChores(ctx context.Context) {
 	})
 }
 
-// watch returns when ctx ends.
+// watch follows the config file, if there is one, and the files that the config in force names. It returns when ctx ends.
 func (s *supervisor) watch(ctx context.Context, file *File) {
-	if file == nil {
-		<-ctx.Done()
-		return
+	var edits *fileWatch
+	var hangups <-chan os.Signal
+	if file != nil {
+		edits, hangups = s.watchFile(file), file.Hangups
 	}
-	factory := promauto.With(s.registry)
-	valid := factory.NewGauge(prometheus.GaugeOpts{Name: "relay_config_valid", Help: "0 while the config file is refused and an earlier one is in force."})
-	reloads := factory.NewCounterVec(prometheus.CounterOpts{Name: "relay_config_reloads_total", Help: "Times that the config file was read again, and was applied or refused."}, []string{"result"})
-	applied, refused := reloads.WithLabelValues("applied"), reloads.WithLabelValues("refused")
-	valid.Set(1)
+	secrets := &secretWatch{log: s.log}
 	ticker := time.NewTicker(lookEvery)
 	defer ticker.Stop()
-	for tried, seen := file.Loaded, file.Loaded; ; {
+	for {
 		asked := false
 		select {
 		case <-ctx.Done():
 			return
-		case <-file.Hangups:
+		case <-hangups:
 			asked = true
 		case r := <-s.displaced:
 			s.restart(ctx, r)
 			continue
 		case <-ticker.C:
 		}
-		content, err := config.ReadFile(file.Path)
-		settled := bytes.Equal(content, seen)
-		if seen = content; !asked && (!settled || bytes.Equal(content, tried)) {
-			continue
+		if next, changed := secrets.look(s.config.Origin, asked); changed {
+			s.apply(ctx, next)
 		}
-		var next config.Config
-		if tried = content; err == nil {
-			err = panics.Catch(func() (err error) {
-				next, err = config.Parse(file.Path, content, file.Adapters, os.LookupEnv)
-				return err
-			})
+		if edits != nil {
+			s.lookAtFile(ctx, edits, asked)
 		}
-		if err != nil {
-			valid.Set(0)
-			s.refused.Store(true)
-			refused.Inc()
-			s.log.Error("the config was not reloaded, and the running one stays in force", "reason", err)
-			continue
-		}
-		if next.Listen != file.Listen {
-			s.log.Warn("a change of listen needs a restart")
-		}
-		s.apply(ctx, next)
-		valid.Set(1)
-		s.refused.Store(false)
-		applied.Inc()
 	}
+}
+
+// fileWatch is what the supervisor remembers of the config file.
+type fileWatch struct {
+	*File
+	// seen is the content at the last look, and tried the last that was applied or refused.
+	seen, tried []byte
+	// refusedWith has the secrets with which that content was refused. It is tried again when one of them changes.
+	refusedWith      config.Secrets
+	valid            prometheus.Gauge
+	applied, refused prometheus.Counter
+}
+
+func (s *supervisor) watchFile(file *File) *fileWatch {
+	factory := promauto.With(s.registry)
+	valid := factory.NewGauge(prometheus.GaugeOpts{Name: "relay_config_valid", Help: "0 while the config file is refused and an earlier one is in force."})
+	reloads := factory.NewCounterVec(prometheus.CounterOpts{Name: "relay_config_reloads_total", Help: "Times that the config file was read again, and was applied or refused."}, []string{"result"})
+	valid.Set(1)
+	return &fileWatch{
+		File: file, seen: file.Loaded, tried: file.Loaded,
+		valid: valid, applied: reloads.WithLabelValues("applied"), refused: reloads.WithLabelValues("refused"),
+	}
+}
+
+func (s *supervisor) lookAtFile(ctx context.Context, w *fileWatch, asked bool) {
+	content, err := config.ReadFile(w.Path)
+	settled := bytes.Equal(content, w.seen)
+	w.seen = content
+	if !asked && (!settled || bytes.Equal(content, w.tried) && len(w.refusedWith.Changed()) == 0) {
+		return
+	}
+	var next config.Config
+	if w.tried = content; err == nil {
+		err = panics.Catch(func() (err error) {
+			next, err = s.config.Origin.WithText(content)
+			return err
+		})
+	}
+	if w.refusedWith = nil; err != nil {
+		w.refusedWith = next.Origin.Secrets
+		w.valid.Set(0)
+		s.refused.Store(true)
+		w.refused.Inc()
+		s.log.Error("the config was not reloaded, and the running one stays in force", "reason", err)
+		return
+	}
+	if next.Listen != w.Listen {
+		s.log.Warn("a change of listen needs a restart")
+	}
+	s.apply(ctx, next)
+	w.valid.Set(1)
+	s.refused.Store(false)
+	w.applied.Inc()
 }
 
 // restart replaces a runner with one that finds its state as the latest config says. It ignores one that is stopping already.
@@ -184,7 +213,7 @@ func (s *supervisor) apply(ctx context.Context, next config.Config) {
 	}
 	started, stopped := len(routes)-len(unchanged), len(s.routes)-len(unchanged)
 	s.mutex.Lock()
-	s.config.Pipelines, s.routes = next.Pipelines, routes
+	s.config.Pipelines, s.config.Origin, s.routes = next.Pipelines, next.Origin, routes
 	s.mutex.Unlock()
 	s.stopChores()
 	s.startChores(ctx)
