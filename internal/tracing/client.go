@@ -37,29 +37,33 @@ func newClient(s settings) *client {
 	return &client{s, &http.Client{Transport: transport, Timeout: s.timeout, CheckRedirect: stay}}
 }
 
-// send makes one attempt.
-func (c *client) send(ctx context.Context, spans []*tracepb.ResourceSpans) error {
+// send makes one attempt. A collector may take the request and still reject some of its spans.
+func (c *client) send(ctx context.Context, spans []*tracepb.ResourceSpans) (rejected int, _ error) {
 	request, err := c.request(ctx, spans)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	reply, err := c.http.Do(request)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		return withURL.Err // The URL may hold a token.
+		return 0, withURL.Err // The URL may hold a token.
 	} else if err != nil {
-		return err
+		return 0, err
 	}
 	defer reply.Body.Close()
-	if _, err := io.Copy(io.Discard, io.LimitReader(reply.Body, longestReply)); err != nil {
-		return err
+	body, err := io.ReadAll(io.LimitReader(reply.Body, longestReply))
+	if err != nil {
+		return 0, err
 	}
 	if reply.StatusCode/100 != 2 {
-		return fmt.Errorf("the collector answered HTTP %d", reply.StatusCode)
+		return 0, fmt.Errorf("the collector answered HTTP %d", reply.StatusCode)
 	}
-	if status := cmp.Or(reply.Trailer.Get("Grpc-Status"), reply.Header.Get("Grpc-Status")); c.grpc && status != "0" {
-		return fmt.Errorf("the collector answered gRPC status %.8q", status)
+	if !c.grpc {
+		return rejectedSpans(body), nil
 	}
-	return nil
+	if status := cmp.Or(reply.Trailer.Get("Grpc-Status"), reply.Header.Get("Grpc-Status")); status != "0" {
+		return 0, fmt.Errorf("the collector answered gRPC status %.8q", status)
+	}
+	return rejectedSpans(grpcMessage(body)), nil
 }
 
 func (c *client) request(ctx context.Context, spans []*tracepb.ResourceSpans) (*http.Request, error) {

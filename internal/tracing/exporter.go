@@ -2,6 +2,7 @@ package tracing
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -28,17 +29,31 @@ func (e *exporter) Stop(context.Context) error {
 }
 
 func (e *exporter) UploadTraces(ctx context.Context, spans []*tracepb.ResourceSpans) error {
-	if err := panics.Catch(func() error { return e.client.send(ctx, spans) }); err != nil {
-		if time.Since(e.warned) > time.Minute {
-			e.warned = time.Now()
-			e.log.Warn("dropping spans that the collector did not take; delivery is not affected", "reason", err)
-		}
+	var rejected int
+	err := panics.Catch(func() (err error) {
+		rejected, err = e.client.send(ctx, spans)
+		return err
+	})
+	if err != nil {
+		e.warn(err)
 		return nil
 	}
+	sent := 0
 	for _, ofResource := range spans {
 		for _, ofScope := range ofResource.GetScopeSpans() {
-			e.exported.Add(float64(len(ofScope.GetSpans())))
+			sent += len(ofScope.GetSpans())
 		}
 	}
+	e.exported.Add(float64(max(0, sent-rejected)))
+	if rejected > 0 {
+		e.warn(fmt.Errorf("the collector rejected %d of %d spans", rejected, sent))
+	}
 	return nil
+}
+
+func (e *exporter) warn(reason error) {
+	if time.Since(e.warned) > time.Minute {
+		e.warned = time.Now()
+		e.log.Warn("dropping spans that the collector did not take; delivery is not affected", "reason", reason)
+	}
 }

@@ -45,6 +45,8 @@ type receiver struct {
 	mutex    sync.Mutex
 	resource string
 	spans    map[string]*tracepb.Span // by event id
+	// partial, if set, is in every reply.
+	partial *collectorpb.ExportTracePartialSuccess
 }
 
 func attributeOf(span *tracepb.Span, key string) string {
@@ -68,7 +70,7 @@ func (r *receiver) Export(ctx context.Context, request *collectorpb.ExportTraceS
 			r.spans[attributeOf(span, "messaging.message.id")] = span
 		}
 	}
-	return &collectorpb.ExportTraceServiceResponse{}, nil
+	return &collectorpb.ExportTraceServiceResponse{PartialSuccess: r.partial}, nil
 }
 
 func (r *receiver) ServeHTTP(reply http.ResponseWriter, request *http.Request) {
@@ -88,6 +90,8 @@ func (r *receiver) ServeHTTP(reply http.ResponseWriter, request *http.Request) {
 		clear(r.spans)
 		reply.WriteHeader(http.StatusBadRequest)
 	}
+	answer, _ := proto.Marshal(&collectorpb.ExportTraceServiceResponse{PartialSuccess: r.partial})
+	_, _ = reply.Write(answer)
 }
 
 // setVariables takes lines like "SDK_DISABLED=true", with "~" for "EXPORTER_OTLP_", and clears the others.
@@ -189,6 +193,44 @@ func TestSpansReachAReceiver(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestRejectedSpansAreNotCountedAsExported(t *testing.T) {
+	for _, transport := range []string{"http", "grpc"} {
+		for _, compression := range []string{"none", "gzip"} {
+			r := &receiver{spans: map[string]*tracepb.Span{}, partial: &collectorpb.ExportTracePartialSuccess{RejectedSpans: 3, ErrorMessage: secret}}
+			setVariables(t, append(r.listen(t, transport), "~COMPRESSION="+compression, "~HEADERS=authorization="+secret)...)
+			var log bytes.Buffer
+			registry := prometheus.NewRegistry()
+			tracer, err := FromEnvironment(slog.New(slog.NewTextHandler(&log, nil)), registry)
+			if err != nil {
+				t.Fatal(err)
+			}
+			tracer.Record(sampleCall())
+			if err := tracer.provider.ForceFlush(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			tracer.Close()
+			families, err := registry.Gather() // They are sorted, so the exported spans come first.
+			if err != nil {
+				t.Fatal(err)
+			}
+			exported := families[0].GetMetric()[0].GetCounter().GetValue()
+			if exported != 1 || !strings.Contains(log.String(), "rejected 3 of 4") || strings.Contains(log.String(), secret) {
+				t.Errorf("%s, %s: %v exported, and the log is %q", transport, compression, exported, log.String())
+			}
+		}
+	}
+}
+
+func FuzzReply(f *testing.F) {
+	f.Add([]byte{0x0a, 0x02, 0x08, 0x03})
+	f.Add([]byte{1, 0, 0, 0, 2, 0x1f, 0x8b})
+	f.Fuzz(func(t *testing.T, body []byte) {
+		if rejectedSpans(body) < 0 || rejectedSpans(grpcMessage(body)) < 0 {
+			t.Error("a negative count")
+		}
+	})
 }
 
 func TestSamplerCanLeaveItToTheWriter(t *testing.T) {
