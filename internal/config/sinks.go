@@ -30,7 +30,7 @@ type targetKeys struct {
 		// Observe counts what the limits on calls and rate would hold back, and lets it through.
 		Observe bool `yaml:"observe"`
 	} `yaml:"limits"`
-	// Timeout is how long connecting may take, and each call. The default is 10s.
+	// Timeout is how long connecting may take, and each call. The default is 10s, or 15s for a webhook.
 	Timeout time.Duration  `yaml:"timeout"`
 	Backoff backoff.Policy `yaml:"backoff"`
 	// Replay, if false, makes `relay replay` refuse to send here, as to a consumer that would pay twice. Default: true.
@@ -63,11 +63,18 @@ const (
 	mostBreakerCalls = 1000
 )
 
+func defaultTimeout(sinkType string) time.Duration {
+	if sinkType == "webhook" {
+		return 15 * time.Second // Standard Webhooks advises 15 to 30 seconds.
+	}
+	return 10 * time.Second
+}
+
 func (d *decoder) tuning(at place, shared targetKeys, own sinkKeys) (route.Tuning, error) {
 	limits := shared.Limits
 	t := route.Tuning{
 		InFlight: cmp.Or(limits.InFlight, 16), Reserved: cmp.Or(limits.Reserved, 1), Buffer: cmp.Or(limits.Buffer, 32<<20), Rate: limits.Rate, Observe: limits.Observe,
-		Timeout: cmp.Or(shared.Timeout, 10*time.Second),
+		Timeout: cmp.Or(shared.Timeout, defaultTimeout(d.word(at, "type"))),
 		Backoff: backoff.Policy{Base: cmp.Or(shared.Backoff.Base, 100*time.Millisecond), Max: cmp.Or(shared.Backoff.Max, 30*time.Second)},
 		Breaker: resilience.BreakerSettings{
 			MinCalls: cmp.Or(own.Breaker.MinCalls, 10), FailurePercent: cmp.Or(own.Breaker.FailurePercent, 90), OpenFor: cmp.Or(own.Breaker.OpenFor, 2*time.Second),

@@ -58,6 +58,16 @@ func TestStatusesAreClassifiedAndNoRedirectIsFollowed(t *testing.T) {
 	driver.Expect("accepted", sinktest.Events("a")...)
 }
 
+func TestRetiredURLGetsNoMoreRequests(t *testing.T) {
+	receiver := hooktest.Start(t)
+	sink := newSink(t, receiver, webhook.Config{URL: withSecrets(receiver.URL)})
+	receiver.Fail(answer(http.StatusNotFound))
+	expectFailure(t, sinktest.Connect(t, sink), "misconfigured", "404")
+	receiver.Fail(answer(http.StatusGone))
+	expectFailure(t, sinktest.Connect(t, sink), "misconfigured", "410")
+	sinktest.ExpectNoConnection(t, sink, relay.Misconfigured, "410 Gone, so relay sends nothing until")
+}
+
 func TestMissingURLIsTheFaultOfTheEventThatChoseIt(t *testing.T) {
 	receiver, driver := connect(t, webhook.Config{URL: "/{event_type}"})
 	receiver.Fail(answer(http.StatusNotFound))

@@ -4,9 +4,11 @@ package endpoint
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay"
@@ -21,6 +23,8 @@ const (
 	maxLanes, maxLaneName = 1000, 200
 	// idleFor is under the five seconds after which several common servers close an idle connection.
 	idleFor = 4 * time.Second
+	// goneFor is how long a URL that answered 410 gets no request. Standard Webhooks asks senders to stop at that status.
+	goneFor = time.Hour
 )
 
 // Sink implements relay.Sink.
@@ -30,6 +34,9 @@ type Sink struct {
 	Credentials []relay.Header
 	Format      wire.Format
 	TLS         *tlsx.Files
+
+	// goneUntil outlasts the writer, because the route connects a new one every few seconds while it is halted.
+	goneUntil atomic.Pointer[time.Time]
 }
 
 type writer struct {
@@ -42,6 +49,10 @@ type writer struct {
 
 // Connect proves that the host can be reached and trusted. It sends no request, since any would be an event.
 func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
+	if until := s.goneUntil.Load(); until != nil && time.Now().Before(*until) {
+		return nil, relay.Misconfigured.Wrap(fmt.Errorf("%s answered 410 Gone, so relay sends nothing until %s; change url, or restart relay to try again sooner",
+			s.Address, until.UTC().Format(time.RFC3339)))
+	}
 	security, err := s.TLS.Load()
 	if err != nil {
 		return nil, relay.Misconfigured.Wrap(err)
@@ -124,5 +135,9 @@ func (w *writer) post(ctx context.Context, event *relay.Event) relay.Result {
 	if reply.StatusCode != http.StatusSwitchingProtocols { // Whose body is the connection, with no deadline.
 		_, _ = io.CopyN(io.Discard, reply.Body, maxReply)
 	}
-	return w.Address.judge(reply, time.Now())
+	result := w.Address.judge(reply, time.Now())
+	if reply.StatusCode == http.StatusGone && result.Outcome == relay.Misconfigured {
+		w.goneUntil.Store(new(time.Now().Add(goneFor)))
+	}
+	return result
 }
