@@ -18,9 +18,11 @@ type Template []templatePart
 type templatePart struct {
 	literal     string
 	placeholder string
+	// slug is set if the placeholder has that filter.
+	slug bool
 }
 
-// ParseTemplate accepts {aggregate_type}, {event_type} and {header.NAME}.
+// ParseTemplate accepts {aggregate_type}, {event_type} and {header.NAME}. Each may end in the filter |slug.
 func ParseTemplate(text string) (Template, error) {
 	var template Template
 	for text != "" {
@@ -33,14 +35,28 @@ func ParseTemplate(text string) (Template, error) {
 			template = append(template, templatePart{literal: literal})
 		}
 		if opened {
-			if name != AggregateType && name != EventType && (!strings.HasPrefix(name, headerPrefix) || name == headerPrefix) {
-				return nil, fmt.Errorf("unknown placeholder %q; use {aggregate_type}, {event_type} or {header.NAME}", "{"+name+"}")
+			part, err := parsePlaceholder(name)
+			if err != nil {
+				return nil, err
 			}
-			template = append(template, templatePart{placeholder: name})
+			template = append(template, part)
 		}
 		text = rest
 	}
 	return template, nil
+}
+
+// parsePlaceholder takes the text between the braces. A header's name may have a | of its own.
+func parsePlaceholder(text string) (templatePart, error) {
+	part := templatePart{placeholder: text}
+	if at := strings.LastIndexByte(text, '|'); at >= 0 && strings.TrimSpace(text[at+1:]) == "slug" {
+		part = templatePart{placeholder: strings.TrimSpace(text[:at]), slug: true}
+	}
+	name := part.placeholder
+	if name != AggregateType && name != EventType && (!strings.HasPrefix(name, headerPrefix) || name == headerPrefix) {
+		return part, fmt.Errorf("unknown placeholder %q; use {aggregate_type}, {event_type} or {header.NAME}, or one of them with the filter |slug", "{"+text+"}")
+	}
+	return part, nil
 }
 
 // Literal returns the text outside the placeholders, and whether that is all there is.
@@ -78,6 +94,14 @@ func (t Template) Append(buffer []byte, event *relay.Event) ([]byte, error) {
 }
 
 func (p templatePart) value(event *relay.Event) (value string, found bool) {
+	value, found = p.unfiltered(event)
+	if found && p.slug {
+		value = slug(value)
+	}
+	return value, found
+}
+
+func (p templatePart) unfiltered(event *relay.Event) (value string, found bool) {
 	switch p.placeholder {
 	case "":
 		return p.literal, true

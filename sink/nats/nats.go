@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/tlsx"
@@ -22,6 +23,8 @@ type Config struct {
 	URL []string `yaml:"url"`
 	// Subject is one on which a stream listens. It may hold {aggregate_type}, {event_type} and {header.NAME}. Required.
 	Subject string `yaml:"subject"`
+	// Domain is the JetStream domain of the stream, if url names a leaf node of another domain. The default is the server's own.
+	Domain string `yaml:"domain"`
 	// CredentialsFile is the path of a .creds file, with a user's JWT and seed. By default there is none.
 	CredentialsFile string `yaml:"credentials_file"`
 	// Format is "raw" (the default), "envelope", "cloudevents" or "debezium".
@@ -49,13 +52,13 @@ type TLS struct {
 
 // New returns the sink. It reads any TLS and credentials files, but does not connect.
 func New(config Config) (relay.Sink, error) {
-	sink := &publisher.Sink{CredentialsFile: config.CredentialsFile, TLS: (*tlsx.Files)(config.TLS)}
+	sink := &publisher.Sink{Domain: config.Domain, CredentialsFile: config.CredentialsFile, TLS: (*tlsx.Files)(config.TLS)}
 	var serversErr, subjectErr, formatErr error
 	sink.Servers, serversErr = parseServers(config.URL)
 	sink.Subject, subjectErr = parseSubject(config.Subject)
 	sink.Format, formatErr = wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.NATS)
 	_, securityErr := sink.Security()
-	if err := cmp.Or(serversErr, subjectErr, formatErr, securityErr); err != nil {
+	if err := cmp.Or(serversErr, subjectErr, checkDomain(config.Domain), formatErr, securityErr); err != nil {
 		return nil, err
 	}
 	return sink, nil
@@ -81,6 +84,13 @@ func parseServers(addresses []string) (servers []*url.URL, _ error) {
 		}
 	}
 	return servers, nil
+}
+
+func checkDomain(domain string) error {
+	if strings.ContainsAny(domain, ".*>") || strings.ContainsFunc(domain, unicode.IsSpace) {
+		return &relay.ConfigError{Key: "domain", Problem: "not a domain's name, which has no dot, wildcard or space; give the value of jetstream.domain in the server's config, like hub"}
+	}
+	return nil
 }
 
 func parseSubject(text string) (wire.Template, error) {

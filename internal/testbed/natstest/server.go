@@ -54,6 +54,11 @@ func (s *Server) Restart() {
 	}
 }
 
+// Reaches reports whether the server knows of a subscriber to the subject, here or behind a leaf node's connection.
+func (s *Server) Reaches(subject string) bool {
+	return s.running.GlobalAccount().SubscriptionInterest(subject)
+}
+
 // Client is connected until the test ends.
 func (s *Server) Client(options ...nats.Option) jetstream.JetStream {
 	s.t.Helper()

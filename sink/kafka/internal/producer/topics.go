@@ -65,6 +65,9 @@ func (w *writer) Lane(ctx context.Context, event *relay.Event) (relay.Lane, erro
 		return relay.Lane{}, relay.Rejected.Wrap(err)
 	}
 	route, err := w.route(ctx, w.name)
+	if errors.Is(err, errTopicName) {
+		err = fmt.Errorf("%w%s", err, w.sink.Topic.SlugAdvice(event))
+	}
 	if err == nil && route.used == 0 {
 		err = w.choosePartitions(ctx, route)
 	}

@@ -26,6 +26,7 @@ type Sink struct {
 	// Servers may hold credentials.
 	Servers         []*url.URL
 	Subject         wire.Template
+	Domain          string
 	Format          wire.Format
 	CredentialsFile string
 	TLS             *tlsx.Files
@@ -83,7 +84,7 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if err != nil {
 		return nil, s.explainLogin(err)
 	}
-	if w.streams, err = jetstream.New(w.conn); err == nil {
+	if w.streams, err = s.jetStream(w.conn); err == nil {
 		err = w.inspect(ctx)
 	}
 	if err != nil {
@@ -91,6 +92,13 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		return nil, err
 	}
 	return w, nil
+}
+
+func (s *Sink) jetStream(conn *nats.Conn) (jetstream.JetStream, error) {
+	if s.Domain != "" {
+		return jetstream.NewWithDomain(conn, s.Domain)
+	}
+	return jetstream.New(conn)
 }
 
 func (s *Sink) explainLogin(err error) error {

@@ -20,6 +20,7 @@ var (
 	errMayNotAsk       = errors.New("the user may not publish to JetStream's API")
 	errMayNotSubscribe = errors.New("the user may not subscribe to _INBOX.>, where acknowledgements arrive")
 	deniedSubject      = regexp.MustCompile(`(?i)for publish to ("(?:[^"\\]|\\.)*")`)
+	domainPrefix       = regexp.MustCompile(`^\$JS\.[^.]+\.API\.`)
 )
 
 // denials ends the waits that a missing permission has made hopeless.
@@ -59,6 +60,7 @@ func (d *denials) hear(err error) {
 	if match := deniedSubject.FindStringSubmatch(err.Error()); match != nil {
 		denied, _ = strconv.Unquote(match[1]) // Empty matches no wait, which then times out.
 	}
+	withoutDomain := domainPrefix.ReplaceAllLiteralString(denied, apiPrefix)
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	d.deaf = d.deaf || strings.Contains(err.Error(), "Violation for Subscription")
@@ -66,9 +68,9 @@ func (d *denials) hear(err error) {
 		switch {
 		case d.deaf:
 			(*cancel)(errMayNotSubscribe)
-		case subject == apiPrefix && strings.HasPrefix(denied, apiPrefix):
+		case subject == apiPrefix && strings.HasPrefix(withoutDomain, apiPrefix):
 			(*cancel)(fmt.Errorf("%w at %s", errMayNotAsk, denied))
-		case subject == denied:
+		case subject == withoutDomain:
 			(*cancel)(errMayNotPublish)
 		}
 	}

@@ -56,7 +56,7 @@ func (w *writer) Lane(_ context.Context, event *relay.Event) (relay.Lane, error)
 	if !known {
 		subject = string(w.name)
 		if err := CheckSubject(subject); err != nil {
-			return relay.Lane{}, relay.Rejected.Wrap(fmt.Errorf("its subject would be %.300q, but %w", subject, err))
+			return relay.Lane{}, relay.Rejected.Wrap(fmt.Errorf("its subject would be %.300q, but %w%s", subject, err, w.Subject.SlugAdvice(event)))
 		}
 		if len(w.subjects) == maxSubjects {
 			return relay.Lane{Destination: sharedLane}, nil
@@ -175,17 +175,20 @@ func (w *writer) explain(subject string, err error) error {
 		ofSubject = relay.Misconfigured
 	}
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	unanswered := errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, nats.ErrNoResponders)
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
-		outcome, err = ofSubject, errors.New("no stream listens on it; create one, or add the subject to one")
+		outcome, err = ofSubject, errors.New("no stream listens on it; create one, add the subject to one, or set domain if the stream is in another JetStream domain")
 	case errors.Is(err, errMayNotPublish), errors.Is(err, errNoConsumer):
 		outcome = ofSubject
 	case errors.Is(err, errMayNotSubscribe), errors.Is(err, errMayNotAsk):
 		outcome = relay.Misconfigured
 	case errors.Is(err, nats.ErrMaxPayload):
 		outcome, cure = relay.Rejected, fmt.Sprintf("; the server's max_payload is %d bytes, headers included", w.conn.MaxPayload())
-	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, nats.ErrNoResponders):
-		outcome, err = relay.Misconfigured, errors.New("JetStream does not answer; turn it on for the server and the account")
+	case unanswered && w.Domain != "":
+		err = fmt.Errorf("JetStream domain %s does not answer; check the leaf node's connection to it, and the key domain", w.Domain)
+	case unanswered:
+		outcome, err = relay.Misconfigured, errors.New("JetStream does not answer; turn it on for the server and the account, or set domain if the stream is in another JetStream domain")
 	case errors.Is(err, jetstream.ErrInvalidJSAck):
 		cure = "; something other than a stream answers on this subject"
 	case errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, nats.ErrDisconnected), errors.Is(err, net.ErrClosed):
