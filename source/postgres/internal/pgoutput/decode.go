@@ -24,9 +24,9 @@ const (
 	Delete   Kind = 'D'
 	Truncate Kind = 'T'
 	Logical  Kind = 'M'
+	Type     Kind = 'Y'
 
-	origin   Kind = 'O'
-	typeName Kind = 'Y'
+	origin Kind = 'O'
 )
 
 // State says what is known of a column's value.
@@ -67,7 +67,14 @@ type Relation struct {
 	Columns      []Column
 }
 
-// Message has the fields of its Kind. All but Relation share the decoded bytes,
+// TypeName comes before a Relation, for each column whose type is not built in.
+type TypeName struct {
+	OID uint32
+	// Schema and Name are those of the base type, if the type is a domain. Schema is empty for pg_catalog.
+	Schema, Name string
+}
+
+// Message has the fields of its Kind. All but Relation and TypeName share the decoded bytes,
 // and last until the next Decode.
 type Message struct {
 	Kind Kind
@@ -77,6 +84,7 @@ type Message struct {
 	XID  uint32    // Begin
 
 	Relation *Relation // Describe
+	TypeName TypeName  // Type
 
 	// Table is the Relation.ID of an Insert, Update or Delete. A row that was not sent is empty.
 	Table    uint32
@@ -129,7 +137,9 @@ func (m *Message) Decode(data []byte) error {
 		} else {
 			m.Content, m.Outline = Value{State: Omitted, Size: size}, in.take(len(in.rest))
 		}
-	case origin, typeName:
+	case Type:
+		m.TypeName = TypeName{OID: in.uint32(), Schema: string(in.string()), Name: string(in.string())}
+	case origin:
 		return nil
 	default:
 		in.failed = true

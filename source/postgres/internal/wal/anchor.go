@@ -192,6 +192,9 @@ func (s *Source) Restart(ctx context.Context, route string, point relay.Point, s
 		err = s.keepExclusions(ctx, db, route, found.database, present)
 	}
 	if err == nil {
+		err = s.keepHistory(ctx, db, route, found.database, present)
+	}
+	if err == nil {
 		err = s.refuseToDropHeld(ctx, db, route, present)
 	}
 	if err == nil {

@@ -13,11 +13,12 @@ import (
 type changeCapture struct {
 	*reader
 	// layouts has nil for a relation that the config does not list.
-	layouts map[uint32]*changes.Layout
+	layouts   map[uint32]*changes.Layout
+	relations map[uint32]describedRelation
 }
 
 func newChangeCapture(r *reader) *changeCapture {
-	return &changeCapture{reader: r, layouts: map[uint32]*changes.Layout{}}
+	return &changeCapture{reader: r, layouts: map[uint32]*changes.Layout{}, relations: map[uint32]describedRelation{}}
 }
 
 // describe takes the columns from the message, since the catalog may be ahead of the WAL.
@@ -27,10 +28,12 @@ func (c *changeCapture) describe(ctx context.Context, relation *pgoutput.Relatio
 		return nil
 	}
 	listed, stored := c.source.Tables[at], &c.at.Tables[at]
-	columns, err := c.columns(ctx, relation)
+	past, err := c.readPastTable(ctx, relation, stored)
 	if err != nil {
 		return err
 	}
+	columns := past.columns
+	primary, numbers := c.keyAt(relation, past.today, stored)
 	today, err := c.catalog.Table(ctx, listed.Name.SQL())
 	if err != nil {
 		return err
@@ -47,25 +50,32 @@ func (c *changeCapture) describe(ctx context.Context, relation *pgoutput.Relatio
 	key := named
 	if len(named) == 0 {
 		// With REPLICA IDENTITY FULL the message does not say which columns are the key.
-		key = sentKey(columns, func(string) bool { return false }, today.Key, stored.Key)
+		key = primary
+		if len(stored.Keys) == 0 || relation.ID != stored.OID || stored.Keys[0].neverHadOne() {
+			// The key may be the index that was the replica identity before.
+			key = sentKey(columns, func(string) bool { return false }, stored.Key)
+		} else if len(key) == 0 && len(listed.Include) == 0 {
+			stored.Key = nil
+		}
 	}
-	hides, hiddenKey, keyOrder := hider(), "", today.Key
+	hides, hiddenKey := hider(), ""
 	if at := slices.IndexFunc(key, hides); at >= 0 {
-		hiddenKey, key, keyOrder = key[at], sentKey(columns, hides, stored.Key, today.Primary), today.Primary
+		hiddenKey, key = key[at], sentKey(columns, hides, stored.Key, primary, today.Primary)
 		c.options.Log.Warn("a table's key has a column that the config keeps from being sent, so its events carry another key, and a change that lacks that key is parked; "+
 			"give the table a primary key and replica identity without the column", "table", stored.Name, "column", hiddenKey, "key", key)
 	}
-	if len(key) > 0 && !slices.Equal(key, stored.Key) {
-		listed.rememberKey(today, stored, key)
+	order := keyOrder(key, pastNames(today.Key, past.today, relation, numbers), primary, stored.Key)
+	if len(key) > 0 && !slices.Equal(order, stored.Key) {
+		listed.rememberKey(today, stored, order)
 		c.planText, hides = "", hider()
 	}
 	markColumns(columns, key, hides)
 	for i := range columns {
-		notNull := slices.ContainsFunc(today.Columns, func(column changes.TableColumn) bool { return column.Name == columns[i].Name && column.NotNull })
+		notNull := slices.ContainsFunc(today.Columns, func(column changes.TableColumn) bool { return column.Number == numbers[i] && column.NotNull })
 		columns[i].Detail = c.catalog.Detail(relation.Columns[i].Type, relation.Columns[i].Modifier, notNull)
 	}
 	c.layouts[relation.ID] = &changes.Layout{
-		Table: stored.Name, Columns: columns, KeyOnly: today.MixedIdentity, Relation: [2]string{relation.Schema, relation.Name}, KeyOrder: keyOrder,
+		Table: stored.Name, Columns: columns, KeyOnly: today.MixedIdentity, Relation: [2]string{relation.Schema, relation.Name}, KeyOrder: order,
 		HiddenKey: hiddenKey, OldLacksKey: len(named) > 0 && slices.ContainsFunc(key, func(name string) bool { return !slices.Contains(named, name) }),
 		Keyless: relation.FullIdentity && len(key) == 0 && hiddenKey == "",
 	}
@@ -81,7 +91,7 @@ func identity(columns []changes.Column) (names []string) {
 	return names
 }
 
-func (c *changeCapture) decode(_ context.Context, events []*relay.Event, message *pgoutput.Message, at place) ([]*relay.Event, error) {
+func (c *changeCapture) decode(ctx context.Context, events []*relay.Event, message *pgoutput.Message, at place) ([]*relay.Event, error) {
 	emit := func(table uint32, change changes.Change, offset int) {
 		layout := c.layouts[table]
 		at.table = table
@@ -104,6 +114,9 @@ func (c *changeCapture) decode(_ context.Context, events []*relay.Event, message
 	}
 	if message.Kind == pgoutput.Truncate || message.Kind == pgoutput.Logical {
 		return events, nil
+	}
+	if err := c.applyNextKey(ctx, message.Table); err != nil {
+		return nil, err
 	}
 	layout, described := c.layouts[message.Table]
 	if described && layout == nil {

@@ -166,6 +166,8 @@ func (r *reader) apply(ctx context.Context, frame replication.Frame, batch *coll
 		if r.inside = false; lsn(message.LSN) > r.at.LSN {
 			r.at.LSN, r.at.Skip = lsn(message.LSN), 0
 		}
+	case pgoutput.Type:
+		r.typeNames[message.TypeName.OID] = message.TypeName
 	case pgoutput.Describe:
 		return r.capture.describe(ctx, message.Relation)
 	case pgoutput.Insert, pgoutput.Update, pgoutput.Delete, pgoutput.Truncate, pgoutput.Logical:

@@ -147,20 +147,6 @@ func newOutboxCapture(r *reader) *outboxCapture {
 	return &outboxCapture{reader: r, layouts: map[uint32]*outboxLayout{}, widths: map[uint32]int{}}
 }
 
-// columns resolves a relation's types.
-func (r *reader) columns(ctx context.Context, relation *pgoutput.Relation) ([]changes.Column, error) {
-	oids := make([]uint32, len(relation.Columns))
-	for i, column := range relation.Columns {
-		oids[i] = column.Type
-	}
-	types, err := r.catalog.Types(ctx, oids)
-	columns := make([]changes.Column, len(types))
-	for i := range types {
-		columns[i] = changes.Column{Name: relation.Columns[i].Name, Type: types[i], Key: relation.Columns[i].Identity && !relation.FullIdentity}
-	}
-	return columns, err
-}
-
 // listed returns the index of the source's table that a relation is, or -1. After
 // a reset the slot may still have changes of an earlier table of the same name.
 func (r *reader) listed(relation *pgoutput.Relation) int { return r.at.listed(relation) }
@@ -173,15 +159,24 @@ func (p *plan) listed(relation *pgoutput.Relation) int {
 }
 
 func (c *outboxCapture) describe(ctx context.Context, relation *pgoutput.Relation) error {
-	columns, err := c.columns(ctx, relation)
-	if c.layouts[relation.ID], c.widths[relation.ID] = nil, len(columns); c.listed(relation) >= 0 {
-		names := make([]string, len(columns))
-		for i, column := range columns {
-			names[i] = column.Name
-		}
-		c.layouts[relation.ID] = newOutboxLayout(c.source.Mapping.Fit(relation.Name, names), columns)
+	if c.layouts[relation.ID], c.widths[relation.ID] = nil, len(relation.Columns); c.listed(relation) < 0 {
+		return nil
 	}
-	return err
+	past, err := c.readPastTable(ctx, relation, &c.at.Tables[0])
+	if err != nil {
+		return err
+	}
+	c.layouts[relation.ID] = c.fit(relation.Name, past.columns)
+	return nil
+}
+
+// fit takes a table's bare name.
+func (c *outboxCapture) fit(table string, columns []changes.Column) *outboxLayout {
+	names := make([]string, len(columns))
+	for i, column := range columns {
+		names[i] = column.Name
+	}
+	return newOutboxLayout(c.source.Mapping.Fit(table, names), columns)
 }
 
 func (c *outboxCapture) decode(ctx context.Context, events []*relay.Event, message *pgoutput.Message, at place) ([]*relay.Event, error) {

@@ -82,6 +82,7 @@ type storedTable struct {
 	KeyNumbers []int16 `json:"key_numbers,omitempty"`
 	// Pending is set until the table's rows have been sent.
 	Pending bool `json:"pending,omitempty"`
+	tableHistory
 }
 
 // backfill is how far the outbox rows that are older than the slot have been sent.

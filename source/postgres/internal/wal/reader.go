@@ -42,6 +42,8 @@ type reader struct {
 	link    *replication.Stream
 	warned  time.Time
 	message pgoutput.Message
+	// typeNames has the stream's Type messages, by OID.
+	typeNames map[uint32]pgoutput.TypeName
 	// unread is a frame whose events did not fit in the last batch.
 	unread *replication.Frame
 	place  place
@@ -131,7 +133,7 @@ func (r *reader) open(ctx context.Context) (err error) {
 }
 
 func (r *reader) chooseCapture(ctx context.Context, found server) error {
-	r.place.generation = r.options.Generation
+	r.place.generation, r.typeNames = r.options.Generation, map[uint32]pgoutput.TypeName{}
 	switch r.source.Capture {
 	case Outbox:
 		// A slip in the config must halt the route, not turn each row into a defect.

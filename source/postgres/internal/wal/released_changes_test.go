@@ -52,7 +52,7 @@ func readMixedTransaction(t *testing.T, envelope *changes.Envelope) []*relay.Eve
 		options: relay.ReadOptions{BatchBytes: 1 << 20, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}},
 	}, place: place{generation: 2}}
 	r.snapshots = &snapshotter{reader: r}
-	r.capture = &changeCapture{r, map[uint32]*changes.Layout{flights: layoutOf("flights"), crews: layoutOf("crews"), unlisted: nil}}
+	r.capture = &changeCapture{reader: r, layouts: map[uint32]*changes.Layout{flights: layoutOf("flights"), crews: layoutOf("crews"), unlisted: nil}}
 	const committed = 825_676_496_780_000 // 2026-03-01T10:34:56.78Z
 	var batch collector
 	for i, data := range []string{

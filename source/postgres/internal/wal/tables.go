@@ -132,6 +132,9 @@ func (s *Source) adoptTables(ctx context.Context, db *pgdb.DB, at *position, sta
 	if err := s.publicationDrift(&at.plan, found); err != nil {
 		return err
 	}
+	if err := s.rememberDefinitions(ctx, db, at.Tables); err != nil {
+		return err
+	}
 	if at.PublicationRow = found.row; s.Capture != Changes {
 		return nil
 	}
