@@ -25,7 +25,11 @@ func (d *decoder) decodeStructs(at place, targets ...reflect.Value) error {
 	var units []string
 	for ; len(targets) > 0; targets = targets[1:] {
 		for field, value := range targets[0].Fields() {
-			if key := field.Tag.Get("yaml"); key == ",inline" {
+			if key := field.Tag.Get("yaml"); key == ",inline" && value.Kind() == reflect.Pointer {
+				value.Set(reflect.New(field.Type.Elem()))
+				targets = append(targets, value.Elem())
+				defer clearIfUnused(value)
+			} else if key == ",inline" {
 				targets = append(targets, value)
 			} else if key != "" && key != "-" {
 				keys, fields, units = append(keys, key), append(fields, value), append(units, field.Tag.Get("unit"))
@@ -71,6 +75,8 @@ func (d *decoder) decodeField(at place, field reflect.Value, unit string) error 
 		return d.decodeStructs(at, field.Elem())
 	case field.Kind() == reflect.Slice:
 		return d.decodeList(at, field)
+	case field.Type() == reflect.TypeFor[map[string]string]():
+		return d.decodeMap(at, field)
 	}
 	text, err := d.scalar(at)
 	if err != nil || text == "" {

@@ -30,7 +30,8 @@ type targetKeys struct {
 		// Observe counts what the limits on calls and rate would hold back, and lets it through.
 		Observe bool `yaml:"observe"`
 	} `yaml:"limits"`
-	// Timeout is how long connecting may take, and each call. The default is 10s, or 15s for a webhook.
+	// Timeout is how long connecting may take, and each call. The default is 10s, 15s for a webhook, or 30s for Azure
+	// Event Hubs.
 	Timeout time.Duration  `yaml:"timeout"`
 	Backoff backoff.Policy `yaml:"backoff"`
 	// Replay, if false, makes `relay replay` refuse to send here, as to a consumer that would pay twice. Default: true.
@@ -104,6 +105,14 @@ func (d *decoder) tuning(at place, shared targetKeys, own sinkKeys) (route.Tunin
 	return t, nil
 }
 
+// ownTimeout is 0 unless the sink's service needs another timeout than the usual one.
+func ownTimeout(sink relay.Sink) time.Duration {
+	if own, ok := sink.(interface{ DefaultTimeout() time.Duration }); ok {
+		return own.DefaultTimeout()
+	}
+	return 0
+}
+
 type target struct {
 	*route.Target
 	fingerprint string
@@ -128,6 +137,7 @@ func (d *decoder) targets(pipeline place) ([]target, error) {
 		if once, found := d.child(at, "exactly_once"); found {
 			return nil, d.errorAt(once, "a target gets each event at least once; remove the key")
 		}
+		keys.Timeout = cmp.Or(keys.Timeout, ownTimeout(sink))
 		tuning, err := d.tuning(at, keys, sinkKeys{})
 		if err != nil {
 			return nil, err
@@ -143,6 +153,7 @@ func (d *decoder) route(at place, targets []target, start relay.Point) (config r
 	if config.Sink, config.Fingerprint, err = build(d, at, d.adapters.Sinks, &shared, &own); err != nil {
 		return config, err
 	}
+	shared.Timeout = cmp.Or(shared.Timeout, ownTimeout(config.Sink))
 	if config.Tuning, err = d.tuning(at, shared, own); err != nil {
 		return config, err
 	}

@@ -3,6 +3,7 @@ package kafka
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -14,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/wire"
@@ -34,8 +36,11 @@ type Config struct {
 	Converter string `yaml:"converter"`
 	// CloudEvents has the settings of the format "cloudevents".
 	CloudEvents relay.CloudEvents `yaml:"cloudevents"`
-	// Compression is "snappy" (the default), "lz4", "zstd", "gzip" or "none".
+	// Compression is "snappy", "lz4", "zstd", "gzip" or "none". The default is "snappy", or "none" for Azure Event Hubs.
 	Compression string `yaml:"compression"`
+	// MaxRequestSize is the size of the largest request that relay sends to a broker, from "2KiB" to "1GiB". An event that
+	// does not fit in one request is rejected. The default is 100MiB, or 1040000 for Azure Event Hubs.
+	MaxRequestSize int `yaml:"max_request_size" unit:"bytes"`
 	// Partitioner is "murmur2" as in Java, "crc32" as in librdkafka, or "fnv1a" as in Sarama. Changing it moves aggregates
 	// between partitions. The default is "murmur2".
 	Partitioner string `yaml:"partitioner"`
@@ -80,11 +85,12 @@ var hashers = map[string]kgo.PartitionerHasher{
 func New(config Config) (relay.Sink, error) {
 	topic, topicErr := parseTopic(config.Topic)
 	format, formatErr := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.Kafka)
-	codec, codecErr := choose("compression", cmp.Or(config.Compression, "snappy"), codecs)
+	usual := defaultsFor(config.Brokers)
+	codec, codecErr := choose("compression", cmp.Or(config.Compression, usual.compression), codecs)
 	hasher, hasherErr := choose("partitioner", cmp.Or(config.Partitioner, "murmur2"), hashers)
 	_, tlsErr := config.TLS.load()
 	tokenTopic, tokenErr := config.tokenTopic()
-	if err := errors.Join(checkBrokers(config.Brokers), topicErr, tokenErr, formatErr, codecErr, hasherErr, tlsErr, config.SASL.check(config.TLS != nil)); err != nil {
+	if err := errors.Join(checkBrokers(config.Brokers), topicErr, tokenErr, formatErr, codecErr, checkRequestSize(config.MaxRequestSize), hasherErr, tlsErr, config.SASL.check(config.TLS != nil)); err != nil {
 		return nil, err
 	}
 	return &producer.Sink{
@@ -97,7 +103,9 @@ func New(config Config) (relay.Sink, error) {
 		UseNewPartitions: config.UseNewPartitions,
 		TokenTopic:       tokenTopic,
 		TLS:              config.TLS.load,
-		SASL:             config.SASL.mechanisms,
+		SASL:             func(ctx context.Context) ([]sasl.Mechanism, error) { return config.SASL.mechanisms(ctx, config.TLS) },
+		MaxRequestSize:   cmp.Or(config.MaxRequestSize, usual.maxRequestSize),
+		Timeout:          usual.timeout,
 	}, nil
 }
 
@@ -130,6 +138,13 @@ func checkBrokers(brokers []string) error {
 		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host == "" || strings.ContainsAny(host, "@/ ") {
 			return &relay.ConfigError{Key: "brokers", Problem: fmt.Sprintf("entry %d is not an address; write it as host:port, like localhost:9092", i+1)}
 		}
+	}
+	return nil
+}
+
+func checkRequestSize(size int) error {
+	if size != 0 && (size < 2<<10 || size > 1<<30) {
+		return &relay.ConfigError{Key: "max_request_size", Problem: "out of range; use 2KiB to 1GiB"}
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/tlsx"
+	"github.com/relay/relay/sink/kafka/internal/producer"
 )
 
 // TLS holds paths of PEM files. They are read again whenever the route
@@ -33,8 +35,9 @@ func (t *TLS) load() (*tls.Config, error) { return (*tlsx.Files)(t).Load() }
 
 // SASL says how to log in.
 type SASL struct {
-	// Mechanism is "plain", "scram-sha-256" or "scram-sha-512", with a username and a password. Or it is "aws-msk-iam",
-	// which needs "tls" and uses the AWS SDK's default credential chain. Required with "sasl".
+	// Mechanism is "plain", "scram-sha-256" or "scram-sha-512", with a username and a password. Or it is "oauthbearer", with
+	// OAuth client credentials; see docs/sinks.md#oauth. Or it is "aws-msk-iam", which needs "tls" and uses the AWS SDK's
+	// default credential chain. Required with "sasl".
 	Mechanism string `yaml:"mechanism"`
 	// Username is the user to log in as.
 	Username string `yaml:"username"`
@@ -42,6 +45,8 @@ type SASL struct {
 	Password string `yaml:"password"`
 	// RoleARN is a role for "aws-msk-iam" to assume. The default is none.
 	RoleARN string `yaml:"role_arn"`
+	// OAuth has the keys of "oauthbearer". It is a pointer so that two SASL values can be compared.
+	OAuth *OAuth `yaml:",inline"`
 }
 
 const mskIAM = "aws-msk-iam"
@@ -56,7 +61,8 @@ var logins = map[string]func(user, password string) sasl.Mechanism{
 	"scram-sha-512": func(user, password string) sasl.Mechanism {
 		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
 	},
-	mskIAM: nil, // It has no password.
+	// These have no password.
+	mskIAM: nil, oauthBearer: nil,
 }
 
 // name also accepts Kafka's own spelling, such as AWS_MSK_IAM.
@@ -67,24 +73,30 @@ func (s *SASL) check(hasTLS bool) error {
 		return nil
 	}
 	_, err := choose("sasl.mechanism", s.name(), logins)
-	switch iam := s.name() == mskIAM; {
+	switch iam, oauth := s.name() == mskIAM, s.name() == oauthBearer; {
 	case err != nil:
 		return err
 	case iam && (s.Username != "" || s.Password != ""):
 		return &relay.ConfigError{Key: "sasl.mechanism", Problem: mskIAM + " uses AWS credentials; remove username and password"}
 	case iam && !hasTLS:
 		return &relay.ConfigError{Key: "sasl.mechanism", Problem: mskIAM + " needs TLS; add `tls: true` to the sink"}
-	case !iam && (s.Username == "" || s.Password == ""):
+	case oauth && (s.Username != "" || s.Password != ""):
+		return &relay.ConfigError{Key: "sasl.mechanism", Problem: oauthBearer + " uses client_id and client_secret; remove username and password"}
+	case !iam && !oauth && (s.Username == "" || s.Password == ""):
 		return &relay.ConfigError{Key: "sasl.mechanism", Problem: s.name() + " needs a username and a password; add both under sasl"}
 	case !iam && s.RoleARN != "":
 		return &relay.ConfigError{Key: "sasl.role_arn", Problem: "only " + mskIAM + " can assume a role; remove it"}
 	}
-	return awsx.CheckRole("sasl.role_arn", s.RoleARN)
+	return cmp.Or(cmp.Or(s.OAuth, &OAuth{}).check(s.name() == oauthBearer), awsx.CheckRole("sasl.role_arn", s.RoleARN))
 }
 
-func (s *SASL) mechanisms(ctx context.Context) ([]sasl.Mechanism, error) {
+func (s *SASL) mechanisms(ctx context.Context, files *TLS) ([]sasl.Mechanism, error) {
 	if s == nil {
 		return nil, nil
+	}
+	if s.name() == oauthBearer {
+		mechanism, err := s.OAuth.mechanism(files)
+		return []sasl.Mechanism{mechanism}, err
 	}
 	if s.name() != mskIAM {
 		return []sasl.Mechanism{logins[s.name()](s.Username, s.Password)}, nil
@@ -97,7 +109,7 @@ func (s *SASL) mechanisms(ctx context.Context) ([]sasl.Mechanism, error) {
 	return []sasl.Mechanism{mskiam.ManagedStreamingIAM(func(ctx context.Context) (mskiam.Auth, error) {
 		keys, err := config.Credentials.Retrieve(ctx)
 		if err != nil {
-			return mskiam.Auth{}, fmt.Errorf("cannot refresh the AWS credentials: %w", err)
+			return mskiam.Auth{}, producer.CannotLogIn(awsx.Outcome(err).Wrap(fmt.Errorf("cannot renew the AWS credentials: %w", err)))
 		}
 		return mskiam.Auth{AccessKey: keys.AccessKeyID, SecretKey: keys.SecretAccessKey, SessionToken: keys.SessionToken, UserAgent: "relay"}, nil
 	})}, nil

@@ -37,12 +37,19 @@ type Sink struct {
 	UseNewPartitions bool
 	// TokenTopic is empty unless events are sent in transactions.
 	TokenTopic string
+	// MaxRequestSize is 0 for the client's own limit.
+	MaxRequestSize int
+	// Timeout is 0 unless the service needs a longer one than other sinks do.
+	Timeout time.Duration
 	// TLS returns nil for plain text.
 	TLS  func() (*tls.Config, error)
 	SASL func(context.Context) ([]sasl.Mechanism, error)
 
 	columns func(context.Context) (wire.Columns, error)
 }
+
+// DefaultTimeout is the route's timeout if the config sets none.
+func (s *Sink) DefaultTimeout() time.Duration { return s.Timeout }
 
 // LookUpColumns says how to learn the outbox's types, if the format comes to need them. It must come before Connect.
 func (s *Sink) LookUpColumns(lookUp func(context.Context) (wire.Columns, error)) { s.columns = lookUp }
@@ -64,6 +71,7 @@ type writer struct {
 	format   wire.Format
 	client   *kgo.Client
 	gate     gate
+	logins   loginWatch
 	replicas *replicaGuard
 	// connection is what another client needs to reach the same cluster.
 	connection []kgo.Opt
@@ -110,6 +118,7 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	}
 	w.connection = []kgo.Opt{kgo.ClientID("relay"), kgo.SeedBrokers(s.Brokers...), kgo.Dialer(w.dialer(tlsConfig)), kgo.SASL(mechanisms...), kgo.DisableClientMetrics()}
 	settings := append(slices.Clone(w.connection),
+		kgo.WithHooks(&w.logins),
 		kgo.RequestRetries(0),
 		kgo.RetryBackoffFn(resendPolicy.Delay),
 		kgo.MetadataMinAge(250*time.Millisecond),
@@ -127,6 +136,10 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 				"check min.insync.replicas and unclean.leader.election.enable, and send them again with `relay replay ROUTE --from TIME`, from a time before the loss", topic, partition))
 		}),
 	)
+	if s.MaxRequestSize > 0 {
+		const sizePrefix = 4 // The client does not count it.
+		settings = append(settings, kgo.BrokerMaxWriteBytes(int32(s.MaxRequestSize-sizePrefix)))
+	}
 	var connected relay.Writer = w
 	if s.TokenTopic != "" {
 		settings, connected = append(settings, transactionalOptions(options)...), &transactor{writer: w, id: transactionalID(options)}

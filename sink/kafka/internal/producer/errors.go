@@ -24,6 +24,9 @@ func blamesARecord(err error) bool {
 	return isOneOf(err, kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp, kerr.CorruptMessage)
 }
 
+const idempotentWriteFix = "allow relay's principal Write on the topic; MSK with IAM also needs kafka-cluster:WriteDataIdempotently on the cluster, " +
+	"and Kafka before 2.8 needs IdempotentWrite on the cluster"
+
 // explain gives an error that blames no record its outcome and cure.
 func explain(err error) error {
 	cure := ""
@@ -42,12 +45,16 @@ func explain(err error) error {
 		return err
 	case isOneOf(err, kerr.UnknownTopicOrPartition, kerr.InvalidTopicException):
 		cure = "create the topic, or correct the sink's topic"
+	case errors.Is(err, kerr.SaslAuthenticationFailed) && strings.Contains(err.Error(), "Access denied"): // MSK's words
+		cure = "check the sink's sasl settings, and on MSK allow kafka-cluster:Connect on the cluster"
+	case errors.Is(err, kerr.ClusterAuthorizationFailed):
+		cure = idempotentWriteFix
 	case isOneOf(err, kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
 		cure = "check the sink's sasl settings"
 	case strings.HasSuffix(code.Message, "_AUTHORIZATION_FAILED"):
 		cure = "give relay's principal the rights listed in docs/sinks.md"
 	case strings.HasPrefix(code.Message, "UNSUPPORTED_"):
-		cure = "the broker may be too old for the sink's compression"
+		cure = "the broker may not support the sink's compression; try `compression: none`"
 	case code.Retriable && code != kerr.UnknownTopicID:
 		return err
 	default:

@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/exam"
@@ -58,37 +57,50 @@ func (s *Sink) Examine(ctx context.Context, report *exam.Report, options relay.W
 	if s.TokenTopic != "" {
 		e.tokenTopic(ctx)
 		e.transactions(ctx, options, e.client.Broker(reached[0]))
+	} else {
+		e.producerID(ctx, e.client.Broker(reached[0]))
+	}
+}
+
+// producerID asks for an id as an idempotent producer does, which can take a privilege on the cluster. An unused id changes nothing.
+func (e *examiner) producerID(ctx context.Context, broker *kgo.Broker) {
+	reply, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, broker)
+	if err == nil && reply.ErrorCode == kerr.ClusterAuthorizationFailed.Code {
+		e.Fail("idempotence", "the broker refuses relay a producer id; %s", idempotentWriteFix)
 	}
 }
 
 func (e *examiner) connect(ctx context.Context, options relay.WriteOptions) error {
-	barePassword, err := e.dial(ctx, options)
+	exposed, err := e.dial(ctx, options)
 	if err != nil {
 		return err
 	}
 	e.Pass(exam.Connection, "Kafka answers at %s", strings.Join(e.sink.Brokers, ","))
-	if barePassword {
-		e.Warn("encryption", "sasl mechanism plain without TLS sends the password as it is; add `tls: true` to the sink")
+	if exposed != "" {
+		e.Warn("encryption", "sasl mechanism %s without TLS sends the %s as it is; add `tls: true` to the sink", strings.ToLower(exposed), sentAsItIs[exposed])
 	}
 	return nil
 }
 
-// dial sets the client and the cluster, and needs no Report. It says whether the password travels unencrypted.
-func (e *examiner) dial(ctx context.Context, options relay.WriteOptions) (barePassword bool, _ error) {
+// sentAsItIs names the secret of each mechanism that does nothing to hide it.
+var sentAsItIs = map[string]string{"PLAIN": "password", "OAUTHBEARER": "token"}
+
+// dial sets the client and the cluster, and needs no Report. It returns the name of a mechanism whose secret travels unencrypted.
+func (e *examiner) dial(ctx context.Context, options relay.WriteOptions) (exposed string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
 	tlsConfig, err := e.sink.TLS()
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	mechanisms, err := e.sink.SASL(ctx)
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	dial := (&writer{options: options}).dialer(tlsConfig)
 	if e.client, err = kgo.NewClient(kgo.ClientID("relay"), kgo.SeedBrokers(e.sink.Brokers...), kgo.Dialer(dial), kgo.SASL(mechanisms...),
 		kgo.DisableClientMetrics(), kgo.RequestRetries(0)); err != nil {
-		return false, err
+		return "", err
 	}
 	// The client would prefer the brokers that it has discovered, which may be the very fault.
 	for _, seed := range e.client.SeedBrokers() {
@@ -103,9 +115,12 @@ func (e *examiner) dial(ctx context.Context, options relay.WriteOptions) (barePa
 	}
 	if err != nil {
 		e.client.Close()
-		return false, explain(fmt.Errorf("cannot connect to Kafka at %s: %w", strings.Join(e.sink.Brokers, ","), err))
+		return "", explain(fmt.Errorf("cannot connect to Kafka at %s: %w", strings.Join(e.sink.Brokers, ","), err))
 	}
-	return tlsConfig == nil && slices.ContainsFunc(mechanisms, func(m sasl.Mechanism) bool { return m.Name() == "PLAIN" }), nil
+	if tlsConfig == nil && len(mechanisms) > 0 && sentAsItIs[mechanisms[0].Name()] != "" {
+		exposed = mechanisms[0].Name()
+	}
+	return exposed, nil
 }
 
 // brokers finds the commonest fault of all: a broker that advertises an address which only its neighbours can reach.

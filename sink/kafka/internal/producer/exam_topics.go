@@ -123,6 +123,8 @@ func (e *examiner) writable(found topic, config settings, fail complaint, check 
 	switch {
 	case config == nil:
 		e.Warn("topic_settings", "relay may not read the settings of topic %s, so it guesses the size limit and cannot judge min.insync.replicas; allow DescribeConfigs on it", name)
+	case needed == 0 && replicas >= 2:
+		e.Skip("min_insync_replicas", "the broker reports no min.insync.replicas for topic %s; Redpanda, for one, waits for a majority of replicas instead", name)
 	case needed == 1 && replicas >= leastGuardedReplicas:
 		e.Pass("min_insync_replicas", "%s has min.insync.replicas=1, so relay itself waits until 2 brokers have each write", name)
 	case min(needed, replicas) < 2:

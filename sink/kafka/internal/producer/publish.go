@@ -59,6 +59,9 @@ var (
 // Publish implements relay.Writer.
 func (w *writer) Publish(ctx context.Context, lane relay.Lane, events []*relay.Event) []relay.Result {
 	stored, err := w.publish(ctx, lane, events)
+	if errors.Is(err, errNoAnswer) {
+		err = explain(w.logins.cause(err))
+	}
 	if stored > 0 {
 		w.replicas.wrote(lane)
 	}
@@ -110,7 +113,7 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 			if !errors.Is(err, kerr.MessageTooLarge) {
 				progress.sendLimit = math.MaxInt // The search is over, and size was not the trouble.
 			}
-			return stored, relay.Rejected.Wrap(fmt.Errorf("%w; the topic's max.message.bytes is taken to be %d", err, batchLimit))
+			return stored, relay.Rejected.Wrap(fmt.Errorf("%w; %s", err, w.describeLimit(lane.Destination)))
 		default:
 			progress.sendLimit = size / 2
 		}
@@ -126,6 +129,8 @@ func (w *writer) explainProduce(err error) error {
 		return relay.Rejected.Wrap(explain(err))
 	case !fixed && errors.Is(err, kerr.UnknownTopicOrPartition):
 		return relay.Broken.Wrap(err) // The next writer finds it missing.
+	case errors.Is(err, kerr.PolicyViolation):
+		return relay.Throttled.Wrap(err) // Azure Event Hubs answers so when a namespace is far over its quota.
 	}
 	return explain(err)
 }

@@ -217,7 +217,27 @@ func (w *writer) limitHasRisen(ctx context.Context, topic string, known int) boo
 	return w.loadSettings(ctx, topic, 0) == nil && int(w.batchLimit(topic)) > known
 }
 
+// batchLimit is the size of the largest batch that both the topic and one request take.
 func (w *writer) batchLimit(topic string) int32 {
+	limit := w.topicLimit(topic)
+	if w.sink.MaxRequestSize == 0 {
+		return limit
+	}
+	// requestFraming is an upper bound on a produce request's fields, apart from the names in it.
+	const requestFraming = 128
+	room := w.sink.MaxRequestSize - requestFraming - len(topic) - len(w.options.Route) - len(w.options.Scope)
+	return min(limit, int32(max(room, leastBatchLimit)))
+}
+
+// describeLimit names the setting from which a topic's batch limit comes.
+func (w *writer) describeLimit(topic string) string {
+	if w.batchLimit(topic) < w.topicLimit(topic) {
+		return fmt.Sprintf("the sink's max_request_size is %d", w.sink.MaxRequestSize)
+	}
+	return fmt.Sprintf("the topic's max.message.bytes is taken to be %d", w.topicLimit(topic))
+}
+
+func (w *writer) topicLimit(topic string) int32 {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if limit, known := w.batchLimits[topic]; known {

@@ -47,7 +47,9 @@ func transactionalOptions(options relay.WriteOptions) []kgo.Opt {
 
 // fence ends the earlier writer's transaction, and makes the broker refuse that writer from now on.
 func (t *transactor) fence(ctx context.Context) error {
-	if err := t.ensureTokenTopic(ctx); err != nil {
+	if err := t.ensureTokenTopic(ctx); refusesSettings(err) {
+		return relay.Misconfigured.Wrap(fmt.Errorf("cannot create topic %s, which exactly_once needs: %w; create it yourself, with cleanup.policy=compact", t.sink.TokenTopic, err))
+	} else if err != nil {
 		return explain(fmt.Errorf("topic %s, which exactly_once needs, with cleanup.policy=compact: %w", t.sink.TokenTopic, err))
 	}
 	if _, _, err := t.client.ProducerID(ctx); err != nil {
@@ -60,23 +62,39 @@ func (t *transactor) ensureTokenTopic(ctx context.Context) error {
 	if _, err := t.describeTopic(ctx, t.sink.TokenTopic, false); !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return err
 	}
+	compact := kmsg.CreateTopicsRequestTopicConfig{Name: "cleanup.policy", Value: new("compact")}
+	// Short segments only let compaction start sooner, and serverless clusters refuse the setting.
+	err := t.createTokenTopic(ctx, compact, kmsg.CreateTopicsRequestTopicConfig{Name: "segment.ms", Value: new("3600000")})
+	if refusesSettings(err) {
+		err = t.createTokenTopic(ctx, compact)
+	}
+	return err
+}
+
+func (t *transactor) createTokenTopic(ctx context.Context, settings ...kmsg.CreateTopicsRequestTopicConfig) error {
 	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Topics = []kmsg.CreateTopicsRequestTopic{{
-		Topic: t.sink.TokenTopic, NumPartitions: 1, ReplicationFactor: -1,
-		Configs: []kmsg.CreateTopicsRequestTopicConfig{{Name: "cleanup.policy", Value: new("compact")}, {Name: "segment.ms", Value: new("3600000")}},
-	}}
+	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: t.sink.TokenTopic, NumPartitions: 1, ReplicationFactor: -1, Configs: settings}}
 	reply, err := request.RequestWith(ctx, t.client)
 	if err != nil {
 		return err
 	}
 	for _, topic := range reply.Topics {
-		if err := kerr.ErrorForCode(topic.ErrorCode); err == nil {
+		switch err := kerr.ErrorForCode(topic.ErrorCode); {
+		case err == nil:
 			provision.Created(ctx, "Kafka topic", t.sink.TokenTopic)
-		} else if !errors.Is(err, kerr.TopicAlreadyExists) {
+		case errors.Is(err, kerr.TopicAlreadyExists):
+		case topic.ErrorMessage != nil && *topic.ErrorMessage != "":
+			return fmt.Errorf("%w (the broker says %.500q)", err, *topic.ErrorMessage)
+		default:
 			return err
 		}
 	}
 	return nil
+}
+
+// refusesSettings reports that a broker will not create a topic as it was described.
+func refusesSettings(err error) bool {
+	return isOneOf(err, kerr.InvalidConfig, kerr.PolicyViolation, kerr.InvalidRequest, kerr.InvalidReplicationFactor, kerr.InvalidPartitions)
 }
 
 func (t *transactor) begin() error {
@@ -118,7 +136,7 @@ func (t *transactor) produceToken(ctx context.Context, key, value string) (offse
 	select {
 	case err = <-stored:
 	case <-ctx.Done():
-		err = errNoAnswer
+		err = t.logins.cause(errNoAnswer)
 	}
 	if err != nil {
 		return 0, explain(fmt.Errorf("topic %s: %w", t.sink.TokenTopic, err))
