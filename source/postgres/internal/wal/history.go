@@ -23,6 +23,8 @@ type reach struct {
 // checkHistory makes sure that the server's WAL is the one that the position and the route's last events came from.
 func (r *reader) checkHistory(ctx context.Context, found server) error {
 	switch {
+	case found.walLevel != "logical":
+		return found.refusal() // The server has given no position to compare.
 	case r.at.Database != found.database:
 		return fmt.Errorf("%w: the checkpoint belongs to cluster/database %s, but this is a different one, %s: it was restored or upgraded",
 			relay.ErrGap, r.at.Database, found.database)

@@ -36,10 +36,12 @@ type server struct {
 }
 
 // The timeline comes from a WAL file's name, as the control file lags a promotion.
+// The positions are 0 unless wal_level is logical, because Aurora then refuses the functions that return them.
 const serverSQL = `
 	SELECT concat_ws('/', (SELECT system_identifier FROM pg_control_system()), (SELECT oid FROM pg_database WHERE datname = current_database())),
-		('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint, pg_current_wal_flush_lsn() - '0/0',
-		pg_current_snapshot()::text, pg_current_wal_insert_lsn() - '0/0',
+		CASE WHEN logical THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint ELSE 0 END,
+		CASE WHEN logical THEN pg_current_wal_flush_lsn() - '0/0' ELSE 0 END,
+		pg_current_snapshot()::text, CASE WHEN logical THEN pg_current_wal_insert_lsn() - '0/0' ELSE 0 END,
 		CASE WHEN paced <> '' THEN coalesce((SELECT min(restart_lsn - '0/0') FROM pg_replication_slots
 			WHERE slot_name = ANY (regexp_split_to_array(lower(paced), '[\s,"]+'))), 0) END,
 		current_setting('server_version_num')::int, current_setting('server_encoding'), current_setting('wal_level'), quote_ident(current_user),
@@ -48,7 +50,7 @@ const serverSQL = `
 		current_setting('max_slot_wal_keep_size') <> '-1', EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical'),
 		current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
 		current_setting('max_wal_senders')::int - (SELECT count(*) FROM pg_stat_replication)
-	FROM current_setting('synchronized_standby_slots', true) paced`
+	FROM current_setting('synchronized_standby_slots', true) paced, (SELECT current_setting('wal_level') = 'logical') level (logical)`
 
 func (s *Source) describeServer(ctx context.Context, db *pgdb.DB) (found server, err error) {
 	err = db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {

@@ -66,11 +66,23 @@ type Source struct {
 // markerPrefix is that of relay's own logical messages.
 const markerPrefix = "relay.marker"
 
-// mark commits a logical message, which also flushes all the WAL before it, and returns where the message ends.
+// markerSQL has no use for the function's result, which on Aurora is not a position in the WAL.
+const markerSQL = "SELECT pg_logical_emit_message(true, $1, $2::text)"
+
+// commitMarker commits a logical message, which also flushes all the WAL before it.
+func commitMarker(ctx context.Context, db *pgdb.DB, timeout time.Duration, content string) error {
+	return db.Transact(ctx, timeout, func(batch *pgx.Batch) { batch.Queue(markerSQL, markerPrefix, content) })
+}
+
+// mark returns a position that follows every commit so far, and that a stream can reach without waiting for further writes.
 func mark(ctx context.Context, db *pgdb.DB, timeout time.Duration, content string) (at lsn, err error) {
+	if err := commitMarker(ctx, db, timeout, content); err != nil {
+		return 0, err
+	}
 	err = db.Transact(ctx, timeout, func(batch *pgx.Batch) {
-		batch.Queue(`SELECT pg_logical_emit_message(true, $1, $2::text) - '0/0'`, markerPrefix, content).
-			QueryRow(func(row pgx.Row) error { return row.Scan((*uint64)(&at)) })
+		batch.Queue("SELECT pg_current_wal_flush_lsn() - '0/0'").QueryRow(func(row pgx.Row) error { return row.Scan((*uint64)(&at)) })
+		// The flushed WAL may end inside a record. This second commit flushes the rest of it.
+		batch.Queue(markerSQL, markerPrefix, content)
 	})
 	return at, err
 }
