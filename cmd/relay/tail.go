@@ -138,7 +138,7 @@ func (p *eventPrinter) line(event *relay.Event) string {
 		return string(wire.Envelope.Body(&shown))
 	}
 	const widest, longestPayload = 40, 300
-	cells := []term.Cell{{Text: event.AggregateType + " " + event.AggregateID}, {Text: event.Type, Style: term.Good}}
+	cells := []term.Cell{{Text: event.AggregateType + " " + wire.Text(event.AggregateID)}, {Text: event.Type, Style: term.Good}}
 	line := p.screen.Paint(term.Faint, event.Time.UTC().Format("2006-01-02T15:04:05.000Z"))
 	for i, cell := range cells {
 		width := term.Width(cell.Text)

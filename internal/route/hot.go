@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/resilience"
+	"github.com/relay/relay/internal/wire"
 )
 
 const (
@@ -46,7 +47,8 @@ type hotSpots struct {
 
 func weigh(into *sketch, event *relay.Event, weight int) {
 	const longest = 200
-	name := aggregateName{event.AggregateType[:min(len(event.AggregateType), longest)], event.AggregateID[:min(len(event.AggregateID), longest)]}
+	key := wire.Text(event.AggregateID)
+	name := aggregateName{event.AggregateType[:min(len(event.AggregateType), longest)], key[:min(len(key), longest)]}
 	// An event's texts share their memory with its payload.
 	into.Add(name, float64(weight), func(name aggregateName) aggregateName {
 		return aggregateName{strings.Clone(name[0]), strings.Clone(name[1])}

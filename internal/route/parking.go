@@ -14,6 +14,7 @@ import (
 	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/internal/wire"
 )
 
 // eventsPerLoad bounds one read of parked events, as the session's batch size does in bytes.
@@ -72,7 +73,7 @@ func (p *pump) park(item ordering.Item, reason error) ordering.Fate {
 	default:
 		if reason != nil && p.due("parked", time.Second) {
 			p.log.Error("parked an event, and its aggregate behind it; see `relay parked list`",
-				"id", state.Abridge(event.ID), "aggregate_type", state.Abridge(event.AggregateType), "aggregate_id", state.Abridge(event.AggregateID), "reason", reason)
+				"id", state.Abridge(event.ID), "aggregate_type", state.Abridge(event.AggregateType), "aggregate_id", state.Abridge(wire.Text(event.AggregateID)), "reason", reason)
 		}
 		return ordering.Kept
 	}

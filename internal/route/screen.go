@@ -8,6 +8,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/internal/wire"
 )
 
 // screenBytes bounds the parked events that a listing has in memory at once.
@@ -89,7 +90,7 @@ func screenSummary(summary state.Summary, screened *relay.Event) state.Summary {
 		return state.Summary{Aggregate: summary.Aggregate, Size: summary.Size, ParkedAt: summary.ParkedAt, Reason: "the filter now leaves it out, so its next retry drops it"}
 	}
 	summary.ID, summary.EventType = state.Abridge(screened.ID), state.Abridge(screened.Type)
-	summary.AggregateType, summary.AggregateID = state.Abridge(screened.AggregateType), state.Abridge(screened.AggregateID)
+	summary.AggregateType, summary.AggregateID = state.Abridge(screened.AggregateType), state.Abridge(wire.Text(screened.AggregateID))
 	switch {
 	case screened.Defect != nil:
 		summary.Reason = state.Abridge(screened.Defect.Error())

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/wire"
 )
 
 const parkedVersion = 1
@@ -57,6 +58,8 @@ type body struct {
 	Null          bool        `json:"null,omitempty"`
 	Defect        string      `json:"defect,omitempty"`
 	RefOrigin     string      `json:"ref_origin,omitempty"`
+	// BinaryKey is the aggregate's id if that is not UTF-8. AggregateID then has it in hex.
+	BinaryKey []byte `json:"binary_key,omitempty"`
 
 	Origin *relay.Origin `json:"origin,omitempty"`
 }
@@ -82,9 +85,12 @@ func Abridge(text string) string {
 // NewParked encodes an event.
 func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time) Parked {
 	head := body{
-		ID: event.ID, AggregateType: event.AggregateType, AggregateID: event.AggregateID, EventType: event.Type,
+		ID: event.ID, AggregateType: event.AggregateType, AggregateID: wire.Text(event.AggregateID), EventType: event.Type,
 		Time: [2]int64{event.Time.Unix(), int64(event.Time.Nanosecond())}, Sequence: event.Sequence, Replay: event.Replay, Null: event.Payload == nil,
 		RefOrigin: event.RefOrigin, Origin: event.Origin,
+	}
+	if head.AggregateID != event.AggregateID {
+		head.BinaryKey = []byte(event.AggregateID)
 	}
 	for _, header := range event.Headers {
 		head.Headers = append(head.Headers, [2]string{header.Name, header.Value})
@@ -100,7 +106,7 @@ func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time)
 	parked := Parked{Ordinal: ordinal, Ref: event.Ref, Body: append(append(line, '\n'), event.Payload...)}
 	parked.Summary, _ = json.Marshal(Summary{ // As does the present time.
 		Version: parkedVersion, Aggregate: AggregateKey(event), Size: len(parked.Body), ParkedAt: now.UTC(), Reason: Abridge(reason),
-		ID: Abridge(event.ID), AggregateType: Abridge(event.AggregateType), AggregateID: Abridge(event.AggregateID), EventType: Abridge(event.Type),
+		ID: Abridge(event.ID), AggregateType: Abridge(event.AggregateType), AggregateID: Abridge(head.AggregateID), EventType: Abridge(event.Type),
 		Mapping: mapping,
 	})
 	return parked
@@ -133,6 +139,9 @@ func (p Parked) Event() (*relay.Event, error) {
 		ID: head.ID, AggregateType: head.AggregateType, AggregateID: head.AggregateID, Type: head.EventType,
 		Time: time.Unix(head.Time[0], head.Time[1]).UTC(), Sequence: head.Sequence, Replay: head.Replay, Ref: p.Ref, RefOrigin: head.RefOrigin,
 		Origin: head.Origin,
+	}
+	if head.BinaryKey != nil {
+		event.AggregateID = string(head.BinaryKey)
 	}
 	for _, header := range head.Headers {
 		event.Headers = append(event.Headers, relay.Header{Name: header[0], Value: header[1]})

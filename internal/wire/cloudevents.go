@@ -79,7 +79,7 @@ func (c *cloudEvents) attributes(event *relay.Event) []relay.Header {
 	own := [...]relay.Header{
 		{Name: "specversion", Value: "1.0"}, {Name: ID, Value: event.ID}, {Name: "source", Value: c.sourceOf(event)},
 		{Name: "type", Value: cmp.Or(event.Type, "event")}, {Name: Time, Value: string(AppendTime(nil, event.Time))}, {Name: Replay, Value: event.Replay},
-		{Name: "subject", Value: event.AggregateID}, {Name: "partitionkey", Value: event.AggregateID}, {Name: Sequence, Value: event.Sequence},
+		{Name: "subject", Value: Text(event.AggregateID)}, {Name: "partitionkey", Value: Text(event.AggregateID)}, {Name: Sequence, Value: event.Sequence},
 		{Name: "aggregatetype", Value: event.AggregateType},
 		// No extension may have these names either.
 		{Name: "data"}, {Name: "datacontenttype"}, {Name: "dataschema"}, {Name: "contenttype"},

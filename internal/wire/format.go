@@ -125,7 +125,7 @@ func usualHeaders(event *relay.Event, binding Binding) []relay.Header {
 	headers := append(make([]relay.Header, 0, 8+len(event.Headers)),
 		relay.Header{Name: ID, Value: event.ID}, relay.Header{Name: AggregateType, Value: event.AggregateType})
 	if binding != Kafka {
-		headers = append(headers, relay.Header{Name: AggregateID, Value: event.AggregateID})
+		headers = append(headers, relay.Header{Name: AggregateID, Value: Text(event.AggregateID)})
 	}
 	headers = append(headers, relay.Header{Name: EventType, Value: event.Type},
 		relay.Header{Name: Time, Value: string(AppendTime(nil, event.Time))}, relay.Header{Name: Sequence, Value: event.Sequence})

@@ -1,6 +1,23 @@
 package wire
 
-import "github.com/relay/relay"
+import (
+	"encoding/hex"
+	"unicode/utf8"
+
+	"github.com/relay/relay"
+)
+
+// HexPrefix starts bytes that are written in hex, as Postgres writes a bytea.
+const HexPrefix = `\x`
+
+// Text returns a value that is UTF-8 as it is, and any other in hex. An aggregate's id may
+// hold any bytes. A Kafka key takes them, but JSON, a header or a terminal cannot.
+func Text(value string) string {
+	if utf8.ValidString(value) {
+		return value
+	}
+	return HexPrefix + hex.EncodeToString([]byte(value))
+}
 
 // SelfContained reports whether a message's body alone identifies its event. Such a body is a JSON object.
 func (f Format) SelfContained() bool {

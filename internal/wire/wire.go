@@ -40,7 +40,7 @@ func envelopeBody(event *relay.Event) []byte {
 	body := envelope{
 		ID:            event.ID,
 		AggregateType: event.AggregateType,
-		AggregateID:   event.AggregateID,
+		AggregateID:   Text(event.AggregateID),
 		EventType:     event.Type,
 		Time:          string(AppendTime(nil, event.Time)),
 		Sequence:      event.Sequence,

@@ -62,7 +62,7 @@ func TestColumnsOfAnyNameArePolledReloadedAndPruned(t *testing.T) {
 	expectEvent(t, r.expect("Placed")[0], homeMadeEvent)
 	o.checkpoint("route", r.at)
 
-	o.Exec(homeMadeRow + `UPDATE "Messages" SET written = '[]' WHERE "No" = 2`)
+	o.Exec(homeMadeRow + `UPDATE "Messages" SET written = ` + tooManyHeaders + ` WHERE "No" = 2`)
 	stub := r.expect("Placed")[0]
 	expectRefusal(t, stub.Defect, `row "No"=2 of public."Messages"`)
 	o.Exec(`UPDATE "Messages" SET written = '{"a": "b", "paid": "no"}'`)
@@ -87,7 +87,7 @@ func TestColumnsOfAnyNameOnTheWAL(t *testing.T) {
 		for _, event := range w.expect("Placed Placed") {
 			expectEvent(w.t, event, homeMadeEvent)
 		}
-		w.Exec(strings.Replace(homeMadeRow, `{"a": "b", "paid": "no"}`, "[]", 1))
+		w.Exec(strings.Replace(homeMadeRow, `'{"a": "b", "paid": "no"}'`, tooManyHeaders, 1))
 		if stub := w.expect("Placed")[0]; stub.Ref != "3" {
 			w.t.Errorf("the stub points at %q: %v", stub.Ref, stub.Defect)
 		}
@@ -115,7 +115,7 @@ func TestAbsentColumnsHaveDefaults(t *testing.T) {
 	o.configure(postgres.PollConfig{Table: "notes", Columns: postgres.Columns{CreatedAt: "ms"}, Constants: postgres.Constants{AggregateType: "t", AggregateID: "all", EventType: "Noted"}})
 	timed := read()
 	expectEvent(t, timed[0], first[0].ID+" t/all Noted 2001-02-03T04:05:06.007Z [{key k}] x")
-	if timed[1].Defect != nil || timed[2].Defect == nil {
+	if timed[1].Defect != nil || timed[2].Defect != nil {
 		t.Errorf("with no time: %v; with one out of range: %v", timed[1].Defect, timed[2].Defect)
 	}
 }
@@ -128,7 +128,7 @@ func TestMappingThatDoesNotFitIsRefusedAndNothingIsAltered(t *testing.T) {
 		"give a value in constants.event_type":  {},
 		`no column "kind"`:                      {Columns: postgres.Columns{EventType: "kind"}},
 		"correct columns.extra_headers":         {Columns: postgres.Columns{EventType: "Kind", ExtraHeaders: []string{"tenant"}}},
-		"columns.created_at needs a timestamp":  {Columns: postgres.Columns{EventType: "Kind", CreatedAt: "payload"}},
+		"columns.created_at needs a timestamp":  {Columns: postgres.Columns{EventType: "Kind", CreatedAt: "txid"}},
 		"retention could tell a row's age":      {Columns: kind, Retention: time.Hour},
 		"does not make a table that has a pres": {Columns: kind, Table: "missing"},
 	} {

@@ -16,7 +16,7 @@ func onEachRowSource(t *testing.T, columns postgres.Columns, statements string, 
 	const limit = 64 << 10
 	w := newWAL(t, testbed.NewDatabase(t, testbed.SharedPostgres(t)))
 	o := outboxIn(t, w.Database)
-	o.Exec("ALTER TABLE outbox ALTER headers TYPE text, ALTER aggregate_id DROP NOT NULL")
+	o.Exec("ALTER TABLE outbox ALTER headers TYPE text, ALTER event_type DROP NOT NULL")
 	o.configure(postgres.PollConfig{Columns: columns, MaxEventSize: limit})
 	w.begin(postgres.WALConfig{Columns: columns, MaxEventSize: limit}, relay.Latest)
 	o.Exec(statements)
@@ -24,6 +24,9 @@ func onEachRowSource(t *testing.T, columns postgres.Columns, statements string, 
 	t.Run("poll", func(t *testing.T) { judge(t, polled) })
 	t.Run("wal", func(t *testing.T) { judge(t, streamed) })
 }
+
+// tooManyHeaders makes a row that is parked.
+const tooManyHeaders = "(SELECT jsonb_object_agg(n, n) FROM generate_series(1, 1001) n)"
 
 func insertHeaders(expressions ...string) string {
 	return "INSERT INTO outbox (aggregate_type, aggregate_id, event_type, headers) SELECT 'flight', '1', 'e', unnest(ARRAY[" + strings.Join(expressions, ", ") + "]);"
@@ -52,7 +55,7 @@ func TestStubTakesTheTablesNameOnlyIfItsHeadersHaveNoType(t *testing.T) {
 	t.Parallel()
 	rows := insertHeaders("json_build_object('kind', 'seat', 'h', repeat('x', 100000))::text", "json_build_object('kind', 'seat', 'h', repeat('x', 1000000))::text") + `
 		INSERT INTO outbox (aggregate_type, aggregate_id, event_type, headers, payload) VALUES
-			('', NULL, 'e', '{"kind": "seat"}', NULL),
+			('', '1', NULL, '{"kind": "seat"}', NULL),
 			('', '1', 'e', '{"kind": "seat"}', to_jsonb(repeat('x', 1000000))),
 			('', '1', 'e', NULL, to_jsonb(repeat('x', 1000000)))`
 	onEachRowSource(t, postgres.Columns{AggregateType: "header.kind"}, rows, func(t *testing.T, events []*relay.Event) {

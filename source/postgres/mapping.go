@@ -29,11 +29,14 @@ type Columns struct {
 	EventType string `yaml:"event_type"`
 	// Payload is the message's body. The default is "payload".
 	Payload string `yaml:"payload"`
-	// Headers is a JSON object of headers. The default is "headers", if there is such a column.
+	// Headers is a JSON object of headers, a JSON list of names and values, or an hstore. The default is "headers", if there is such a column.
 	Headers string `yaml:"headers"`
-	// CreatedAt is a timestamp, or a bigint of milliseconds since 1970. The default is "created_at",
+	// CreatedAt is a timestamp, a number that counts from 1970, or ISO 8601 text. The default is "created_at",
 	// and without such a column the time of reading, or on the WAL of the commit.
 	CreatedAt string `yaml:"created_at"`
+	// CreatedAtZone is the time zone of a `timestamp` in that column, such as "America/New_York" or "UTC".
+	// The default is the zone that the column's own default shows, and without one UTC.
+	CreatedAtZone string `yaml:"created_at_zone"`
 	// TxID is the xid8 of the writer's transaction, which a cursor needs. The default is "txid".
 	TxID string `yaml:"txid"`
 	// ProcessedAt is the column that `progress: mark` sets: a timestamp, a boolean or a number, or any other
@@ -104,7 +107,11 @@ func newSpec(table, presetName string, c Columns, constants Constants) (outbox.S
 		Constants: outbox.Names{outbox.AggregateType: constants.AggregateType, outbox.AggregateID: constants.AggregateID, outbox.EventType: constants.EventType},
 		Extra:     extra,
 		Preset:    chosen.Preset,
+		Zone:      c.CreatedAtZone,
 	}}
+	if c.CreatedAtZone != "" && !outbox.IsZone(c.CreatedAtZone) {
+		return spec, &relay.ConfigError{Key: "columns.created_at_zone", Problem: fmt.Sprintf("unknown time zone %q; write it like America/New_York or UTC", c.CreatedAtZone)}
+	}
 	for part, constant := range spec.Constants {
 		if constant != "" && spec.Columns[part] != "" {
 			faults = append(faults, &relay.ConfigError{Key: fmt.Sprint("constants.", outbox.Part(part)), Problem: fmt.Sprintf("columns.%s is set too; remove one", outbox.Part(part))})

@@ -37,7 +37,7 @@ func TestReleasedMarksOfPolledRows(t *testing.T) {
 	t.Parallel()
 	for _, progress := range []string{"cursor", "delete"} {
 		o, _, err := existingTable(t, plainOutbox+"ALTER TABLE outbox ADD txid xid8 NOT NULL DEFAULT pg_current_xact_id();"+
-			insert("whole", "stub")+"UPDATE outbox SET aggregate_id = NULL WHERE id = 2", postgres.PollConfig{Progress: progress, Columns: postgres.Columns{Seq: "id"}})
+			insert("whole", "stub")+"UPDATE outbox SET aggregate_type = NULL WHERE id = 2", postgres.PollConfig{Progress: progress, Columns: postgres.Columns{Seq: "id"}})
 		testbed.Check(t, err)
 		whole := relay.Mark{Minor: 1}
 		if progress == "delete" {

@@ -124,15 +124,13 @@ func TestValuesSurviveTheServersSettings(t *testing.T) {
 func TestUnreadableRowBecomesAStub(t *testing.T) {
 	o := newOutbox(t)
 	o.configure(postgres.PollConfig{MaxEventSize: 1000})
-	o.Exec("ALTER TABLE outbox ALTER aggregate_id DROP NOT NULL")
+	o.Exec("ALTER TABLE outbox ALTER aggregate_type DROP NOT NULL")
 	r := o.open(o.locate(relay.Latest))
 	for change, defect := range map[string]string{
 		"payload = to_jsonb(repeat('x', 5000000))":                              "at least 5000002 bytes",
 		"aggregate_id = repeat('x', 5000000)":                                   "at least 5000000 bytes",
 		"aggregate_id = repeat('x', 600), payload = to_jsonb(repeat('x', 600))": "max_event_size is 1000",
-		"headers = '[1]'":         "not a JSON object",
-		"created_at = 'infinity'": "created_at",
-		"aggregate_id = NULL":     "NULL",
+		"aggregate_type = NULL":                                                 "NULL",
 	} {
 		o.Exec(insert("bad") + "UPDATE outbox SET " + change + " WHERE txid = pg_current_xact_id();" + insert("good"))
 		events := r.expect("bad good")
@@ -145,10 +143,10 @@ func TestUnreadableRowBecomesAStub(t *testing.T) {
 
 func TestStubIsNotReloadedFromAnotherRowWithItsSeq(t *testing.T) {
 	o := newOutbox(t)
-	o.Exec(insert("parked") + "UPDATE outbox SET created_at = 'infinity'")
+	o.Exec(insert("parked") + "UPDATE outbox SET headers = " + tooManyHeaders)
 	stub := o.open(o.locate(relay.Earliest)).expect("parked")[0]
 	reloader, _ := o.source.(custody.Reloader)
-	o.Exec("UPDATE outbox SET created_at = now()")
+	o.Exec("UPDATE outbox SET headers = NULL")
 	testbed.Check(t, testbed.Must(reloader.Reload(t.Context(), stub))(t).Defect)
 
 	o.Exec("TRUNCATE outbox RESTART IDENTITY;" + insert("stranger"))

@@ -159,7 +159,7 @@ func TestColumnListsAreRefusedForTablesThatShareRows(t *testing.T) {
 }
 
 func TestMalformedOutboxRowHasOnlyMappedColumns(t *testing.T) {
-	onWAL(t, "CREATE TABLE mine (aggregate_id text, event_type text, body text, tenant text, email text)", func(w *wal) {
+	onWAL(t, "CREATE TABLE mine (aggregate_type text, event_type text, body text, tenant text, email text, aggregate_id text)", func(w *wal) {
 		config := postgres.WALConfig{Table: "mine", Columns: postgres.Columns{Payload: "body", ExtraHeaders: []string{"tenant"}}}
 		w.begin(config, relay.Latest)
 		w.Exec(`INSERT INTO mine VALUES (NULL, 'bad', 'p', 'acme', 'a@x');

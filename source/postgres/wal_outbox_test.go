@@ -246,14 +246,12 @@ func TestInvalidMessageBecomesAStub(t *testing.T) {
 	onWAL(t, "", func(w *wal) {
 		w.begin(postgres.WALConfig{Capture: "messages", MaxEventSize: 1000}, relay.Earliest)
 		for content, defect := range map[string]string{
-			"":                                 "not a JSON object",
-			"null":                             "not a JSON object",
-			`{"aggregate_type": "f"}`:          "aggregate_id is missing",
-			strings.Repeat("x", 1001):          "at least 1001 bytes",
-			strings.Repeat("x", 2<<20):         "at least 2097152 bytes",
-			message(`a", "paylod": "x`):        `unknown key "paylod"`,
-			message(`a", "headers": "`):        "headers are not",
-			message(`a", "created_at": "noon`): "RFC 3339",
+			"":                          "not a JSON object",
+			"null":                      "not a JSON object",
+			`{"aggregate_type": "f"}`:   "aggregate_id is missing",
+			strings.Repeat("x", 1001):   "at least 1001 bytes",
+			strings.Repeat("x", 2<<20):  "at least 2097152 bytes",
+			message(`a", "paylod": "x`): `unknown key "paylod"`,
 		} {
 			w.Exec(emit(true, "outbox", content) + emit(true, "outbox", message("good")))
 			events := w.catchUp()

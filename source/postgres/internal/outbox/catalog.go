@@ -20,15 +20,22 @@ type Column struct {
 	// SQL is the name, quoted if it has to be.
 	SQL string
 	// Type is that under any domain, without modifiers.
-	Type    string
-	NotNull bool
+	Type string
+	// Base is the OID of Type. Element is that of an array's elements under their domains, and otherwise Base.
+	Base, Element uint32
+	NotNull       bool
 	// Indexed is set if it leads a whole index, and Unique if it has a unique one to itself.
 	Indexed, Unique bool
 	Default         string
+	// DomainDefault applies if the column has no Default.
+	DomainDefault string
 	// Generated is set for GENERATED ALWAYS AS IDENTITY, which takes no value from a writer.
 	Generated bool
 	// Sequence is nil unless the column's default draws from one.
 	Sequence *Sequence
+
+	// zone is set only for created_at.
+	zone zone
 }
 
 // Sequence is what a column draws its numbers from.
@@ -77,21 +84,6 @@ func (c Column) IsTimestamp() bool {
 	return c.Type == "timestamp with time zone" || c.Type == "timestamp without time zone"
 }
 
-// TimeSQL is the column as a timestamptz, or "" if it holds no time. A timestamp
-// without a zone is taken as UTC, and a bigint as milliseconds since 1970.
-func (c Column) TimeSQL() string {
-	switch c.Type {
-	case "timestamp with time zone":
-		return c.SQL
-	case "timestamp without time zone":
-		return "(" + c.SQL + " AT TIME ZONE 'UTC')"
-	case "bigint":
-		// One number out of range would otherwise fail the whole query.
-		return fmt.Sprintf("(CASE WHEN %[1]s NOT BETWEEN -62135596800000 AND 253402300799999 THEN timestamptz 'infinity' ELSE to_timestamp(%[1]s / 1000) + %[1]s %% 1000 * interval '1 ms' END)", c.SQL)
-	}
-	return ""
-}
-
 var describeSQL = `
 	SELECT format('%I.%I', n.nspname, c.relname), c.relname::text,
 		` + presentDatabaseSQL + `, c.oid, ` + readableSQL("horizons") + `,
@@ -101,7 +93,7 @@ var describeSQL = `
 		coalesce((SELECT min(quote_ident(relname)) FROM pg_class WHERE relnamespace = n.oid AND lower(relname) = lower(c.relname) AND oid <> c.oid), ''),
 		(SELECT coalesce(jsonb_agg(jsonb_build_object(
 			'Name', attname, 'SQL', quote_ident(attname), 'NotNull', attnotnull, 'Generated', attidentity = 'a', 'Default', pg_get_expr(adbin, adrelid),
-			'Type', format_type(coalesce(nullif(typbasetype, 0), atttypid), -1),
+			'Type', format_type(base, -1), 'Base', base::bigint, 'Element', element::bigint, 'DomainDefault', pg_get_expr(typdefaultbin, 0),
 			'Indexed', i.isunique IS NOT NULL, 'Unique', i.isunique,
 			'Sequence', (
 				SELECT jsonb_build_object('Name', seqrelid::regclass::text, 'File', pg_relation_filenode(seqrelid)::bigint, 'Cache', seqcache, 'Increment', seqincrement,
@@ -110,6 +102,11 @@ var describeSQL = `
 					OR seqrelid IN (SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid) LIMIT 1)
 			) ORDER BY attnum), '[]')
 		FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef d ON adrelid = attrelid AND adnum = attnum,
+			LATERAL (WITH RECURSIVE chain (link, in_array, depth) AS (
+					SELECT atttypid, false, 0 UNION ALL
+					SELECT CASE u.typtype WHEN 'd' THEN u.typbasetype ELSE u.typelem END, in_array OR u.typtype <> 'd', depth + 1
+					FROM chain JOIN pg_type u ON u.oid = link WHERE u.typtype = 'd' OR NOT in_array AND u.typoutput = 'array_out'::regproc)
+				SELECT (array_agg(link ORDER BY depth DESC) FILTER (WHERE NOT in_array))[1] AS base, (array_agg(link ORDER BY depth DESC))[1] AS element FROM chain) types,
 			LATERAL (SELECT bool_or(indisunique AND indnkeyatts = 1) AS isunique FROM pg_index
 				WHERE indrelid = attrelid AND indkey[0] = attnum AND indisvalid AND indpred IS NULL) i
 		WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)
@@ -124,7 +121,7 @@ func Describe(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration
 	err := db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		err := conn.QueryRow(ctx, describeSQL, spec.Name.SQL()).
 			Scan(&t.Name, &bareName, &t.database, &t.oid, &t.HasState, &hasFunction, &t.hasPartitions, &t.isTable, &t.unlogged, &t.rowSecurity, &namesake, &t.Columns)
-		t.firstDatabase = t.database
+		t.firstDatabase, t.encoding = t.database, conn.PgConn().ParameterStatus("server_encoding")
 		if err == nil && t.HasState {
 			err = conn.QueryRow(ctx, firstDatabaseSQL, t.database).Scan(&t.firstDatabase)
 		}
@@ -151,6 +148,9 @@ func Describe(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration
 		names[i] = column.Name
 	}
 	t.Layout = spec.Fit(bareName, names)
+	if err := t.setZone(ctx, db, timeout); err != nil {
+		return Table{}, err
+	}
 	seq, txid := t.Column(Seq), t.Column(TxID)
 	if t.Pageable = txid.Type == "xid8" && seq.IsInteger() && seq.NotNull && txid.NotNull; seq.Sequence != nil {
 		t.LastSeq = seq.Sequence.Last

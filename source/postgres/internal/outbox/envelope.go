@@ -52,12 +52,12 @@ func (l *Layout) unwrapWatermill(row *Row) error {
 	if l.topicIsType {
 		row.AggregateType = []byte(wrapped.Topic)
 	}
-	row.Payload, row.Headers = wrapped.Payload, wrapped.Metadata
+	row.Payload, row.Headers, row.HeadersUnread = wrapped.Payload, wrapped.Metadata, false
 	return nil
 }
 
 func wrapEventuate(row *Row) error {
-	headers, err := ParseHeaders(row.Headers)
+	headers, err := row.parseHeaders()
 	if err != nil {
 		return err
 	}

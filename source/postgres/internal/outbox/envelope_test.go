@@ -16,7 +16,7 @@ func convertRow(envelope Envelope, payload, headers, trace string) (*relay.Event
 }
 
 func TestRowThatIsNotWatermillsIsADefect(t *testing.T) {
-	for _, payload := range []string{``, `secret`, `{"uuid": "secret"}`, `{"destination_topic": "a", "payload": "secret!"}`, `{"destination_topic": "a", "metadata": ["secret"]}`} {
+	for _, payload := range []string{``, `secret`, `{"uuid": "secret"}`, `{"destination_topic": "a", "payload": "secret!"}`} {
 		if _, err := convertRow(Watermill, payload, "", ""); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: %v", payload, err)
 		}

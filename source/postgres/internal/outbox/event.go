@@ -1,11 +1,8 @@
 package outbox
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 	"unsafe"
@@ -15,10 +12,36 @@ import (
 	"github.com/relay/relay/internal/wire"
 )
 
-// Row is an outbox row's columns as Postgres prints them. Nil is NULL.
+// Row is an outbox row's columns, which a Conversion turns into an event's fields. Nil is NULL.
 type Row struct {
 	ID, AggregateType, AggregateID, EventType, Payload, Headers []byte
-	Time                                                        time.Time
+	// HeadersUnread is set if the headers were too large to load.
+	HeadersUnread bool
+	// Time is the row's own. If it is not usable, the event has the Fallback, or else the present time.
+	Time, Fallback time.Time
+
+	// zoneOffset is what was taken off a timestamp to get Time. A derived id must not depend on it.
+	zoneOffset time.Duration
+	// needsHeaders is set if they name the aggregate. Headers in no known form are then a defect.
+	needsHeaders bool
+}
+
+// HasTime reports whether the row's own time is usable.
+func (r *Row) HasTime() bool { return usableTime(r.Time) }
+
+func (r *Row) parseHeaders() ([]relay.Header, error) {
+	if r.HeadersUnread {
+		return nil, errHeadersUnread
+	}
+	return parseHeaders(r.Headers, r.needsHeaders)
+}
+
+// ownAggregate is the aggregate id of an event whose key is NULL. An id that is a number could be another aggregate's key.
+func ownAggregate(id string) string {
+	if strings.Trim(id, "0123456789") == "" {
+		return dedupe.EventID("no key", id)
+	}
+	return id
 }
 
 // Event copies the row into an event. With an error, the event is only good for a stub.
@@ -43,18 +66,23 @@ func (r *Row) Event(sequence []byte, mark relay.Mark) (*relay.Event, error) {
 		copy(event.Payload, r.Payload)
 	}
 	if len(r.ID) == 0 {
-		event.ID = dedupe.EventID(event.AggregateType, event.AggregateID, event.Type, string(wire.AppendTime(nil, r.Time)), string(r.Payload))
+		event.ID = dedupe.EventID(event.AggregateType, event.AggregateID, event.Type, string(wire.AppendTime(nil, r.Time.Add(r.zoneOffset))), string(r.Payload))
+	}
+	if r.AggregateID == nil {
+		event.AggregateID = ownAggregate(event.ID)
+	}
+	if !r.HasTime() {
+		if event.Time = r.Fallback; event.Time.IsZero() {
+			event.Time = time.Now().UTC()
+		}
 	}
 	var err error
-	if event.Headers, err = ParseHeaders(r.Headers); err != nil {
+	if event.Headers, err = r.parseHeaders(); err != nil {
 		return event, err
 	}
 	event.AllHeaders = true
-	if r.AggregateType == nil || r.AggregateID == nil || r.EventType == nil {
-		return event, errors.New("its aggregate_type, aggregate_id or event_type is NULL")
-	}
-	if year := r.Time.Year(); r.Time.IsZero() || year < 1 || year > 9999 {
-		return event, errors.New("its created_at is NULL, infinite or outside the years 1 to 9999")
+	if r.AggregateType == nil || r.EventType == nil {
+		return event, errors.New("its aggregate_type or event_type is NULL")
 	}
 	return event, nil
 }
@@ -86,58 +114,4 @@ func Stub(event *relay.Event, defect error) *relay.Event {
 		stub.Headers = append(stub.Headers, relay.Header{Name: strings.Clone(header.Name), Value: strings.Clone(header.Value)})
 	}
 	return stub
-}
-
-// UnreadHeaders stands in for headers that were not loaded. It is no JSON, so it is not taken for a row that has none.
-const UnreadHeaders = "?"
-
-// headersError means that nothing is known of a row's headers.
-type headersError struct{ error }
-
-var (
-	errHeadersShape = headersError{errors.New("its headers are not a JSON object")}
-	errHeadersCount = headersError{fmt.Errorf("it has more than %d headers", wire.MostHeaders)}
-	errHeadersDepth = headersError{fmt.Errorf("its headers are nested more than %d deep", wire.DeepestJSON)}
-)
-
-// ParseHeaders reads a JSON object, keeping its order. A string is taken as it
-// is, a null is left out, and any other value becomes its JSON text.
-func ParseHeaders(text []byte) ([]relay.Header, error) {
-	if len(text) == 0 || string(text) == "null" {
-		return nil, nil
-	}
-	if _, tooDeep := wire.Shallow(text); tooDeep {
-		return nil, errHeadersDepth
-	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	if opening, err := decoder.Token(); err != nil || opening != json.Delim('{') {
-		return nil, errHeadersShape
-	}
-	var headers []relay.Header
-	for decoder.More() {
-		key, err := decoder.Token()
-		name, isName := key.(string)
-		var value json.RawMessage
-		if err != nil || !isName || decoder.Decode(&value) != nil {
-			return nil, errHeadersShape
-		}
-		if string(value) == "null" || wire.IsChangeHeader(name) {
-			continue
-		}
-		if len(headers) == wire.MostHeaders {
-			return nil, errHeadersCount
-		}
-		header := relay.Header{Name: name}
-		if value[0] != '"' || json.Unmarshal(value, &header.Value) != nil {
-			header.Value = string(value)
-		}
-		headers = append(headers, header)
-	}
-	if _, err := decoder.Token(); err != nil {
-		return nil, errHeadersShape
-	}
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return nil, errHeadersShape
-	}
-	return headers, nil
 }

@@ -10,20 +10,20 @@ import (
 )
 
 func FuzzParseHeaders(f *testing.F) {
-	for _, seed := range []string{`{"a": "b", "n": 1.10, "z": null, "o": {"k": []}}`, `null`, `[]`, `{"a":`, `{} x`, `{"a":"\ud800"}`} {
+	for _, seed := range []string{
+		`{"a": "b", "n": 1.10, "z": null, "o": {"k": []}}`, `null`, `[]`, `{"a":`, `{} x`, `{"a":"\ud800"}`,
+		`[{"key": "a", "value": 1}, ["b", null], null, {"c": "d"}]`, `"{\"a\": 1}"`, `"a"=>"\"", "b"=>NULL`,
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		headers, err := ParseHeaders(text)
+		if err != nil && len(text) < wire.DeepestJSON {
+			t.Fatalf("%q: %v", text, err)
+		}
 		var want map[string]json.RawMessage
 		if json.Unmarshal(text, &want) != nil {
-			if err == nil && len(text) > 0 {
-				t.Fatalf("%q was read as %q", text, headers)
-			}
 			return
-		}
-		if err != nil && want != nil && len(text) < 2*wire.DeepestJSON {
-			t.Fatalf("%q: %v", text, err)
 		}
 		for _, header := range headers {
 			if want[header.Name] == nil {

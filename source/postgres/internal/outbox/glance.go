@@ -65,7 +65,7 @@ func (p *Pager) Glance(ctx context.Context, selection Selection) (events []*rela
 			snapshot = string(values[0])
 		}
 		if values[1] != nil && bytes <= p.length.Bytes {
-			event := p.decode(values[1:])
+			event := p.decode(&p.glance, values[1:])
 			events, bytes = append(events, event), bytes+event.Footprint()
 		}
 	})

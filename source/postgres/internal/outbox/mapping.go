@@ -62,6 +62,8 @@ type Mapping struct {
 	// Extra columns become headers.
 	Extra  []Extra
 	Preset Preset
+	// Zone, if set, is the time zone of the times in created_at that name none.
+	Zone string `json:",omitempty"`
 }
 
 // Foreign reports whether the table is not of relay's making.
@@ -206,6 +208,7 @@ func (l *Layout) Event(row *Row, extra [][]byte, sequence []byte, mark relay.Mar
 			*field = l.fixed[textParts[i]]
 		}
 	}
+	row.needsHeaders = l.fromHeader[AggregateType] != "" || l.fromHeader[AggregateID] != ""
 	envelopeErr := l.convert(row)
 	event, err := row.Event(sequence, mark)
 	event.Origin = l.originOf(event, extra)

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -91,7 +92,7 @@ func (p *Pager) page(ctx context.Context, selection Selection, span Span) ([]*re
 		if overflowed {
 			return
 		}
-		event := p.decode(values)
+		event := p.decode(&p.statement, values)
 		if overflowed = len(events) > 0 && bytes+event.Footprint() > p.length.Bytes; !overflowed {
 			events, bytes, last = append(events, event), bytes+event.Footprint(), Int64(values[0])
 		}
@@ -100,7 +101,7 @@ func (p *Pager) page(ctx context.Context, selection Selection, span Span) ([]*re
 		return p.page(ctx, selection, span)
 	}
 	if pgdb.IsBadEncoding(err) {
-		return p.stubOfFirst(ctx, arguments, err)
+		return p.readRaw(ctx, arguments, err)
 	}
 	if err != nil {
 		return nil, 0, err
@@ -112,27 +113,27 @@ func (p *Pager) page(ctx context.Context, selection Selection, span Span) ([]*re
 	return events, last, nil
 }
 
-// stubOfFirst stands in for a page's one row, which Postgres cannot send as UTF-8.
-func (p *Pager) stubOfFirst(ctx context.Context, arguments []string, cause error) (events []*relay.Event, seq int64, err error) {
-	seq = NoSeq
-	blank := p.query
-	blank.Blank = true
-	err = p.Select(ctx, p.limits.Timeout, p.table.Statement(blank, 0), arguments, func(values [][]byte) {
-		events, seq = []*relay.Event{p.decode(values)}, Int64(values[0])
-		events[0].Defect = fmt.Errorf("%s: its text cannot be read as UTF-8: %w", p.rowName(seq), cause)
-		events[0].Ref = strconv.FormatInt(seq, 10)
-	})
-	if err == nil && events == nil {
-		err = cause // The row has gone, so another attempt will get further.
+// readRaw reads a page's one row, which Postgres cannot send as UTF-8.
+func (p *Pager) readRaw(ctx context.Context, arguments []string, cause error) ([]*relay.Event, int64, error) {
+	query := p.query
+	query.Raw = true
+	statement := p.table.Statement(query, p.limits.EventSize)
+	var row [][]byte
+	err := p.Select(ctx, p.limits.Timeout, statement, arguments, func(values [][]byte) { row = CopyValues(values) })
+	if err != nil || row == nil {
+		return nil, NoSeq, cmp.Or(err, cause) // If the row has gone, another attempt will get further.
 	}
-	return events, seq, err
+	if err := statement.Transcode(ctx, p.table.Transcoder(p.DB, p.limits.Timeout), row[1:]); err != nil {
+		return nil, NoSeq, err
+	}
+	return []*relay.Event{p.decode(&statement, row)}, Int64(row[0]), nil
 }
 
-func (p *Pager) decode(values [][]byte) *relay.Event {
+func (p *Pager) decode(statement *Statement, values [][]byte) *relay.Event {
 	seq := Int64(values[0])
 	var buffer [wire.SequenceSize]byte
 	sequence := wire.AppendSequence(buffer[:0], p.generation, p.phase, uint64(seq), 0)
-	event, err := p.statement.Decode(values[1:], sequence, relay.Mark{Minor: uint64(seq)})
+	event, err := statement.Decode(values[1:], sequence, relay.Mark{Minor: uint64(seq)})
 	if err != nil {
 		event = Stub(event, fmt.Errorf("%s: %w", p.rowName(seq), err))
 		event.Ref = strconv.FormatInt(seq, 10)

@@ -69,29 +69,31 @@ type KeyedRow struct {
 
 // FindRows returns a KeyedRow for each stub, whose Ref must be a value of the key.
 func (t Table) FindRows(ctx context.Context, db *pgdb.DB, timeout time.Duration, key Column, stubs []*relay.Event) ([]KeyedRow, error) {
-	id, written, txid := "NULL", "NULL::timestamptz", "NULL"
+	id, sameID, written, txid := "NULL", "false", t.Column(CreatedAt).timeValueSQL(), "NULL"
 	if t.Has(ID) {
 		id = t.Column(ID).SQL
+		sameID = fmt.Sprintf("relay_id IN (%s::text, %s)", id, t.Column(ID).printedSQL())
 	}
-	if created := t.Column(CreatedAt).TimeSQL(); created != "" {
-		written = created
+	if t.Column(ID).kind() == byteaKind {
+		sameID += " OR convert_to(relay_id, 'UTF8') = " + id
 	}
 	if t.Column(TxID).Type == "xid8" {
 		txid = t.Column(TxID).SQL
 	}
 	sql := fmt.Sprintf(`
 		SELECT relay_number, found.* FROM unnest($1::%[3]s[], $2::text[]) WITH ORDINALITY stubs (relay_key, relay_id, relay_number), LATERAL (
-			SELECT (%[4]s::text <> '') IS TRUE, (%[4]s::text = relay_id) IS TRUE, %[5]s, coalesce(%[6]s::xid8, '0'), xmin, coalesce(pg_relation_filenode(tableoid), 0)
-			FROM %[1]s WHERE %[2]s = relay_key LIMIT 1) found`, t.Name, key.SQL, key.Type, id, written, txid)
+			SELECT (%[4]s::text <> '') IS TRUE, (%[7]s) IS TRUE, %[5]s, coalesce(%[6]s::xid8, '0'), xmin, coalesce(pg_relation_filenode(tableoid), 0)
+			FROM %[1]s WHERE %[2]s = relay_key LIMIT 1) found`, t.Name, key.SQL, key.Type, id, written, txid, sameID)
 	keys, ids := make([]string, len(stubs)), make([]string, len(stubs))
 	for i, stub := range stubs {
 		keys[i], ids[i] = stub.Ref, strings.ToValidUTF8(stub.ID, "")
 	}
-	rows := make([]KeyedRow, len(stubs))
+	rows, conversion := make([]KeyedRow, len(stubs)), t.conversion()
 	return rows, (&Querier{DB: db, Table: t.Name}).Query(ctx, timeout, sql, []string{Array(keys), Array(ids)}, func(values [][]byte) {
 		row := KeyedRow{Found: true, key: key, hasID: values[1][0] != 0, sameID: values[2][0] != 0}
-		if values[3] != nil {
-			row.written = new(timestamp(values[3]))
+		var timed Row
+		if conversion.setSelectedTime(&timed, values[3]); timed.HasTime() {
+			row.written = &timed.Time
 		}
 		row.Version = Version{uint32(Int64(values[4])), binary.BigEndian.Uint32(values[5]), binary.BigEndian.Uint32(values[6])}
 		rows[Int64(values[0])-1] = row
@@ -134,8 +136,18 @@ func (t Table) IsKeyedBy(stub *relay.Event, key Column) bool {
 // knowsID is false for a stub whose id could not be read, and was cut short or derived instead.
 func knowsID(stub *relay.Event) bool {
 	blank := stub.Type == "" && (stub.AggregateID == "" || stub.AggregateID == stub.ID)
-	derived := dedupe.EventID(stub.AggregateType, stub.AggregateID, stub.Type, string(wire.AppendTime(nil, stub.Time)), "")
-	return !blank && len(stub.ID) < wire.LongestKey && stub.ID != derived
+	return !blank && len(stub.ID) < wire.LongestKey && stub.ID != standInID(stub)
+}
+
+// standInID is the id of a stub whose own id could not be read.
+func standInID(stub *relay.Event) string {
+	return dedupe.EventID(stub.AggregateType, stub.AggregateID, stub.Type, string(wire.AppendTime(nil, stub.Time)), "")
+}
+
+// sameTime also accepts a stub that was parked while the column's timestamps were taken as UTC.
+func (t Table) sameTime(stub *relay.Event, written time.Time) bool {
+	zone := t.Zone()
+	return written.Equal(stub.Time) || zone != nil && written.Equal(inZone(stub.Time, zone))
 }
 
 // knowsTime is false if the row has no time, or if the stub's time was its defect.
@@ -158,7 +170,7 @@ func (t Table) isSurelyAnother(stub *relay.Event, row KeyedRow) bool {
 	case elsewhere && otherID:
 		return true
 	case row.knowsTime(stub):
-		return !row.written.Equal(stub.Time)
+		return !t.sameTime(stub, *row.written)
 	}
 	return otherID || elsewhere
 }
@@ -187,7 +199,7 @@ func (t Table) Difference(stub, event *relay.Event, row KeyedRow) string {
 		return ""
 	case t.differs(EventType, stub, event):
 		return "has another event type"
-	case row.knowsTime(stub) && !row.written.Equal(stub.Time):
+	case row.knowsTime(stub) && !t.sameTime(stub, *row.written):
 		return "was written at another time"
 	case t.isSurelyAnother(stub, row), replaced && !row.knowsTime(stub) && (!t.hasUniqueID(row) || !row.sameID):
 		return "was written after the parked one"
@@ -200,7 +212,9 @@ func (t Table) differs(part Part, stub, event *relay.Event) bool {
 	was, is := stub.Type, event.Type
 	switch part {
 	case AggregateID:
-		was, is = stub.AggregateID, event.AggregateID
+		if was, is = stub.AggregateID, event.AggregateID; was == ownAggregate(stub.ID) {
+			return false // Its key was NULL, or too large to load.
+		}
 	case AggregateType:
 		was, is = stub.AggregateType, event.AggregateType
 	default:
@@ -215,7 +229,7 @@ func (t Table) KeyedRowOf(event *relay.Event, key []string) KeyedRow {
 	if slices.Contains(key, t.Column(ID).Name) {
 		row.key = t.Column(ID)
 	}
-	if t.Column(CreatedAt).TimeSQL() != "" {
+	if t.Column(CreatedAt).kind().holdsTime() {
 		row.written = &event.Time
 	}
 	return row

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
@@ -22,8 +23,8 @@ type Select struct {
 	Identity string
 	// Rest follows the table's name. It must have a LIMIT or an OFFSET, which keeps the planner from repeating the conversions to text.
 	Rest string
-	// Blank leaves all text out, for a row that Postgres cannot send as UTF-8.
-	Blank bool
+	// Raw selects text in the database's encoding, for a row that Postgres cannot send as UTF-8. See Statement.Transcode.
+	Raw bool
 }
 
 // Statement is a Select for one table. Querier.Select runs it, and Decode reads its rows, one at a time.
@@ -31,6 +32,10 @@ type Statement struct {
 	sql    string
 	layout *Layout
 	limit  int
+
+	conversion Conversion
+	// notUTF8 is set by Transcode.
+	notUTF8 bool
 	// uuid is where to print an id that comes in binary form, and is otherwise nil.
 	uuid *[36]byte
 	// binary asks for a binary cursor, since a bytea is twice as long as text.
@@ -41,36 +46,46 @@ type Statement struct {
 	writes bool
 }
 
+// In a row of a Statement, the time and the largest size come between the Lead and the values.
+const firstValue = 2
+
+// The places of some values.
+const idAt, payloadAt, headersAt, firstExtra = 0, 4, 5, 6
+
+// unreadHeaders is selected in place of headers that are too large, to tell them from NULL.
+const unreadHeaders = "?"
+
 // Statement leaves out any value of more than limit bytes.
 func (t Table) Statement(query Select, limit int) Statement {
 	text := func(part Part) string {
 		if t.Has(part) {
-			return t.Column(part).SQL + "::text"
+			return t.Column(part).printedSQL()
 		}
 		return "NULL::text"
 	}
 	id, written, payload := text(ID), "now()", text(Payload)
 	created := t.Column(CreatedAt)
-	if created.TimeSQL() != "" {
-		written = "coalesce(" + created.TimeSQL() + ", now())"
+	if created.kind() == timestamptzKind {
+		written = "coalesce(" + created.SQL + ", now())"
+	} else if created.kind().holdsTime() {
+		written = created.timeValueSQL()
 	}
 	// Row.Event would derive an id from the time, which must then be the same on every read.
-	derivesID := created.TimeSQL() == "" || !created.NotNull || !t.Has(ID)
+	derivesID := !created.IsTimestamp() && created.Type != "bigint" || !created.NotNull || !t.Has(ID)
 	if derivesID {
-		id = fmt.Sprintf("coalesce(nullif(%s, ''), md5(%s)::uuid::text)", id, query.Identity)
+		id = t.Column(ID).orDerivedSQL(id, query.Identity)
 	}
 	values := []string{id, text(AggregateType), text(AggregateID), text(EventType), payload, text(Headers)}
-	const idAt, payloadAt, headersAt = 0, 4, 5
 	for _, extra := range t.Layout.Extra {
-		// Unlike a cast, concat prints a value as the WAL does.
-		values = append(values, fmt.Sprintf("CASE WHEN %[1]s IS NOT NULL THEN concat(%[1]s) END", t.named(extra.Column).SQL))
+		values = append(values, t.named(extra.Column).printedSQL())
 	}
-	statement := Statement{layout: t.Layout, limit: limit, binary: t.Column(Payload).Type == "bytea"}
+	statement := Statement{layout: t.Layout, limit: limit, conversion: t.conversion(), binary: t.Column(Payload).kind() == byteaKind}
 	if statement.binary {
-		values[payloadAt] = t.Column(Payload).SQL
+		// The payload arrives as bytes, and needs no conversion.
+		values[payloadAt], statement.conversion.kinds[Payload] = t.Column(Payload).SQL, printedKind
 	}
 	// A uuid needs no cast to text, and no check of its size.
-	if t.Column(ID).Type == "uuid" && !derivesID && !query.Blank {
+	if t.Column(ID).Type == "uuid" && !derivesID && !query.Raw {
 		values[idAt], statement.uuid = t.Column(ID).SQL, new([36]byte)
 	}
 	var inner, outer, sizes, bounded []string
@@ -84,10 +99,10 @@ func (t Table) Statement(query Select, limit int) Statement {
 		}
 		leftOut := "NULL" // of the value's own type, which may be bytea
 		if i == headersAt && t.Has(Headers) {
-			leftOut = Literal(UnreadHeaders)
+			leftOut = Literal(unreadHeaders)
 		}
-		if query.Blank {
-			expression = leftOut + "::text"
+		if query.Raw && (i != payloadAt || !statement.binary) {
+			expression = "convert_to(" + expression + ", getdatabaseencoding())"
 		}
 		inner, sizes = append(inner, fmt.Sprintf("%s AS value%d", expression, i)), append(sizes, fmt.Sprintf("octet_length(value%d)", i))
 		bounded = append(bounded, fmt.Sprintf("CASE WHEN octet_length(value%[1]d) > %[2]d THEN %[3]s ELSE value%[1]d END", i, limit, leftOut))
@@ -98,24 +113,43 @@ func (t Table) Statement(query Select, limit int) Statement {
 	return statement
 }
 
+// orDerivedSQL is the printed id, or one that is derived from the identity if the id is NULL or empty.
+func (c Column) orDerivedSQL(printed, identity string) string {
+	derived, empty := "md5("+identity+")::uuid::text", ""
+	switch c.kind() {
+	case byteaKind:
+		derived, empty = "convert_to("+derived+", 'UTF8')::text", wire.HexPrefix
+	case paddedKind:
+		printed = c.SQL + "::text"
+	default:
+	}
+	return fmt.Sprintf("coalesce(nullif(%s, %s), %s)", printed, Literal(empty), derived)
+}
+
 // InOrder names a column in the ORDER BY of a Select's Rest, where a bare name could mean one of the results.
 func (c Column) InOrder() string { return "source." + c.SQL }
 
 // Decode takes the values that follow a Select's Lead. With an error, the event is only good for a stub.
 func (s *Statement) Decode(values [][]byte, sequence []byte, mark relay.Mark) (*relay.Event, error) {
-	row := Row{
-		Time: timestamp(values[0]),
-		ID:   values[2], AggregateType: values[3], AggregateID: values[4], EventType: values[5], Payload: values[6], Headers: values[7],
+	row := Row{ID: values[2], AggregateType: values[3], AggregateID: values[4], EventType: values[5], Payload: values[6], Headers: values[7]}
+	largest := 0
+	if values[1] != nil {
+		largest = int(binary.BigEndian.Uint32(values[1]))
+	}
+	if largest > s.limit && string(row.Headers) == unreadHeaders {
+		row.Headers, row.HeadersUnread = nil, true
 	}
 	if s.uuid != nil && len(row.ID) == 16 {
 		row.ID = appendUUID(s.uuid[:0], row.ID)
 	}
-	event, err := s.layout.Event(&row, values[8:], sequence, mark)
-	size := event.Size() - wire.SequenceSize
-	if values[1] != nil {
-		size = max(size, int(binary.BigEndian.Uint32(values[1])))
+	s.conversion.setSelectedTime(&row, values[0])
+	conversionErr := s.conversion.Apply(&row)
+	event, err := s.layout.Event(&row, values[firstValue+firstExtra:], sequence, mark)
+	if err = cmp.Or(conversionErr, err); s.notUTF8 {
+		s.conversion.DropBadText(event)
+		err = ErrNotUTF8
 	}
-	if size > s.limit {
+	if size := max(event.Size()-wire.SequenceSize, largest); size > s.limit {
 		err = TooLarge(size, s.limit)
 	}
 	return event, err

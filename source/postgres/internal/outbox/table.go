@@ -35,6 +35,7 @@ type Table struct {
 
 	oid           uint32
 	hasPartitions bool
+	encoding      string
 	// database is where the table is now, and firstDatabase where its transaction history began.
 	database, firstDatabase string
 
@@ -73,10 +74,10 @@ func (t Table) Refuse(flaw string) error {
 
 // MappingFlaw is why the table's rows cannot become events, or "".
 func (t Table) MappingFlaw() string {
-	if written := t.Column(CreatedAt); t.Layout.Flaw == "" && t.mapping.Columns[CreatedAt] != "" && written.TimeSQL() == "" {
-		return fmt.Sprintf("has a %s in column %s; columns.created_at needs a timestamp, or a bigint of milliseconds since 1970", written.Type, written.SQL)
+	if written := t.Column(CreatedAt); t.Layout.Flaw == "" && t.mapping.Columns[CreatedAt] != "" && !written.kind().holdsTime() {
+		return fmt.Sprintf("has a %s in column %s; columns.created_at needs a timestamp, a number that counts from 1970, or text", written.Type, written.SQL)
 	}
-	return t.Layout.Flaw
+	return cmp.Or(t.Layout.Flaw, t.conversion().Flaw)
 }
 
 // PollingFlaw is why no kind of polling is safe on the table, or "".

@@ -59,7 +59,7 @@ func newFetcher(db *pgdb.DB, t *shape, limits outbox.Limits, options relay.ReadO
 	if t.order.IsInteger() {
 		place = t.order.SQL + "::bigint"
 	} else if t.order.IsTimestamp() {
-		place = t.order.TimeSQL()
+		place = t.order.AsUTCSQL()
 	}
 	// The CASE keeps the planner from walking an index of all the pending rows.
 	query := outbox.Select{
@@ -95,7 +95,7 @@ func (f *fetcher) read(ctx context.Context, keys []string) (rows []fetched, left
 		if overflowed {
 			return
 		}
-		row := f.decode(values, nil)
+		row := f.decode(&f.statement, values)
 		if overflowed = len(rows) > 0 && bytes+row.event.Footprint() > f.length.Bytes; !overflowed {
 			rows, bytes = append(rows, row), bytes+row.event.Footprint()
 		}
@@ -104,9 +104,7 @@ func (f *fetcher) read(ctx context.Context, keys []string) (rows []fetched, left
 	case f.length.Shrink(len(asked), err):
 		return f.read(ctx, keys)
 	case pgdb.IsBadEncoding(err):
-		blank, defect := f.query, fmt.Errorf("its text cannot be read as UTF-8: %w", err)
-		blank.Blank = true
-		err = f.SelectListed(ctx, f.limits.Timeout, f.table.Statement(blank, 0), outbox.Array(asked), func(values [][]byte) { rows = append(rows, f.decode(values, defect)) })
+		rows, err = f.readRaw(ctx, asked[0])
 		return rows, keys[1:], err
 	case err != nil:
 		return nil, nil, err
@@ -127,7 +125,23 @@ func (f *fetcher) read(ctx context.Context, keys []string) (rows []fetched, left
 	return rows, left, nil
 }
 
-func (f *fetcher) decode(values [][]byte, defect error) fetched {
+// readRaw reads a row that Postgres cannot send as UTF-8, unless it has gone.
+func (f *fetcher) readRaw(ctx context.Context, key string) ([]fetched, error) {
+	query := f.query
+	query.Raw = true
+	statement := f.table.Statement(query, f.limits.EventSize)
+	var row [][]byte
+	err := f.SelectListed(ctx, f.limits.Timeout, statement, outbox.Array([]string{key}), func(values [][]byte) { row = outbox.CopyValues(values) })
+	if err != nil || row == nil {
+		return nil, err
+	}
+	if err := statement.Transcode(ctx, f.table.Transcoder(f.DB, f.limits.Timeout), row[len(query.Lead):]); err != nil {
+		return nil, err
+	}
+	return []fetched{f.decode(&statement, row)}, nil
+}
+
+func (f *fetcher) decode(statement *outbox.Statement, values [][]byte) fetched {
 	t := f.table
 	row := fetched{key: string(values[0]), xmin: binary.BigEndian.Uint32(values[1])}
 	mark := relay.Mark{Major: uint64(row.xmin), Minor: t.number(values[0])}
@@ -150,10 +164,7 @@ func (f *fetcher) decode(values [][]byte, defect error) fetched {
 		}
 	}
 	var buffer [wire.SequenceSize]byte
-	event, err := f.statement.Decode(values[3:], wire.AppendSequence(buffer[:0], f.options.Generation, wire.PhaseStream, place, index), mark)
-	if defect == nil {
-		defect = err
-	}
+	event, defect := statement.Decode(values[3:], wire.AppendSequence(buffer[:0], f.options.Generation, wire.PhaseStream, place, index), mark)
 	if defect != nil {
 		event = outbox.Stub(event, fmt.Errorf("%s: %w", t.rowName(row.key), defect))
 		event.Ref = row.key

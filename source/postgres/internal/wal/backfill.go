@@ -109,7 +109,7 @@ func (b *backfiller) pageByKey(ctx context.Context, progress *backfill) ([]*rela
 	if err != nil {
 		return nil, false, err
 	}
-	layout, now := newOutboxLayout(described.Layout, chunk.Layout.Columns), time.Now().UTC()
+	layout, now := newQueriedLayout(described, chunk.Layout.Columns), time.Now().UTC()
 	events := make([]*relay.Event, len(chunk.Rows))
 	for i, row := range chunk.Rows {
 		key := chunk.Layout.Values(row, table.Key)

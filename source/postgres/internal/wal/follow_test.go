@@ -34,18 +34,3 @@ func TestDerivedIDDiffersOnAnotherHistory(t *testing.T) {
 		t.Error(id)
 	}
 }
-
-func TestParseTimestamp(t *testing.T) {
-	for text, want := range map[string]time.Time{
-		"2030-01-31 12:00:05.000123+00": time.Date(2030, 1, 31, 12, 0, 5, 123_000, time.UTC),
-		"2030-01-31 12:00:05":           time.Date(2030, 1, 31, 12, 0, 5, 0, time.UTC),
-		"2030-01-31 12:00:05+02":        {},
-		"0044-03-15 12:00:00+00 BC":     {},
-		"12030-01-31 12:00:05+00":       {},
-		"infinity":                      {},
-	} {
-		if got := parseTimestamp([]byte(text)); !got.Equal(want) {
-			t.Errorf("%s gives %s", text, got)
-		}
-	}
-}

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
@@ -103,8 +103,8 @@ func messageRow(content []byte, at place) (row outbox.Row, err error) {
 		return nil
 	}
 	row = outbox.Row{
-		AggregateType: text("aggregate_type", true), AggregateID: text("aggregate_id", true), EventType: text("event_type", true),
-		ID: text("id", false), Headers: fields["headers"], Time: at.time,
+		AggregateType: text("aggregate_type", true), AggregateID: text("aggregate_id", string(fields["aggregate_id"]) != "null"), EventType: text("event_type", true),
+		ID: text("id", false), Headers: fields["headers"], Fallback: at.time,
 	}
 	if len(row.ID) == 0 {
 		row.ID = []byte(at.id())
@@ -117,12 +117,8 @@ func messageRow(content []byte, at place) (row outbox.Row, err error) {
 			err = fmt.Errorf("the message has no payload, but the unknown key %.100q; write \"payload\": null if that is meant", name)
 		}
 	}
-	if written := text("created_at", false); written != nil {
-		if parsed, notTime := time.Parse(time.RFC3339, string(written)); notTime == nil {
-			row.Time = parsed.UTC()
-		} else if err == nil {
-			err = errors.New("the message's created_at is not an RFC 3339 time")
-		}
+	if written := fields["created_at"]; written != nil {
+		row.Time = outbox.ParseTime(strings.Trim(string(written), `"`), nil)
 	}
 	return row, err
 }

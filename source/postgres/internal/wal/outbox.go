@@ -1,16 +1,14 @@
 package wal
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/hex"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/wire"
@@ -26,9 +24,9 @@ type outboxLayout struct {
 	columns                                                                []changes.Column
 	mapped                                                                 *outbox.Layout
 
-	binaryPayload bool
-	// timeFormat is empty unless created_at is a time.
-	timeFormat string
+	conversion outbox.Conversion
+	// checksText is set if the values may not be UTF-8, because Postgres did not convert them.
+	checksText bool
 }
 
 func newOutboxLayout(mapped *outbox.Layout, columns []changes.Column) *outboxLayout {
@@ -36,7 +34,6 @@ func newOutboxLayout(mapped *outbox.Layout, columns []changes.Column) *outboxLay
 		return slices.IndexFunc(columns, func(column changes.Column) bool { return column.Name == name })
 	}
 	find := func(part outbox.Part) int { return named(mapped.Columns[part]) }
-	is := func(at int, oid uint32) bool { return at >= 0 && columns[at].Type == changes.Type{Base: oid} }
 	l := &outboxLayout{
 		id: find(outbox.ID), aggregateType: find(outbox.AggregateType), aggregateID: find(outbox.AggregateID), eventType: find(outbox.EventType),
 		payload: find(outbox.Payload), headers: find(outbox.Headers), time: find(outbox.CreatedAt), seq: find(outbox.Seq), columns: columns, mapped: mapped,
@@ -44,70 +41,46 @@ func newOutboxLayout(mapped *outbox.Layout, columns []changes.Column) *outboxLay
 	for _, extra := range mapped.Extra {
 		l.extra = append(l.extra, named(extra.Column))
 	}
-	l.binaryPayload = is(l.payload, pgtype.ByteaOID)
-	switch {
-	case is(l.time, pgtype.TimestamptzOID), is(l.time, pgtype.TimestampOID):
-		l.timeFormat = timestamp
-	case is(l.time, pgtype.Int8OID):
-		l.timeFormat = milliseconds
-	}
+	l.conversion = outbox.NewConversion(mapped, func(name string) (kind outbox.Kind) {
+		if at := named(name); at >= 0 {
+			kind = outbox.KindOf(columns[at].Type.Base, columns[at].Type.Delimiter != 0)
+		}
+		return kind
+	})
 	return l
 }
 
-// The values of timeFormat: a timestamp in UTC, and a number that counts from 1970.
-const timestamp, milliseconds = "timestamp", "ms"
-
-// parseTime gives the zero time, which is a defect, for one out of range.
-func (l *outboxLayout) parseTime(text []byte) (parsed time.Time) {
-	if l.timeFormat != milliseconds {
-		parsed = parseTimestamp(text)
-	} else if count, err := strconv.ParseInt(string(text), 10, 64); err == nil {
-		parsed = time.UnixMilli(count).UTC()
-	}
-	return parsed
-}
-
-// parseTimestamp respells the text in RFC 3339, for which Go has a much faster parser.
-func parseTimestamp(text []byte) (parsed time.Time) {
-	date, clock, _ := bytes.Cut(bytes.TrimSuffix(text, []byte("+00")), []byte(" "))
-	var buffer [len(time.RFC3339Nano)]byte
-	if parsed.UnmarshalText(append(append(append(append(buffer[:0], date...), 'T'), clock...), 'Z')) != nil {
-		return time.Time{}
-	}
-	return parsed
+// newQueriedLayout is for rows that a query read from the table.
+func newQueriedLayout(table outbox.Table, columns []changes.Column) *outboxLayout {
+	l := newOutboxLayout(table.Layout, columns)
+	l.conversion.Zone = table.Zone()
+	return l
 }
 
 // event takes the id and the time from the fallback's if the row has none.
 func (l *outboxLayout) event(values changes.Row, fallback func() (string, time.Time), sequence []byte, mark relay.Mark, limit int) *relay.Event {
-	omitted := 0
+	omitted, badText := 0, false
 	text := func(at int) []byte {
 		if at < 0 {
 			return nil
 		}
 		omitted += values[at].Size
+		badText = badText || l.checksText && !utf8.Valid(values[at].Text)
 		return values[at].Text
 	}
 	row := outbox.Row{
 		ID: text(l.id), AggregateType: text(l.aggregateType), AggregateID: text(l.aggregateID), EventType: text(l.eventType),
 		Payload: text(l.payload), Headers: text(l.headers),
 	}
-	if l.headers >= 0 && values[l.headers].State == pgoutput.Omitted {
-		row.Headers = []byte(outbox.UnreadHeaders)
+	row.HeadersUnread = l.headers >= 0 && values[l.headers].State == pgoutput.Omitted
+	conversionErr := l.conversion.Apply(&row)
+	if l.time >= 0 {
+		l.conversion.SetTime(&row, values[l.time].Text)
 	}
-	if l.binaryPayload && len(row.Payload) >= 2 {
-		row.Payload, _ = hex.AppendDecode([]byte{}, row.Payload[2:]) // Postgres wrote it, after `\x`.
-	}
-	hasTime := l.timeFormat != "" && text(l.time) != nil
-	if hasTime {
-		row.Time = l.parseTime(text(l.time))
-	}
-	if !hasTime || len(row.ID) == 0 {
-		id, written := fallback()
-		if len(row.ID) == 0 {
+	if !row.HasTime() || len(row.ID) == 0 {
+		var id string
+		if id, row.Fallback = fallback(); len(row.ID) == 0 {
 			row.ID = []byte(id)
-		}
-		if !hasTime {
-			row.Time = written
 		}
 	}
 	extra := make([][]byte, len(l.extra))
@@ -115,6 +88,13 @@ func (l *outboxLayout) event(values changes.Row, fallback func() (string, time.T
 		extra[i] = text(at)
 	}
 	event, err := l.mapped.Event(&row, extra, sequence, mark)
+	switch err = cmp.Or(conversionErr, err); {
+	case badText:
+		l.conversion.DropBadText(event)
+		err = outbox.ErrNotUTF8
+	case l.conversion.Flaw != "":
+		err = fmt.Errorf("when it was written, its table %s", l.conversion.Flaw)
+	}
 	if size := event.Size() - wire.SequenceSize + omitted; size > limit || omitted > 0 {
 		return outbox.Stub(event, outbox.TooLarge(size, limit))
 	}
@@ -130,7 +110,7 @@ func (l *outboxLayout) rowJSON(values changes.Row) []byte {
 	texts := map[string]string{}
 	for i, value := range values {
 		if value.State == pgoutput.Text && l.mapped.Sends(l.columns[i].Name) {
-			texts[l.columns[i].Name] = string(value.Text)
+			texts[l.columns[i].Name] = wire.Text(string(value.Text))
 		}
 	}
 	return wire.JSON(texts)
@@ -167,7 +147,7 @@ func (c *outboxCapture) describe(ctx context.Context, relation *pgoutput.Relatio
 		return err
 	}
 	c.layouts[relation.ID] = c.fit(relation.Name, past.columns)
-	return nil
+	return c.prepareConversion(ctx, c.layouts[relation.ID])
 }
 
 // fit takes a table's bare name.

@@ -160,7 +160,7 @@ func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (
 	var event *relay.Event
 	if s.Capture == Outbox {
 		fallback := func() (string, time.Time) { return stub.ID, stub.Time }
-		event = newOutboxLayout(described.Layout, chunk.Layout.Columns).event(chunk.Rows[0], fallback, []byte(stub.Sequence), stub.Mark, s.Limits.EventSize)
+		event = newQueriedLayout(described, chunk.Layout.Columns).event(chunk.Rows[0], fallback, []byte(stub.Sequence), stub.Mark, s.Limits.EventSize)
 		if difference := described.Difference(stub, event, described.KeyedRowOf(event, table.Key)); difference != "" {
 			return nil, fmt.Errorf("row %.200q of %s %s, so it is not the parked event", ref.Key, table.Name, difference)
 		}
