@@ -14,7 +14,10 @@ type Config struct {
 	// ConnConfig is the url as it was first read. Connect takes only RuntimeParams and DefaultQueryExecMode from it.
 	*pgx.ConnConfig
 
-	url string
+	url        string
+	searchPath searchPath
+	// senderTimeout is wal_sender_timeout, for a replication connection.
+	senderTimeout time.Duration
 }
 
 // Copy returns a Config that can be changed without changing c.
@@ -23,6 +26,16 @@ func (c *Config) Copy() *Config {
 	copied.ConnConfig = c.ConnConfig.Copy()
 	return &copied
 }
+
+// Replicating returns a Config for the replication protocol. The server drops such a connection
+// after hearing nothing for the timeout, or never if that is 0.
+func (c *Config) Replicating(timeout time.Duration) *Config {
+	copied := c.Copy()
+	copied.RuntimeParams["replication"], copied.senderTimeout = "database", timeout
+	return copied
+}
+
+func (c *Config) replicates() bool { return c.RuntimeParams["replication"] != "" }
 
 // Connect makes a connection that does not heal itself. Every connection to Postgres is opened here, also one for replication.
 func Connect(ctx context.Context, config *Config) (*pgx.Conn, error) {
@@ -42,10 +55,13 @@ func Connect(ctx context.Context, config *Config) (*pgx.Conn, error) {
 
 // attempt returns the settings for one connection, which the caller may change. It reads the password file and the TLS files again.
 func (c *Config) attempt() (*pgx.ConnConfig, error) {
-	attempt, err := build(c.url)
+	current, err := build(c.url)
 	if err != nil {
 		return nil, err
 	}
+	attempt, stream := current.ConnConfig, &prefixingStream{}
+	attempt.BuildFrontend = stream.frontend
+	attempt.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return c.setUpSession(ctx, conn, stream) }
 	attempt.RuntimeParams, attempt.DefaultQueryExecMode = maps.Clone(c.RuntimeParams), c.DefaultQueryExecMode
 	// A request of up to 16 KiB is then one TLS record, which the server reads whole.
 	for _, address := range append(attempt.Fallbacks, &pgconn.FallbackConfig{TLSConfig: attempt.TLSConfig}) {

@@ -2,7 +2,10 @@
 // that heals itself, the reading of Postgres errors, and the schema "relay".
 //
 // Nothing here outlives a transaction or a round trip on the server (no named statement,
-// session setting or session lock), so a transaction pooler may sit in between. Prepared is the exception.
+// session setting or session lock), so a transaction pooler may sit in between. The exceptions,
+// Prepared and the settings of session.go, are for connections that have a backend to themselves.
+//
+// Every statement runs under the settings of session.go, whatever the server's defaults are.
 //
 // A client may freeze or be cut off at any byte. So a query or a batch goes to the server as
 // one message, which the server reads whole before it takes a lock. Read is for large results,

@@ -89,18 +89,27 @@ type Cursor struct {
 // cursorMemory keeps a page of events out of temporary files.
 const cursorMemory = "SET LOCAL work_mem = '16MB'"
 
+// noTransactionTimeout turns that setting off if the server has it. It returns no row.
+const noTransactionTimeout = `SELECT WHERE CASE WHEN pg_catalog.current_setting('transaction_timeout', true) IS NOT NULL
+	THEN pg_catalog.set_config('transaction_timeout', '0', true) IS NULL END`
+
 // NewCursor takes a SELECT. All the cursor's statements must be sent together, so that a pooler keeps them on one connection.
 func NewCursor(query string, binary bool) Cursor {
 	format := ""
 	if binary {
 		format = "BINARY "
 	}
+	// An error in this second transaction makes a pooler close the connection, and the cursor with it.
+	send := []string{"COMMIT", Begin + " READ ONLY", "SET LOCAL statement_timeout = 0", noTransactionTimeout, cursorMemory}
+	if !binary {
+		// FETCH prints the values, and behind a pooler the first transaction's settings have ended by then.
+		send = append(send, commands("SET LOCAL", 0, outputSettings)...)
+	}
 	return Cursor{
 		// statement_timeout does not cover the work that COMMIT does for a held cursor. So MOVE runs the query, and COMMIT only copies its rows.
 		Declare: "DECLARE relay_rows " + format + "SCROLL CURSOR WITH HOLD FOR WITH result AS MATERIALIZED (" + query + "\n) SELECT * FROM result",
 		Run:     []string{cursorMemory, "MOVE ALL IN relay_rows", "MOVE ABSOLUTE 0 IN relay_rows"},
-		// An error in this second transaction makes a pooler close the connection, and the cursor with it.
-		Send: []string{"COMMIT", Begin + " READ ONLY", "SET LOCAL statement_timeout = 0", cursorMemory, "FETCH ALL FROM relay_rows", "CLOSE relay_rows", "COMMIT"},
+		Send:    append(send, "FETCH ALL FROM relay_rows", "CLOSE relay_rows", "COMMIT"),
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 // readOnlyAdvice says how to make a read-only primary writable.
 const readOnlyAdvice = "default_transaction_read_only is on, as managed services set it when the disk is nearly full; " +
-	"turn it off for the server, database or role. Until then `relay status` works, and `relay teardown` and `relay checkpoint drop` can drop a replication slot"
+	"turn it off for the server and the database. Until then `relay status` works, and `relay teardown` and `relay checkpoint drop` can drop a replication slot"
 
 var (
 	// ErrReadOnly is for a primary that refuses writes.
@@ -26,17 +26,51 @@ func wantsWritable(config *pgx.ConnConfig) bool {
 		reflect.ValueOf(config.ValidateConnect).Pointer() == reflect.ValueOf(pgconn.ValidateConnectTargetSessionAttrsReadWrite).Pointer()
 }
 
+// access says whether a connection may write, and if not, why.
+type access int
+
+const (
+	writable access = iota
+	standby
+	// readOnlyServer is for default_transaction_read_only on the server or the database. relay obeys that,
+	// since it is how a full disk is protected, and a former primary after a switchover.
+	readOnlyServer
+	// readOnlyRole is for that setting on relay's role alone. relay turns it off for its own connections.
+	readOnlyRole
+)
+
+const readOnlyRoleSQL = `SET LOCAL search_path = pg_catalog;
+	SELECT source IN ('user', 'database user') AND NOT EXISTS (
+		SELECT FROM pg_db_role_setting, unnest(setconfig) entry
+		WHERE setrole = 0 AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+			AND entry ~* '^default_transaction_read_only=(on|t|y|1)')
+	FROM pg_settings WHERE name = 'default_transaction_read_only'`
+
+func readAccess(ctx context.Context, conn *pgconn.PgConn) (access, error) {
+	row, err := askServer(ctx, conn, "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only')", 2)
+	switch {
+	case err != nil:
+		return 0, err
+	case row[0] == "t":
+		return standby, nil
+	case row[1] != "on":
+		return writable, nil
+	}
+	if row, err = askServer(ctx, conn, readOnlyRoleSQL, 1); err == nil && row[0] == "t" {
+		return readOnlyRole, nil
+	}
+	return readOnlyServer, err
+}
+
 // requireWritable tells a standby from a primary that is only set to be read-only.
 func requireWritable(ctx context.Context, conn *pgconn.PgConn) error {
-	results, err := conn.Exec(ctx, "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')").ReadAll()
+	found, err := readAccess(ctx, conn)
 	switch {
 	case err != nil:
 		return err
-	case len(results) != 1 || len(results[0].Rows) != 1 || len(results[0].Rows[0]) != 2:
-		return errors.New("the server did not say whether it is a primary")
-	case string(results[0].Rows[0][0]) == "t":
+	case found == standby:
 		return errStandby
-	case string(results[0].Rows[0][1]) == "on":
+	case found == readOnlyServer:
 		return ErrReadOnly
 	}
 	return nil

@@ -64,8 +64,9 @@ func sendPieces(ctx context.Context, conn *pgconn.PgConn, timeout time.Duration,
 	}
 	err = roundTrip(func(pipeline *pgconn.Pipeline) {
 		pipeline.SendQueryParams(Begin, nil, nil, nil, nil)
-		// A limit that is set for the role or the database must not end a long upload.
-		pipeline.SendQueryParams("SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) <> '0'", nil, nil, nil, nil)
+		for _, statement := range localSettings(conn) {
+			pipeline.SendQueryParams(statement, nil, nil, nil, nil)
+		}
 	})
 	for piece := range inPieces(data) {
 		if err != nil {

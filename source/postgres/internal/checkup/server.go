@@ -59,7 +59,7 @@ const serverSQL = `
 		(SELECT count(*) FROM pg_stat_replication WHERE coalesce(sync_state, 'sync') <> 'async'),
 		least(current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int - (SELECT sum(numbackends) FROM pg_stat_database),
 			(SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user) - (SELECT count(*) FROM pg_stat_activity WHERE usename = session_user)) + 1,
-		current_setting('default_transaction_read_only')::boolean`
+		current_setting('transaction_read_only')::boolean`
 
 // Server reports whether the database answers. The source's routes keep so many connections.
 func (c *Checkup) Server(ctx context.Context, connections int) bool {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -19,13 +18,7 @@ import (
 // Replicating returns a connection's settings for the replication protocol.
 // The server drops it after hearing nothing for the timeout.
 func (r Registry) Replicating(timeout time.Duration) *pgdb.Config {
-	config := r.Connection.Copy()
-	config.RuntimeParams["replication"] = "database"
-	config.RuntimeParams["wal_sender_timeout"] = strconv.FormatInt(timeout.Milliseconds(), 10)
-	// Limits meant for queries would cut off a connection that lasts for months.
-	config.RuntimeParams["statement_timeout"] = "0"
-	config.RuntimeParams["idle_in_transaction_session_timeout"] = "0"
-	return config
+	return r.Connection.Replicating(timeout)
 }
 
 // Origin is where a new slot begins.
