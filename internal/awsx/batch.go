@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+
+	"github.com/aws/smithy-go"
 
 	"github.com/relay/relay"
 )
@@ -19,6 +22,9 @@ type Batcher[Entry any] struct {
 	Send func(context.Context, []Entry) ([]error, error)
 	// BlamesAnEntry reports whether a request failed through what one of its entries holds.
 	BlamesAnEntry func(error) bool
+	// MayBlameAnEntry, unless nil, reports an error that can come from one entry's content or from a missing privilege.
+	// Such an entry is rejected only if another entry of the same call was stored.
+	MayBlameAnEntry func(error) bool
 	// Explain adds the destination, and any cure, to an error.
 	Explain func(relay.Outcome, error) error
 }
@@ -38,15 +44,33 @@ func (b Batcher[Entry]) Publish(ctx context.Context, events []*relay.Event) []re
 			continue
 		}
 		if len(request) > 0 && requestSize+size > b.RequestBytes {
-			b.send(ctx, request, owed)
-			request, owed, requestSize = nil, nil, 0
+			b.send(ctx, request, owed[len(owed)-len(request):])
+			request, requestSize = nil, 0
 		}
 		request, owed, requestSize = append(request, entry), append(owed, &results[i]), requestSize+size
 	}
 	if len(request) > 0 {
-		b.send(ctx, request, owed)
+		b.send(ctx, request, owed[len(owed)-len(request):])
 	}
+	b.explain(owed)
 	return results
+}
+
+// explain completes the errors of the entries that were sent.
+func (b Batcher[Entry]) explain(sent []*relay.Result) {
+	anyStored := slices.ContainsFunc(sent, func(result *relay.Result) bool { return result.Outcome == relay.Accepted })
+	for _, result := range sent {
+		if outcome, err := result.Outcome, result.Err; err != nil {
+			if anyStored && b.mayBlameAnEntry(err) {
+				outcome = relay.Rejected
+			}
+			*result = relay.ResultOf(b.Explain(outcome, err))
+		}
+	}
+}
+
+func (b Batcher[Entry]) mayBlameAnEntry(err error) bool {
+	return b.MayBlameAnEntry != nil && b.MayBlameAnEntry(err)
 }
 
 func (b Batcher[Entry]) send(ctx context.Context, request []Entry, owed []*relay.Result) {
@@ -55,7 +79,7 @@ func (b Batcher[Entry]) send(ctx context.Context, request []Entry, owed []*relay
 	case err == nil && len(each) != len(request):
 		err = fmt.Errorf("the reply has %d results for %d entries", len(each), len(request))
 	case err == nil:
-	case !b.BlamesAnEntry(err):
+	case !b.BlamesAnEntry(err) && (len(request) == 1 || !b.mayBlameAnEntry(err)):
 		err = Outcome(err).Wrap(err)
 	case len(request) == 1:
 		err = relay.Rejected.Wrap(err)
@@ -71,9 +95,6 @@ func (b Batcher[Entry]) send(ctx context.Context, request []Entry, owed []*relay
 		if err == nil {
 			failure = each[i]
 		}
-		if failure != nil {
-			failure = b.Explain(relay.ResultOf(failure).Outcome, failure)
-		}
 		*result = relay.ResultOf(failure)
 	}
 }
@@ -84,7 +105,7 @@ func EntryError(code, message string, otherwise relay.Outcome) error {
 	if !known {
 		outcome = otherwise
 	}
-	return outcome.Wrap(fmt.Errorf("%.100s: %.500s", code, message))
+	return outcome.Wrap(&cutError{fmt.Sprintf("%.100s: %.500s", code, message), &smithy.GenericAPIError{Code: code}})
 }
 
 // FailAll gives every event of a call the same error.

@@ -51,8 +51,7 @@ func CheckRole(key, arn string) error {
 	return nil
 }
 
-// credentialTimeout bounds a request for credentials. The SDK has all callers wait for one such
-// request, and drops their deadlines from it.
+// credentialTimeout bounds a request for credentials. All callers wait for one such request, which has none of their deadlines.
 const credentialTimeout = 10 * time.Second
 
 // Load resolves the default credential chain and proves that it yields credentials.
@@ -66,7 +65,9 @@ func Load(ctx context.Context, options Options) (aws.Config, error) {
 		config.WithDefaultRegion(options.FallbackRegion),
 		config.WithHTTPClient(client.WithTimeout(credentialTimeout)),
 		config.WithLogger(logging.Nop{}),
-		config.WithRetryer(func() aws.Retryer { return aws.NopRetryer{} }))
+		// The SDK's caches must report the true expiry, from which renewEarly counts.
+		config.WithCredentialsCacheOptions(func(cache *aws.CredentialsCacheOptions) { cache.ExpiryWindow = 0 }),
+		config.WithRetryer(credentialRetryer))
 	if err != nil {
 		return aws.Config{}, relay.Misconfigured.Wrap(fmt.Errorf("cannot load the AWS configuration: %w", err))
 	}
@@ -78,11 +79,14 @@ func Load(ctx context.Context, options Options) (aws.Config, error) {
 	}
 	loaded.HTTPClient = wholeBodyClient{loaded.HTTPClient}
 	loaded.APIOptions = append(loaded.APIOptions, trimErrors)
+	loaded.Credentials = renewEarly(loaded.Credentials)
 	if options.RoleARN != "" {
 		provider := stscreds.NewAssumeRoleProvider(sts.NewFromConfig(loaded), options.RoleARN,
 			func(role *stscreds.AssumeRoleOptions) { role.RoleSessionName = "relay" })
-		loaded.Credentials = aws.NewCredentialsCache(provider)
+		loaded.Credentials = renewEarly(provider)
 	}
+	// The clients that fetch credentials have been built by now, and only they retry.
+	loaded.Retryer = func() aws.Retryer { return aws.NopRetryer{} }
 	loaded.HTTPClient = wholeBodyClient{client}
 	if _, err := loaded.Credentials.Retrieve(ctx); err != nil {
 		return aws.Config{}, classifyCredentialError(withoutSecrets(err))

@@ -62,7 +62,9 @@ func (d Destination) Override(baseEndpoint **string) {
 // Explain names the destination in an error, and gives the cure for a misconfiguration.
 func (d Destination) Explain(outcome relay.Outcome, err error) error {
 	err = fmt.Errorf("%s %s: %w", d.Kind, d.Name, err)
-	if outcome == relay.Misconfigured {
+	if outcome == relay.Misconfigured && BlamesKMS(err) {
+		err = fmt.Errorf("%w; %s", err, KMSFix("kms:GenerateDataKey and kms:Decrypt"))
+	} else if outcome == relay.Misconfigured {
 		err = fmt.Errorf("%w; check that the %s exists in this region, and that the credentials allow %s", err, d.Kind, d.Rights)
 	}
 	return outcome.Wrap(err)

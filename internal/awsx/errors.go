@@ -32,7 +32,7 @@ func CodeOutcome(code string) (relay.Outcome, bool) {
 	case has("expiredtoken"):
 		// Only connecting again reloads credentials that came from a file.
 		return relay.Broken, true
-	case has("requesttimeout"), has("internal"), has("unavailable"), code == "resourceinuseexception":
+	case has("requesttimeout"), has("internal"), has("unavailable"), has(strings.ToLower(idpUnreachable)), code == "resourceinuseexception":
 		return relay.Retry, true
 	case has("accessdenied"), has("authorizationerror"), has("notauthorized"), strings.HasPrefix(code, "kms"), has("unrecognizedclient"), has("invalidclienttokenid"), has("signature"):
 		return relay.Misconfigured, true
@@ -58,6 +58,16 @@ func Outcome(err error) relay.Outcome {
 		}
 	}
 	return relay.Retry
+}
+
+// KMSFix is for an error for which BlamesKMS is true. It takes the actions that the caller needs on the key.
+func KMSFix(actions string) string {
+	return "check that its KMS key is enabled, and that the credentials and the key's policy allow " + actions + " on the key"
+}
+
+// BlamesKMS reports whether a call failed at the key with which its resource is encrypted.
+func BlamesKMS(err error) bool {
+	return strings.HasPrefix(strings.ToLower(Code(err)), "kms") || Denied(err) && strings.Contains(err.Error(), "perform: kms:")
 }
 
 // classifyCredentialError takes a failure at the chain's last link, instance

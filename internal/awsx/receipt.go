@@ -39,7 +39,7 @@ func (r Receipt) Errors(entries int, blamesAnEntry func(code, message string) bo
 func (r Refusal) explain(blamesAnEntry func(code, message string) bool) error {
 	outcome := relay.Retry
 	if r.SenderFault && blamesAnEntry(r.Code, r.Message) {
-		outcome = relay.Rejected
+		return relay.Rejected.Wrap(EntryError(r.Code, r.Message, relay.Rejected))
 	} else if r.SenderFault {
 		outcome = relay.Misconfigured
 	}

@@ -90,7 +90,7 @@ func TestFailedCallIsClassifiedAndNotRepeated(t *testing.T) {
 		{Code: "ExpiredToken", Status: 403}:                                             "broken",
 		{Code: "Throttled", Status: 429}:                                                "throttled",
 		{Code: "KMSThrottling", Status: 400}:                                            "throttled",
-		{Code: "AuthorizationError", Status: 403}:                                       "misconfigured",
+		{Code: "AuthorizationError", Status: 403, Message: "not authorized to perform"}: "misconfigured",
 		{Code: "NotFound", Status: 404}:                                                 "misconfigured",
 		{Code: "InvalidParameter", Status: 400, Message: "Invalid parameter: TopicArn"}: "misconfigured",
 	} {

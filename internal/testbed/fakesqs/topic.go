@@ -29,6 +29,7 @@ var topicCodes = map[string]string{"AccessDenied": "AuthorizationError", "Invali
 type topicEntryResult struct {
 	ID          string `xml:"Id"`
 	Code        string `xml:",omitempty"`
+	Message     string `xml:",omitempty"`
 	SenderFault bool   `xml:",omitempty"`
 }
 
@@ -80,7 +81,7 @@ func (t *Topic) answer(r *http.Request, action string) (result topicResult, _ Fa
 		result.Successful = append(result.Successful, topicEntryResult{ID: stored.ID})
 	}
 	for _, failed := range body.Failed {
-		result.Failed = append(result.Failed, topicEntryResult{failed.ID, cmp.Or(topicCodes[failed.Code], failed.Code), failed.SenderFault})
+		result.Failed = append(result.Failed, topicEntryResult{failed.ID, cmp.Or(topicCodes[failed.Code], failed.Code), failed.Message, failed.SenderFault})
 	}
 	return result, fault
 }

@@ -4,6 +4,7 @@ package topic
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -94,7 +95,8 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 	}
 	return awsx.Batcher[entry]{
 		RequestBytes: int(w.maxSize.Load()), Encode: w.encode, Send: w.send, Explain: w.Explain,
-		BlamesAnEntry: func(err error) bool { return blamesAnEntry(awsx.Code(err), err.Error()) },
+		BlamesAnEntry:   func(err error) bool { return blamesAnEntry(awsx.Code(err), err.Error()) },
+		MayBlameAnEntry: mayBeDataProtection,
 	}.Publish(ctx, events)
 }
 
@@ -142,6 +144,18 @@ func blamesAnEntry(code, message string) bool {
 	switch strings.TrimSuffix(code, "Exception") {
 	case "InvalidParameter", "InvalidParameterValue", "ParameterValueInvalid", "BatchRequestTooLong":
 		return !strings.Contains(message, "TopicArn") && !strings.Contains(message, "Topic Name")
+	case authorizationError:
+		return namesDataProtection.MatchString(message)
 	}
 	return false
+}
+
+// authorizationError is the code for a missing privilege, and also for a message that the topic's data protection policy denies.
+const authorizationError = "AuthorizationError"
+
+var namesDataProtection = regexp.MustCompile(`(?i)data (protection|identifier)`)
+
+// mayBeDataProtection leaves out IAM's own words for a missing privilege.
+func mayBeDataProtection(err error) bool {
+	return strings.HasPrefix(awsx.Code(err), authorizationError) && !strings.Contains(err.Error(), "not authorized to perform")
 }
