@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -43,6 +44,8 @@ var extensionName, extensionValue = regexp.MustCompile(`^[A-Za-z]+$`), regexp.Mu
 
 // check requires the keys of oauthbearer with that mechanism, and refuses them with any other.
 func (o *OAuth) check(used bool) error {
+	var faults []error
+	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
 	for _, key := range []struct {
 		name          string
 		set, required bool
@@ -52,21 +55,20 @@ func (o *OAuth) check(used bool) error {
 	} {
 		switch {
 		case key.set && !used:
-			return &relay.ConfigError{Key: "sasl." + key.name, Problem: "only for the mechanism " + oauthBearer + "; remove it"}
+			refuse("sasl."+key.name, "only for the mechanism "+oauthBearer+"; remove it")
 		case key.required && used && !key.set:
-			return &relay.ConfigError{Key: "sasl." + key.name, Problem: "required; " + oauthBearer + " needs token_url, client_id and client_secret"}
+			refuse("sasl."+key.name, "required; "+oauthBearer+" needs token_url, client_id and client_secret")
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Extensions)) {
 		if !extensionName.MatchString(name) || name == "auth" {
-			return &relay.ConfigError{Key: "sasl.extensions", Problem: "a name is not usable; use only letters, as in logicalCluster, and not the name auth"}
-		}
-		if !extensionValue.MatchString(o.Extensions[name]) {
-			return &relay.ConfigError{Key: "sasl.extensions." + name, Problem: "not usable; give a value of printable ASCII characters"}
+			refuse("sasl.extensions", "a name is not usable; use only letters, as in logicalCluster, and not the name auth")
+		} else if !extensionValue.MatchString(o.Extensions[name]) {
+			refuse("sasl.extensions."+name, "not usable; give a value of printable ASCII characters")
 		}
 	}
 	_, err := awsx.CheckURL("sasl.token_url", o.TokenURL)
-	return err
+	return errors.Join(append(faults, err)...)
 }
 
 // mechanism starts with no token, so a route that connects again does not present one that the broker has refused.

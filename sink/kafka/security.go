@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -87,7 +88,7 @@ func (s *SASL) check(hasTLS bool) error {
 	case !iam && s.RoleARN != "":
 		return &relay.ConfigError{Key: "sasl.role_arn", Problem: "only " + mskIAM + " can assume a role; remove it"}
 	}
-	return cmp.Or(cmp.Or(s.OAuth, &OAuth{}).check(s.name() == oauthBearer), awsx.CheckRole("sasl.role_arn", s.RoleARN))
+	return errors.Join(cmp.Or(s.OAuth, &OAuth{}).check(s.name() == oauthBearer), awsx.CheckRole("sasl.role_arn", s.RoleARN))
 }
 
 func (s *SASL) mechanisms(ctx context.Context, files *TLS) ([]sasl.Mechanism, error) {
