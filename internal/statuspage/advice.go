@@ -215,6 +215,11 @@ func (a adviser) onSource(f route.Figures) (problems []problem) {
 		problems = append(problems, problem{"stream_expiring", critical, "Undelivered records will soon expire",
 			"The stream drops them within six hours, which would be a gap. Get the route moving.", look})
 	}
+	if f.Gauges["relay_stream_no_event_found"] > 0 {
+		problems = append(problems, problem{"no_events", warning, "The table has new items, but no events",
+			"The route has ignored every item so far. Check that the source's capture fits what the application writes.",
+			[]command{a.run("doctor", "Says what the route takes for an event.")}})
+	}
 	return problems
 }
 

@@ -249,6 +249,7 @@ func TestEveryBadStateHasItsCommand(t *testing.T) {
 		{gauges(map[string]float64{"relay_wal_retained_bytes": 1 << 20, "relay_wal_headroom_bytes": 500 << 20}), ""},
 		{gauges(map[string]float64{"relay_wal_retained_bytes": 11 << 30, "relay_wal_headroom_bytes": math.Inf(1)}), "warning wal_retained: relay status p/s --watch"},
 		{gauges(map[string]float64{"relay_stream_time_left_seconds": 3600}), "critical stream_expiring: relay status p/s --watch"},
+		{gauges(map[string]float64{"relay_stream_no_event_found": 1}), "warning no_events: relay doctor"},
 		{func(f *route.Figures) {
 			f.Parked.Events, f.Gauges = 2, map[string]float64{"relay_wal_retained_bytes": 4 << 30, "relay_wal_headroom_bytes": 1 << 20}
 		}, "critical wal_headroom: relay status p/s --watch; warning parked: relay parked list p/s"},

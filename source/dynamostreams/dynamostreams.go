@@ -34,6 +34,9 @@ type TableConfig struct {
 	Capture string `yaml:"capture"`
 	// Attribute is the one that holds an item's events, with `capture: attribute`. The default is "outbox".
 	Attribute string `yaml:"attribute"`
+	// WithoutEventType is what `capture: outbox` does with a new item that has no "event_type": "ignore" it, "reject" it, or
+	// "detect" whether it looks like an event; see docs/dynamodb.md#single-table-designs. The default is "detect".
+	WithoutEventType string `yaml:"without_event_type"`
 	// StateTable keeps checkpoints, leases and parked events. Any number of tables and configs may share one. It must not be
 	// a global table. The default is "relay_state".
 	StateTable string `yaml:"state_table"`
@@ -55,7 +58,7 @@ type TableConfig struct {
 type Config struct {
 	TableConfig `yaml:",inline"`
 	// EmptyPages is how many empty pages in a row are read without a pause before an open shard counts as caught up, since
-	// more records may follow an empty one. The default is 100.
+	// more records may follow an empty one. A value below 20 counts as 20. The default is 100.
 	EmptyPages int `yaml:"empty_pages"`
 }
 
@@ -73,6 +76,10 @@ var (
 	streamName = regexp.MustCompile(`^(arn:[\w-]+:kinesis:[\w-]+:\d+:stream/)?[\w.-]{1,128}$`)
 )
 
+// leastEmptyPages is well above the runs of about five empty pages that users of AWS report. If every drain
+// stopped inside such a run, the records behind it would age out of the stream, and no gap would show that.
+const leastEmptyPages = 20
+
 // New returns a source that reads DynamoDB Streams. It does not connect.
 // The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func New(config Config) (relay.Source, error) {
@@ -80,7 +87,7 @@ func New(config Config) (relay.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.EmptyPages = cmp.Or(config.EmptyPages, 100)
+	s.EmptyPages = max(cmp.Or(config.EmptyPages, 100), leastEmptyPages)
 	return s, nil
 }
 
@@ -120,7 +127,7 @@ func (c TableConfig) source(kind string) (*source, error) {
 	}
 	reader := &shards.Source{
 		Kind: kind, Connect: table.Connect, Interval: cmp.Or(c.PollInterval, time.Second), ScanRate: cmp.Or(c.ScanRate, 4<<20),
-		Capture: capture.Capture{Mode: mode, Table: c.Table, Attribute: cmp.Or(c.Attribute, "outbox")},
+		Capture: capture.Capture{Mode: mode, Table: c.Table, Attribute: cmp.Or(c.Attribute, "outbox"), Untyped: capture.Untyped(c.WithoutEventType)},
 	}
 	if mode == capture.Changes && c.Scan != "off" {
 		reader.Segments = cmp.Or(c.ScanSegments, 4)
@@ -148,6 +155,15 @@ func (c TableConfig) check(mode capture.Mode) error {
 	}
 	if known && c.Attribute != "" && mode != capture.Attribute {
 		refuse("attribute", "only for capture: attribute; remove it")
+	}
+	switch capture.Untyped(c.WithoutEventType) {
+	case "":
+	case capture.Detect, capture.Ignore, capture.Reject:
+		if known && mode != capture.Outbox {
+			refuse("without_event_type", "only for capture: outbox; remove it")
+		}
+	default:
+		refuse("without_event_type", fmt.Sprintf("unknown value %q; use detect, ignore or reject", c.WithoutEventType))
 	}
 	if c.Scan != "" && c.Scan != "on" && c.Scan != "off" {
 		refuse("scan", fmt.Sprintf("unknown value %q; use on or off", c.Scan))

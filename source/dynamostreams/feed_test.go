@@ -79,3 +79,23 @@ func TestRouteDoesNotBeginWhileTheFeedIsBeingEnabled(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestFailedFeedGivesItsReasonThoughNoStreamIsNamed(t *testing.T) {
+	t.Parallel()
+	table := httptest.NewServer(feedIs("ENABLE_FAILED", "no such role"))
+	defer table.Close()
+	source := testbed.Must(dynamostreams.NewKinesis(dynamostreams.KinesisConfig{TableConfig: quick(fakestreams.Table, table.URL)}))(t)
+	if _, err := source.Locate(t.Context(), relay.Earliest); err == nil || !strings.Contains(err.Error(), "no such role") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestKMSErrorOfAStreamNamesTheKey(t *testing.T) {
+	c := onFake(t, fakestreams.Options{Shards: 1, Kinesis: true})
+	c.Intercept(func(operation, _ string) string {
+		return map[string]string{"GetRecords": "KMSAccessDeniedException"}[operation]
+	})
+	if err := c.read(func(relay.Batch) bool { return false }); !strings.Contains(err.Error(), "kms:Decrypt") {
+		t.Error(err)
+	}
+}

@@ -183,3 +183,11 @@ func TestDrainDoesNotWaitForEverForAChild(t *testing.T) {
 	c.Hide(child, 0)
 	c.audit()
 }
+
+func TestLowEmptyPagesDoesNotLeaveRecordsBehind(t *testing.T) {
+	c := onFake(t, fakestreams.Options{Shards: 1}, func(config *dynamostreams.Config) { config.EmptyPages = 1 })
+	c.Pad(c.Open()[0], 15)
+	c.Book("a")
+	testbed.Check(t, c.read(func(batch relay.Batch) bool { return batch.CaughtUp }))
+	c.expectIDs("a-0")
+}

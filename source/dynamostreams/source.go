@@ -51,7 +51,7 @@ func (s *source) Capacity() (resource string, routes int, cure string) {
 		resource += " in " + region
 	}
 	if s.table.ViaKinesis {
-		return "the Kinesis stream of " + resource, 5, "a shard serves five reads a second in all; raise poll_interval, and expect throttling under load"
+		return "the Kinesis stream of " + resource, 5, "a shard serves five reads a second in all, so each further sink adds a quarter of a second to every event's delay; use fewer sinks"
 	}
 	return "the stream of " + resource, 2, "a shard takes only two readers, and more are throttled; use type: dynamodb-kinesis, or fewer sinks"
 }

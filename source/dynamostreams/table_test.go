@@ -146,18 +146,19 @@ func TestSetupMakesTheTableFeedKinesis(t *testing.T) {
 func TestBadConfigNamesItsKey(t *testing.T) {
 	type config = dynamostreams.KinesisConfig
 	for key, spoil := range map[string]func(*config){
-		"table":           func(c *config) { c.Table = "arn:aws:dynamodb:us-east-1:123456789012:table/bookings" },
-		"state_table":     func(c *config) { c.StateTable = c.Table },
-		"capture":         func(c *config) { c.Capture = "messages" },
-		"attribute":       func(c *config) { c.Capture, c.Attribute = "changes", "events" },
-		"scan":            func(c *config) { c.Scan = "maybe" },
-		"scan_segments":   func(c *config) { c.Capture, c.ScanSegments = "changes", 1000 },
-		"poll_interval":   func(c *config) { c.PollInterval = time.Hour },
-		"endpoint":        func(c *config) { c.Endpoint = "http://me:hunter2@localhost" },
-		"stream_endpoint": func(c *config) { c.StreamEndpoint = "localhost:1" },
-		"role_arn":        func(c *config) { c.RoleARN = "relay" },
-		"stream":          func(c *config) { c.Stream = "a b" },
-		"reorder_window":  func(c *config) { c.ReorderWindow = 2 * time.Hour },
+		"table":              func(c *config) { c.Table = "arn:aws:dynamodb:us-east-1:123456789012:table/bookings" },
+		"state_table":        func(c *config) { c.StateTable = c.Table },
+		"capture":            func(c *config) { c.Capture = "messages" },
+		"attribute":          func(c *config) { c.Capture, c.Attribute = "changes", "events" },
+		"without_event_type": func(c *config) { c.WithoutEventType = "ignore" },
+		"scan":               func(c *config) { c.Scan = "maybe" },
+		"scan_segments":      func(c *config) { c.Capture, c.ScanSegments = "changes", 1000 },
+		"poll_interval":      func(c *config) { c.PollInterval = time.Hour },
+		"endpoint":           func(c *config) { c.Endpoint = "http://me:hunter2@localhost" },
+		"stream_endpoint":    func(c *config) { c.StreamEndpoint = "localhost:1" },
+		"role_arn":           func(c *config) { c.RoleARN = "relay" },
+		"stream":             func(c *config) { c.Stream = "a b" },
+		"reorder_window":     func(c *config) { c.ReorderWindow = 2 * time.Hour },
 	} {
 		spoiled := config{TableConfig: dynamostreams.TableConfig{Table: "bookings"}}
 		spoil(&spoiled)

@@ -29,12 +29,14 @@ type Capture struct {
 	Table string
 	// Attribute holds an item's events, in the mode of that name.
 	Attribute string
+	// Untyped is for the mode Outbox. The zero value is Detect.
+	Untyped Untyped
 }
 
 // Events returns a record's events, without marks. They share no memory with the record.
 func (c Capture) Events(record *Record, generation uint32) []*relay.Event {
-	if table := record.table.Bytes(); len(table) > 0 && string(table) != c.Table {
-		return nil // Several tables may feed one Kinesis stream.
+	if c.isOfAnotherTable(record) {
+		return nil
 	}
 	b := builder{Capture: c, record: record, converter: converter{doubled: record.Origin == FromKinesis, err: record.defect}}
 	b.key = b.keyText()
@@ -45,7 +47,7 @@ func (c Capture) Events(record *Record, generation uint32) []*relay.Event {
 		b.addChange()
 	case c.Mode == Attribute:
 		b.addNewEntries()
-	case record.action == "insert":
+	case record.action == "insert" && !c.ignores(record):
 		b.addEntry(record.after, func() []byte { return mappedOnly(record.after) })
 	}
 	for i, event := range b.events {

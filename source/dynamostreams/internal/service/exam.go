@@ -29,7 +29,7 @@ func (t *Table) Examine(ctx context.Context, report *exam.Report, routes int, sc
 		}
 	}
 	found, err := changes.Describe(ctx)
-	if report.Failed("stream", withRight(err, "dynamodb:DescribeKinesisStreamingDestination and kinesis:DescribeStreamSummary")) {
+	if report.Failed("stream", withRight(err, "dynamodb:DescribeKinesisStreamingDestination, kinesis:DescribeStream and kinesis:DescribeStreamSummary")) {
 		return
 	}
 	report.Pass("stream", "%s keeps records for %s", found.ID, term.Span(found.Retention))
@@ -64,7 +64,7 @@ func (t *Table) tryReading(ctx context.Context, changes shards.Service, stream s
 }
 
 func withRight(err error, action string) error {
-	if awsx.Denied(err) {
+	if awsx.Denied(err) && !awsx.BlamesKMS(err) {
 		return fmt.Errorf("%w; allow %s", err, action)
 	}
 	return err

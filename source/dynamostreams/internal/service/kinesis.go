@@ -37,7 +37,7 @@ func nameOf(stream string) *string {
 }
 
 // destination returns the table's entry for the configured stream, or if none
-// is configured for the one that it feeds. That is nil if there is none.
+// is configured for the one that it feeds or has failed to feed. That is nil if there is none.
 func (k *kinesisStream) destination(ctx context.Context) (*dbtypes.KinesisDataStreamDestination, error) {
 	reply, err := call(ctx, k.connection, k.db.DescribeKinesisStreamingDestination, &dynamodb.DescribeKinesisStreamingDestinationInput{TableName: &k.Name})
 	if errors.Is(err, shards.ErrGone) {
@@ -48,7 +48,8 @@ func (k *kinesisStream) destination(ctx context.Context) (*dbtypes.KinesisDataSt
 	var found *dbtypes.KinesisDataStreamDestination
 	for _, entry := range reply.KinesisDataStreamDestinations {
 		named := k.KinesisStream != "" && *nameOf(aws.ToString(entry.StreamArn)) == *nameOf(k.KinesisStream)
-		if named && found == nil || (named || k.KinesisStream == "") && feeds(&entry) {
+		failed := k.KinesisStream == "" && entry.DestinationStatus == dbtypes.DestinationStatusEnableFailed
+		if (named || failed) && found == nil || (named || k.KinesisStream == "") && feeds(&entry) {
 			found = &entry
 		}
 	}
@@ -77,7 +78,8 @@ func (k *kinesisStream) Describe(ctx context.Context) (shards.Stream, error) {
 		k.fed.Store(true)
 	case entry != nil:
 		status := strings.TrimSuffix(string(entry.DestinationStatus)+": "+aws.ToString(entry.DestinationStatusDescription), ": ")
-		return shards.Stream{}, lacking(shards.ErrUnfed, "streaming from table %s to Kinesis is %.300s; run `relay init`", k.Name, status)
+		return shards.Stream{}, lacking(shards.ErrUnfed, "streaming from table %s to Kinesis is %.300s; run `relay init`, with the key stream set to %s",
+			k.Name, status, *nameOf(aws.ToString(entry.StreamArn)))
 	case err == nil && name == "":
 		return shards.Stream{}, k.noStream()
 	case err == nil:

@@ -100,6 +100,9 @@ func call[Input, Output, Option any](ctx context.Context, c *connection, method 
 	case "ResourceInUseException", "ExpiredNextTokenException":
 		outcome = relay.Retry
 	}
+	if outcome == relay.Misconfigured && awsx.BlamesKMS(err) {
+		err = fmt.Errorf("%w; %s", err, awsx.KMSFix("kms:Decrypt"))
+	}
 	return output, outcome.Wrap(fmt.Errorf("table %s: %w", c.Name, err))
 }
 

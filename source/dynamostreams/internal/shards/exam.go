@@ -14,6 +14,9 @@ func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, _ string
 	if err != nil {
 		return
 	}
+	if stored.Ignored > 0 {
+		report.Warn("no_events", "%s", s.noEventFound(stored.Ignored))
+	}
 	service, err := s.Connect(ctx)
 	if err != nil {
 		return

@@ -20,8 +20,6 @@ const (
 	smallPage, largePage = 100, 1000
 	// A reply is no larger than this, whatever its limit.
 	streamsPageBytes, kinesisPageBytes = 1 << 20, 10 << 20
-	// kinesisPause keeps a reader within a shard's five reads a second.
-	kinesisPause = 250 * time.Millisecond
 	// quietPages in a row show that a shard which was read to its tip is still there.
 	quietPages = 3
 	// farBehind is the age of a record after which empty pages may hide more.
@@ -61,6 +59,8 @@ type fetcher struct {
 	empties, lulls int
 	renewals       int // of the iterator, since the last record
 	asked          [quietPages]time.Time
+	// extraPause grows when Kinesis throttles a read, and shrinks with each read that it serves.
+	extraPause time.Duration
 }
 
 func (r *Reader) newFetcher(s *shard) *fetcher {
@@ -114,7 +114,7 @@ func (f *fetcher) adapt(records []capture.Record) (size int) {
 		f.recordBytes = max(256, size/len(records))
 	}
 	if len(records) >= smallPage/2 {
-		f.limit = largePage
+		f.limit = largePage * f.sharers()
 	}
 	f.limit = min(f.limit, max(10, f.budgetBytes/f.recordBytes))
 	return size
@@ -158,6 +158,7 @@ func (f *fetcher) read(ctx context.Context) (page Page, asked time.Time, err err
 			asked = f.service.Now()
 			f.report(readsMetric, 1)
 			page, err = f.service.Read(ctx, f.iterator, f.limit)
+			f.noteThrottling(err)
 			return err
 		})
 		// A trimmed iterator may still have been just after the last record. A new one will tell.
@@ -198,7 +199,7 @@ func (f *fetcher) nextOfShard(ctx context.Context, into *fetched) (time.Duration
 		f.at.Seen = max(f.at.Seen, stampOf(into.read))
 	}
 	if f.adapt(page.Records); f.viaKinesis() {
-		pause = max(pause, kinesisPause)
+		pause = max(pause, f.kinesisPause())
 	}
 	return pause, nil
 }
@@ -256,6 +257,7 @@ func (f *fetcher) convert(from *capture.Record) *record {
 		return r
 	}
 	r.events = f.Capture.Events(from, f.options.Generation)
+	r.ignored = len(r.events) == 0 && f.Capture.IsNewItem(from)
 	for i, event := range r.events {
 		// Consecutive records make a run of marks. Another capture finds other events in them.
 		event.Mark = relay.Mark{Major: f.at.Base + f.salt + uint64(i), Minor: r.number}

@@ -20,8 +20,8 @@ type record struct {
 	changed, arrived time.Time
 	// passed is set once the events have been handed over, by this reader or an earlier one.
 	passed bool
-	// blank marks a record that has no events.
-	blank bool
+	// blank marks a record that has no events, and ignored such a record that inserts an item.
+	blank, ignored bool
 
 	// rank and then serial order the held records.
 	rank   int64

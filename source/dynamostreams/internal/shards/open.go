@@ -124,7 +124,10 @@ func (r *Reader) resumeScan() (work []func(context.Context), err error) {
 func (r *Reader) begin() {
 	r.background, r.stop = context.WithCancel(context.Background())
 	r.ticker = time.NewTicker(min(r.Interval, 50*time.Millisecond))
+	r.readers.Add(1)
+	context.AfterFunc(r.background, func() { r.readers.Add(-1) })
 	r.report(throttlesMetric, 0)
+	r.report(ignoredMetric, 0)
 	if r.viaKinesis() {
 		r.report(lateMetric, 0)
 		r.report(repeatsMetric, 0)

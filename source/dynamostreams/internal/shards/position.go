@@ -33,6 +33,8 @@ type header struct {
 	// the stream under a shorter one.
 	Retention int64 `json:"retention,omitempty"`
 	Trimmed   stamp `json:"trimmed,omitempty"`
+	// Ignored is when the route first read a new item that held no event. It is zero once the route has found an event.
+	Ignored stamp `json:"ignored,omitempty"`
 	// Pruned says that the ancestors of the shards may be left out. They are finished.
 	Pruned bool `json:"pruned,omitempty"`
 	// Segments is above zero until the scan is over. Its segments are the only shards until then.

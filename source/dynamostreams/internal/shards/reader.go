@@ -65,6 +65,8 @@ type Reader struct {
 	// The next batch is due at gathered if it has events, and otherwise at idle.
 	gathered, idle time.Time
 	waitingSince   time.Time
+	// nextWarning is when the reader may warn again that it finds no events.
+	nextWarning time.Time
 }
 
 // Next implements relay.Reader.
@@ -127,7 +129,7 @@ func (r *Reader) reachedEnd() bool {
 
 func (r *Reader) batch(events []*relay.Event) relay.Batch {
 	if len(events) > 0 {
-		r.head.Batch++
+		r.head.Batch, r.head.Ignored = r.head.Batch+1, 0
 	}
 	r.retention.Load().record(&r.head)
 	at := encodePosition(r.head, r.lineage.shards)
@@ -136,6 +138,7 @@ func (r *Reader) batch(events []*relay.Event) relay.Batch {
 	}
 	r.caughtUp = r.head.Drained >= r.opened
 	r.finished = r.finished || r.failure == nil && r.reachedEnd()
+	r.warnOfNoEvents()
 	// Each new position is a billed write, so an idle stream gives few.
 	r.gathered, r.idle = time.Now().Add(r.ledger.pause(len(at))), time.Now().Add(5*r.Interval)
 	return relay.Batch{Events: events, Position: at, CaughtUp: r.caughtUp, Old: r.head.Segments > 0}
@@ -160,6 +163,9 @@ func (r *Reader) take(page fetched) {
 		case len(next.events) > 0:
 			r.hold.add(next)
 		default:
+			if next.ignored {
+				r.noteIgnored(next)
+			}
 			// Of a run of records without events, only the last matters.
 			if next.blank = true; last >= 0 && s.queue[last].blank {
 				s.queue = s.queue[:last]

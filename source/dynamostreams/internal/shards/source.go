@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay"
@@ -35,6 +36,8 @@ type Source struct {
 	Segments, ScanRate int
 
 	listings pacer
+	// readers counts those that are fetching.
+	readers atomic.Int32
 }
 
 func (s *Source) viaKinesis() bool { return s.Window > 0 }

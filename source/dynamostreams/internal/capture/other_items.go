@@ -1,0 +1,60 @@
+package capture
+
+import "regexp"
+
+// Untyped says what becomes of an outbox table's item that has no event_type.
+type Untyped string
+
+// The values of the key "without_event_type"; docs/dynamodb.md describes them.
+const (
+	Detect Untyped = "detect"
+	Ignore Untyped = "ignore"
+	Reject Untyped = "reject"
+)
+
+var (
+	// eventAttribute matches the attributes that only an event has, in any common spelling. Other items have id and created_at too.
+	eventAttribute = regexp.MustCompile(`(?i)^(event[-_]?type|aggregate[-_]?(type|id)|payload|headers)$`)
+	// eventKey matches a key value such as EVENT#17 or ORDER#1#EVT#2.
+	eventKey = regexp.MustCompile(`(?i)(^|#)(event|evt|outbox)s?#`)
+)
+
+// isOfAnotherTable is for Kinesis, where several tables may feed one stream.
+func (c Capture) isOfAnotherTable(record *Record) bool {
+	table := record.table.Bytes()
+	return len(table) > 0 && string(table) != c.Table
+}
+
+// ignores reports whether an inserted item is not an event. An item that may be a malformed event is not ignored.
+func (c Capture) ignores(record *Record) bool {
+	if c.Untyped == Reject || !record.after.is('{') || record.after.Get("event_type") != nil {
+		return false
+	}
+	if c.Untyped == Ignore {
+		return true
+	}
+	for name := range record.after.Members() {
+		if eventAttribute.Match(name.Bytes()) {
+			return false
+		}
+	}
+	for _, value := range record.keys.Members() {
+		if eventKey.MatchString(value.Get("S").Text()) {
+			return false
+		}
+	}
+	return true
+}
+
+// IsNewItem reports whether a record inserts an item into the capture's table.
+func (c Capture) IsNewItem(record *Record) bool {
+	return record.action == "insert" && !c.isOfAnotherTable(record)
+}
+
+// Expects tells an operator what the capture takes for an event, and what to check if it finds none.
+func (c Capture) Expects() string {
+	if c.Mode == Attribute {
+		return "check that the application writes its events into the attribute " + c.Attribute + ", or correct the keys attribute and capture"
+	}
+	return "check that the application's event items have the attribute event_type, or correct the key capture"
+}
