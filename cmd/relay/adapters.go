@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/state/pgstore"
 	"github.com/relay/relay/sink/eventbridge"
 	"github.com/relay/relay/sink/kafka"
@@ -20,11 +21,11 @@ var adapters = config.Adapters{
 	Sources: map[string]config.Adapter[config.Source]{
 		"postgres-poll": config.Adapt(func(keys postgres.PollConfig) (config.Source, error) {
 			source, err := postgres.NewPoll(keys)
-			return withPostgresState(source, keys.URL, err)
+			return withPostgresState(source, keys.URL, keys.Login, err)
 		}),
 		"postgres-wal": config.Adapt(func(keys postgres.WALConfig) (config.Source, error) {
 			source, err := postgres.NewWAL(keys)
-			return withPostgresState(source, keys.URL, err)
+			return withPostgresState(source, keys.URL, keys.Login, err)
 		}),
 		"dynamodb-streams": withOwnState(dynamostreams.New),
 		"dynamodb-kinesis": withOwnState(dynamostreams.NewKinesis),
@@ -41,10 +42,10 @@ var adapters = config.Adapters{
 	},
 }
 
-func withPostgresState(source relay.Source, url string, err error) (config.Source, error) {
+func withPostgresState(source relay.Source, url string, login postgres.Login, err error) (config.Source, error) {
 	if err != nil {
 		return config.Source{}, err
 	}
-	stores, err := pgstore.Factory(url)
+	stores, err := pgstore.FactoryWithLogin(url, pgdb.Login(login))
 	return config.Source{Source: source, Store: stores}, err
 }

@@ -18,6 +18,9 @@ type Config struct {
 	searchPath searchPath
 	// senderTimeout is wal_sender_timeout, for a replication connection.
 	senderTimeout time.Duration
+	login         Login
+	// iam is nil unless the password is an RDS token.
+	iam *iamLogin
 }
 
 // Copy returns a Config that can be changed without changing c.
@@ -39,16 +42,19 @@ func (c *Config) replicates() bool { return c.RuntimeParams["replication"] != ""
 
 // Connect makes a connection that does not heal itself. Every connection to Postgres is opened here, also one for replication.
 func Connect(ctx context.Context, config *Config) (*pgx.Conn, error) {
-	// ConnectTimeout applies to each address, but not to looking them up.
-	connecting, cancel := context.WithTimeout(ctx, config.ConnectTimeout*time.Duration(2+len(config.Fallbacks)))
-	defer cancel()
 	attempt, err := config.attempt()
+	if err == nil {
+		err = config.logIn(ctx, attempt)
+	}
 	if err != nil {
 		return nil, err
 	}
+	// ConnectTimeout applies to each address, but not to looking them up.
+	connecting, cancel := context.WithTimeout(ctx, config.ConnectTimeout*time.Duration(2+len(config.Fallbacks)))
+	defer cancel()
 	conn, err := connectToPrimary(connecting, attempt)
 	if err != nil {
-		return nil, classify(describeConnectError(attempt, err))
+		return nil, config.classifyLogin(describeConnectError(attempt, err))
 	}
 	return conn, nil
 }

@@ -19,7 +19,8 @@ import (
 type PollConfig struct {
 	// URL is a libpq URL or keyword string. It may name a transaction pooler, or several hosts, of which relay picks the
 	// writable one. `PG*` variables fill in what it omits. Required.
-	URL string `yaml:"url"`
+	URL   string `yaml:"url"`
+	Login `yaml:",inline"`
 	// Table is the outbox, as "name" or "schema.name", in exact letter case. The default is "outbox", or the preset's.
 	Table string `yaml:"table"`
 	// Preset fits the table and its columns to another tool's outbox: "debezium", "aws-sample", "watermill" or "eventuate". The default is none.
@@ -62,7 +63,7 @@ func NewPoll(config PollConfig) (relay.Source, error) {
 }
 
 func newPoll(config PollConfig) (relay.Source, error) {
-	connection, urlErr := pgdb.ParseURL(config.URL)
+	connection, urlErr := pgdb.ParseLogin(config.URL, pgdb.Login(config.Login))
 	table, tableErr := newSpec(config.Table, config.Preset, config.Columns, config.Constants)
 	limits, limitsErr := newLimits(config.BatchSize, config.MaxEventSize, config.Timeout)
 	progress, mark, progressErr := config.progress()

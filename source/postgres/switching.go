@@ -14,7 +14,7 @@ import (
 // switchable lets a polling source carry on from the checkpoint of another type, where that is safe.
 func (c PollConfig) switchable(source relay.Source) (relay.Source, error) {
 	streaming := WALConfig{
-		URL: c.URL, Table: c.Table, Preset: c.Preset, Columns: c.Columns, Constants: c.Constants,
+		URL: c.URL, Login: c.Login, Table: c.Table, Preset: c.Preset, Columns: c.Columns, Constants: c.Constants,
 		BatchSize: c.BatchSize, MaxEventSize: c.MaxEventSize, Timeout: c.Timeout,
 	}
 	streaming.Columns.ProcessedAt = ""
@@ -23,7 +23,7 @@ func (c PollConfig) switchable(source relay.Source) (relay.Source, error) {
 	if err := cmp.Or(err, slotsErr); err != nil {
 		return nil, err
 	}
-	if slots.Connection, err = pgdb.ParseURL(c.URL); err != nil {
+	if slots.Connection, err = pgdb.ParseLogin(c.URL, pgdb.Login(c.Login)); err != nil {
 		return nil, err
 	}
 	if consuming, consumes := source.(*pending.Source); consumes {
@@ -38,7 +38,7 @@ func (c WALConfig) switchable(source *wal.Source) (relay.Source, error) {
 		return source, nil
 	}
 	polling := PollConfig{
-		URL: c.URL, Table: c.Table, Preset: c.Preset, Columns: c.Columns, Constants: c.Constants, Progress: cursor,
+		URL: c.URL, Login: c.Login, Table: c.Table, Preset: c.Preset, Columns: c.Columns, Constants: c.Constants, Progress: cursor,
 		BatchSize: c.BatchSize, MaxEventSize: c.MaxEventSize, Timeout: c.Timeout,
 	}
 	other, err := newPoll(polling)

@@ -27,7 +27,8 @@ var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
 // WALConfig configures the source "postgres-wal". A zero value means the default.
 type WALConfig struct {
 	// URL is a libpq URL or keyword string, as for polling, but it must not name a pooler. Required.
-	URL string `yaml:"url"`
+	URL   string `yaml:"url"`
+	Login `yaml:",inline"`
 	// Capture is "outbox", "messages" or "changes"; see docs/wal.md. Changing it is a gap, and a key that it would ignore is
 	// an error. The default is "outbox".
 	Capture string `yaml:"capture"`
@@ -95,7 +96,7 @@ func newWAL(config WALConfig) (*wal.Source, error) {
 	tables, tablesErr := config.tables(capture, spec.Name)
 	limits, limitsErr := newLimits(config.BatchSize, config.MaxEventSize, config.Timeout)
 	keysErr := errors.Join(config.checkKeys(capture), specErr, tablesErr, limitsErr)
-	connection, err := pgdb.ParseURL(config.URL)
+	connection, err := pgdb.ParseLogin(config.URL, pgdb.Login(config.Login))
 	if err := errors.Join(err, keysErr); err != nil {
 		return nil, err
 	}

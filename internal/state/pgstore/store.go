@@ -38,7 +38,12 @@ type store struct {
 
 // Factory returns a function that makes a route's store. Neither connects.
 func Factory(url string) (func(route string) state.Store, error) {
-	config, err := pgdb.ParseURL(url)
+	return FactoryWithLogin(url, pgdb.Login{})
+}
+
+// FactoryWithLogin is Factory for a store that logs in as its source does.
+func FactoryWithLogin(url string, login pgdb.Login) (func(route string) state.Store, error) {
+	config, err := pgdb.ParseLogin(url, login)
 	if err != nil {
 		return nil, err
 	}

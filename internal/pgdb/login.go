@@ -1,0 +1,78 @@
+package pgdb
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/awsx"
+)
+
+// Login has the fields of postgres.Login, which converts to it.
+type Login struct {
+	Auth, Region, RoleARN string
+	CurrentURL            interface{ Value() string }
+}
+
+// ParseLogin is ParseURL for a source or a store, whose password may change while it runs.
+func ParseLogin(url string, login Login) (*Config, error) {
+	config, urlErr := ParseURL(url)
+	if err := errors.Join(urlErr, login.check()); err != nil {
+		return nil, err
+	}
+	if config.login = login; login.Auth == authIAM {
+		config.iam = &iamLogin{region: login.Region, roleARN: login.RoleARN}
+		if err := restrictForIAM(config.ConnConfig.Copy()); err != nil {
+			return nil, err
+		}
+	}
+	return config, nil
+}
+
+func (l Login) check() error {
+	var faults []error
+	onlyForIAM := func(key, value string) {
+		if value != "" {
+			faults = append(faults, &relay.ConfigError{Key: key, Problem: "has no effect without `auth: aws-iam`; add that, or remove this key"})
+		}
+	}
+	switch l.Auth {
+	case "", "password":
+		onlyForIAM("region", l.Region)
+		onlyForIAM("role_arn", l.RoleARN)
+	case authIAM:
+		if l.Region != "" && !regionName.MatchString(l.Region) {
+			faults = append(faults, &relay.ConfigError{Key: "region", Problem: "not a region; give one like eu-west-1"})
+		}
+		faults = append(faults, awsx.CheckRole("role_arn", l.RoleARN))
+	default:
+		faults = append(faults, &relay.ConfigError{Key: "auth", Problem: "unknown way to log in; use password or aws-iam"})
+	}
+	return errors.Join(faults...)
+}
+
+// logIn gives one connection the user and the password that are right just now.
+func (c *Config) logIn(ctx context.Context, attempt *pgx.ConnConfig) error {
+	if c.login.CurrentURL != nil {
+		// A route that is stopping for a rotation stores its last checkpoint this way. It must not store it in another database.
+		current, err := ParseURL(c.login.CurrentURL.Value())
+		if err == nil && current.Host == attempt.Host && current.Port == attempt.Port && current.Database == attempt.Database {
+			attempt.User, attempt.Password = current.User, current.Password
+		}
+	}
+	if c.iam == nil {
+		return nil
+	}
+	return c.iam.logIn(ctx, attempt)
+}
+
+// classifyLogin is classify for the error of a connection that could not be opened.
+func (c *Config) classifyLogin(err error) error {
+	if c.iam != nil && strings.HasPrefix(Code(err), "28") {
+		return c.iam.refused(err, c.replicates())
+	}
+	return classify(err)
+}
