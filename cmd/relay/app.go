@@ -103,6 +103,11 @@ func (a *app) load(command *cobra.Command, names ...string) (config.Config, erro
 	if err != nil {
 		return configuration, err
 	}
+	return match(command, configuration, names...), nil
+}
+
+// match is load for a config that has been parsed.
+func match(command *cobra.Command, configuration config.Config, names ...string) config.Config {
 	matcher := matching.New(configuration)
 	for _, pipeline := range configuration.Pipelines {
 		if len(names) == 0 {
@@ -110,10 +115,10 @@ func (a *app) load(command *cobra.Command, names ...string) (config.Config, erro
 		}
 		if name, _, _ := strings.Cut(names[0], "@"); name == pipeline.Name || slices.Contains(pipeline.RouteNames(), name) {
 			configuration.Pipelines = []config.Pipeline{matcher.Pipeline(command.Context(), pipeline)}
-			return configuration, nil
+			return configuration
 		}
 	}
-	return matcher.Config(command.Context()), nil
+	return matcher.Config(command.Context())
 }
 
 // unmatched returns the errors of the pipelines whose stored state could not be read.

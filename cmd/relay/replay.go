@@ -72,30 +72,28 @@ If a replay is interrupted, the same command goes on from where it was.
 		case flags.inFlight < 0 || flags.inFlight > route.MostInFlight:
 			return usagef("--in-flight: give a number from 1 to %d", route.MostInFlight)
 		}
-		configuration, err := a.load(command, arguments[0])
-		if err != nil {
-			return err
-		}
-		line, err := a.findTimeline(configuration, arguments[0])
-		if err != nil {
-			return err
-		}
-		request, err := flags.request(configuration, line.Name)
-		if err != nil {
-			return err
-		}
-		// Unlike load, parse returns every pipeline.
 		whole, err := a.parse(command)
 		if err != nil {
 			return err
 		}
-		request.Others = otherRoutes(whole, line.Config)
-		line.Source = request.Source
-		view, err := line.View(command.Context())
-		if err != nil {
-			return err
-		}
-		return a.replay(command.Context(), view, flags, request)
+		return a.againAfterRotation(command.Context(), whole, func(whole config.Config) error {
+			configuration := match(command, whole, arguments[0])
+			line, err := a.findTimeline(configuration, arguments[0])
+			if err != nil {
+				return err
+			}
+			request, err := flags.request(configuration, line.Name)
+			if err != nil {
+				return err
+			}
+			request.Others = otherRoutes(whole, line.Config)
+			line.Source = request.Source
+			view, err := line.View(command.Context())
+			if err != nil {
+				return err
+			}
+			return a.replay(command.Context(), view, flags, request)
+		})
 	}
 	return command
 }

@@ -28,6 +28,7 @@ A database or sink that cannot be reached is retried.
 The first SIGTERM or SIGINT finishes the calls in flight, checkpoints, hands the leases
 back and exits 0 within 30 s. A second one exits 1 at once, which loses nothing.
 SIGHUP, or a change to the file, reloads the config; see docs/resilience.md#reloading.
+A change to a file that the config names in ${file:PATH} restarts the routes that use it.
 
 With --drain, exit 0 once all that was committed before the start is delivered or
 parked, and checkpointed, by this instance or by a running leader. It finishes the routes
@@ -67,14 +68,17 @@ or if it is interrupted.`,
 		}
 		a.log.Info("starting", "version", buildVersion().Version, "routes", len(configuration.Routes()))
 		defer context.AfterFunc(ctx, func() { a.log.Info("finishing the calls in flight", "reason", context.Cause(ctx)) })()
-		d := daemon.New(configuration, a.log)
-		if file != nil {
-			d.ConfigPath = file.Path
+		newDaemon := func(configuration config.Config) *daemon.Daemon {
+			d := daemon.New(configuration, a.log)
+			if d.Version, d.Shorthand = buildVersion().Version, a.usesShorthand(command); file != nil {
+				d.ConfigPath = file.Path
+			}
+			return d
 		}
-		if d.Version, d.Shorthand = buildVersion().Version, a.usesShorthand(command); drain {
-			err = d.Drain(ctx)
+		if drain {
+			err = a.againAfterRotation(ctx, configuration, func(configuration config.Config) error { return newDaemon(configuration).Drain(ctx) })
 		} else {
-			err = d.Run(ctx, file)
+			err = newDaemon(configuration).Run(ctx, file)
 		}
 		if err != nil {
 			return err
