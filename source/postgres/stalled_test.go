@@ -118,7 +118,7 @@ func TestPrunerThatStallsHoldsNoLock(t *testing.T) {
 
 func TestSnapshotThatStallsHoldsNoLock(t *testing.T) {
 	t.Parallel()
-	for name, stall := range map[string]testbed.Stall{"reading": midLargeValue, "asking": {Marker: "LOCK TABLE", Before: "COMMIT"}} {
+	for name, stall := range map[string]testbed.Stall{"reading": midLargeValue, "asking": {Marker: "pg_relation_filenode", Before: "COMMIT"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			testbed.OnEachLink(t, func(t *testing.T, database *testbed.Database, link *testbed.Link, url string) {

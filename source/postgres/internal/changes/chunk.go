@@ -21,6 +21,8 @@ type Range struct {
 	After, Last []string
 	// Keys, if there are any, are read instead.
 	Keys [][]string
+	// WrittenBefore is an optional snapshot, for a table that is read by location. Rows that it does not see are left out.
+	WrittenBefore string
 }
 
 // Chunk is some of a table's rows, in key order, as one snapshot saw them.
@@ -32,6 +34,10 @@ type Chunk struct {
 	Last []string
 	// More is set if the range may have further rows.
 	More bool
+	// Reached is the After of the next chunk's Range.
+	Reached []string
+	// Files changes when the table or one of its partitions is rewritten.
+	Files string
 }
 
 // Scanner reads a table in chunks, each in one round trip.
@@ -43,27 +49,39 @@ type Scanner struct {
 	// Naming are columns that are loaded up to wire.LongestKey, even from a row that is too large.
 	Naming []string
 
-	rows int // the next chunk's LIMIT, fitted to the rows seen so far
+	rows   int   // the next chunk's LIMIT, fitted to the rows seen so far
+	blocks int64 // the next chunk's width, if the table is read by location
 }
 
-// Read leaves out the columns that are hidden, unless they are in the key.
+// Read leaves out the columns that are hidden, unless they are in the key. It needs SELECT on no others.
 func (s *Scanner) Read(ctx context.Context, table Table, hidden func(column string) bool, selected Range) (Chunk, error) {
+	for {
+		// A table looks empty to a snapshot that is older than its rewrite.
+		if chunk, rewritten, err := s.readOnce(ctx, table, hidden, selected); err != nil || !rewritten {
+			return chunk, err
+		}
+	}
+}
+
+// readOnce reports whether the table was rewritten between the query's snapshot and its lock.
+func (s *Scanner) readOnce(ctx context.Context, table Table, hidden func(column string) bool, selected Range) (_ Chunk, rewritten bool, _ error) {
 	const firstRows, perRow = 64, 512
 	columns := slices.DeleteFunc(slices.Clone(table.Columns), func(column TableColumn) bool {
 		return hidden(column.Name) && !slices.Contains(table.Key, column.Name)
 	})
 	layout, err := s.layout(ctx, table, columns)
 	if err != nil {
-		return Chunk{}, err
+		return Chunk{}, false, err
 	}
 	if s.rows == 0 {
 		s.rows = min(firstRows, s.Limits.Rows)
 	}
-	chunk, bytes := Chunk{Layout: layout, Last: selected.Last}, 0
+	chunk, bytes := Chunk{Layout: layout, Last: selected.Last, Reached: selected.After}, 0
 	visit := func(statement int, values [][]byte) (err error) {
 		switch {
 		case statement == 0:
 			chunk.Snapshot, err = outbox.ParseSnapshot(string(values[0]))
+			rewritten, chunk.Files = string(values[1]) != "0", string(values[2])
 		case statement == 1 && selected.Last == nil:
 			for _, value := range values {
 				chunk.Last = append(chunk.Last, string(value))
@@ -77,12 +95,18 @@ func (s *Scanner) Read(ctx context.Context, table Table, hidden func(column stri
 		return err
 	}
 	if err := s.Catalog.DB.Read(ctx, s.Limits.Timeout, s.statements(table, columns, selected, visit)); err != nil {
-		return Chunk{}, err
+		return Chunk{}, false, err
 	}
 	if chunk.More = chunk.More || len(chunk.Rows) == s.rows; chunk.More {
 		s.rows = max(1, min(len(chunk.Rows)*s.Bytes/bytes*7/8, 8*s.rows, s.Limits.Rows))
 	}
-	return chunk, nil
+	if len(chunk.Rows) > 0 {
+		chunk.Reached = layout.Values(chunk.Rows[len(chunk.Rows)-1], table.Key)
+	}
+	if table.IsByLocation() && len(selected.Keys) == 0 {
+		s.passBlocks(&chunk, selected)
+	}
+	return chunk, rewritten, nil
 }
 
 func (s *Scanner) layout(ctx context.Context, table Table, columns []TableColumn) (*Layout, error) {
@@ -128,39 +152,79 @@ func (s *Scanner) copyRow(values [][]byte, layout *Layout) (row Row, size int) {
 
 func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 
-// statements pass each row to visit, with the number of its statement among those that select.
-func (s *Scanner) statements(table Table, columns []TableColumn, selected Range, visit func(statement int, values [][]byte) error) pgdb.Read {
-	from := "ONLY " + table.Name
+// partsOf is a FROM item of the tables that store the table's rows. part has them as they are now, and c as the query's snapshot sees them.
+func partsOf(table Table) string {
+	parts := fmt.Sprintf("SELECT %d::oid", table.OID)
 	if table.Partitioned {
-		from = table.Name
+		parts = fmt.Sprintf("SELECT relid::oid FROM pg_partition_tree(%d::oid) WHERE isleaf", table.OID)
 	}
+	return "(" + parts + ") part (oid) LEFT JOIN pg_class c ON c.oid = part.oid"
+}
+
+// filesSQL returns the snapshot, the number of tables that were rewritten after it, and Chunk.Files.
+const filesSQL = `
+	SELECT pg_current_snapshot(), count(*) FILTER (WHERE c.relfilenode <> pg_relation_filenode(part.oid)),
+		coalesce(sum(c.relfilenode::bigint) FILTER (WHERE c.relfilenode <> c.oid), 0)
+	FROM `
+
+// paging is the part of a chunk's statements that depends on the order in which the table is read.
+type paging struct {
+	conditions []string
+	parameters []any
+	order      string
+	// lastSQL selects Range.Last.
+	lastSQL string
+}
+
+// bind returns the placeholder of a new parameter.
+func (p *paging) bind(value string) string {
+	p.parameters = append(p.parameters, value)
+	return "$" + strconv.Itoa(len(p.parameters))
+}
+
+func byKey(table Table, from string, selected Range) (p paging) {
 	var keys []string
-	var parameters []any
 	for _, name := range table.Key {
 		keys = append(keys, "t."+quote(name))
 	}
 	key := strings.Join(keys, ", ")
+	p.order, p.lastSQL = key, fmt.Sprintf("SELECT %s FROM %s t ORDER BY %s DESC LIMIT 1", key, from, strings.Join(keys, " DESC, "))
 	tuple := func(values []string) string {
 		places := make([]string, len(values))
 		for i, value := range values {
-			parameters = append(parameters, value)
-			places[i] = "$" + strconv.Itoa(len(parameters))
+			places[i] = p.bind(value)
 		}
 		return "(" + strings.Join(places, ", ") + ")"
-	}
-	conditions := []string{"true"}
-	if selected.After != nil && len(selected.Keys) == 0 {
-		conditions = append(conditions, "("+key+") > "+tuple(selected.After))
-	}
-	if selected.Last != nil && len(selected.Keys) == 0 {
-		conditions = append(conditions, "("+key+") <= "+tuple(selected.Last))
 	}
 	if len(selected.Keys) > 0 {
 		var tuples []string
 		for _, values := range selected.Keys {
 			tuples = append(tuples, tuple(values))
 		}
-		conditions = []string{"(" + key + ") IN (" + strings.Join(tuples, ", ") + ")"}
+		p.conditions = []string{"(" + key + ") IN (" + strings.Join(tuples, ", ") + ")"}
+		return p
+	}
+	p.conditions = []string{"true"}
+	if selected.After != nil {
+		p.conditions = append(p.conditions, "("+key+") > "+tuple(selected.After))
+	}
+	if selected.Last != nil {
+		p.conditions = append(p.conditions, "("+key+") <= "+tuple(selected.Last))
+	}
+	return p
+}
+
+// statements pass each row to visit, with the number of its statement among those that select.
+func (s *Scanner) statements(table Table, columns []TableColumn, selected Range, visit func(statement int, values [][]byte) error) pgdb.Read {
+	from := "ONLY " + table.Name
+	if table.Partitioned {
+		from = table.Name
+	}
+	var page paging
+	if table.IsByLocation() {
+		page = s.byLocation(table, selected)
+	} else {
+		page = byKey(table, from, selected)
 	}
 	list, sizes := "", "NULL::int"
 	for _, column := range columns {
@@ -190,14 +254,14 @@ func (s *Scanner) statements(table Table, columns []TableColumn, selected Range,
 			batch.Queue("SET LOCAL row_security = off")
 			batch.Queue("SET LOCAL enable_sort = off")
 			batch.Queue("SET LOCAL jit = off")
-			// Locked before the snapshot, to which a table that was rewritten meanwhile would look empty.
-			batch.Queue("LOCK TABLE " + from + " IN ACCESS SHARE MODE")
-			batch.Queue("SELECT pg_current_snapshot()").Query(visitOne(0))
-			batch.Queue(fmt.Sprintf("SELECT %s FROM %s t ORDER BY %s DESC LIMIT 1", key, from, strings.Join(keys, " DESC, "))).Query(visitOne(1))
+			// This locks the table. LOCK TABLE would do so before the snapshot is taken, but it accepts no column privileges.
+			batch.Queue("SELECT FROM " + from + " LIMIT 0")
+			batch.Queue(filesSQL + partsOf(table)).Query(visitOne(0))
+			batch.Queue(page.lastSQL).Query(visitOne(1))
 		},
 		Query: fmt.Sprintf("SELECT %s measured.size FROM %s t, %s WHERE %s ORDER BY %s LIMIT %d",
-			list, from, measured, strings.Join(conditions, " AND "), key, s.rows),
-		Arguments: parameters,
+			list, from, measured, strings.Join(page.conditions, " AND "), page.order, s.rows),
+		Arguments: page.parameters,
 		Visit:     func(row pgx.Rows) error { return visit(2, row.RawValues()) },
 	}
 }

@@ -74,6 +74,9 @@ func (c ColumnLists) keyOf(event *relay.Event, row object) (names []string) {
 			return key.names()
 		}
 	}
+	if c.Today.Keyless() && event.AggregateID == event.AggregateType {
+		return nil
+	}
 	var parts []json.RawMessage
 	if json.Unmarshal([]byte(event.AggregateID), &parts) != nil {
 		parts = nil

@@ -277,6 +277,8 @@ func (s *Source) firstPosition(ctx context.Context, db *pgdb.DB, found server, m
 	}
 	if oldSlot {
 		made.snapshot = now.snapshot
+	} else {
+		at.streamedSinceSlot(made)
 	}
 	// A commit that waits for a synchronous standby is in the WAL before queries see it.
 	current, err := outbox.ParseSnapshot(now.snapshot)

@@ -83,6 +83,10 @@ type storedTable struct {
 	// Pending is set until the table's rows have been sent.
 	Pending bool `json:"pending,omitempty"`
 	tableHistory
+	// StreamedAfter is for a pending table without a key. It is a snapshot, and the stream has every transaction that it does not see.
+	// Truncated is set once one of those has truncated the table.
+	StreamedAfter string `json:"streamed_after,omitempty"`
+	Truncated     bool   `json:"truncated,omitempty"`
 }
 
 // backfill is how far the outbox rows that are older than the slot have been sent.
@@ -118,6 +122,8 @@ type scan struct {
 	Key   []string `json:"key,omitempty"`
 	// Order stands for the key's types and collations.
 	Order string `json:"order,omitempty"`
+	// Files is the changes.Chunk's, for a table without a key.
+	Files string `json:"files,omitempty"`
 	keyRange
 	Passed bool `json:"passed,omitempty"`
 	// Again lists the keys that rows moved to without all their values.

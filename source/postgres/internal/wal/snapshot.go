@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/relay/relay"
@@ -60,6 +61,9 @@ type chunkRow struct {
 }
 
 func newSnapshotter(ctx context.Context, r *reader) (*snapshotter, error) {
+	if err := r.streamedFromNow(ctx); err != nil {
+		return nil, err
+	}
 	unsent, err := r.loadUnsentRows(ctx)
 	return &snapshotter{reader: r, unsent: unsent, scanner: &changes.Scanner{Catalog: r.catalog, Limits: r.source.Limits, Bytes: r.options.BatchBytes}}, err
 }
@@ -94,23 +98,27 @@ func (s *snapshotter) tryChunk(ctx context.Context) error {
 	if progress.Table != stored.OID || !slices.Equal(progress.Key, table.Key) || progress.Order != table.Order {
 		s.startTable(stored.OID, table.Key, table.Order)
 	}
+	if table.IsByLocation() {
+		return s.tryKeylessChunk(ctx, listed, table, stored)
+	}
 	selected := changes.Range{After: progress.AfterKey, Last: progress.LastKey, Keys: progress.Again[:min(len(progress.Again), againPerChunk)]}
 	read, err := listed.readRows(ctx, s.scanner, table, stored, selected)
 	if err == nil && read.More && len(selected.Keys) > 1 {
 		selected.Keys = selected.Keys[:1]
 		read, err = listed.readRows(ctx, s.scanner, table, stored, selected)
 	}
-	switch {
-	case pgdb.Code(err) == "42703":
+	if err != nil || !s.usable(read.Snapshot) {
+		return explainRead(table, err)
+	}
+	s.chunk = newChunk(rand.Text(), table, read, selected)
+	return commitMarker(ctx, s.db, s.source.Timeout, s.chunk.marker)
+}
+
+func explainRead(table changes.Table, err error) error {
+	if pgdb.Code(err) == "42703" {
 		// Not wrapped, since a column that was dropped just now needs no operator.
 		return fmt.Errorf("table %s changed while it was being read: %v", table.Name, err) //nolint:errorlint // See above.
-	case err != nil:
-		return err
-	case !s.usable(read.Snapshot):
-		return nil
 	}
-	s.chunk = newChunk(table, read, selected)
-	_, err = mark(ctx, s.db, s.source.Timeout, s.chunk.marker)
 	return err
 }
 
@@ -149,17 +157,14 @@ func (s *snapshotter) usable(snapshot outbox.Snapshot) bool {
 	return false
 }
 
-func newChunk(table changes.Table, read changes.Chunk, selected changes.Range) *chunk {
+func newChunk(marker string, table changes.Table, read changes.Chunk, selected changes.Range) *chunk {
 	c := &chunk{
-		marker: rand.Text(), table: table, rows: make([]chunkRow, len(read.Rows)), byID: make(map[string]*chunkRow, len(read.Rows)),
-		again: len(selected.Keys), reached: keyRange{selected.After, read.Last}, more: read.More,
+		marker: marker, table: table, rows: make([]chunkRow, len(read.Rows)), byID: make(map[string]*chunkRow, len(read.Rows)),
+		again: len(selected.Keys), reached: keyRange{read.Reached, read.Last}, more: read.More,
 	}
 	for i, values := range read.Rows {
 		id, _ := read.Layout.ID(values) // A key is never NULL here.
 		c.rows[i], c.byID[id] = chunkRow{read.Layout, values}, &c.rows[i]
-	}
-	if len(read.Rows) > 0 {
-		c.reached.AfterKey = read.Layout.Values(read.Rows[len(read.Rows)-1], table.Key)
 	}
 	return c
 }
@@ -167,6 +172,9 @@ func newChunk(table changes.Table, read changes.Chunk, selected changes.Range) *
 // observe is told of every change that is streamed.
 func (s *snapshotter) observe(table uint32, layout *changes.Layout, change changes.Change, at place) {
 	progress := s.at.Scan
+	if change.Type == changes.Truncate {
+		s.noteTruncate(table, at.xid)
+	}
 	// A row that moves may leave the part that is yet to be read before anyone has had all of it.
 	if change.Type == changes.Insert && table == progress.Table && !layout.Whole(change.After) {
 		key := layout.Values(change.After, progress.Key)
@@ -183,7 +191,11 @@ func (s *snapshotter) observe(table uint32, layout *changes.Layout, change chang
 	if len(progress.Unseen) == 0 || progress.Unseen[len(progress.Unseen)-1] != xid {
 		progress.Unseen = append(progress.Unseen, xid)
 	}
-	if s.chunk != nil && table == progress.Table {
+	switch {
+	case s.chunk == nil || table != progress.Table:
+	case s.chunk.table.IsByLocation():
+		s.chunk = nil // The change does not say which of the chunk's rows it touched, so the chunk is read again.
+	default:
 		s.chunk.supersede(layout, change)
 	}
 }
@@ -233,8 +245,12 @@ func (s *snapshotter) finishChunk(marker place) []*relay.Event {
 		// With a hidden key, a restart reads the table anew, and the key that events carry may not be unique.
 		if c.again == 0 && !pagedByHiddenKey(c.table) {
 			// A chunk that is read again after a restart has another marker.
-			event.ID = dedupe.EventID(scanID, event.AggregateType, event.AggregateID, string(event.Payload))
-			event.Mark = keyMark(progress.Table, progress.Began, event.AggregateID)
+			name := event.AggregateID
+			if c.table.IsByLocation() {
+				name = progress.Files + " " + strings.Join(row.layout.Values(row.values, c.table.Key), " ")
+			}
+			event.ID = dedupe.EventID(scanID, event.AggregateType, name, string(event.Payload))
+			event.Mark = keyMark(progress.Table, progress.Began, name)
 		}
 		if !pagedByHiddenKey(c.table) {
 			s.referToRow(event, c.table, row.layout, row.values)
@@ -247,6 +263,7 @@ func (s *snapshotter) finishChunk(marker place) []*relay.Event {
 		progress.keyRange, progress.Passed = c.reached, !c.more
 	}
 	if progress.Passed && len(progress.Again) == 0 {
+		stored.StreamedAfter, stored.Truncated = "", false
 		if stored.Pending, s.planText = false, ""; s.at.firstPending() < 0 {
 			s.at.Scan = nil
 		}
