@@ -113,7 +113,10 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 			if !errors.Is(err, kerr.MessageTooLarge) {
 				progress.sendLimit = math.MaxInt // The search is over, and size was not the trouble.
 			}
-			return stored, relay.Rejected.Wrap(fmt.Errorf("%w; %s", err, w.describeLimit(lane.Destination)))
+			if err := w.explainRefusal(ctx, events[stored], &records[0], err); err != nil {
+				return stored, err
+			}
+			stored, records = stored+1, records[1:]
 		default:
 			progress.sendLimit = size / 2
 		}

@@ -1,0 +1,40 @@
+package kafka_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/sink/kafka"
+)
+
+func TestCompactedTopicSkipsATruncateAndRejectsAKeylessRow(t *testing.T) {
+	for _, exactlyOnce := range []bool{false, true} {
+		broker, name := testbed.SharedKafka(t), testbed.Name(t)
+		testbed.Check(t, broker.CreateTopic(name, 1, "cleanup.policy=compact"))
+		p := &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: name, Format: "debezium", ExactlyOnce: exactlyOnce}}
+		events := sinktest.Events("a", "a", "a", "a")
+		for i, key := range []string{`{"id":1}`, "", `{"id":1}`, ""} {
+			events[i].Headers = []relay.Header{{Name: wire.ChangeKey, Value: key}}
+		}
+		events[1].Type, events[1].Barrier = "truncate", true
+		driver := p.connect()
+		for _, event := range events[:3] {
+			driver.Expect("accepted", event)
+		}
+		if !driver.Warned("truncate_skipped") {
+			t.Error("the truncate was not reported")
+		}
+		if reason := driver.Expect("rejected", events[3])[0].Err.Error(); !strings.Contains(reason, "has no key") || strings.Contains(reason, "max.message.bytes") {
+			t.Errorf("the reason is %q", reason)
+		}
+		if transactor, commits := driver.Writer.(relay.Transactor); commits {
+			testbed.Must(transactor.Prepare(t.Context()))(t)
+			testbed.Check(t, transactor.Commit(t.Context()))
+		}
+		p.expectLog("e1 e3")
+	}
+}
