@@ -141,6 +141,13 @@ groups:
           summary: "Postgres is about to give up the slot of {{ $labels.route }}."
           command: "relay status {{ $labels.route }} --watch"
           runbook: docs/runbook.md#relayslotnearlylost
+      - alert: RelayBlocksWrites
+        expr: max by (job, route) (relay_wal_blocked_tables) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The publication of {{ $labels.route }} makes the application's updates and deletes fail."
+          command: "relay doctor"
+          runbook: docs/runbook.md#relayblockswrites
       - alert: RelaySlotHoldsWAL
         expr: max by (job, route) (relay_wal_retained_bytes) > 10 * 2^30
         for: 15m

@@ -14,6 +14,7 @@ tests:
       - {series: 'relay_oldest_pending_age_seconds{job="relay",instance="a",route="p/s"}', values: 2x99}
       - {series: 'relay_wal_retained_bytes{job="relay",instance="a",route="p/s"}', values: 1e6x99}
       - {series: 'relay_wal_headroom_bytes{job="relay",instance="a",route="p/s"}', values: 5e8x99}
+      - {series: 'relay_wal_blocked_tables{job="relay",instance="a",route="p/s"}', values: 1x99}
       - {series: 'relay_dead_letters_total{job="relay",instance="a",route="p/s"}', values: 7x99}
       - {series: 'relay_events_expired_total{job="relay",instance="a",route="p/s"}', values: 0x99}
       - {series: 'up{job="relay",instance="a"}', values: 1x99}
@@ -168,6 +169,7 @@ tests:
         eval_time: 90m
         exp_samples:
           - {labels: '{alertname="RelaySlotNearlyLost"}', value: 1}
+          - {labels: '{alertname="RelayBlocksWrites"}', value: 1}
           - {labels: '{alertname="RelaySlotHoldsWAL"}', value: 1}
           - {labels: '{alertname="RelayStreamExpiring"}', value: 1}
           - {labels: '{alertname="RelayOrphanedSlots"}', value: 1}

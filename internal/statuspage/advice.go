@@ -24,7 +24,7 @@ const (
 
 type severity string
 
-// A route with a critical problem is delivering nothing, or is about to lose history.
+// A route with a critical problem is delivering nothing, is about to lose history, or makes the application's writes fail.
 const (
 	critical severity = "critical"
 	warning  severity = "warning"
@@ -210,6 +210,11 @@ func (a adviser) onSource(f route.Figures) (problems []problem) {
 	} else if retained > mostWALRetained {
 		problems = append(problems, problem{"wal_retained", warning, "The slot holds over 10 GiB of WAL",
 			"It fills the database's disk until the route catches up.", look})
+	}
+	if tables := int(f.Gauges["relay_wal_blocked_tables"]); tables > 0 {
+		problems = append(problems, problem{"writes_blocked", critical, "Updates and deletes fail on " + counted(tables, "table"),
+			"The route's publication has a table whose replica identity Postgres cannot send, so Postgres fails the application's updates and deletes on it.",
+			[]command{a.run("doctor", "Names each table, and how to repair it.")}})
 	}
 	if below("relay_stream_time_left_seconds", leastStreamLeeway) {
 		problems = append(problems, problem{"stream_expiring", critical, "Undelivered records will soon expire",

@@ -13,7 +13,7 @@ export function byUrgency(routes) {
 
 const words = {
   breaker_open: 'breaker open', retrying: 'retrying', lagging: 'lagging', parked: 'parked', paused: 'paused',
-  wal_headroom: 'slot at risk', stream_expiring: 'expiring',
+  wal_headroom: 'slot at risk', stream_expiring: 'expiring', writes_blocked: 'writes fail',
 };
 
 export function badge(route) {

@@ -85,6 +85,8 @@ type Table struct {
 	// Name is schema-qualified and quoted.
 	Name    string
 	Columns []TableColumn
+	// Unsent lists the generated columns that the WAL does not carry.
+	Unsent []string
 	// Identity lists the columns of the replica identity's index, or else of the primary key, in the index's order.
 	// Primary lists those of the primary key.
 	Identity, Primary []string
@@ -124,6 +126,8 @@ const tableSQL = `
 		(SELECT coalesce(jsonb_agg(jsonb_build_object('Name', attname, 'Number', attnum, 'Type', atttypid::bigint,
 				'Collation', attcollation::bigint, 'Varying', attlen < 0, 'Modifier', atttypmod, 'NotNull', attnotnull) ORDER BY attnum), '[]')
 			FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND (attgenerated = '' OR attgenerated = 's' AND v18)),
+		ARRAY(SELECT attname::text FROM pg_attribute
+			WHERE attrelid = c.oid AND NOT attisdropped AND (attgenerated = 'v' OR attgenerated = 's' AND NOT v18) ORDER BY attnum),
 		ARRAY(SELECT attname::text FROM pg_index, unnest(indkey) WITH ORDINALITY k (attnum, n) JOIN pg_attribute a USING (attnum)
 			WHERE indrelid = c.oid AND attrelid = c.oid AND n <= indnkeyatts AND indimmediate AND indisvalid
 				AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END ORDER BY n),
@@ -148,7 +152,7 @@ const UnloggedPartFlaw = "has an unlogged partition, whose rows are not in the W
 func (c *Catalog) Table(ctx context.Context, name string) (table Table, err error) {
 	err = c.DB.Do(ctx, c.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, tableSQL, name).Scan(&table.OID, &table.Name, &table.Partitioned, &table.FullIdentity, &table.Inherited, &table.UnloggedPart,
-			&table.MixedIdentity, &table.Columns, &table.Identity, &table.Primary, &table.Rows, &table.Flaw)
+			&table.MixedIdentity, &table.Columns, &table.Unsent, &table.Identity, &table.Primary, &table.Rows, &table.Flaw)
 	})
 	if slices.Contains(table.Numbers(table.Primary), 0) {
 		table.Primary = nil // It has a generated column.

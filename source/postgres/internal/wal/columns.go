@@ -30,7 +30,9 @@ func (t Table) exclude(table changes.Table, stored *storedTable) error {
 		if number := table.Number(column); number != 0 && !slices.Contains(numbers[column], number) {
 			numbers[column] = append(slices.Clone(numbers[column]), number)
 		}
-		if len(numbers[column]) == 0 {
+		if len(numbers[column]) == 0 && slices.Contains(table.Unsent, column) {
+			delete(numbers, column)
+		} else if len(numbers[column]) == 0 {
 			return relay.Misconfigured.Wrap(fmt.Errorf("table %s has no column %q; correct exclude_columns", table.Name, column))
 		}
 	}
@@ -55,6 +57,9 @@ func (t Table) rememberKey(table changes.Table, stored *storedTable, key []strin
 // hides returns the test for a column that is not to be sent, given the table as it is today.
 func (t Table) hides(table changes.Table, stored storedTable) func(column string) bool {
 	return func(column string) bool {
+		if slices.Contains(t.Exclude, column) {
+			return true // A generated column has no stored number until Postgres can send it.
+		}
 		number, moved := table.Number(column), false
 		for name, numbers := range stored.Excluded {
 			if name == column || slices.Contains(numbers, number) {

@@ -109,21 +109,50 @@ func (s *Source) examineOutbox(ctx context.Context, c *checkup.Checkup) {
 
 func (s *Source) examineTables(ctx context.Context, c *checkup.Checkup) {
 	catalog := &changes.Catalog{DB: c.DB, Timeout: s.Timeout}
-	var usable []string
+	var usable, denied []string
 	for _, listed := range s.Tables {
+		var stored storedTable
 		table, err := catalog.Table(ctx, listed.Name.SQL())
 		if err == nil {
-			_, err = listed.store(table)
+			stored, err = listed.store(table)
 		}
-		if !c.Failed("tables", err) {
-			usable = append(usable, table.Name)
-		} else if relay.ResultOf(err).Outcome != relay.Misconfigured {
+		if c.Failed("tables", err) {
+			if relay.ResultOf(err).Outcome != relay.Misconfigured {
+				return
+			}
+			continue
+		}
+		usable = append(usable, table.Name)
+		for _, advice := range listed.generatedAdvice(table) {
+			c.Warn("generated_columns", "%s", advice)
+		}
+		missing, err := listed.missingSelect(ctx, catalog, listed.pagedBy(table, stored), stored)
+		if c.Failed("rights", err) {
 			return
+		}
+		if missing != "" {
+			denied = append(denied, missing)
 		}
 	}
 	if len(usable) > 0 {
 		c.Pass("tables", "these can be published: %.300s", strings.Join(usable, ", "))
-		c.Rights(ctx, usable, checkup.Right{Privilege: "SELECT", Purpose: "a snapshot", Optional: true})
+		c.Advise("rights", denied, "the user has SELECT")
+	}
+}
+
+// examineIdentities finds the tables on which the route's publication makes writes fail, now or after an upgrade.
+func (s *Source) examineIdentities(ctx context.Context, report *exam.Report, db *pgdb.DB, publication string) {
+	const check = "replica_identity"
+	faults, err := s.identityFaults(ctx, db, publication)
+	if report.Failed(check, err) {
+		return
+	}
+	for _, fault := range faults {
+		if fault.blocksWrites() {
+			report.Fail(check, "%s", fault.describe(publication))
+		} else {
+			report.Warn(check, "%s", fault.describe(publication))
+		}
 	}
 }
 
@@ -158,6 +187,7 @@ func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, route st
 	default:
 		report.Pass("slot", "%s holds %s of WAL", made.slot, term.Size(state.Retained))
 	}
+	s.examineIdentities(ctx, report, db, made.slot)
 	s.examinePins(ctx, report, db, route)
 	if s.TakeOver != "" {
 		s.examineTakeOver(ctx, report, db, made, at != "")

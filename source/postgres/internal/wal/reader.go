@@ -68,7 +68,7 @@ func (s *Source) Open(ctx context.Context, options relay.ReadOptions) (relay.Rea
 	r := &reader{watcher: &watcher{source: s, db: db, options: options}, catalog: &changes.Catalog{DB: db, Timeout: s.Timeout}, stopWatching: func() {}}
 	if err := r.open(ctx); err != nil {
 		r.Close()
-		return nil, err
+		return nil, r.withBlockedWrites(err)
 	}
 	return r, nil
 }
@@ -89,6 +89,11 @@ func (r *reader) open(ctx context.Context) (err error) {
 	}
 	found, err := r.source.describeServer(ctx, r.db)
 	if err != nil {
+		return err
+	}
+	// This comes before any gap, since an upgrade is one, and the application's writes cannot wait for a reset.
+	r.version = found.version
+	if err := r.guardWrites(ctx, &r.at.plan); err != nil {
 		return err
 	}
 	if err := r.checkHistory(ctx, found); err != nil {

@@ -44,6 +44,8 @@ type rowRef struct {
 	At lsn `json:"at"`
 	// Database is as in changeRef.
 	Database string `json:"database,omitempty"`
+	// Files is the scan's, if Key is the row's location.
+	Files string `json:"files,omitempty"`
 }
 
 func (c changeRef) String() string { return encodeRef(c, changePrefix) }
@@ -105,7 +107,11 @@ func (r *reader) referToRow(event *relay.Event, table changes.Table, layout *cha
 	if !lacksCopy(event) || r.at.Stretch != nil {
 		return
 	}
-	if ref := (rowRef{r.at.Slot, table.OID, table.Key, layout.Values(row, table.Key), r.at.LSN, r.at.Database}); ref.Key != nil && len(ref.String()) <= longestRef {
+	ref := rowRef{Slot: r.at.Slot, Table: table.OID, Columns: table.Key, Key: layout.Values(row, table.Key), At: r.at.LSN, Database: r.at.Database}
+	if table.IsByLocation() {
+		ref.Files = r.at.Scan.Files
+	}
+	if ref.Key != nil && len(ref.String()) <= longestRef {
 		event.Ref = ref.String()
 	}
 }

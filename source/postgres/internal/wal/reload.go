@@ -154,6 +154,9 @@ func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (
 	if err != nil {
 		return nil, err
 	}
+	if table.IsByLocation() && chunk.Files != ref.Files {
+		return nil, fmt.Errorf("table %s has no key and has been rewritten, so the row cannot be found", table.Name)
+	}
 	if len(chunk.Rows) == 0 {
 		return nil, fmt.Errorf("row %.200q of %s has been deleted, or has another key now", ref.Key, table.Name)
 	}

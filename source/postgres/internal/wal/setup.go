@@ -201,9 +201,9 @@ func (s *Source) checkTables(ctx context.Context, db *pgdb.DB) (advice []string,
 		if err != nil && relay.ResultOf(err).Outcome != relay.Misconfigured {
 			return nil, err
 		}
-		faults = append(faults, err)
+		faults, advice = append(faults, err), append(advice, listed.generatedAdvice(table)...)
 	}
-	return nil, errors.Join(faults...)
+	return advice, errors.Join(faults...)
 }
 
 func (s *Source) checkOutbox(ctx context.Context, db *pgdb.DB) (advice []string, err error) {

@@ -26,6 +26,9 @@ func (t Table) store(table changes.Table) (storedTable, error) {
 		return stored, err
 	}
 	for _, column := range t.Include {
+		if slices.Contains(table.Unsent, column) {
+			return stored, relay.Misconfigured.Wrap(fmt.Errorf("%s; take it out of include_columns", unsentColumn(table, column)))
+		}
 		if table.Number(column) == 0 {
 			return stored, relay.Misconfigured.Wrap(fmt.Errorf("table %s has no column %q; correct include_columns", table.Name, column))
 		}

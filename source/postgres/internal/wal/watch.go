@@ -32,6 +32,9 @@ type watcher struct {
 	db       *pgdb.DB
 	options  relay.ReadOptions
 	expected plan
+	// version is the server's. It and blocked belong to the goroutine that runs the watcher, once that has begun.
+	version int
+	blocked blockedWrites
 
 	mutex  sync.Mutex
 	stream *replication.Stream
@@ -147,7 +150,7 @@ func (w *watcher) publicationRow() publicationRow {
 // run drops the stream at the first fault, since the server cannot shut down while it is attached.
 func (w *watcher) run(ctx context.Context) {
 	for backoff.Sleep(ctx, watchEvery) {
-		if err := panics.Catch(func() error { return w.checkAll(ctx) }); err != nil && ctx.Err() == nil {
+		if err := panics.Catch(func() error { return w.watchOnce(ctx) }); err != nil && ctx.Err() == nil {
 			w.mutex.Lock()
 			defer w.mutex.Unlock()
 			if w.failure = err; w.stream != nil {
