@@ -78,11 +78,23 @@ func requireWritable(ctx context.Context, conn *pgconn.PgConn) error {
 
 // connectToPrimary tries every host for a writable server before it accepts a read-only primary.
 func connectToPrimary(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
-	conn, err := pgx.ConnectConfig(ctx, config)
+	conn, err := connectPastTimeouts(ctx, config)
 	if !errors.Is(err, ErrReadOnly) || ctx.Value(acceptReadOnlyKey{}) == nil {
 		return conn, err
 	}
 	config = config.Copy()
 	config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
-	return pgx.ConnectConfig(ctx, config)
+	return connectPastTimeouts(ctx, config)
+}
+
+// connectPastTimeouts connects again if a very short default timeout ended the session before relay could turn that timeout off.
+func connectPastTimeouts(ctx context.Context, config *pgx.ConnConfig) (conn *pgx.Conn, err error) {
+	const tries, transactionTimeout, idleSessionTimeout = 5, "25P04", "57P05"
+	for range tries {
+		conn, err = pgx.ConnectConfig(ctx, config)
+		if code := Code(err); !IsSlow(err) && code != transactionTimeout && code != idleSessionTimeout {
+			break
+		}
+	}
+	return conn, err
 }
