@@ -9,9 +9,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/sink/kafka"
 )
 
@@ -44,7 +43,7 @@ func FuzzPasswordFromAFile(f *testing.F) {
 			if err != nil {
 				t.Fatalf("%s: %v", form, err)
 			}
-			got, err := pgconn.ParseConfig(sourceURL(loaded))
+			got, err := pgdb.ParseURL(sourceURL(loaded))
 			if err != nil || got.Password != password || got.Host != "db" || got.User != "relay" || got.Database != "app" {
 				t.Errorf("%s became %q: %v", form, sourceURL(loaded), err)
 			}

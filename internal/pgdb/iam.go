@@ -3,6 +3,7 @@ package pgdb
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -101,10 +102,11 @@ func regionOf(host string) string {
 func restrictForIAM(config *pgx.ConnConfig) error {
 	ways := append([]*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port, TLSConfig: config.TLSConfig}}, config.Fallbacks...)
 	network, _ := pgconn.NetworkAddress(config.Host, config.Port)
-	if network == "unix" || slices.ContainsFunc(ways, func(way *pgconn.FallbackConfig) bool { return way.Host != config.Host || way.Port != config.Port }) {
+	if network == "unix" || len(servers(config)) > 1 {
 		return &relay.ConfigError{Key: "auth", Problem: "aws-iam signs a token for one host and port; give the endpoint of the instance, the cluster or the proxy alone in url"}
 	}
 	if strings.EqualFold(config.Host, "localhost") || net.ParseIP(config.Host).IsLoopback() {
+		config.AfterNetConnect = requireTLSOrLoopback
 		return nil
 	}
 	if ways = slices.DeleteFunc(ways, func(way *pgconn.FallbackConfig) bool { return way.TLSConfig == nil }); len(ways) == 0 {
@@ -112,4 +114,13 @@ func restrictForIAM(config *pgx.ConnConfig) error {
 	}
 	config.TLSConfig, config.Fallbacks = ways[0].TLSConfig, ways[1:]
 	return nil
+}
+
+// requireTLSOrLoopback covers a url whose host is localhost, and whose hostaddr is another machine.
+func requireTLSOrLoopback(_ context.Context, _ *pgconn.Config, conn net.Conn) (net.Conn, error) {
+	_, secure := conn.(*tls.Conn)
+	if address, isTCP := conn.RemoteAddr().(*net.TCPAddr); secure || isTCP && address.IP.IsLoopback() {
+		return conn, nil
+	}
+	return conn, relay.Misconfigured.Wrap(errors.New("aws-iam needs TLS to a server that is not on loopback; set sslmode=verify-full"))
 }

@@ -3,6 +3,8 @@ package pgdb
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -59,7 +61,7 @@ func (c *Config) logIn(ctx context.Context, attempt *pgx.ConnConfig) error {
 	if c.login.CurrentURL != nil {
 		// A route that is stopping for a rotation stores its last checkpoint this way. It must not store it in another database.
 		current, err := ParseURL(c.login.CurrentURL.Value())
-		if err == nil && current.Host == attempt.Host && current.Port == attempt.Port && current.Database == attempt.Database {
+		if err == nil && slices.Equal(servers(current.ConnConfig), servers(attempt)) && current.Database == attempt.Database {
 			attempt.User, attempt.Password = current.User, current.Password
 		}
 	}
@@ -67,6 +69,16 @@ func (c *Config) logIn(ctx context.Context, attempt *pgx.ConnConfig) error {
 		return nil
 	}
 	return c.iam.logIn(ctx, attempt)
+}
+
+// servers lists each host and port once, in an order that load_balance_hosts does not change.
+func servers(config *pgx.ConnConfig) []string {
+	list := []string{fmt.Sprint(config.Host, ":", config.Port)}
+	for _, other := range config.Fallbacks {
+		list = append(list, fmt.Sprint(other.Host, ":", other.Port))
+	}
+	slices.Sort(list)
+	return slices.Compact(list)
 }
 
 // classifyLogin is classify for the error of a connection that could not be opened.

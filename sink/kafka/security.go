@@ -19,8 +19,7 @@ import (
 	"github.com/relay/relay/sink/kafka/internal/producer"
 )
 
-// TLS holds paths of PEM files. They are read again whenever the route
-// reconnects, and the client's certificate at every handshake.
+// TLS holds paths of PEM files. They are read again for each new connection.
 type TLS struct {
 	// CAFile replaces the system's trusted roots.
 	CAFile string `yaml:"ca_file"`

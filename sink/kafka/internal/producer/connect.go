@@ -22,6 +22,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/tlsx"
 	"github.com/relay/relay/internal/wire"
 )
 
@@ -166,7 +167,7 @@ func (w *writer) dialer(config *tls.Config) func(context.Context, string, string
 	plain := &net.Dialer{Timeout: min(w.options.Timeout, 5*time.Second)}
 	dial := plain.DialContext
 	if config != nil {
-		dial = (&tls.Dialer{NetDialer: plain, Config: config}).DialContext
+		dial = tlsx.Dial(plain, config, w.sink.TLS)
 	}
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)

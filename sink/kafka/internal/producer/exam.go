@@ -97,7 +97,7 @@ func (e *examiner) dial(ctx context.Context, options relay.WriteOptions) (expose
 	if err != nil {
 		return "", err
 	}
-	dial := (&writer{options: options}).dialer(tlsConfig)
+	dial := (&writer{sink: e.sink, options: options}).dialer(tlsConfig)
 	if e.client, err = kgo.NewClient(kgo.ClientID("relay"), kgo.SeedBrokers(e.sink.Brokers...), kgo.Dialer(dial), kgo.SASL(mechanisms...),
 		kgo.DisableClientMetrics(), kgo.RequestRetries(0)); err != nil {
 		return "", err

@@ -63,9 +63,10 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if len(s.Keys) == 0 && len(s.Credentials) == 0 && (s.TLS == nil || s.TLS.CertFile == "") {
 		options.Warn("unsigned_webhook", "requests carry no signature or credential, so the receiver cannot tell them from forged ones; set secret")
 	}
-	return &writer{Sink: s, scope: options.Scope, lanes: map[string]bool{}, transport: &http.Transport{
+	plain := &net.Dialer{Timeout: options.Timeout}
+	w := &writer{Sink: s, scope: options.Scope, lanes: map[string]bool{}, transport: &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            (&net.Dialer{Timeout: options.Timeout}).DialContext,
+		DialContext:            plain.DialContext,
 		TLSClientConfig:        security,
 		TLSHandshakeTimeout:    options.Timeout,
 		ForceAttemptHTTP2:      true,
@@ -74,7 +75,11 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		IdleConnTimeout:        idleFor,
 		MaxResponseHeaderBytes: maxReply,
 		DisableCompression:     true,
-	}}, nil
+	}}
+	if security != nil {
+		w.transport.DialTLSContext = tlsx.Dial(plain, security, s.TLS.Load, "h2", "http/1.1")
+	}
+	return w, nil
 }
 
 // reach leaves a host behind a proxy to the first request.
