@@ -8,21 +8,54 @@ import (
 
 var (
 	// urlStart matches up to the end of the last scheme in a URL, or in a list of URLs with commas between them.
-	urlStart = regexp.MustCompile(`(?s)^\s*(?:[A-Za-z][A-Za-z0-9+.:-]*://.*,\s*)?([A-Za-z][A-Za-z0-9+.:-]*)://`)
-	// openKeyword matches a libpq keyword string that ends within a value, or just before one.
-	openKeyword = regexp.MustCompile(`(?s)^(?:\s*\w+\s*=\s*(?:'(?:[^'\\]|\\.)*'|(?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*\s))*` +
-		`\s*\w+\s*=\s*(?:'(?:[^'\\]|\\.)*|(?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*)?$`)
+	urlStart = regexp.MustCompile(`(?s)^\s*(?:[A-Za-z][\w+.:-]*://.*,\s*)?([A-Za-z][\w+.:-]*)://`)
+	// keywordsBefore matches the whole parameters at the start of a libpq keyword string, and then the next one's name.
+	keywordsBefore = regexp.MustCompile(`(?s)^(?:\s*[\w.:-]+\s*=\s*(?:'(?:[^'\\]|\\.)*'|(?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*\s))*\s*[\w.:-]+\s*=\s*`)
+	// openValue matches the start of a keyword's value, with or without a quote.
+	openValue      = regexp.MustCompile(`(?s)^(?:'(?:[^'\\]|\\.)*|(?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*)?$`)
 	keywordSpecial = regexp.MustCompile(`[\s\v'\\]`)
+	// semicolonList matches the start of Npgsql's and PDO's form, and listValueStart a text that ends where a value of it begins.
+	semicolonList  = regexp.MustCompile(`^[\w: ]+=(?:[^=;']*|'');`)
+	listValueStart = regexp.MustCompile(`(?:^|;)[\w: ]+=\s*(["']?)$`)
 )
 
-// escapeFor writes a file's value so that it stays one part of the URL or keyword string around it.
+// escapeFor writes a file's value so that it stays one part of the URL or connection string around it.
 // before and after are the text on each side. Anywhere else, the value is left as it is.
 func escapeFor(key, before, value, after string) string {
-	if match := urlStart.FindStringSubmatch(before); match != nil {
+	switch match := urlStart.FindStringSubmatch(before); {
+	case match != nil:
 		return escapeInURL(match[1], before[len(match[0]):], value, after)
+	case key != "url":
+		return value
+	case semicolonList.MatchString(before + after):
+		return escapeInList(before, value, after)
 	}
-	if key == "url" && openKeyword.MatchString(before) {
-		return keywordSpecial.ReplaceAllString(value, `\$0`)
+	return escapeInKeywords(before, value, after)
+}
+
+func escapeInKeywords(before, value, after string) string {
+	start := keywordsBefore.FindString(before)
+	begun := before[len(start):]
+	if start == "" || !openValue.MatchString(begun) {
+		return value
+	}
+	value = keywordSpecial.ReplaceAllString(value, `\$0`)
+	// Without quotes, a space at the end of the string would be trimmed, and a semicolon could make it look like a list.
+	if begun == "" && (after == "" || strings.TrimLeft(after, " \t\r\n") != after) {
+		return "'" + value + "'"
+	}
+	return value
+}
+
+// escapeInList handles a file that is a whole value in Host=db;Password=secret.
+func escapeInList(before, value, after string) string {
+	switch match := listValueStart.FindStringSubmatch(before); {
+	case match == nil:
+		return value
+	case match[1] != "":
+		return strings.ReplaceAll(value, match[1], match[1]+match[1])
+	case after == "" || strings.HasPrefix(strings.TrimSpace(after), ";"):
+		return `"` + strings.ReplaceAll(value, `"`, `""`) + `"`
 	}
 	return value
 }

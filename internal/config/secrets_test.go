@@ -26,7 +26,7 @@ func secretFile(t *testing.T, content string) string {
 func sourceURL(loaded config.Config) string { return loaded.Routes()[0].Source.(sourceKeys).keys.URL }
 
 func FuzzPasswordFromAFile(f *testing.F) {
-	for _, seed := range []string{"plain", `p@ss/w:o#r%d' "x\`, " a b ", "%41+&=?,", "${URL}", "'", "a\nb", "é\u00a0\v", "x host=other"} {
+	for _, seed := range []string{"plain", `p@ss/w:o#r%d' "x\`, " a b ", "%41+&=?,", "${URL}", "'", "a\nb", "é\u00a0\v", "x host=other", "x;Host=other"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, password string) {
@@ -38,6 +38,8 @@ func FuzzPasswordFromAFile(f *testing.F) {
 		for _, form := range []string{
 			"postgres://relay:FILE@db/app", "postgresql://relay@db/app?password=FILE&sslmode=disable", "${URL}?password=FILE&user=relay",
 			"host=db password=FILE user=relay dbname=app", "user='relay' password = 'FILE' host=db dbname=app", "host=db user=relay dbname=app password=FILE",
+			"password=FILE host=db user=relay dbname=app", "jdbc:postgresql://db/app?user=relay&password=FILE",
+			"Host=db;Username=relay;Password=FILE;Database=app", "Host=db;Username=relay;Database=app;Password='FILE'",
 		} {
 			loaded, err := parse(edited("postgres://db/app", strings.Replace(form, "FILE", reference, 1)))
 			if err != nil {
