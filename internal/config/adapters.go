@@ -8,6 +8,9 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/relay/relay"
 )
@@ -25,7 +28,7 @@ type Adapter[Built any] struct {
 }
 
 // Adapt registers a constructor. The fields of Keys are matched by their yaml
-// tags, and a *relay.ConfigError from build is reported at its key's line.
+// tags, and each *relay.ConfigError from build is reported at its key's line.
 func Adapt[Keys, Built any](build func(Keys) (Built, error)) Adapter[Built] {
 	return Adapter[Built]{
 		keys: reflect.TypeFor[Keys](),
@@ -36,42 +39,65 @@ func Adapt[Keys, Built any](build func(Keys) (Built, error)) Adapter[Built] {
 	}
 }
 
-// build decodes a mapping into the shared structs and into the keys of the type
-// that it names. The fingerprint changes with the type and with those keys.
-func build[Built any](d *decoder, at place, adapters map[string]Adapter[Built], shared ...any) (built Built, fingerprint string, err error) {
-	if _, err := d.entries(at); err != nil {
-		return built, "", err
-	}
-	types := slices.Sorted(maps.Keys(adapters))
-	typeAt, found := d.child(at, "type")
-	if !found {
-		return built, "", d.errorAtKey(at, "type", "required; "+listing("types", types))
-	}
-	name, err := d.scalar(typeAt)
-	if err != nil {
-		return built, "", err
-	}
-	adapter, known := adapters[name]
-	if !known {
-		return built, "", d.errorAt(typeAt, fmt.Sprintf("unknown type %s; %s", d.quote(typeAt), suggest(name, "types", types)))
-	}
-	keys := reflect.New(adapter.keys).Elem()
+// build decodes a mapping into the shared structs and into the keys of the type that it names. The fingerprint
+// changes with the type and with those keys. It is empty if a fault kept the adapter from being built as written.
+func build[Built any](d *decoder, at place, adapters map[string]Adapter[Built], shared ...any) (built Built, fingerprint string) {
 	var structs []reflect.Value
 	for _, pointer := range shared {
 		structs = append(structs, reflect.ValueOf(pointer).Elem())
 	}
-	if err := d.decodeStructs(at, append(structs, keys)...); err != nil {
-		return built, "", err
+	name := d.adapterType(at, slices.Sorted(maps.Keys(adapters)))
+	adapter, known := adapters[name]
+	if !known {
+		d.decodeStructs(at, d.keyOfUnknownType, structs...)
+		return built, ""
 	}
+	keys := reflect.New(adapter.keys).Elem()
+	d.decodeStructs(at, d.unknownKey, append(structs, keys)...)
 	values, err := json.Marshal(keys.Interface())
 	if err == nil {
 		built, err = adapter.build(keys)
 	}
-	if complaint, ok := errors.AsType[*relay.ConfigError](err); ok {
-		return built, "", d.errorAtKey(at, complaint.Key, complaint.Problem)
-	} else if err != nil {
-		return built, "", d.errorAt(at, err.Error())
+	for _, each := range leaves(err) {
+		if complaint, ok := errors.AsType[*relay.ConfigError](each); ok {
+			d.refuse(at, complaint.Key, complaint.Problem)
+		} else {
+			d.refuse(at, "", each.Error())
+		}
+	}
+	if err != nil || d.faults.hasUnread(at.path) {
+		return built, ""
 	}
 	// A hash, since the keys hold secrets.
-	return built, fmt.Sprintf("%s:%x", name, sha256.Sum256(values)), nil
+	return built, fmt.Sprintf("%s:%x", name, sha256.Sum256(values))
+}
+
+// adapterType returns the type that a mapping names, or "". For a misspelt type it records
+// the fault and returns the type that was meant, so that the other keys are checked too.
+func (d *decoder) adapterType(at place, types []string) string {
+	typeAt, found := d.child(at, "type")
+	if !found {
+		d.refuse(at, "type", "required; "+listing("types", types))
+		return ""
+	}
+	name := d.word(at, "type")
+	if slices.Contains(types, name) {
+		return name
+	}
+	near := nearest(name, types)
+	d.refuse(at, "type", fmt.Sprintf("unknown type %s; %s", d.quote(typeAt), suggest(near, "types", types)))
+	if len(near) != 1 {
+		return ""
+	}
+	return near[0]
+}
+
+// keyOfUnknownType records the faults that a key has whatever the type is.
+func (d *decoder) keyOfUnknownType(section sectionKeys, entry place) {
+	meansType := entry.key == "kind" || strings.HasPrefix(entry.key, "type:") || nearest(entry.key, []string{"type"}) != nil
+	if meansType && d.word(section.at, "type") == "" {
+		d.unknownKey(section, entry)
+	} else if entry.node.Kind == yaml.ScalarNode {
+		d.readScalar(entry)
+	}
 }

@@ -137,39 +137,35 @@ func CheckListen(address string) error {
 	return nil
 }
 
+// config returns every fault that it can see, joined.
 func (d *decoder) config(root place) (Config, error) {
+	d.sections = map[string]sectionKeys{}
 	var keys fileKeys
-	if err := d.decode(root, &keys); err != nil {
-		return Config{}, err
-	}
+	d.decode(root, &keys)
 	if err := CheckListen(keys.Listen); err != nil {
-		return Config{}, d.errorAtKey(root, "listen", err.Error())
+		d.refuse(root, "listen", err.Error())
 	}
 	if keys.Lease = cmp.Or(keys.Lease, 3*time.Second); keys.Lease < shortestLease {
-		return Config{}, d.errorAtKey(root, "lease", "too short; use at least 500ms")
-	}
-	pipelines, err := d.named(root, "pipelines", "add one with a source and its sinks, as in configs/relay.yaml")
-	if err != nil {
-		return Config{}, err
+		d.refuse(root, "lease", "too short; use at least 500ms")
 	}
 	config, routes := Config{Listen: keys.Listen, InFlight: cmp.Or(keys.Limits.InFlight, 256)}, 0
-	for _, at := range pipelines {
-		pipeline, err := d.pipeline(at, keys.Lease)
-		if err != nil {
-			return Config{}, err
-		}
+	for _, at := range d.named(root, "pipelines", "add one with a source and its sinks, as in configs/relay.yaml") {
+		pipeline := d.pipeline(at, keys.Lease)
 		if routes += len(pipeline.Routes); routes > mostRoutes {
-			return Config{}, d.errorAt(at, fmt.Sprintf("more than %d routes; split them over several files and processes", mostRoutes))
+			return Config{}, d.overflow(at, fmt.Sprintf("more than %d routes; split them over several files and processes", mostRoutes))
 		}
 		config.Pipelines = append(config.Pipelines, pipeline)
 	}
 	reserved := 0
 	for _, each := range config.Routes() {
-		reserved += each.Reserved
+		reserved += min(each.Reserved, each.InFlight) // More than that is a fault of the sink's.
 	}
 	if reserved > config.InFlight {
-		return Config{}, d.errorAtKey(root, "limits.in_flight", fmt.Sprintf(
+		d.refuse(root, "limits.in_flight", fmt.Sprintf(
 			"%d is less than the %d calls that the sinks have reserved; raise it, or lower their limits.reserved, which is 1 by default", config.InFlight, reserved))
+	}
+	if err := d.faults.err(); err != nil {
+		return Config{}, err
 	}
 	return config, nil
 }
@@ -183,83 +179,92 @@ func IsRouteName(name string) bool {
 }
 
 // named returns the entries of a mapping whose keys are names that the user chose.
-func (d *decoder) named(parent place, key, cure string) ([]place, error) {
+func (d *decoder) named(parent place, key, fix string) []place {
 	at, _ := d.child(parent, key)
-	entries, err := d.entries(at)
-	if err != nil {
-		return nil, err
-	}
+	entries := d.readEntries(at)
 	if len(entries) == 0 {
-		return nil, d.errorAtKey(parent, key, "at least one is required; "+cure)
+		d.refuse(at, "", "at least one is required; "+fix)
+	}
+	// With the name left out, the keys of one source or sink would each be taken for a name.
+	if inner, found := d.child(at, "type"); found && inner.node.Kind == yaml.ScalarNode {
+		d.unreadable(at, d.errorAt(at, "each entry needs a name; write one on a line of its own, and indent its keys below it"))
+		return nil
 	}
 	for _, entry := range entries {
 		if !namePattern.MatchString(entry.key) {
-			return nil, d.errorAt(entry.under(at), fmt.Sprintf("%q is not a usable name; use up to 100 letters, digits, _ . and -", entry.key))
+			d.faults.add(d.errorAt(entry.under(at), fmt.Sprintf("%q is not a usable name; use up to 100 letters, digits, _ . and -", entry.key)), fault{node: entry.node})
 		}
 	}
-	return entries, nil
+	return entries
 }
 
 // start reads the key "start" of a source or a sink.
-func (d *decoder) start(at place, value string, otherwise relay.Point) (relay.Point, error) {
+func (d *decoder) start(at place, value string, otherwise relay.Point) relay.Point {
 	start := cmp.Or(relay.Point(value), otherwise)
 	if start != relay.Earliest && start != relay.Latest {
-		return "", d.errorAtKey(at, "start", fmt.Sprintf("unknown point %q; use earliest or latest", start))
+		d.refuse(at, "start", fmt.Sprintf("unknown point %q; use earliest or latest", start))
+		return otherwise
 	}
-	return start, nil
+	return start
 }
 
-func (d *decoder) pipeline(at place, lease time.Duration) (Pipeline, error) {
+// pipeline is incomplete if it has recorded a fault. Its source and its sinks may then be nil.
+func (d *decoder) pipeline(at place, lease time.Duration) Pipeline {
 	var keys pipelineKeys
-	if err := d.decode(at, &keys); err != nil {
-		return Pipeline{}, err
-	}
+	d.decode(at, &keys)
+	var shared sourceKeys
+	var source Source
+	var sourcePrint string
 	sourceAt, found := d.child(at, "source")
 	if !found {
-		return Pipeline{}, d.errorAtKey(at, "source", "required; add one like {type: postgres-poll, url: postgres://...}")
+		d.refuse(sourceAt, "", "required; add one like {type: postgres-poll, url: postgres://...}")
+	} else if source, sourcePrint = build(d, sourceAt, d.adapters.Sources, &shared); sourcePrint == "" {
+		source = d.standIn(sourceAt)
 	}
-	var shared sourceKeys
-	source, sourcePrint, err := build(d, sourceAt, d.adapters.Sources, &shared)
-	if err != nil {
-		return Pipeline{}, err
-	}
-	start, err := d.start(sourceAt, shared.Start, relay.Earliest)
-	if err != nil {
-		return Pipeline{}, err
-	}
-	sinks, err := d.named(at, "sinks", "add one like `events: {type: stdout}`")
-	if err != nil {
-		return Pipeline{}, err
-	}
-	if err := d.checkConsumption(source.Source, sourceAt, start, sinks); err != nil {
-		return Pipeline{}, err
-	}
+	start := d.start(sourceAt, shared.Start, relay.Earliest)
+	sinks := d.named(at, "sinks", "add one like `events: {type: stdout}`")
+	d.checkConsumption(source.Source, sourceAt, start, sinks)
 	pipeline := Pipeline{Name: at.key, Source: source, From: d.label(sourceAt), StoreID: cmp.Or(d.word(sourceAt, "url"), sourcePrint)}
-	targets, err := d.targets(at)
-	if err != nil {
-		return Pipeline{}, err
-	}
+	targets := d.targets(at)
 	for _, each := range targets {
-		if each.Source, err = d.sourceFor(pipeline, sourceAt, each.at, each.Sink); err != nil {
-			return Pipeline{}, err
-		}
+		each.Source = d.sourceFor(pipeline, sourceAt, each.at, each.Sink)
 		pipeline.Targets = append(pipeline.Targets, each.Target)
 	}
 	for _, sinkAt := range sinks {
 		sinkAt = d.withDebeziumDefaults(pipeline.Name, sourceAt, sinkAt)
-		config, err := d.route(sinkAt, targets, start)
-		if err == nil {
-			config.Source, err = d.sourceFor(pipeline, sourceAt, sinkAt, config.Sink)
+		config := d.route(at, sinkAt, targets, start)
+		config.Source = d.sourceFor(pipeline, sourceAt, sinkAt, config.Sink)
+		d.checkDeadLetterFormat(sourceAt, sinkAt, targets)
+		if d.mayBeDebezium(sourceAt, "preset") || d.mayBeDebezium(sinkAt, "format") {
+			d.skipIfAbsent(sinkAt, "topic") // It would have a default.
 		}
-		if err = cmp.Or(err, d.checkDeadLetterFormat(sourceAt, sinkAt, targets)); err != nil {
-			return Pipeline{}, err
+		if len(d.faults.found) == 0 {
+			config.Name = pipeline.Name + "/" + sinkAt.key
+			config.Key = config.Name
+			config.Store, config.Stores, config.LeaseTTL = source.Store(config.Key), source.Store, lease
+			config.Identity = d.fingerprint(sourceAt, sinkAt, config.Filter)
+			config.Fingerprint += fmt.Sprint(" ", sourcePrint, " ", config.Start, " ", lease)
 		}
-		config.Name = pipeline.Name + "/" + sinkAt.key
-		config.Key = config.Name
-		config.Store, config.Stores, config.LeaseTTL = source.Store(config.Key), source.Store, lease
-		config.Identity = d.fingerprint(sourceAt, sinkAt, config.Filter)
-		config.Fingerprint += fmt.Sprint(" ", sourcePrint, " ", config.Start, " ", lease)
 		pipeline.Routes, pipeline.To = append(pipeline.Routes, config), append(pipeline.To, d.label(sinkAt))
 	}
-	return pipeline, d.checkMatches(pipeline, sinks, targets)
+	d.checkMatches(pipeline, sinks, targets)
+	return pipeline
+}
+
+// standIn builds a faulty source again with a made-up url. Sinks can then be checked against a source whose
+// only fault is its url, which is often a variable that is not set. Otherwise the result is empty.
+func (d *decoder) standIn(sourceAt place) Source {
+	return d.sourceAgain(withValue(sourceAt, "url", "postgres://localhost/app"))
+}
+
+// sourceAgain builds a source and records no fault. The result is empty if there is one.
+func (d *decoder) sourceAgain(sourceAt place) Source {
+	recorded := d.faults
+	d.faults = faults{overflow: recorded.overflow}
+	source, fingerprint := build(d, sourceAt, d.adapters.Sources, &sourceKeys{})
+	recorded.overflow = d.faults.overflow
+	if d.faults = recorded; fingerprint == "" {
+		return Source{}
+	}
+	return source
 }

@@ -8,15 +8,15 @@ import (
 )
 
 // checkConsumption refuses whatever would have a custody.Consumer use up an event that a sink wants and has not had.
-func (d *decoder) checkConsumption(source relay.Source, sourceAt place, start relay.Point, sinks []place) error {
+func (d *decoder) checkConsumption(source relay.Source, sourceAt place, start relay.Point, sinks []place) {
 	consuming, consumes := source.(custody.Consumer)
-	if !consumes {
-		return nil
+	if !consumes || len(sinks) == 0 {
+		return
 	}
 	const otherwise = "use `progress: cursor` or type postgres-wal"
 	setting := consuming.ConsumedBy()
 	if len(sinks) > 1 {
-		return d.errorAt(sinks[1], fmt.Sprintf("a source with `%s` serves one sink, since a row that %s has had is no longer there for another; remove this sink, or %s",
+		d.refuse(sinks[1], "", fmt.Sprintf("a source with `%s` serves one sink, since a row that %s has had is no longer there for another; remove this sink, or %s",
 			setting, sinks[0].key, otherwise))
 	}
 	startAt := sourceAt
@@ -24,9 +24,8 @@ func (d *decoder) checkConsumption(source relay.Source, sourceAt place, start re
 		start, startAt = relay.Point(own), sinks[0]
 	}
 	if start == relay.Latest {
-		return d.errorAtKey(startAt, "start", fmt.Sprintf("with `%s` every pending row is sent; remove the key, and first delete or mark any rows that are to be skipped", setting))
+		d.refuse(startAt, "start", fmt.Sprintf("with `%s` every pending row is sent; remove the key, and first delete or mark any rows that are to be skipped", setting))
 	}
-	return nil
 }
 
 // AnchoredRoutes names the routes that have something like a replication slot. A consuming source keeps nothing for its route.

@@ -44,9 +44,19 @@ func (d *decoder) withDefault(sink place, key, value string) place {
 			return sink
 		}
 	}
-	merged := mapping(text(key), text(value), &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!merge"}, sink.node)
-	merged.Content[0].Line, sink.node = sink.line, merged
-	return sink
+	return withValue(sink, key, value)
+}
+
+// withValue sets a key of a mapping, in place of any value that it has.
+func withValue(at place, key, value string) place {
+	merged := mapping(text(key), text(value), &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!merge"}, at.node)
+	merged.Content[0].Line, at.node = at.line, merged
+	return at
+}
+
+// mayBeDebezium reports whether a key could say "debezium" once its faults are fixed.
+func (d *decoder) mayBeDebezium(at place, key string) bool {
+	return len(d.faults.found) > 0 && (d.faults.hasUnread(joinPath(at.path, key)) || nearest(d.word(at, key), []string{wire.DebeziumName}) != nil)
 }
 
 // headerless sinks keep their envelope under the preset, since in Debezium's format they would send no id.
@@ -71,35 +81,35 @@ func (d *decoder) wantsEnvelopes(source, sink place) bool {
 }
 
 // sourceFor returns the pipeline's source, or another like it that writes the change envelopes which the sink needs.
-func (d *decoder) sourceFor(pipeline Pipeline, sourceAt, sinkAt place, sink relay.Sink) (relay.Source, error) {
+func (d *decoder) sourceFor(pipeline Pipeline, sourceAt, sinkAt place, sink relay.Sink) relay.Source {
 	if !d.wantsEnvelopes(sourceAt, sinkAt) {
 		describer, describes := pipeline.Source.Source.(outboxDescriber)
 		if user, uses := sink.(columnsUser); uses && describes {
 			user.LookUpColumns(describer.OutboxColumns)
 		}
-		return pipeline.Source.Source, nil
+		return pipeline.Source.Source
 	}
-	source, _, err := build(d, sourceAt, d.adapters.Sources, &sourceKeys{})
-	if err != nil {
-		return nil, err
+	source := d.sourceAgain(sourceAt)
+	if source.Source == nil && len(d.faults.found) == 0 {
+		d.refuse(sourceAt, "", "a file that it names changed while relay read it; try again")
 	}
 	writer, writes := source.Source.(enveloper)
 	switch converter := d.word(sinkAt, "converter"); {
-	case !writes:
-		return nil, d.errorAtKey(sinkAt, "format", "Debezium's change envelope is only for type postgres-wal; use raw, envelope or cloudevents")
+	case !writes && source.Source != nil:
+		d.refuse(sinkAt, "format", "Debezium's change envelope is only for type postgres-wal; use raw, envelope or cloudevents")
 	case converter != "" && converter != wire.JSONConverter:
-		return nil, d.errorAtKey(sinkAt, "converter", "changes are written only as the converter json would, without schemas; remove the key")
+		d.refuse(sinkAt, "converter", "changes are written only as the converter json would, without schemas; remove the key")
+	case writes:
+		writer.UseDebeziumEnvelope(pipeline.Name)
 	}
-	writer.UseDebeziumEnvelope(pipeline.Name)
-	return source.Source, nil
+	return source.Source
 }
 
 // checkDeadLetterFormat refuses a target that would be handed plain changes where it promises envelopes.
-func (d *decoder) checkDeadLetterFormat(source, sink place, targets []target) error {
+func (d *decoder) checkDeadLetterFormat(source, sink place, targets []target) {
 	for _, each := range targets {
 		if each.Name == d.word(sink, "dead_letter") && d.wantsEnvelopes(source, each.at) && !d.wantsEnvelopes(source, sink) {
-			return d.errorAtKey(sink, "dead_letter", "that target has format debezium, which takes changes only from a sink that has it too; change one of the formats")
+			d.refuse(sink, "dead_letter", "that target has format debezium, which takes changes only from a sink that has it too; change one of the formats")
 		}
 	}
-	return nil
 }

@@ -14,13 +14,13 @@ import (
 // extensionPrefix marks a top-level key that only holds anchors, as in Compose files.
 const extensionPrefix = "x-"
 
-func (d *decoder) decode(at place, pointerToStruct any) error {
-	return d.decodeStructs(at, reflect.ValueOf(pointerToStruct).Elem())
+func (d *decoder) decode(at place, pointerToStruct any) {
+	d.decodeStructs(at, d.unknownKey, reflect.ValueOf(pointerToStruct).Elem())
 }
 
-// decodeStructs spreads one mapping over the tagged fields of several structs.
-func (d *decoder) decodeStructs(at place, targets ...reflect.Value) error {
-	var keys []string
+// decodeStructs spreads one mapping over the tagged fields of several structs, and passes any other key to unknown.
+func (d *decoder) decodeStructs(at place, unknown func(sectionKeys, place), targets ...reflect.Value) {
+	section := sectionKeys{at: at}
 	var fields []reflect.Value
 	var units []string
 	for ; len(targets) > 0; targets = targets[1:] {
@@ -32,82 +32,73 @@ func (d *decoder) decodeStructs(at place, targets ...reflect.Value) error {
 			} else if key == ",inline" {
 				targets = append(targets, value)
 			} else if key != "" && key != "-" {
-				keys, fields, units = append(keys, key), append(fields, value), append(units, field.Tag.Get("unit"))
+				section.add(key, field.Type)
+				fields, units = append(fields, value), append(units, field.Tag.Get("unit"))
 			}
 		}
 	}
-	entries, err := d.entries(at)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		index := slices.Index(keys, entry.key)
+	d.sections[at.path] = section
+	for _, entry := range d.readEntries(at) {
+		index := slices.Index(section.own, entry.key)
 		switch {
 		case at.path == "" && strings.HasPrefix(entry.key, extensionPrefix):
 		case index < 0:
-			return d.errorAt(entry.under(at), unknownKey(entry.key, keys))
+			unknown(section, entry)
 		case !isNull(entry.node):
-			if err := d.decodeField(entry, fields[index], units[index]); err != nil {
-				return err
-			}
+			d.decodeField(entry, fields[index], units[index])
 		}
 	}
-	return nil
 }
 
-func unknownKey(key string, keys []string) string {
-	// In {password:hunter2}, all of it is the key.
-	if name, _, joined := strings.Cut(key, ":"); joined {
-		return fmt.Sprintf("key %.80q needs a space after its colon", name)
-	}
-	return fmt.Sprintf("unknown key %.80q; %s", key, suggest(key, "keys here", keys))
-}
-
-func (d *decoder) decodeField(at place, field reflect.Value, unit string) error {
+func (d *decoder) decodeField(at place, field reflect.Value, unit string) {
 	switch {
 	case field.Type() == reflect.TypeFor[*yaml.Node]():
 		field.Set(reflect.ValueOf(at.node))
-		return nil
 	case field.Kind() == reflect.Struct:
-		return d.decodeStructs(at, field)
+		d.decodeStructs(at, d.unknownKey, field)
 	case field.Kind() == reflect.Pointer && field.Type().Elem().Kind() == reflect.Struct && at.node.Kind != yaml.ScalarNode:
 		field.Set(reflect.New(field.Type().Elem()))
-		return d.decodeStructs(at, field.Elem())
+		d.decodeStructs(at, d.unknownKey, field.Elem())
 	case field.Kind() == reflect.Slice:
-		return d.decodeList(at, field)
+		d.decodeList(at, field)
 	case field.Type() == reflect.TypeFor[map[string]string]():
-		return d.decodeMap(at, field)
+		d.decodeMap(at, field)
+	default:
+		if text := d.readScalar(at); text != "" {
+			if err := setScalar(field, text, unit); err != nil {
+				d.unreadable(at, d.errorAt(at, fmt.Sprintf("%s is %v", d.quote(at), err)))
+			}
+		}
 	}
+}
+
+// readScalar is scalar, and records the faults.
+func (d *decoder) readScalar(at place) string {
 	text, err := d.scalar(at)
-	if err != nil || text == "" {
-		return err
+	if err != nil {
+		d.unreadable(at, err)
 	}
-	if err := setScalar(field, text, unit); err != nil {
-		return d.errorAt(at, fmt.Sprintf("%s is %v", d.quote(at), err))
-	}
-	return nil
+	return text
 }
 
 // decodeList also splits at commas, so that one variable can hold a whole list.
-func (d *decoder) decodeList(at place, field reflect.Value) error {
+func (d *decoder) decodeList(at place, field reflect.Value) {
 	items := []*yaml.Node{at.node}
 	if at.node.Kind == yaml.SequenceNode {
 		items = at.node.Content
 	}
 	var list []string
 	for _, item := range items {
-		text, err := d.scalar(place{node: followAlias(item), path: at.path, line: item.Line})
-		if err != nil {
-			return err
+		if d.faults.overflow != nil {
+			return
 		}
-		for part := range strings.SplitSeq(text, ",") {
+		for part := range strings.SplitSeq(d.readScalar(place{node: followAlias(item), path: at.path, line: item.Line}), ",") {
 			if part = strings.TrimSpace(part); part != "" {
 				list = append(list, part)
 			}
 		}
 	}
 	field.Set(reflect.ValueOf(list))
-	return nil
 }
 
 func setScalar(field reflect.Value, text, unit string) error {

@@ -21,35 +21,30 @@ type filterKeys struct {
 	Header *yaml.Node `yaml:"header"`
 }
 
-func (d *decoder) filter(sink place, keys filterKeys) (route.Filter, error) {
+func (d *decoder) filter(sink place, keys filterKeys) route.Filter {
 	// To send everything because a variable was empty would be a bad guess, and so would to send nothing.
 	const noValues = "has no values; list those to send, or remove the key"
 	filter := route.Filter{AggregateTypes: keys.AggregateType, EventTypes: keys.EventType}
 	at, _ := d.child(sink, "filter")
 	if listAt, found := d.child(at, "aggregate_type"); found && len(keys.AggregateType) == 0 {
-		return filter, d.errorAt(listAt, noValues)
+		d.refuse(listAt, "", noValues)
 	}
 	if listAt, found := d.child(at, "event_type"); found && len(keys.EventType) == 0 {
-		return filter, d.errorAt(listAt, noValues)
+		d.refuse(listAt, "", noValues)
 	}
 	headersAt, _ := d.child(at, "header")
-	headers, err := d.entries(headersAt)
-	if err != nil {
-		return filter, err
-	}
-	for _, entry := range headers {
+	for _, entry := range d.readEntries(headersAt) {
 		condition := route.HeaderCondition{Name: entry.key}
-		if err := d.decodeList(entry, reflect.ValueOf(&condition.Values).Elem()); err != nil {
-			return filter, err
-		}
+		d.decodeList(entry, reflect.ValueOf(&condition.Values).Elem())
 		switch {
 		case wire.Reserved(entry.key):
-			return filter, d.errorAt(entry, "is one of relay's own headers; name one of the writer's, or use filter.aggregate_type or filter.event_type")
+			d.refuse(entry, "", "is one of relay's own headers; name one of the writer's, or use filter.aggregate_type or filter.event_type")
 		case isNull(entry.node) || len(condition.Values) == 0:
-			return filter, d.errorAt(entry, noValues)
+			d.refuse(entry, "", noValues)
+		default:
+			filter.Headers = append(filter.Headers, condition)
 		}
-		filter.Headers = append(filter.Headers, condition)
 	}
 	slices.SortFunc(filter.Headers, func(a, b route.HeaderCondition) int { return strings.Compare(a.Name, b.Name) })
-	return filter, nil
+	return filter
 }

@@ -98,7 +98,7 @@ func (d *decoder) settings(parent place, keys ...string) (settings []string) {
 // words is a key's value or list of values. A mapping has none.
 func (d *decoder) words(parent place, key string) (words []string) {
 	if at, found := d.child(parent, key); found && !isNull(at.node) {
-		_ = d.decodeList(at, reflect.ValueOf(&words).Elem())
+		d.decodeList(at, reflect.ValueOf(&words).Elem())
 	}
 	return words
 }

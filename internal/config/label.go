@@ -11,8 +11,7 @@ type Label struct {
 
 // label takes only keys that hold no secret. A "url" may hold one in any part.
 func (d *decoder) label(at place) Label {
-	typeAt, _ := d.child(at, "type")
-	kind, _ := d.scalar(typeAt) // It has been built.
+	kind := d.word(at, "type")
 	for _, key := range []string{"table", "topic", "queue_url", "topic_arn", "bus", "stream", "subject", "capture"} {
 		value, found := d.child(at, key)
 		if !found {

@@ -39,7 +39,7 @@ func (e *Error) Error() string {
 	return where + ": " + e.Problem
 }
 
-// Load reads a file. Every error is an *Error.
+// Load reads a file. The error joins an *Error for each fault.
 func Load(path string, adapters Adapters) (Config, error) {
 	data, err := ReadFile(path)
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
@@ -60,7 +60,7 @@ func ReadFile(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxFileSize+1))
 }
 
-// Parse reads a file's content. Every error is an *Error.
+// Parse reads a file's content. The error joins an *Error for each fault.
 func Parse(file string, data []byte, adapters Adapters, lookupEnv func(string) (string, bool)) (Config, error) {
 	return Origin{file: file, text: data, adapters: adapters, lookupEnv: lookupEnv}.parse()
 }

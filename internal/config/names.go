@@ -5,12 +5,13 @@ package config
 func Names(data []byte) (routes, targets []string) {
 	d := &decoder{}
 	root, _ := d.parse(data)
-	pipelines, _ := d.named(root, "pipelines", "")
+	pipelines := d.named(root, "pipelines", "")
 	for _, pipeline := range pipelines {
 		list := func(key string) (names []string) {
-			entries, _ := d.named(pipeline, key, "")
-			for _, entry := range entries {
-				names = append(names, pipeline.key+"/"+entry.key)
+			for _, entry := range d.named(pipeline, key, "") {
+				if name := pipeline.key + "/" + entry.key; IsRouteName(name) {
+					names = append(names, name)
+				}
 			}
 			return names
 		}

@@ -18,31 +18,41 @@ const shorthandPipeline = "default"
 
 // Shorthand builds one pipeline, on the defaults, from --source and --sink.
 func Shorthand(source string, sinks []string, adapters Adapters) (Config, error) {
+	var faults []error
 	if !strings.HasPrefix(source, "postgres://") && !strings.HasPrefix(source, "postgresql://") {
-		return Config{}, &Error{File: "--source", Problem: "give a URL like postgres://user@host:5432/database"}
+		faults = append(faults, &Error{File: "--source", Problem: "give a URL like postgres://user@host:5432/database"})
+		source = exampleSource
 	}
 	if len(sinks) == 0 {
-		return Config{}, &Error{File: "--sink", Problem: sinkForms}
+		faults = append(faults, &Error{File: "--sink", Problem: sinkForms})
 	}
 	sinkNodes := mapping()
 	for _, sink := range sinks {
 		name, keys, err := shorthandSink(sink)
 		if err != nil {
-			return Config{}, err
+			faults = append(faults, err)
+			continue
 		}
 		sinkNodes.Content = append(sinkNodes.Content, text(name), keys)
+	}
+	if len(sinkNodes.Content) == 0 {
+		sinkNodes = mapping(text("stdout"), settings("type", "stdout")) // The source can still be checked.
 	}
 	pipeline := mapping(text("source"), settings("type", "postgres-poll", "url", source), text("sinks"), sinkNodes)
 	d := &decoder{adapters: adapters}
 	config, err := d.config(place{node: mapping(text("pipelines"), mapping(text(shorthandPipeline), pipeline))})
-	if fault, ok := errors.AsType[*Error](err); ok {
+	for _, each := range leaves(err) {
+		fault, _ := errors.AsType[*Error](each)
 		flag := "--sink"
 		if strings.HasPrefix(fault.Key, "pipelines."+shorthandPipeline+".source") {
 			flag = "--source"
 		}
-		return Config{}, &Error{File: flag, Key: fault.Key[strings.LastIndexByte(fault.Key, '.')+1:], Problem: fault.Problem}
+		faults = append(faults, &Error{File: flag, Key: fault.Key[strings.LastIndexByte(fault.Key, '.')+1:], Problem: fault.Problem})
 	}
-	return config, err
+	if len(faults) > 0 {
+		return Config{}, errors.Join(faults...)
+	}
+	return config, nil
 }
 
 const sinkForms = "give stdout, kafka://host:port/topic, or an SQS queue's URL; other sinks need a config, which `relay init --write-config` starts"

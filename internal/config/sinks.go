@@ -71,7 +71,7 @@ func defaultTimeout(sinkType string) time.Duration {
 	return 10 * time.Second
 }
 
-func (d *decoder) tuning(at place, shared targetKeys, own sinkKeys) (route.Tuning, error) {
+func (d *decoder) tuning(at place, shared targetKeys, own sinkKeys) route.Tuning {
 	limits := shared.Limits
 	t := route.Tuning{
 		InFlight: cmp.Or(limits.InFlight, 16), Reserved: cmp.Or(limits.Reserved, 1), Buffer: cmp.Or(limits.Buffer, 32<<20), Rate: limits.Rate, Observe: limits.Observe,
@@ -99,10 +99,10 @@ func (d *decoder) tuning(at place, shared targetKeys, own sinkKeys) (route.Tunin
 		{t.Parked.Events > mostParkedEvents, "parked.max_events", fmt.Sprintf("too large; use at most %d", mostParkedEvents)},
 	} {
 		if check.wrong {
-			return t, d.errorAtKey(at, check.key, check.problem)
+			d.refuse(at, check.key, check.problem)
 		}
 	}
-	return t, nil
+	return t
 }
 
 // ownTimeout is 0 unless the sink's service needs another timeout than the usual one.
@@ -119,65 +119,45 @@ type target struct {
 	at          place
 }
 
-func (d *decoder) targets(pipeline place) ([]target, error) {
+func (d *decoder) targets(pipeline place) []target {
 	if _, found := d.child(pipeline, "targets"); !found {
-		return nil, nil
-	}
-	entries, err := d.named(pipeline, "targets", "add one like a sink, or remove the key")
-	if err != nil {
-		return nil, err
+		return nil
 	}
 	var targets []target
-	for _, at := range entries {
+	for _, at := range d.named(pipeline, "targets", "add one like a sink, or remove the key") {
 		var keys targetKeys
-		sink, fingerprint, err := build(d, at, d.adapters.Sinks, &keys)
-		if err != nil {
-			return nil, err
-		}
-		if once, found := d.child(at, "exactly_once"); found {
-			return nil, d.errorAt(once, "a target gets each event at least once; remove the key")
+		sink, fingerprint := build(d, at, d.adapters.Sinks, &keys)
+		if _, found := d.child(at, "exactly_once"); found && d.sections[at.path].has("exactly_once") {
+			d.refuse(at, "exactly_once", "a target gets each event at least once; remove the key")
 		}
 		keys.Timeout = cmp.Or(keys.Timeout, ownTimeout(sink))
-		tuning, err := d.tuning(at, keys, sinkKeys{})
-		if err != nil {
-			return nil, err
-		}
+		tuning := d.tuning(at, keys, sinkKeys{})
 		targets = append(targets, target{&route.Target{Name: at.key, Sink: sink, NoReplay: keys.Replay != nil && !*keys.Replay, Tuning: tuning}, fmt.Sprint(fingerprint, tuning), at})
 	}
-	return targets, nil
+	return targets
 }
 
-func (d *decoder) route(at place, targets []target, start relay.Point) (config route.Config, err error) {
+// route takes the targets of the pipeline at a place.
+func (d *decoder) route(pipeline, at place, targets []target, start relay.Point) (config route.Config) {
 	var shared targetKeys
 	var own sinkKeys
-	if config.Sink, config.Fingerprint, err = build(d, at, d.adapters.Sinks, &shared, &own); err != nil {
-		return config, err
-	}
+	config.Sink, config.Fingerprint = build(d, at, d.adapters.Sinks, &shared, &own)
 	shared.Timeout = cmp.Or(shared.Timeout, ownTimeout(config.Sink))
-	if config.Tuning, err = d.tuning(at, shared, own); err != nil {
-		return config, err
-	}
-	if config.Filter, err = d.filter(at, own.Filter); err != nil {
-		return config, err
-	}
-	if config.Start, err = d.start(at, own.Start, start); err != nil {
-		return config, err
-	}
+	config.Tuning, config.Filter, config.Start = d.tuning(at, shared, own), d.filter(at, own.Filter), d.start(at, own.Start, start)
 	config.NoReplay = shared.Replay != nil && !*shared.Replay
 	config.OnReject = cmp.Or(route.Policy(own.OnReject), route.Park)
 	config.Fingerprint += fmt.Sprintf(" %s %q", config.OnReject, config.Filter)
-	switch {
-	case config.OnReject != route.Park && config.OnReject != route.Halt && config.OnReject != route.DeadLetter:
-		return config, d.errorAtKey(at, "on_reject", fmt.Sprintf("unknown action %q; use park, halt or dead_letter", own.OnReject))
+	if config.OnReject != route.Park && config.OnReject != route.Halt && config.OnReject != route.DeadLetter {
+		d.refuse(at, "on_reject", fmt.Sprintf("unknown action %q; use park, halt or dead_letter", own.OnReject))
+	}
+	switch named := slices.IndexFunc(targets, func(each target) bool { return each.Name == own.DeadLetter }); {
 	case own.TTL > 0 && own.DeadLetter == "":
-		return config, d.errorAtKey(at, "ttl", "needs a place for expired events; add one under the pipeline's `targets`, and name it in dead_letter")
+		d.refuse(at, "ttl", "needs a place for expired events; add one under the pipeline's `targets`, and name it in dead_letter")
 	case config.OnReject != route.DeadLetter && own.DeadLetter == "":
-		return config, nil
+	case named >= 0:
+		config.DeadLetter, config.Fingerprint = targets[named].Target, config.Fingerprint+" "+targets[named].fingerprint
+	case len(targets) > 0 || !d.faults.hasUnread(joinPath(pipeline.path, "targets")):
+		d.refuse(at, "dead_letter", "must name one of the pipeline's targets; add one under `targets`, written like a sink")
 	}
-	named := slices.IndexFunc(targets, func(each target) bool { return each.Name == own.DeadLetter })
-	if named < 0 {
-		return config, d.errorAtKey(at, "dead_letter", "must name one of the pipeline's targets; add one under `targets`, written like a sink")
-	}
-	config.DeadLetter, config.Fingerprint = targets[named].Target, config.Fingerprint+" "+targets[named].fingerprint
-	return config, nil
+	return config
 }

@@ -2,7 +2,9 @@ package config
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -10,39 +12,78 @@ func listing(kind string, valid []string) string {
 	return fmt.Sprintf("the %s are %s", kind, strings.Join(valid, ", "))
 }
 
-// suggest names the valid word nearest to a wrong one, and all of them if none is near.
-func suggest(wrong, kind string, valid []string) string {
-	const longestCompared = 64
-	wrong = strings.ToLower(wrong[:min(len(wrong), longestCompared)])
-	distance := func(word string) int {
-		if min(len(wrong), len(word)) > 2 && (strings.Contains(word, wrong) || strings.Contains(wrong, word)) {
-			return min(2, editDistance(wrong, word))
-		}
-		return editDistance(wrong, word)
+// suggest asks about the near words, and lists all the valid ones if none is near.
+func suggest(near []string, kind string, valid []string) string {
+	if len(near) == 0 {
+		return listing(kind, valid)
 	}
-	nearest := slices.MinFunc(valid, func(a, b string) int { return distance(a) - distance(b) })
-	question := fmt.Sprintf("did you mean %q?", nearest)
-	if distance(nearest) > 2 {
-		question += " (" + listing(kind, valid) + ")"
+	quoted := make([]string, len(near))
+	for i, word := range near {
+		quoted[i] = strconv.Quote(word)
 	}
-	return question
+	return "did you mean " + strings.Join(quoted, " or ") + "?"
 }
 
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
+var camelHump = regexp.MustCompile(`([a-z])([A-Z])`)
+
+func splitWords(name string) []string {
+	name = camelHump.ReplaceAllString(name, "${1}_$2")
+	return strings.FieldsFunc(strings.ToLower(name), func(char rune) bool { return strings.ContainsRune("_-. ", char) })
+}
+
+// squash makes bootstrap.servers, bootstrap_servers and bootstrapServers the same.
+func squash(name string) string { return strings.Join(splitWords(name), "") }
+
+// fillers are words that people add to a name without changing what it means, as in table_name.
+var fillers = []string{"name", "names", "list", "max", "ms", "seconds", "db", "outbox", "column", "aws", "kafka"}
+
+// nearest returns the valid names that a wrong one is a likely slip for. A slip is a typo or two, a word left out, or a filler added.
+func nearest(wrong string, valid []string) (near []string) {
+	const longestCompared = 64
+	if len(wrong) > longestCompared {
+		return nil
 	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			replaced := diagonal
-			if a[i] != b[j] {
-				replaced++
+	words := splitWords(wrong)
+	essential := strings.Join(slices.DeleteFunc(slices.Clone(words), func(word string) bool { return slices.Contains(fillers, word) }), "")
+	allowedTypos := min(2, (len(squash(wrong))+2)/4)
+	best := allowedTypos + 1
+	for _, name := range valid {
+		distance := editDistance(squash(wrong), squash(name))
+		if distance > allowedTypos {
+			if essential != squash(name) && (len(words) == 0 || !strings.Contains("_"+strings.Join(splitWords(name), "_")+"_", "_"+strings.Join(words, "_")+"_")) {
+				continue
 			}
-			diagonal, row[j+1] = row[j+1], min(replaced, row[j]+1, row[j+1]+1)
+			distance = allowedTypos + 1
+		}
+		if distance < best {
+			best, near = distance, nil
+		}
+		if distance == best {
+			near = append(near, name)
 		}
 	}
-	return row[len(b)]
+	return near
+}
+
+// editDistance counts a swap of two neighbours as one edit.
+func editDistance(a, b string) int {
+	rows := make([][]int, len(a)+1)
+	for i := range rows {
+		rows[i] = make([]int, len(b)+1)
+		for j := range rows[i] {
+			if i == 0 || j == 0 {
+				rows[i][j] = i + j
+				continue
+			}
+			replaced := rows[i-1][j-1]
+			if a[i-1] != b[j-1] {
+				replaced++
+			}
+			rows[i][j] = min(replaced, rows[i-1][j]+1, rows[i][j-1]+1)
+			if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
+				rows[i][j] = min(rows[i][j], rows[i-2][j-2]+1)
+			}
+		}
+	}
+	return rows[len(a)][len(b)]
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,9 @@ type decoder struct {
 	steps int
 	// expanded counts the bytes of the values read, which aliases and variables can multiply.
 	expanded int
+	faults   faults
+	// sections has the valid keys of each mapping that was decoded, by its path.
+	sections map[string]sectionKeys
 }
 
 const mostSteps, mostExpanded = 2_000_000, 8 << 20
@@ -41,12 +45,20 @@ func (d *decoder) errorAt(at place, problem string) error {
 	return &Error{File: d.file, Line: at.line, Key: at.path, Problem: d.hideSecrets(at, problem)}
 }
 
-// errorAtKey points at a dotted key below a place, or as near to it as the file goes.
-func (d *decoder) errorAtKey(at place, keys, problem string) error {
-	for key := range strings.SplitSeq(keys, ".") {
+// overflow is errorAt for a file that expands too far.
+func (d *decoder) overflow(at place, problem string) error {
+	if d.faults.overflow == nil {
+		d.faults.overflow = d.errorAt(at, problem)
+	}
+	return d.faults.overflow
+}
+
+// descend finds a dotted key below a place. For a key that is absent, the line is as near to it as the file goes.
+func (d *decoder) descend(at place, keys string) place {
+	for key := range strings.FieldsFuncSeq(keys, func(char rune) bool { return char == '.' }) {
 		at, _ = d.child(at, key)
 	}
-	return d.errorAt(at, problem)
+	return at
 }
 
 func isNull(node *yaml.Node) bool {
@@ -69,12 +81,16 @@ func (d *decoder) child(parent place, key string) (place, bool) {
 	return place{key: key, path: joinPath(parent.path, key), line: parent.line}, false
 }
 
-// entries lists a mapping's own keys, then those that it merges in with "<<".
+// entries lists a mapping's own keys, then those that it merges in with "<<". If keys are repeated, it returns the first of each, and an error.
 func (d *decoder) entries(parent place) ([]place, error) {
 	if isNull(parent.node) {
 		return nil, nil
 	}
+	if d.faults.overflow != nil {
+		return nil, d.faults.overflow
+	}
 	var entries []place
+	var repeats []error
 	taken := map[string]bool{}
 	for sources := []*yaml.Node{parent.node}; len(sources) > 0; {
 		source := sources[0]
@@ -86,7 +102,7 @@ func (d *decoder) entries(parent place) ([]place, error) {
 		for pair := range slices.Chunk(source.Content, 2) {
 			keyNode, value := followAlias(pair[0]), followAlias(pair[1])
 			if d.steps += 1 + len(value.Content); d.steps > mostSteps {
-				return nil, d.errorAt(parent, "its aliases expand too far or refer to themselves; write the keys out")
+				return nil, d.overflow(parent, "its aliases expand too far or refer to themselves; write the keys out")
 			}
 			key := d.variables.unmask(keyNode.Value)
 			entry := place{node: value, key: key, path: joinPath(parent.path, key), line: pair[0].Line}
@@ -98,7 +114,7 @@ func (d *decoder) entries(parent place) ([]place, error) {
 			case keyNode.ShortTag() == "!!merge":
 				merged = append(merged, value)
 			case lines[key] > 0:
-				return nil, d.errorAt(entry.under(parent), fmt.Sprintf("key %q is already set on line %d; remove one", key, lines[key]))
+				repeats = append(repeats, d.errorAt(entry.under(parent), fmt.Sprintf("key %q is already set on line %d; remove one", key, lines[key])))
 			case !taken[key]:
 				entries = append(entries, entry)
 			}
@@ -106,11 +122,23 @@ func (d *decoder) entries(parent place) ([]place, error) {
 		}
 		sources = slices.Concat(merged, sources[1:])
 	}
-	return entries, nil
+	return entries, errors.Join(repeats...)
+}
+
+// readEntries is entries, and records the faults.
+func (d *decoder) readEntries(parent place) []place {
+	entries, err := d.entries(parent)
+	if d.faults.add(err, fault{node: parent.node}); err != nil && entries == nil {
+		d.skip(parent)
+	}
+	return entries
 }
 
 // scalar returns a single value with its variables expanded.
 func (d *decoder) scalar(at place) (string, error) {
+	if d.faults.overflow != nil {
+		return "", d.faults.overflow
+	}
 	if at.node.Kind != yaml.ScalarNode {
 		return "", d.errorAt(at, "expected a single value; put quotes around one that starts with { or [")
 	}
@@ -118,12 +146,17 @@ func (d *decoder) scalar(at place) (string, error) {
 	if at.node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 {
 		text = strings.TrimRight(text, "\n")
 	}
+	written := len(text)
 	text, err := d.variables.expand(at.key, text)
-	if err != nil {
-		return "", d.errorAt(at, err.Error())
+	if d.expanded += max(written, len(text)); d.expanded > mostExpanded {
+		return "", d.overflow(at, "with aliases and variables expanded, the values pass 8 MiB; split the config over several files and processes")
 	}
-	if d.expanded += len(text); d.expanded > mostExpanded {
-		return "", d.errorAt(at, "with aliases and variables expanded, the values pass 8 MiB; split the config over several files and processes")
+	if err != nil {
+		var each []error
+		for _, failure := range leaves(err) {
+			each = append(each, d.errorAt(at, failure.Error()))
+		}
+		return "", errors.Join(each...)
 	}
 	return text, nil
 }

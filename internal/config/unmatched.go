@@ -20,15 +20,13 @@ func shapeOf(source relay.Source) wire.Shape {
 }
 
 // checkMatches refuses a filter or a template that no event of the pipeline's source can match. The sinks are in the order of its routes.
-func (d *decoder) checkMatches(pipeline Pipeline, sinks []place, targets []target) error {
+func (d *decoder) checkMatches(pipeline Pipeline, sinks []place, targets []target) {
 	for i, config := range pipeline.Routes {
 		shape := shapeOf(config.Source)
 		if key, problem := config.Filter.Unmatched(shape); key != "" {
-			return d.errorAtKey(sinks[i], "filter."+key, problem)
+			d.refuse(sinks[i], "filter."+key, problem)
 		}
-		if err := d.checkTemplates(sinks[i], shape); err != nil {
-			return err
-		}
+		d.checkTemplates(sinks[i], shape)
 	}
 	for _, each := range targets {
 		shape := shapeOf(each.Source)
@@ -41,14 +39,11 @@ func (d *decoder) checkMatches(pipeline Pipeline, sinks []place, targets []targe
 				shape.Headers[name] = nil
 			}
 		}
-		if err := d.checkTemplates(each.at, shape); err != nil {
-			return err
-		}
+		d.checkTemplates(each.at, shape)
 	}
-	return nil
 }
 
-func (d *decoder) checkTemplates(sink place, shape wire.Shape) error {
+func (d *decoder) checkTemplates(sink place, shape wire.Shape) {
 	for _, key := range templateKeys {
 		parent, name := sink, key
 		if outer, inner, nested := strings.Cut(key, "."); nested {
@@ -60,9 +55,8 @@ func (d *decoder) checkTemplates(sink place, shape wire.Shape) error {
 		}
 		for _, header := range wire.HeadersIn(d.word(parent, name)) {
 			if reason := shape.MissingHeader(header); reason != "" {
-				return d.errorAtKey(sink, key, "no event can fill its placeholder: "+reason+"; use {aggregate_type} or {event_type} instead")
+				d.refuse(sink, key, "no event can fill its placeholder: "+reason+"; use {aggregate_type} or {event_type} instead")
 			}
 		}
 	}
-	return nil
 }

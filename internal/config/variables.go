@@ -63,6 +63,7 @@ func (v *variables) expand(key, text string) (string, error) {
 		value  string
 	}
 	var files []file
+	var failures []error
 	var rest strings.Builder
 	end := 0
 	for _, span := range maskPattern.FindAllStringIndex(text, -1) {
@@ -80,12 +81,15 @@ func (v *variables) expand(key, text string) (string, error) {
 			value, err = v.variable(reference)
 			rest.WriteString(value)
 		}
-		if err != nil {
-			return "", err
+		if err != nil && len(failures) < mostFaults {
+			failures = append(failures, err)
 		}
 		if len(files) > mostFilesInValue {
 			return "", fmt.Errorf("names more than %d files; put the whole value in one", mostFilesInValue)
 		}
+	}
+	if failures != nil {
+		return "", errors.Join(failures...)
 	}
 	around, expanded := rest.String()+text[end:], ""
 	end = 0

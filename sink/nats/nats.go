@@ -3,6 +3,7 @@ package nats
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -58,7 +59,7 @@ func New(config Config) (relay.Sink, error) {
 	sink.Subject, subjectErr = parseSubject(config.Subject)
 	sink.Format, formatErr = wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.NATS)
 	_, securityErr := sink.Security()
-	if err := cmp.Or(serversErr, subjectErr, checkDomain(config.Domain), formatErr, securityErr); err != nil {
+	if err := errors.Join(serversErr, subjectErr, checkDomain(config.Domain), formatErr, securityErr); err != nil {
 		return nil, err
 	}
 	return sink, nil
