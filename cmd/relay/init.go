@@ -14,6 +14,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/daemon"
+	"github.com/relay/relay/internal/doctor"
 	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
@@ -118,11 +119,12 @@ func (a *app) printSetup(configuration config.Config) error {
 
 // setUp names what it has created even if it fails.
 func (a *app) setUp(ctx context.Context, configuration config.Config) error {
-	if err := checkSources(ctx, configuration); err != nil {
-		return errors.Join(err, errors.New("nothing was created"))
+	var survey provision.Survey
+	if err := checkSources(ctx, configuration, &survey); err != nil {
+		return errors.Join(err, checkSinks(ctx, configuration), errors.New("nothing was created"))
 	}
 	result := &initReport{routesReport: routesReport{routeNames(configuration)}}
-	err := a.create(ctx, configuration, result)
+	err := a.create(ctx, configuration, survey.Advice, result)
 	lines := result.lines(len(configuration.Pipelines))
 	if err == nil {
 		lines = append(lines, "Ready: "+strings.Join(result.Names, ", "), "Start relaying with the same command, with `run` in place of `init`.")
@@ -135,29 +137,47 @@ func (a *app) setUp(ctx context.Context, configuration config.Config) error {
 	return err
 }
 
-// checkSources returns every pipeline's first fault, and what the pipelines need more of than there is.
-func checkSources(ctx context.Context, configuration config.Config) error {
-	var survey provision.Survey
+// checkSources returns the faults of every pipeline's source, and what the pipelines need more of than there is.
+func checkSources(ctx context.Context, configuration config.Config, survey *provision.Survey) error {
 	var failures []error
 	for _, pipeline := range configuration.Pipelines {
 		if source, provisions := pipeline.Source.Source.(provisioner); provisions {
-			if err := cmp.Or(source.CheckSetup(ctx, pipeline.RouteKeys(), &survey), pipeline.Unmatched); err != nil {
-				failures = append(failures, fmt.Errorf("%s: %w", pipeline.Name, err))
+			if err := cmp.Or(source.CheckSetup(ctx, pipeline.RouteKeys(), survey), pipeline.Unmatched); err != nil {
+				failures = append(failures, namedError{pipeline.Name, err})
 			}
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 	}
-	return errors.Join(append(failures, survey.Shortages())...)
+	return joinFaults(append(failures, survey.Shortages())...)
+}
+
+// checkSinks returns the faults of the sinks and targets. Unlike trySinks, it creates nothing.
+func checkSinks(ctx context.Context, configuration config.Config) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	attempts := sinksOf(configuration)
+	failures := make([]error, len(attempts))
+	var checking sync.WaitGroup
+	for i, sink := range attempts {
+		checking.Go(func() {
+			if faults := doctor.SinkFaults(ctx, sink.Name, sink.Sink, sink.Tuning); faults != nil {
+				failures[i] = namedError{sink.Name, errors.New(strings.Join(faults, "\n"))}
+			}
+		})
+	}
+	checking.Wait()
+	return joinFaults(failures...)
 }
 
 // create goes on past a sink that is only down, so that the source keeps events for it from now on.
-func (a *app) create(ctx context.Context, configuration config.Config, result *initReport) error {
+func (a *app) create(ctx context.Context, configuration config.Config, warnings []string, result *initReport) error {
 	sinkFailures := a.trySinks(ctx, configuration, result)
 	needsOutbox := func(err error) bool { return errors.Is(err, wire.ErrNeedsColumns) }
 	if slices.ContainsFunc(sinkFailures, func(err error) bool { return relay.ResultOf(err).Outcome == relay.Misconfigured && !needsOutbox(err) }) {
-		return errors.Join(append(sinkFailures, errors.New("nothing was created in the database"))...)
+		return joinFaults(append(sinkFailures, errors.New("nothing was created in the database"))...)
 	}
 	for _, pipeline := range configuration.Pipelines {
 		source, provisions := pipeline.Source.Source.(provisioner)
@@ -179,25 +199,28 @@ func (a *app) create(ctx context.Context, configuration config.Config, result *i
 			a.log.Warn(line, "pipeline", pipeline.Name)
 		}
 	}
+	for _, warning := range warnings {
+		a.log.Warn(warning)
+	}
 	daemon.ReportOrphans(ctx, configuration, "", a.log)
 	if slices.ContainsFunc(sinkFailures, needsOutbox) {
 		sinkFailures = a.trySinks(ctx, configuration, result)
 	}
 	if len(sinkFailures) > 0 {
-		return fmt.Errorf("the database is ready, but not every sink is:\n%w", errors.Join(sinkFailures...))
+		return fmt.Errorf("the database is ready, but not every sink is:\n%w", joinFaults(sinkFailures...))
 	}
 	return nil
 }
 
-// trySinks connects to every sink and target, which may create a topic.
-func (a *app) trySinks(ctx context.Context, configuration config.Config, result *initReport) []error {
-	type attempt struct {
-		route.Target
-		pipeline string
-		recorder *provision.Recorder
-		err      error
-	}
-	var attempts []*attempt
+// attempt is a sink or a target, and what came of connecting to it.
+type attempt struct {
+	route.Target
+	pipeline string
+	recorder *provision.Recorder
+	err      error
+}
+
+func sinksOf(configuration config.Config) (attempts []*attempt) {
 	for _, pipeline := range configuration.Pipelines {
 		for _, settings := range pipeline.Routes {
 			attempts = append(attempts, &attempt{Target: route.Target{Name: settings.Name, Sink: settings.Sink, Tuning: settings.Tuning}, pipeline: pipeline.Name})
@@ -206,6 +229,12 @@ func (a *app) trySinks(ctx context.Context, configuration config.Config, result 
 			attempts = append(attempts, &attempt{Target: route.Target{Name: pipeline.Name + "/" + target.Name, Sink: target.Sink, Tuning: target.Tuning}, pipeline: pipeline.Name})
 		}
 	}
+	return attempts
+}
+
+// trySinks connects to every sink and target, which may create a topic.
+func (a *app) trySinks(ctx context.Context, configuration config.Config, result *initReport) []error {
+	attempts := sinksOf(configuration)
 	var trying sync.WaitGroup
 	for _, sink := range attempts {
 		trying.Go(func() {
@@ -223,7 +252,7 @@ func (a *app) trySinks(ctx context.Context, configuration config.Config, result 
 	for _, sink := range attempts {
 		result.add(sink.pipeline, sink.recorder)
 		if sink.err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", sink.Name, sink.err))
+			failures = append(failures, namedError{sink.Name, sink.err})
 		}
 	}
 	return failures

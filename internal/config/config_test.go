@@ -164,7 +164,7 @@ func TestErrorsGivePlaceAndCure(t *testing.T) {
 		edited("kafka", "kafak"):        "10: " + sink + `.type: unknown type "kafak"; did you mean "kafka"?`,
 		edited("      type: postgres-poll\n", ""):                             "3: " + source + ".type: required; the types are postgres-poll",
 		edited("url: postgres://db/app", ""):                                  "3: " + source + ".url: required",
-		edited("db/app", "u:hunter2@db:port/x"):                               "5: " + source + ".url: cannot be read",
+		edited("db/app", "u:hunter2@db:port/x"):                               "5: " + source + ".url: its port cannot be read",
 		edited("postgres://db/app", "${UNSET}"):                               "5: " + source + ".url: the environment variable UNSET is not set",
 		edited("postgres://db/app", "${URL"):                                  "5: " + source + ".url: a malformed variable",
 		edited("postgres://db/app", "*hunter2"):                               "starts with *",

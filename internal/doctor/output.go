@@ -44,14 +44,20 @@ var marks = map[exam.Level]term.Cell{
 	exam.Failure: {Text: "FAIL", Style: term.Bad},
 }
 
-// Text has a heading for each subject, and a line for each finding and each cure.
+// Text has a heading for each subject, and a line for each finding and each cure. A fault that several subjects share is spelled out once.
 func (r Result) Text(screen term.Screen) string {
 	var rows [][]term.Cell
 	var heading string
+	firstWith := map[exam.Finding]string{}
 	for _, entry := range r.Findings {
 		if next := strings.TrimSpace(entry.Kind + " " + entry.Name); next != heading {
 			heading = next
 			rows = append(rows, nil, term.Cells(term.Heading, heading))
+		}
+		if first, repeated := firstWith[entry.Finding]; repeated {
+			entry.Message, entry.Cure = "the same as for "+first, ""
+		} else if entry.Cure != "" {
+			firstWith[entry.Finding] = heading
 		}
 		rows = append(rows, []term.Cell{{}, marks[entry.Level], {Text: entry.Check}, {Text: entry.Message}})
 		if entry.Cure != "" {

@@ -55,9 +55,10 @@ DO $relay$ BEGIN
 IF EXISTS (SELECT FROM relay.migrations WHERE version = %[1]d) THEN RETURN; END IF;
 
 %[2]s
+%[3]s
 INSERT INTO relay.migrations (version) VALUES (%[1]d);
 END $relay$;
-`, i+1, migration)
+`, i+1, migration, RevokeOpenGrantsSQL("SELECT oid FROM pg_class WHERE relnamespace = 'relay'::regnamespace AND relkind = 'r' AND pg_has_role(relowner, 'USAGE')"))
 	}
 	return script.String()
 }

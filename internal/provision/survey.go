@@ -1,12 +1,17 @@
 package provision
 
-import "errors"
+import (
+	"errors"
+	"slices"
+)
 
 // Survey adds up what the pipelines of one config need, before anything is created.
 // Its zero value is ready for use, by one goroutine.
 type Survey struct {
 	demands []Demand
 	planned map[string]bool
+	// Advice is for the operator, once all has been created.
+	Advice []string
 }
 
 // Demand is one pipeline's share of something that several may need, such as a server's replication slots.
@@ -16,6 +21,15 @@ type Demand struct {
 	Wanted   int
 	// Check is given what all pipelines want together, and returns an error if that is too much. It may be nil.
 	Check func(wanted int) error
+}
+
+// Advise adds each text to Advice unless it is there.
+func (s *Survey) Advise(texts ...string) {
+	for _, text := range texts {
+		if !slices.Contains(s.Advice, text) {
+			s.Advice = append(s.Advice, text)
+		}
+	}
 }
 
 // Add records a demand.

@@ -2,8 +2,10 @@ package dynamostreams
 
 import (
 	"context"
+	"errors"
 	"strings"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/provision"
 )
 
@@ -11,10 +13,11 @@ var _ provision.Remover = (*source)(nil)
 
 // CheckSetup returns what would make Setup fail. It changes nothing. AWS cannot be asked whether it would allow a table to be created.
 func (s *source) CheckSetup(ctx context.Context, _ []string, _ *provision.Survey) error {
-	if err := s.table.CheckSetup(ctx); err != nil {
-		return err
+	err := s.table.CheckSetup(ctx)
+	if err != nil && relay.ResultOf(err).Outcome != relay.Misconfigured {
+		return err // The service does not answer, so the state table would only fail alike.
 	}
-	return s.state.CheckCreate(ctx)
+	return errors.Join(err, s.state.CheckCreate(ctx))
 }
 
 // PlanTeardown implements provision.Remover. Only the state table has anything to drop.

@@ -21,6 +21,7 @@ func (c *Checkup) State(ctx context.Context, usage exam.Usage) {
 		c.holds(ctx, usage.Known)
 	}
 	c.orphans(ctx, usage)
+	c.openGrants(ctx, "")
 }
 
 func (c *Checkup) stateRights(ctx context.Context) bool {

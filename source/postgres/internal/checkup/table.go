@@ -2,12 +2,24 @@ package checkup
 
 import (
 	"context"
+
+	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 // Outbox examines what hangs on an outbox table, whose name is quoted for SQL.
 func (c *Checkup) Outbox(ctx context.Context, table string) {
 	c.triggers(ctx, table)
 	c.sequences(ctx, table)
+	c.openGrants(ctx, table)
+}
+
+// openGrants covers relay's own tables, and the outbox unless its name is empty.
+func (c *Checkup) openGrants(ctx context.Context, table string) {
+	advice, err := outbox.OpenGrants(ctx, c.DB, c.slots.Timeout, table)
+	c.Failed("open_grants", err)
+	for _, text := range advice {
+		c.Warn("open_grants", "%s", text)
+	}
 }
 
 func (c *Checkup) triggers(ctx context.Context, table string) {

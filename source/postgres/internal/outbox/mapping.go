@@ -113,10 +113,10 @@ type Layout struct {
 // Fit takes a table's bare name, and the names of its columns.
 func (m Mapping) Fit(table string, columns []string) *Layout {
 	l := &Layout{envelope: m.Preset.Envelope}
+	var missing []string
 	lacks := func(format string, arguments ...any) {
-		if l.Flaw == "" {
-			l.Flaw = fmt.Sprintf(format, arguments...) + fmt.Sprintf(". Its columns are %.500q", columns)
-		}
+		missing = append(missing, fmt.Sprintf(format, arguments...))
+		l.Flaw = strings.Join(missing, ". It also ") + fmt.Sprintf(". Its columns are %.500q", columns)
 	}
 	for part := range partCount {
 		switch given := m.Columns[part]; {
@@ -138,7 +138,7 @@ func (m Mapping) Fit(table string, columns []string) *Layout {
 			l.fixed[part], l.topicIsType = []byte(table), true
 		case l.fromHeader[part] != "" || slices.Contains(m.Preset.Optional, part):
 			l.fixed[part] = []byte{}
-		default:
+		case m.Columns[part] == "":
 			lacks("lacks the column %[1]s; name the one that has it in columns.%[1]s, or give a value in constants.%[1]s", part)
 		}
 	}

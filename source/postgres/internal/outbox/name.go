@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/pgname"
 )
 
@@ -52,6 +53,8 @@ CREATE TABLE %[1]s (
 );
 CREATE INDEX ON %[1]s (txid);
 COMMENT ON TABLE %[1]s IS '`+madeByInit+`';
+%[5]s
 %[4]s
-`, n.SQL(), Literal(n.SQL()), place, strings.Join(append(further, "END $relay$;"), "\n"))
+`, n.SQL(), Literal(n.SQL()), place, strings.Join(append(further, "END $relay$;"), "\n"),
+		pgdb.RevokeOpenGrantsSQL("SELECT to_regclass("+Literal(n.SQL())+")::oid"))
 }

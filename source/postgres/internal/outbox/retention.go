@@ -31,11 +31,10 @@ type Retention struct {
 
 // Refusal is an error if rows are to be pruned and the table cannot tell their age.
 func (s *Retention) Refusal(table Table) error {
-	if s.Age == 0 || table.Column(CreatedAt).TimeSQL() != "" {
+	if s.Age == 0 {
 		return nil
 	}
-	return table.Refuse(fmt.Sprintf("has no time by which retention could tell a row's age; name one in columns.created_at, "+
-		"or run ALTER TABLE %s ADD created_at timestamptz NOT NULL DEFAULT now()", table.Name))
+	return table.RefuseAll(table.ageFault())
 }
 
 // PruneSettingsSQL keeps a query for pruning on the index of the table's key.

@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -69,14 +70,20 @@ func (s Spec) CheckSetup(ctx context.Context, db *pgdb.DB, timeout time.Duration
 		}
 	}
 	survey.Add(demand)
-	if !found.Exists && (!s.Foreign() || survey.Planned(found.Resource)) {
-		survey.Plan(found.Resource)
-		return nil
-	}
-	if err := inspect(found); err != nil || !found.HasState {
+	open, err := OpenGrants(ctx, db, timeout, found.Name)
+	if survey.Advise(open...); err != nil {
 		return err
 	}
-	return found.refuseToHaltConsumer(ctx, db, timeout, readers.Routes)
+	if !found.Exists && (!s.Foreign() || survey.Planned(found.Resource)) {
+		survey.Plan(found.Resource)
+		withheld, err := queryTexts(ctx, db, timeout, withheldGrantsSQL, found.Name)
+		survey.Advise(withheld...)
+		return err
+	}
+	if err = inspect(found); !CanGoOn(err) || !found.HasState {
+		return err
+	}
+	return errors.Join(err, found.refuseToHaltConsumer(ctx, db, timeout, readers.Routes))
 }
 
 // refuseToHaltConsumer protects a running route that deletes or marks the table's rows. It halts as soon as another route holds them.

@@ -45,6 +45,15 @@ type Table struct {
 
 // Inspect finds the table and refuses one on which a cursor could lose or reorder events.
 func Inspect(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration) (Table, error) {
+	return inspect(ctx, db, spec, timeout, false)
+}
+
+// Inspect is the function Inspect, and also refuses a table that retention could not prune.
+func (s *Retention) Inspect(ctx context.Context, db *pgdb.DB) (Table, error) {
+	return inspect(ctx, db, s.Table, s.Timeout, s.Age > 0)
+}
+
+func inspect(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration, needsAge bool) (Table, error) {
 	t, err := Describe(ctx, db, spec, timeout)
 	if err != nil {
 		return t, err
@@ -55,7 +64,14 @@ func Inspect(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration)
 				"table %[1]s has no index on %[2]s, so every poll reads all of it; %[3]s", t.Name, column.SQL, t.AddIndexAdvice("("+column.SQL+")")))
 		}
 	}
-	if err := t.Refuse(cmp.Or(t.PollingFlaw(), t.cursorFlaw(), t.Column(Seq).SequenceFlaw())); err != nil {
+	faults := t.PollingFaults()
+	if t.isTable {
+		faults = append(faults, t.cursorFaults()...)
+	}
+	if t.isTable && needsAge {
+		faults = append(faults, t.ageFault())
+	}
+	if err := t.RefuseAll(faults...); err != nil {
 		return t, err
 	}
 	if doubt := t.OrderDoubt(t.Column(Seq)); doubt != "" {
@@ -78,53 +94,6 @@ func (t Table) MappingFlaw() string {
 		return fmt.Sprintf("has a %s in column %s; columns.created_at needs a timestamp, a number that counts from 1970, or text", written.Type, written.SQL)
 	}
 	return cmp.Or(t.Layout.Flaw, t.conversion().Flaw)
-}
-
-// PollingFlaw is why no kind of polling is safe on the table, or "".
-func (t Table) PollingFlaw() string {
-	switch {
-	case !t.isTable:
-		return "is not a plain or partitioned table; name the table itself"
-	case t.MappingFlaw() != "":
-		return t.MappingFlaw()
-	case !t.Has(Payload):
-		return "lacks the column payload; name the one that has it in columns.payload"
-	case t.unlogged:
-		return fmt.Sprintf("is unlogged, so a crash would erase its events; at a time when the application can wait for the table to be rewritten, run ALTER TABLE %s SET LOGGED", t.Name)
-	case t.rowSecurity:
-		return "has row-level security, which could hide events from relay; give relay's role BYPASSRLS"
-	}
-	return ""
-}
-
-func (t Table) cursorFlaw() string {
-	seq, txid := t.Column(Seq), t.Column(TxID)
-	switch {
-	case !t.Has(TxID):
-		return fmt.Sprintf("lacks the column txid, which a cursor and its retention need; run ALTER TABLE %[1]s ADD txid xid8 NOT NULL DEFAULT pg_current_xact_id(). "+
-			"To leave the table as it is, poll it with `progress: delete` or `progress: mark`, or use type postgres-wal without retention", t.Name)
-	case !t.Has(Seq):
-		return "lacks the column seq; name a serial column in columns.seq, or, " + t.AddSeqAdvice()
-	case txid.Type != "xid8" || txid.Default != "pg_current_xact_id()" && !t.mapping.Preset.WriterSetsTxID:
-		return fmt.Sprintf("needs its column %s to be xid8 NOT NULL DEFAULT pg_current_xact_id()", txid.SQL)
-	case !seq.IsInteger():
-		return fmt.Sprintf("needs its column %s to be a bigint drawn from a sequence", seq.SQL)
-	case !seq.NotNull || !txid.NotNull:
-		return fmt.Sprintf("allows a NULL %[2]s or %[3]s, and no poll would find such a row; run ALTER TABLE %[1]s ALTER %[2]s SET NOT NULL, ALTER %[3]s SET NOT NULL", t.Name, seq.SQL, txid.SQL)
-	}
-	return ""
-}
-
-// SequenceFlaw is why the column's sequence is unfit to order events, or "".
-func (c Column) SequenceFlaw() string {
-	switch s := c.Sequence; {
-	case s == nil:
-	case s.Cache > 1:
-		return fmt.Sprintf("draws %s from a sequence with CACHE %d, which puts an aggregate's events out of order; run ALTER SEQUENCE %s CACHE 1", c.SQL, s.Cache, s.Name)
-	case !s.Ascending:
-		return fmt.Sprintf("draws %s from a sequence that can fall or be negative; run ALTER SEQUENCE %s INCREMENT 1 MINVALUE 1 NO CYCLE", c.SQL, s.Name)
-	}
-	return ""
 }
 
 // OrderDoubt says why reading in the column's order may not be the order of writing, with the cure, or is "".

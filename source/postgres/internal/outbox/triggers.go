@@ -27,7 +27,7 @@ const readersSQL = `
 
 // RemovalsSQL creates the tables and the functions by which a route notices removed rows. It follows pgdb.SchemaSQL, and is safe to repeat.
 // It is not a numbered migration, because a release that does not know it can run beside it.
-const RemovalsSQL = `DO $relay$ DECLARE found record; BEGIN
+var RemovalsSQL = `DO $relay$ DECLARE found record; BEGIN
 IF to_regclass('relay.removals_fallback') IS NOT NULL OR NOT has_schema_privilege('relay', 'CREATE') THEN RETURN; END IF;
 
 -- Rows that were deleted or truncated before a stored checkpoint had passed them.
@@ -69,6 +69,8 @@ BEGIN
 EXCEPTION WHEN insufficient_privilege THEN
   RETURN; -- The function's owner may not use the table's schema.
 END $function$;
+
+` + pgdb.RevokeOpenGrantsSQL("VALUES ('relay.removals'::regclass::oid), ('relay.removals_fallback'::regclass::oid)") + `
 
 -- Whoever may use the checkpoints may use these tables too.
 FOR found IN SELECT grantee, privilege_type FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = 'relay.routes'::regclass LOOP

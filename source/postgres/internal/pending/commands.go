@@ -29,10 +29,14 @@ func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *provis
 		}
 		return s.checkRivals(ctx, db, table, routes)
 	})
-	if err != nil {
+	if !outbox.CanGoOn(err) {
 		return err
 	}
-	return pgdb.TryMigration(ctx, s.Connection, s.SetupSQL(routes)+outbox.TryHoldsSQL)
+	needs := outbox.SetupNeeds{Tables: []outbox.Name{s.Table.Name}, CreatesTable: !s.Table.Foreign(), Privileges: []string{"SELECT", "DELETE"}}
+	if s.Progress == Mark {
+		needs.Privileges = []string{"SELECT", "UPDATE"}
+	}
+	return needs.Explain(ctx, db, s.Timeout, err, pgdb.TryMigration(ctx, s.Connection, s.SetupSQL(routes)+outbox.TryHoldsSQL))
 }
 
 // checkRivals returns the error that claim would.

@@ -25,10 +25,12 @@ func (s *Source) Examine(ctx context.Context, report *exam.Report, usage exam.Us
 	}
 	c.State(ctx, usage)
 	table, err := s.inspect(ctx, c.DB)
-	if c.Failed("table", err) {
+	usable := !c.Failed("table", err)
+	if usable {
+		c.Pass("table", "%s has the columns that `%s` needs", table.Name, s.ConsumedBy())
+	} else if table == nil {
 		return
 	}
-	c.Pass("table", "%s has the columns that `%s` needs", table.Name, s.ConsumedBy())
 	rights := []checkup.Right{{Privilege: "SELECT", Purpose: "polling"}}
 	if s.Progress == Mark {
 		rights = append(rights, checkup.Right{Privilege: "UPDATE", Purpose: s.ConsumedBy()})
@@ -39,7 +41,7 @@ func (s *Source) Examine(ctx context.Context, report *exam.Report, usage exam.Us
 		rights = append(rights, checkup.Right{Privilege: "DELETE", Purpose: "retention"})
 	}
 	c.Rights(ctx, []string{table.Name}, rights...)
-	if c.Outbox(ctx, table.Name); !c.Prepared {
+	if c.Outbox(ctx, table.Name); !c.Prepared || !usable {
 		return
 	}
 	if advice, err := s.rehearse(ctx, c.DB, table); !c.Failed("polling", err) {

@@ -31,18 +31,30 @@ func (s *Source) inspect(ctx context.Context, db *pgdb.DB) (*shape, error) {
 		return nil, err
 	}
 	t := &shape{Table: table, pending: "true", removal: "DELETE FROM " + table.Name, progress: string(s.Progress)}
-	flaw := cmp.Or(table.PollingFlaw(), t.chooseColumns(), t.order.SequenceFlaw())
-	if flaw == "" && s.Progress == Mark {
-		flaw = t.chooseMark(s.Pending, s.Processed)
+	faults := table.PollingFaults()
+	if !table.IsTable() {
+		return t, table.RefuseAll(faults...)
 	}
-	if flaw == "" && s.Retention > 0 && t.age() == "" {
-		flaw = "has no time by which retention could tell a row's age; name one in columns.created_at"
+	faults = append(faults, t.chooseColumns())
+	faults = append(faults, t.order.SequenceFaults()...)
+	addsTime := s.Progress == Mark && t.Lacks(outbox.ProcessedAt) && s.Pending == ""
+	switch {
+	case s.Progress != Mark:
+	case t.Has(outbox.ProcessedAt):
+		faults = append(faults, outbox.Fault{Problem: t.chooseMark(s.Pending, s.Processed)})
+	case t.Lacks(outbox.ProcessedAt):
+		add := fmt.Sprintf("ALTER TABLE %s ADD processed_at timestamptz", t.Name)
+		faults = append(faults, outbox.Fault{Problem: "lacks the column processed_at", Fix: "name the one that says a row was sent in columns.processed_at, or run " + add,
+			SQL: add, Instead: "If another column says that a row was sent, name it in columns.processed_at and add none"})
 	}
-	return t, table.Refuse(flaw)
+	if s.Retention > 0 && t.age() == "" && !addsTime {
+		faults = append(faults, outbox.Fault{Problem: "has no time by which retention could tell a row's age", Fix: "name one in columns.created_at"})
+	}
+	return t, table.RefuseAll(faults...)
 }
 
-// chooseColumns returns a flaw if there is no key.
-func (t *shape) chooseColumns() string {
+// chooseColumns returns a fault if there is no key.
+func (t *shape) chooseColumns() outbox.Fault {
 	seq, written := t.Column(outbox.Seq), t.Column(outbox.CreatedAt)
 	first := func(fits func(outbox.Column) bool) outbox.Column {
 		candidates := append([]outbox.Column{seq, t.Column(outbox.ID)}, t.Columns...)
@@ -58,14 +70,14 @@ func (t *shape) chooseColumns() string {
 		first(func(c outbox.Column) bool { return drawn(c) && c.Indexed }))
 	switch t.order = cmp.Or(seq, first(drawn)); {
 	case t.key.Name == "":
-		return "has no single column that tells its rows apart; " + t.AddSeqAdvice()
+		return t.SeqFault("has no single column that tells its rows apart", "")
 	case t.order.Name != "":
 	case !t.key.IsInteger() && written.TimeSQL() != "":
 		t.order = written
 	default:
 		t.order = t.key
 	}
-	return ""
+	return outbox.Fault{}
 }
 
 // chooseMark writes each condition as an application would, so that its partial index serves.
@@ -73,8 +85,6 @@ func (t *shape) chooseMark(pending, processed string) (flaw string) {
 	column := t.Column(outbox.ProcessedAt)
 	var value, condition string
 	switch {
-	case column.Name == "":
-		return fmt.Sprintf("lacks the column processed_at; name the one that says a row was sent in columns.processed_at, or run ALTER TABLE %s ADD processed_at timestamptz", t.Name)
 	case t.Layout.Sends(column.Name) || column.Name == t.key.Name || column.Name == t.order.Name:
 		return fmt.Sprintf("needs its column %s for its events, so relay cannot mark it; correct columns.processed_at", column.SQL)
 	case pending != "":

@@ -15,16 +15,14 @@ func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *provis
 	db := pgdb.New(s.Connection)
 	defer db.Close()
 	err := s.Table.CheckSetup(ctx, db, s.Limits.Timeout, outbox.Readers{Routes: routes}, survey, func(outbox.Location) error {
-		table, err := outbox.Inspect(ctx, db, s.Table, s.Limits.Timeout)
-		if err != nil {
-			return err
-		}
-		return s.Refusal(table)
+		_, err := s.Inspect(ctx, db)
+		return err
 	})
-	if err != nil {
+	if !outbox.CanGoOn(err) {
 		return err
 	}
-	return pgdb.TryMigration(ctx, s.Connection, s.SetupSQL(routes)+outbox.TryHoldsSQL)
+	needs := outbox.SetupNeeds{Tables: []outbox.Name{s.Table.Name}, CreatesTable: !s.Table.Foreign()}
+	return needs.Explain(ctx, db, s.Limits.Timeout, err, pgdb.TryMigration(ctx, s.Connection, s.SetupSQL(routes)+outbox.TryHoldsSQL))
 }
 
 // PlanTeardown implements provision.Remover.

@@ -6,7 +6,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/source/postgres/internal/checkup"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 // connectionsPerRoute are the reader's and the store's.
@@ -20,10 +19,7 @@ func (s *Source) Examine(ctx context.Context, report *exam.Report, usage exam.Us
 		return
 	}
 	c.State(ctx, usage)
-	table, err := outbox.Inspect(ctx, c.DB, s.Table, s.Limits.Timeout)
-	if err == nil {
-		err = s.Refusal(table)
-	}
+	table, err := s.Inspect(ctx, c.DB)
 	if !c.Failed("table", err) {
 		c.Pass("table", "%s has the columns and the sequence that polling needs", table.Name)
 	}

@@ -29,25 +29,25 @@ func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *provis
 	if err != nil {
 		return err
 	}
-	if err := found.refusal(); err != nil {
-		return err
-	}
-	if newSlots > 0 && found.freeSenders > 0 {
-		if err := s.checkReplicating(ctx, db, found); err != nil {
-			return err
-		}
+	serverErr := found.refusal()
+	if serverErr == nil && newSlots > 0 && found.freeSenders > 0 {
+		serverErr = s.checkReplicating(ctx, db, found)
 	}
 	script := s.schemaSQL() + outbox.TryHoldsSQL + "INSERT INTO relay.slots SELECT * FROM relay.slots WHERE false;\n"
-	publishable, err := s.checkTablesForSetup(ctx, db, routes, survey)
-	if err != nil {
-		return err
+	publishable, tablesErr := s.checkTablesForSetup(ctx, db, routes, survey)
+	if !outbox.CanGoOn(tablesErr) {
+		return errors.Join(serverErr, tablesErr)
 	}
-	if publishable {
+	if publishable && tablesErr == nil && found.version >= oldestVersion {
 		for _, route := range routes {
 			script += s.publicationSQL(route, false)
 		}
 	}
-	return pgdb.TryMigration(ctx, s.Connection, script)
+	needs := outbox.SetupNeeds{CreatesTable: s.Capture == Outbox && !s.spec().Foreign(), Publishes: newSlots > 0}
+	for _, table := range s.Tables {
+		needs.Tables = append(needs.Tables, table.Name)
+	}
+	return needs.Explain(ctx, db, s.Timeout, serverErr, tablesErr, pgdb.TryMigration(ctx, s.Connection, script))
 }
 
 // surveySlots returns how many of the routes have no slot. All databases of a server share its slots and senders.
@@ -114,6 +114,10 @@ func (s *Source) checkTablesForSetup(ctx context.Context, db *pgdb.DB, routes []
 			return err
 		})
 		return publishable, err
+	}
+	open, err := outbox.OpenGrants(ctx, db, s.Timeout, "")
+	if survey.Advise(open...); err != nil {
+		return false, err
 	}
 	if _, err = s.checkTables(ctx, db); err == nil {
 		return true, nil
