@@ -51,20 +51,23 @@ type Scanner struct {
 
 	rows   int   // the next chunk's LIMIT, fitted to the rows seen so far
 	blocks int64 // the next chunk's width, if the table is read by location
+
+	transcoder *outbox.Transcoder
 }
 
 // Read leaves out the columns that are hidden, unless they are in the key. It needs SELECT on no others.
 func (s *Scanner) Read(ctx context.Context, table Table, hidden func(column string) bool, selected Range) (Chunk, error) {
 	for {
 		// A table looks empty to a snapshot that is older than its rewrite.
-		if chunk, rewritten, err := s.readOnce(ctx, table, hidden, selected); err != nil || !rewritten {
+		if chunk, rewritten, err := s.readAsUTF8(ctx, table, hidden, selected); err != nil || !rewritten {
 			return chunk, err
 		}
 	}
 }
 
 // readOnce reports whether the table was rewritten between the query's snapshot and its lock.
-func (s *Scanner) readOnce(ctx context.Context, table Table, hidden func(column string) bool, selected Range) (_ Chunk, rewritten bool, _ error) {
+// With raw, the values outside the key stay in the database's encoding.
+func (s *Scanner) readOnce(ctx context.Context, table Table, hidden func(column string) bool, selected Range, raw bool) (_ Chunk, rewritten bool, _ error) {
 	const firstRows, perRow = 64, 512
 	columns := slices.DeleteFunc(slices.Clone(table.Columns), func(column TableColumn) bool {
 		return hidden(column.Name) && !slices.Contains(table.Key, column.Name)
@@ -87,6 +90,11 @@ func (s *Scanner) readOnce(ctx context.Context, table Table, hidden func(column 
 				chunk.Last = append(chunk.Last, string(value))
 			}
 		case statement == 2 && !chunk.More:
+			if raw {
+				if values, err = decodeRaw(values, layout); err != nil {
+					return err
+				}
+			}
 			row, size := s.copyRow(values, layout)
 			if chunk.More = len(chunk.Rows) > 0 && bytes+size+perRow > s.Bytes; !chunk.More {
 				chunk.Rows, bytes = append(chunk.Rows, row), bytes+size+perRow
@@ -94,7 +102,7 @@ func (s *Scanner) readOnce(ctx context.Context, table Table, hidden func(column 
 		}
 		return err
 	}
-	if err := s.Catalog.DB.Read(ctx, s.Limits.Timeout, s.statements(table, columns, selected, visit)); err != nil {
+	if err := s.Catalog.DB.Read(ctx, s.Limits.Timeout, s.statements(table, columns, selected, raw, visit)); err != nil {
 		return Chunk{}, false, err
 	}
 	if chunk.More = chunk.More || len(chunk.Rows) == s.rows; chunk.More {
@@ -215,7 +223,7 @@ func byKey(table Table, from string, selected Range) (p paging) {
 }
 
 // statements pass each row to visit, with the number of its statement among those that select.
-func (s *Scanner) statements(table Table, columns []TableColumn, selected Range, visit func(statement int, values [][]byte) error) pgdb.Read {
+func (s *Scanner) statements(table Table, columns []TableColumn, selected Range, raw bool, visit func(statement int, values [][]byte) error) pgdb.Read {
 	from := "ONLY " + table.Name
 	if table.Partitioned {
 		from = table.Name
@@ -236,6 +244,9 @@ func (s *Scanner) statements(table Table, columns []TableColumn, selected Range,
 				kept = wire.LongestKey
 			}
 			value = fmt.Sprintf("CASE WHEN measured.size <= %[2]d OR octet_length(%[1]s::text) <= %[3]d THEN %[1]s END", value, s.Limits.EventSize, kept)
+		}
+		if raw && !slices.Contains(table.Key, column.Name) {
+			value = rawSQL(value)
 		}
 		list += value + ", "
 	}

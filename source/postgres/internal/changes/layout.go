@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/source/postgres/internal/outbox"
@@ -189,6 +190,8 @@ func (l *Layout) Event(change Change, limit int) *relay.Event {
 	event.Payload = p.text
 	if size := event.Size() + p.omitted; size > limit || p.omitted > 0 {
 		event.Payload, event.Defect = nil, outbox.TooLarge(size, limit)
+	} else if !utf8.Valid(event.Payload) {
+		event.Payload, event.Defect = nil, outbox.ErrNotUTF8
 	}
 	return event
 }

@@ -50,7 +50,7 @@ func (r *binaryRow) convert(fields []pgconn.FieldDescription, values [][]byte) (
 			r.buffer = binary.BigEndian.AppendUint64(r.buffer, uint64(number))
 		case pgtype.ByteaOID:
 			// An empty value must not become nil, which is NULL.
-			if r.buffer, err = decodeBytea(r.buffer, text); r.buffer == nil {
+			if r.buffer, err = DecodeBytea(r.buffer, text); r.buffer == nil {
 				r.buffer = []byte{}
 			}
 		default:

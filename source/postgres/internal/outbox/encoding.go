@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -57,7 +58,7 @@ func (t *Transcoder) ToUTF8(ctx context.Context, text []byte) ([]byte, error) {
 // charSize takes the first byte of a character that is not ASCII. Of the server encodings, only the EUC ones have several bytes.
 func (t *Transcoder) charSize(first byte) int {
 	switch {
-	case len(t.Encoding) < 3 || t.Encoding[:3] != "EUC":
+	case !strings.HasPrefix(t.Encoding, "EUC"):
 		return 1
 	case first == 0x8e && t.Encoding == "EUC_TW":
 		return 4

@@ -23,7 +23,7 @@ var (
 )
 
 // wholeValueHeader carries a value of the column headers that is not a set of names and values.
-const wholeValueHeader = "headers"
+const wholeValueHeader = "raw_headers"
 
 // ParseHeaders reads a JSON object, a JSON list of entries or an hstore, keeping its order. Any other
 // text becomes the value of one header. The only errors are for headers past the input limits.

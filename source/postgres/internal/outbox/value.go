@@ -123,7 +123,7 @@ func (c *Conversion) Apply(row *Row) (err error) {
 				*field = strconv.AppendBool(nil, (*field)[0] == 't')
 			}
 		case byteaKind:
-			content, notHex := decodeBytea([]byte{}, *field)
+			content, notHex := DecodeBytea([]byte{}, *field)
 			switch {
 			case notHex != nil:
 				err = fmt.Errorf("its %s cannot be read: %w", part, notHex)
@@ -144,8 +144,8 @@ func isPlainText(value []byte) bool {
 
 var errNotHex = errors.New("the server did not print a bytea in hex; check that nothing between relay and Postgres changes the setting bytea_output")
 
-// decodeBytea appends the bytes of a bytea that was printed with bytea_output hex.
-func decodeBytea(buffer, text []byte) ([]byte, error) {
+// DecodeBytea appends the bytes of a bytea that was printed with bytea_output hex.
+func DecodeBytea(buffer, text []byte) ([]byte, error) {
 	digits, isHex := bytes.CutPrefix(text, []byte(wire.HexPrefix))
 	decoded, err := hex.AppendDecode(buffer, digits)
 	if !isHex || err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -93,7 +92,7 @@ func (t Table) findZone(ctx context.Context, db *pgdb.DB, timeout time.Duration)
 				found, known, err = constantOffset(ctx, conn, Literal(name)+"::"+match[2])
 			}
 		} else {
-			name, err = writersZone(ctx, db.Config(), conn, t.oid)
+			name, err = writersZone(ctx, conn, t.oid)
 		}
 		if err == nil && !known {
 			found, known, err = settingZone(ctx, conn, name)
@@ -152,7 +151,7 @@ const writersZoneSQL = `
 		has_table_privilege('pg_file_settings', 'SELECT') AND has_function_privilege('pg_show_all_file_settings()', 'EXECUTE')`
 
 // writersZone is the TimeZone of a writer's session that sets none itself.
-func writersZone(ctx context.Context, config *pgdb.Config, conn *pgx.Conn, table uint32) (name string, err error) {
+func writersZone(ctx context.Context, conn *pgx.Conn, table uint32) (name string, err error) {
 	var roleHasZone, readsFiles bool
 	if err := conn.QueryRow(ctx, writersZoneSQL, table).Scan(&name, &roleHasZone, &readsFiles); err != nil || name != "" {
 		return name, err
@@ -164,22 +163,7 @@ func writersZone(ctx context.Context, config *pgdb.Config, conn *pgx.Conn, table
 		sql = "SELECT coalesce((SELECT setting FROM pg_file_settings WHERE lower(name) = 'timezone' AND applied ORDER BY seqno DESC LIMIT 1), current_setting('log_timezone'))"
 	case roleHasZone:
 		sql = "SELECT current_setting('log_timezone')"
-	case removeZone(config.RuntimeParams):
-		// A zone in the connection's parameters hides the server's too.
-		if conn, err = pgdb.Connect(ctx, config); err != nil {
-			return "", err
-		}
-		defer conn.Close(ctx)
 	}
 	err = conn.QueryRow(ctx, sql).Scan(&name)
 	return name, err
-}
-
-// removeZone reports whether a connection's parameters set the time zone.
-func removeZone(parameters map[string]string) bool {
-	before := len(parameters)
-	maps.DeleteFunc(parameters, func(name, value string) bool {
-		return strings.EqualFold(name, "timezone") || name == "options" && strings.Contains(strings.ToLower(value), "timezone")
-	})
-	return len(parameters) < before
 }

@@ -150,6 +150,9 @@ func (r *reader) apply(ctx context.Context, frame replication.Frame, batch *coll
 	if err := message.Decode(frame.Data); err != nil {
 		return err
 	}
+	if err := r.transcode(ctx, message); err != nil {
+		return err
+	}
 	switch message.Kind {
 	case pgoutput.Begin:
 		r.place = place{generation: r.place.generation, commit: lsn(message.LSN), xid: message.XID, time: message.Time}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -67,7 +68,7 @@ func FuzzOutboxRow(f *testing.F) {
 			}
 			layout := newOutboxLayout(outbox.Mapping{}.Fit("outbox", names), columns)
 			event := layout.event(row, func() (string, time.Time) { return "id", time.Unix(1, 0) }, make([]byte, wire.SequenceSize), relay.Mark{}, limit)
-			if _, err := event.Time.MarshalText(); event.AggregateID != key || event.Defect == nil && (err != nil || event.Size() > limit+wire.SequenceSize) {
+			if _, err := event.Time.MarshalText(); utf8.ValidString(key) && event.AggregateID != key || event.Defect == nil && (err != nil || event.Size() > limit+wire.SequenceSize) {
 				t.Errorf("%+v", event)
 			}
 		}

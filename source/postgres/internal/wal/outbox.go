@@ -25,8 +25,6 @@ type outboxLayout struct {
 	mapped                                                                 *outbox.Layout
 
 	conversion outbox.Conversion
-	// checksText is set if the values may not be UTF-8, because Postgres did not convert them.
-	checksText bool
 }
 
 func newOutboxLayout(mapped *outbox.Layout, columns []changes.Column) *outboxLayout {
@@ -65,7 +63,7 @@ func (l *outboxLayout) event(values changes.Row, fallback func() (string, time.T
 			return nil
 		}
 		omitted += values[at].Size
-		badText = badText || l.checksText && !utf8.Valid(values[at].Text)
+		badText = badText || !utf8.Valid(values[at].Text)
 		return values[at].Text
 	}
 	row := outbox.Row{

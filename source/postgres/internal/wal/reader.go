@@ -42,6 +42,8 @@ type reader struct {
 	link    *replication.Stream
 	warned  time.Time
 	message pgoutput.Message
+	// transcoder is nil if the server converts the stream to UTF-8.
+	transcoder *outbox.Transcoder
 	// typeNames has the stream's Type messages, by OID.
 	typeNames map[uint32]pgoutput.TypeName
 	// unread is a frame whose events did not fit in the last batch.
@@ -208,6 +210,9 @@ func (r *reader) startStream(ctx context.Context) error {
 		if name, err = r.copyBase(starting, conn.PgConn()); err != nil {
 			return errors.Join(err, conn.Close(starting))
 		}
+	}
+	if err := r.chooseEncoding(starting, conn.PgConn()); err != nil {
+		return errors.Join(err, conn.Close(starting))
 	}
 	command := fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names '%s', messages '%t')",
 		pgx.Identifier{name}.Sanitize(), r.at.LSN, slot.Bare(r.at.Slot), s.Capture != Outbox)

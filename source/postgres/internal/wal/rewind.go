@@ -129,6 +129,9 @@ func (s *Source) streamSlot(ctx context.Context, name string, inUse bool) (*repl
 			return nil, errors.Join(err, conn.Close(starting))
 		}
 	}
+	if _, err := sendUnconverted(starting, conn.PgConn()); err != nil {
+		return nil, errors.Join(err, conn.Close(starting))
+	}
 	command := fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1', publication_names '%s')", slot.Bare(read), slot.Bare(name))
 	return replication.Start(starting, conn.PgConn(), command, replication.Options{
 		StatusEvery: s.Timeout / 4, Silence: s.Timeout << mostSilences, Largest: 64 << 10, Warn: func(string) {},
