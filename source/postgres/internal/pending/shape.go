@@ -72,7 +72,7 @@ func (t *shape) chooseColumns() outbox.Fault {
 	case t.key.Name == "":
 		return t.SeqFault("has no single column that tells its rows apart", "")
 	case t.order.Name != "":
-	case !t.key.IsInteger() && written.TimeSQL() != "":
+	case !t.key.IsInteger() && (written.IsTimestamp() || written.Type == "bigint"):
 		t.order = written
 	default:
 		t.order = t.key
