@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"regexp"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/wire"
-	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal"
@@ -100,8 +98,6 @@ func newWAL(config WALConfig) (*wal.Source, error) {
 	if err := errors.Join(err, keysErr); err != nil {
 		return nil, err
 	}
-	maps.DeleteFunc(connection.RuntimeParams, func(name, _ string) bool { return changes.OutputSettings[strings.ToLower(name)] != "" })
-	maps.Copy(connection.RuntimeParams, changes.OutputSettings)
 	return &wal.Source{
 		Registry:  slot.Registry{Connection: connection, Timeout: limits.Timeout},
 		Capture:   capture,

@@ -18,7 +18,7 @@ type Type struct {
 func (t Type) isJSON() bool { return t.Base == pgtype.JSONOID || t.Base == pgtype.JSONBOID }
 
 // appendValue writes what to_jsonb would, except where that would lose something.
-// The text must have been printed under OutputSettings.
+// The text must have been printed under the settings that pgdb gives every connection.
 func appendValue(out []byte, t Type, text []byte) []byte {
 	if t.Delimiter == 0 {
 		return appendScalar(out, t.Base, text)

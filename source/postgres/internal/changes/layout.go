@@ -14,11 +14,6 @@ import (
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
-// OutputSettings make Postgres print every value in one form, with nothing lost.
-var OutputSettings = map[string]string{
-	"datestyle": "ISO, YMD", "timezone": "UTC", "intervalstyle": "postgres", "extra_float_digits": "3", "bytea_output": "hex",
-}
-
 // The types of event.
 const (
 	Insert   = "insert"

@@ -52,7 +52,6 @@ const settingsSQL = `
 	SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
 		set_config('jit', 'off', true), set_config('row_security', 'off', true), set_config('max_parallel_workers_per_gather', '0', true),
 		set_config('enable_sort', $1, true), set_config('DateStyle', 'ISO', true), set_config('TimeZone', 'UTC', true),
-		set_config('IntervalStyle', 'postgres', true), set_config('extra_float_digits', '3', true),
 		set_config('bytea_output', 'hex', true), set_config('work_mem', '16MB', true), set_config('cursor_tuple_fraction', '1', true),
 		set_config('plan_cache_mode', $2, true), set_config('relay.list', $3, true) IS NULL, ` + pgdb.FlushCommit + ", "
 
