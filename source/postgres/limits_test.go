@@ -72,8 +72,8 @@ func TestRowWrittenBeforeItsTypesColumnExistedHasNoType(t *testing.T) {
 	t.Parallel()
 	w := newWAL(t, testbed.NewDatabase(t, testbed.SharedPostgres(t)))
 	w.begin(postgres.WALConfig{}, relay.Latest)
-	w.Exec(insert("a") + "ALTER TABLE outbox RENAME aggregate_type TO kind")
-	w.configure(postgres.WALConfig{Columns: postgres.Columns{AggregateType: "kind"}})
+	w.Exec("ALTER TABLE outbox DROP aggregate_type; INSERT INTO outbox (aggregate_id, event_type) VALUES ('1', 'a'); ALTER TABLE outbox ADD kind text")
+	w.configure(postgres.WALConfig{Columns: postgres.Columns{AggregateType: "kind", AcceptChanges: []string{"aggregate_type"}}})
 	if stub := w.expect("a")[0]; stub.Defect == nil || stub.AggregateType != "" {
 		t.Errorf("got the type %q, with the defect %v", stub.AggregateType, stub.Defect)
 	}

@@ -44,6 +44,9 @@ type Columns struct {
 	ProcessedAt string `yaml:"processed_at"`
 	// ExtraHeaders are further columns to send as headers, each as "column" or "column:header". The default is none.
 	ExtraHeaders []string `yaml:"extra_headers"`
+	// AcceptChanges lists the keys above, such as "headers", for which the route goes on although their column was dropped or
+	// replaced; see docs/migrations.md#outbox-columns. The default is to halt.
+	AcceptChanges []string `yaml:"accept_changes"`
 }
 
 // Constants stand in for columns that an outbox lacks.
@@ -106,11 +109,17 @@ func newSpec(table, presetName string, c Columns, constants Constants) (outbox.S
 		},
 		Constants: outbox.Names{outbox.AggregateType: constants.AggregateType, outbox.AggregateID: constants.AggregateID, outbox.EventType: constants.EventType},
 		Extra:     extra,
+		Accepted:  c.AcceptChanges,
 		Preset:    chosen.Preset,
 		Zone:      c.CreatedAtZone,
 	}}
 	if c.CreatedAtZone != "" && !outbox.IsZone(c.CreatedAtZone) {
 		return spec, &relay.ConfigError{Key: "columns.created_at_zone", Problem: fmt.Sprintf("unknown time zone %q; write it like America/New_York or UTC", c.CreatedAtZone)}
+	}
+	for _, key := range c.AcceptChanges {
+		if keys := outbox.SentSettings(); !slices.Contains(keys, key) {
+			faults = append(faults, &relay.ConfigError{Key: "columns.accept_changes", Problem: fmt.Sprintf("unknown key %q; list any of %s", key, strings.Join(keys, ", "))})
+		}
 	}
 	for part, constant := range spec.Constants {
 		if constant != "" && spec.Columns[part] != "" {

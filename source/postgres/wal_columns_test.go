@@ -169,8 +169,8 @@ func TestMalformedOutboxRowHasOnlyMappedColumns(t *testing.T) {
 		if got := fmt.Sprintln(string(events[0].Payload), events[0].Headers); got != `{"body":"p","event_type":"bad","tenant":"acme"} [{tenant acme}]`+"\n" {
 			w.t.Errorf("the stub has %s", got)
 		}
-		// The second row's payload was in a column that is not mapped, so the WAL keeps it.
-		if events[1].Payload != nil || events[1].Ref == "" {
+		// The second row's payload was in the mapped column, which had another name then.
+		if string(events[1].Payload) != "q" || events[1].Defect != nil {
 			w.t.Errorf("%+v", events[1])
 		}
 

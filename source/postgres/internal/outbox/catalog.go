@@ -17,6 +17,8 @@ import (
 // Column is one of a table's. The zero value stands for one that is not there.
 type Column struct {
 	Name string
+	// Number is its attnum, which a rename keeps.
+	Number int16
 	// SQL is the name, quoted if it has to be.
 	SQL string
 	// Type is that under any domain, without modifiers.
@@ -92,7 +94,7 @@ var describeSQL = `
 		c.relkind = 'p' OR c.relhassubclass, c.relkind IN ('r', 'p'), c.relpersistence <> 'p', row_security_active(c.oid),
 		coalesce((SELECT min(quote_ident(relname)) FROM pg_class WHERE relnamespace = n.oid AND lower(relname) = lower(c.relname) AND oid <> c.oid), ''),
 		(SELECT coalesce(jsonb_agg(jsonb_build_object(
-			'Name', attname, 'SQL', quote_ident(attname), 'NotNull', attnotnull, 'Generated', attidentity = 'a', 'Default', pg_get_expr(adbin, adrelid),
+			'Name', attname, 'Number', attnum, 'SQL', quote_ident(attname), 'NotNull', attnotnull, 'Generated', attidentity = 'a', 'Default', pg_get_expr(adbin, adrelid),
 			'Type', format_type(base, -1), 'Base', base::bigint, 'Element', element::bigint, 'DomainDefault', pg_get_expr(typdefaultbin, 0),
 			'Indexed', i.isunique IS NOT NULL, 'Unique', i.isunique,
 			'Sequence', (
@@ -148,6 +150,9 @@ func Describe(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration
 		names[i] = column.Name
 	}
 	t.Layout = spec.Fit(bareName, names)
+	if err := t.loadKnownColumns(ctx, db, timeout); err != nil {
+		return Table{}, err
+	}
 	if err := t.setZone(ctx, db, timeout); err != nil {
 		return Table{}, err
 	}

@@ -111,6 +111,7 @@ func (r Registration) Queue(batch *pgx.Batch, table Table, routes []string) {
 	for _, step := range registrationSteps {
 		batch.Queue(given+step, routes, table.Name, table.Origin, r.Init)
 	}
+	table.queueRecords(batch)
 }
 
 // QueueHolds registers routes as a daemon does.
@@ -147,6 +148,7 @@ func (s *Retention) Release(ctx context.Context, route string) (found bool, err 
 			found = tag.RowsAffected() > 0
 			return nil
 		})
+		batch.Queue(forgetColumnsSQL)
 	})
 	return found, err
 }

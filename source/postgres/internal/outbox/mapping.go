@@ -62,6 +62,8 @@ type Mapping struct {
 	// Extra columns become headers.
 	Extra  []Extra
 	Preset Preset
+	// Accepted lists the keys under "columns" whose columns may be dropped or replaced. It changes no event, so it is no part of the ID.
+	Accepted []string `json:"-"`
 	// Zone, if set, is the time zone of the times in created_at that name none.
 	Zone string `json:",omitempty"`
 }
@@ -108,6 +110,8 @@ type Layout struct {
 	// used says which columns make an event, and origin is its stored form.
 	used   usedColumns
 	origin *relay.Origin
+	// sameColumnsSQL is set in the layout of a Table.
+	sameColumnsSQL string
 }
 
 // Fit takes a table's bare name, and the names of its columns.

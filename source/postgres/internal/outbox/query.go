@@ -86,13 +86,13 @@ func (q *Querier) SelectListed(ctx context.Context, timeout time.Duration, query
 func (q *Querier) run(ctx context.Context, timeout time.Duration, query Statement, arguments []string, list string, visit func([][]byte)) error {
 	// The margin lets the server's own timeout arrive, which tells slow from dead.
 	const margin = 2 * time.Second
-	return q.DB.Do(ctx, timeout+margin, func(ctx context.Context, conn *pgx.Conn) error {
+	err := q.DB.Do(ctx, timeout+margin, func(ctx context.Context, conn *pgx.Conn) error {
 		limits, err := q.DB.Limits(ctx, timeout)
 		if err != nil {
 			return err
 		}
 		keepPlans := q.PlanOnce && conn == q.direct && limits.Streams
-		steps := q.appendSteps(make([]step, 0, 8), limits, keepPlans, query, arguments, list)
+		steps := q.appendSteps(make([]step, 0, 9), limits, keepPlans, query, arguments, list)
 		batch := &pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, len(steps))}
 		for _, step := range steps {
 			if keepPlans && step.preparable {
@@ -114,6 +114,10 @@ func (q *Querier) run(ctx context.Context, timeout time.Duration, query Statemen
 		q.guard = guard
 		return nil
 	})
+	if query.layout != nil && pgdb.Code(err) == "42703" {
+		return ErrColumnsChanged // Describing the table again says which column is missing.
+	}
+	return err
 }
 
 // step is one statement of a transaction.
@@ -132,6 +136,7 @@ const (
 	queryResult
 	guardResult
 	unflushedResult
+	sameColumnsResult
 )
 
 // appendSteps adds the statements of a query's transaction.
@@ -170,6 +175,9 @@ func (q *Querier) appendSteps(steps []step, limits pgdb.Limits, keepPlans bool, 
 		guard.sql, guard.arguments = q.Guard.sql, q.Guard.arguments
 	}
 	steps = append(steps, guard)
+	if query.layout != nil {
+		steps = append(steps, step{sql: query.layout.sameColumnsSQL, preparable: true, result: sameColumnsResult})
+	}
 	if readsEvents := query.layout != nil; readsEvents && q.readsLSNs {
 		steps = append(steps, step{sql: unflushedSQL, preparable: true, result: unflushedResult})
 	}
@@ -208,6 +216,11 @@ func (q *Querier) readResults(conn *pgx.Conn, results pgx.BatchResults, steps []
 				}
 			case unflushedResult:
 				q.unflushed = string(values[0])
+			case sameColumnsResult:
+				if string(values[0]) != "t" {
+					rows.Close()
+					return "", ErrColumnsChanged
+				}
 			}
 		}
 		if err := rows.Err(); err != nil {

@@ -39,6 +39,9 @@ type Table struct {
 	// database is where the table is now, and firstDatabase where its transaction history began.
 	database, firstDatabase string
 
+	// known has the columns that relay has read before, latest first.
+	known []Field
+
 	mapping                        Mapping
 	isTable, unlogged, rowSecurity bool
 }
@@ -90,6 +93,9 @@ func (t Table) Refuse(flaw string) error {
 
 // MappingFlaw is why the table's rows cannot become events, or "".
 func (t Table) MappingFlaw() string {
+	if changed := t.changedColumn(); changed != "" {
+		return changed
+	}
 	if written := t.Column(CreatedAt); t.Layout.Flaw == "" && t.mapping.Columns[CreatedAt] != "" && !written.kind().holdsTime() {
 		return fmt.Sprintf("has a %s in column %s; columns.created_at needs a timestamp, a number that counts from 1970, or text", written.Type, written.SQL)
 	}

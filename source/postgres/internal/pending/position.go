@@ -3,6 +3,7 @@ package pending
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/source/postgres/internal/outbox"
@@ -53,6 +54,17 @@ func (p position) reached(end position) bool {
 	done, err := outbox.ParseSnapshot(p.Listed)
 	wanted, endErr := outbox.ParseSnapshot(end.Listed)
 	return err == nil && endErr == nil && p.Origin == end.Origin && done.Covers(wanted)
+}
+
+// followRenames gives the position today's names of the columns that order and mark the rows.
+func (p *position) followRenames(table *shape) {
+	if table.IsRenamed(p.Order, table.order) {
+		p.Order = table.order.Name
+	}
+	marked, wasMark := strings.CutPrefix(p.Progress, string(Mark)+" ")
+	if wasMark && table.marked != "" && table.IsRenamed(marked, table.Column(outbox.ProcessedAt)) {
+		p.Progress = table.progress
+	}
 }
 
 // check makes sure that the table is the one whose rows the route has been removing.

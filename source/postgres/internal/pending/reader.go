@@ -84,7 +84,11 @@ func (s *Source) open(ctx context.Context, db *pgdb.DB, options relay.ReadOption
 	}
 	table, err := s.inspect(ctx, db)
 	if err == nil {
+		r.at.followRenames(table)
 		err = r.at.check(table)
+	}
+	if err == nil {
+		err = table.CheckReplacedColumns(ctx, db, s.Timeout, table.pending)
 	}
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package poll
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -115,10 +116,25 @@ func (r *reader) inspect(ctx context.Context) error {
 }
 
 func (r *reader) checkCursor(ctx context.Context) error {
-	if err := r.check(ctx, &r.at, r.delivered); err != nil || r.options.Route == "" {
+	if err := r.check(ctx, &r.at, r.delivered); err != nil {
+		return err
+	}
+	if err := r.table.CheckReplacedColumns(ctx, r.db, r.timeout, r.unreadSQL()); err != nil || r.options.Route == "" {
+		return err
+	}
+	if err := r.table.RecordColumns(ctx, r.db, r.timeout); err != nil {
 		return err
 	}
 	return r.coverPartitions(ctx)
+}
+
+// unreadSQL is the condition on the rows after the cursor.
+func (r *reader) unreadSQL() string {
+	unread := r.table.UnseenSQL(r.at.Old)
+	if r.at.After != nil && r.at.New != "" {
+		unread += fmt.Sprintf(" AND (%s > %d OR %s)", r.table.Column(outbox.Seq).SQL, *r.at.After, r.table.UnseenSQL(r.at.New))
+	}
+	return unread
 }
 
 // listSQL returns a window's new snapshot, with the first and last seq in each block of
@@ -143,10 +159,11 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 		from := r.at
 		r.watch.Since(from.removalsSince())
 		events, err := r.read(ctx)
-		if err != nil {
+		altered := errors.Is(err, outbox.ErrColumnsChanged)
+		if err != nil && !altered {
 			return relay.Batch{}, err
 		}
-		if !r.watch.Changed {
+		if !r.watch.Changed && !altered {
 			if err := r.checkRead(ctx, from, events); err != nil {
 				return relay.Batch{}, err
 			}
@@ -158,7 +175,7 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 			r.inWindow += len(events)
 			return r.batch(events), nil
 		}
-		// The table was truncated or rewritten, or its partitions changed. Unless that is a gap, the read is repeated.
+		// The table was truncated or rewritten, or its partitions or columns changed. Unless that is a gap, the read is repeated.
 		r.at, r.spans, r.upkeep.resumed = from, nil, nil
 		if err := r.inspect(ctx); err != nil {
 			return relay.Batch{}, err

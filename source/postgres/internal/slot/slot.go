@@ -36,6 +36,9 @@ func (r Registry) Name(route string) string {
 	return fmt.Sprintf("relay_%.44s_%x", notNameChars.ReplaceAllString(strings.ToLower(route), "_"), sum[:5])
 }
 
+// DeletesPublication names the second publication that the route of a partitioned outbox may have. A Name leaves room for two more characters.
+func DeletesPublication(slot string) string { return slot + "_d" }
+
 // State is a row of pg_replication_slots.
 type State struct {
 	// Exists is false for a slot of another database, too.

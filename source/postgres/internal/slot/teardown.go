@@ -24,6 +24,8 @@ type ownership struct {
 	// owner is the publication's, quoted for SQL, or "" if there is no publication.
 	owner   string
 	isOwner bool
+	// hasDeletes is set if the DeletesPublication exists.
+	hasDeletes bool
 }
 
 func (r Registry) readOwnership(ctx context.Context, conn *pgx.Conn, route string) (found ownership, err error) {
@@ -31,6 +33,9 @@ func (r Registry) readOwnership(ctx context.Context, conn *pgx.Conn, route strin
 		SELECT name, coalesce(pubowner::regrole::text, ''), coalesce(pg_has_role(pubowner, 'USAGE'), false)
 		FROM coalesce((SELECT slot FROM relay.slots WHERE route = $1), $2) name LEFT JOIN pg_publication ON pubname = name`,
 		route, r.Name(route)).Scan(&found.name, &found.owner, &found.isOwner)
+	if err == nil {
+		err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1)", DeletesPublication(found.name)).Scan(&found.hasDeletes)
+	}
 	if err == nil {
 		found.slot, err = Read(ctx, conn, found.name)
 	}
@@ -89,6 +94,9 @@ func (r Registry) PlanTeardown(ctx context.Context, names []string) (removal pro
 		if found.owner != "" {
 			removal.Objects = append(removal.Objects, provision.Object{Kind: "publication", Name: found.name})
 		}
+		if found.hasDeletes {
+			removal.Objects = append(removal.Objects, provision.Object{Kind: "publication", Name: DeletesPublication(found.name)})
+		}
 		if removal.Refusal == nil {
 			removal.Refusal = user.refusal(found)
 		}
@@ -131,8 +139,8 @@ func (r Registry) Teardown(ctx context.Context, route string) (bool, error) {
 		return false, err
 	}
 	err = db.Transact(ctx, r.Timeout, func(batch *pgx.Batch) {
-		if found.owner != "" {
-			batch.Queue("DROP PUBLICATION IF EXISTS " + pgx.Identifier{found.name}.Sanitize())
+		if found.owner != "" || found.hasDeletes {
+			batch.Queue("DROP PUBLICATION IF EXISTS " + pgx.Identifier{found.name}.Sanitize() + ", " + pgx.Identifier{DeletesPublication(found.name)}.Sanitize())
 		}
 		batch.Queue("DELETE FROM relay.slots WHERE route = $1", route)
 		// A rollback does not bring a slot back, so the slot goes last.

@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
@@ -18,9 +19,11 @@ type tableHistory struct {
 	// Keys has the primary key at the position, and then the later ones that relay has seen.
 	Keys  []primaryKey        `json:"keys,omitempty"`
 	Types changes.StoredTypes `json:"types,omitempty"`
+	// Fields has, by outbox.Field.Key, the columns of an outbox that the route has read that field from, latest first.
+	Fields map[string][]changes.KnownColumn `json:"fields,omitempty"`
 }
 
-// rememberDefinitions adds today's keys and types to the tables' histories.
+// rememberDefinitions adds today's keys, types and outbox columns to the tables' histories.
 func (s *Source) rememberDefinitions(ctx context.Context, db *pgdb.DB, tables []storedTable) error {
 	if len(tables) == 0 {
 		return nil
@@ -47,7 +50,14 @@ func (s *Source) rememberDefinitions(ctx context.Context, db *pgdb.DB, tables []
 			}
 		}
 	}
-	return nil
+	if s.Capture != Outbox {
+		return nil
+	}
+	table, err := outbox.Describe(ctx, db, s.spec(), s.Timeout)
+	if err == nil && table.OID() == tables[0].OID && table.MappingFlaw() == "" {
+		tables[0].rememberFields(table)
+	}
+	return err
 }
 
 // keepHistory gives the plan of a reset the histories that the route's checkpoint has, since the slot may keep its older changes.

@@ -195,6 +195,10 @@ func (r *reader) applyChange(ctx context.Context, frame replication.Frame, batch
 	if !r.inside {
 		return errors.New("the server sent a change outside a transaction")
 	}
+	if message.Kind == pgoutput.Delete && r.source.Capture == Outbox {
+		r.deleted.set(message, r.place) // It takes no index, since a reader may run without the publication that sends it.
+		return nil
+	}
 	// Every change counts, wanted or not, so that no setting can shift an index.
 	r.place.record, r.sent = lsn(frame.Start), frame.Sent
 	next := r.place.plus(max(1, len(message.Tables)))

@@ -119,10 +119,11 @@ type outboxCapture struct {
 	*reader
 	layouts map[uint32]*outboxLayout
 	widths  map[uint32]int
+	past    map[uint32]pastOutbox
 }
 
 func newOutboxCapture(r *reader) *outboxCapture {
-	return &outboxCapture{reader: r, layouts: map[uint32]*outboxLayout{}, widths: map[uint32]int{}}
+	return &outboxCapture{reader: r, layouts: map[uint32]*outboxLayout{}, widths: map[uint32]int{}, past: map[uint32]pastOutbox{}}
 }
 
 // listed returns the index of the source's table that a relation is, or -1. After
@@ -140,21 +141,19 @@ func (c *outboxCapture) describe(ctx context.Context, relation *pgoutput.Relatio
 	if c.layouts[relation.ID], c.widths[relation.ID] = nil, len(relation.Columns); c.listed(relation) < 0 {
 		return nil
 	}
-	past, err := c.readPastTable(ctx, relation, &c.at.Tables[0])
-	if err != nil {
-		return err
-	}
-	c.layouts[relation.ID] = c.fit(relation.Name, past.columns)
-	return c.prepareConversion(ctx, c.layouts[relation.ID])
+	var err error
+	c.layouts[relation.ID], c.past[relation.ID], err = c.describeOutbox(ctx, relation)
+	return err
 }
 
 // fit takes a table's bare name.
-func (c *outboxCapture) fit(table string, columns []changes.Column) *outboxLayout {
+func (c *outboxCapture) fit(ctx context.Context, table string, columns []changes.Column) (*outboxLayout, error) {
 	names := make([]string, len(columns))
 	for i, column := range columns {
 		names[i] = column.Name
 	}
-	return newOutboxLayout(c.source.Mapping.Fit(table, names), columns)
+	layout := newOutboxLayout(c.source.Mapping.Fit(table, names), columns)
+	return layout, c.prepareConversion(ctx, layout)
 }
 
 func (c *outboxCapture) decode(ctx context.Context, events []*relay.Event, message *pgoutput.Message, at place) ([]*relay.Event, error) {
@@ -167,6 +166,14 @@ func (c *outboxCapture) decode(ctx context.Context, events []*relay.Event, messa
 	layout := c.layouts[message.Table]
 	if layout == nil {
 		return events, nil
+	}
+	switch past := c.past[message.Table]; {
+	case past.moves.isMove(&c.deleted, message, at):
+		return events, nil
+	case past.refusal != nil:
+		return nil, past.refusal
+	case past.usesSecond(message.New):
+		layout = past.second
 	}
 	var sequence [wire.SequenceSize]byte
 	at.table = message.Table

@@ -62,6 +62,10 @@ type reader struct {
 	pauseAt lsn
 	// rowsDue, unless it is nil, is the seq up to which a merge must send the table's rows before the unread frame.
 	rowsDue *int64
+	// readsDeletes is set if the stream has the outbox's deletes. Unless it is 0, deletesFrom is where the server can begin to send them.
+	readsDeletes bool
+	deletesFrom  lsn
+	deleted      deletedRow
 }
 
 // Open checks the position, but starts replicating only when the stream is needed.
@@ -199,6 +203,10 @@ func (r *reader) silences() int {
 
 func (r *reader) startStream(ctx context.Context) error {
 	s := r.source
+	publications, err := r.publications(ctx)
+	if err != nil {
+		return err
+	}
 	conn, err := pgdb.Connect(ctx, s.Replicating(r.senderTimeout()))
 	if err != nil {
 		return err
@@ -215,7 +223,7 @@ func (r *reader) startStream(ctx context.Context) error {
 		return errors.Join(err, conn.Close(starting))
 	}
 	command := fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names '%s', messages '%t')",
-		pgx.Identifier{name}.Sanitize(), r.at.LSN, slot.Bare(r.at.Slot), s.Capture != Outbox)
+		pgx.Identifier{name}.Sanitize(), r.at.LSN, publications, s.Capture != Outbox)
 	r.link, err = replication.Start(starting, conn.PgConn(), command, replication.Options{
 		StatusEvery: min(r.senderTimeout(), s.Timeout) / 4, Silence: s.Timeout << r.silences(),
 		// A bytea takes twice its size as text, and an update may come with its old row.
@@ -251,7 +259,7 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 	if r.finished || r.atEnd() {
 		return relay.Batch{}, io.EOF
 	}
-	events, err := r.read(ctx)
+	events, err := r.readAroundDeletes(ctx)
 	if r.finished = err == nil && r.until != 0 && r.at.reached(r.until); r.finished {
 		err = r.checkAll(ctx)
 	}

@@ -104,7 +104,9 @@ func (s *Source) DropRetired(ctx context.Context, route string, log *slog.Logger
 				set_config('relay.publication', coalesce((SELECT pubname::text FROM published WHERE owned), ''), true)`, route, positionKind).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&done, &notOwner, nil) })
 		batch.Queue(`DO $$ BEGIN
-			IF current_setting('relay.publication') <> '' THEN EXECUTE format('DROP PUBLICATION %I', current_setting('relay.publication')); END IF;
+			IF current_setting('relay.publication') <> '' THEN
+				EXECUTE format('DROP PUBLICATION IF EXISTS %I, %I', current_setting('relay.publication'), current_setting('relay.publication') || '` + slot.DeletesPublication("") + `');
+			END IF;
 		END $$`)
 	})
 	if err != nil {

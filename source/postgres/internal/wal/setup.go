@@ -79,7 +79,7 @@ END IF;
 EXECUTE concat(%[2]s, %[3]s);
 `, name, outbox.Literal("ALTER PUBLICATION "+name+" SET TABLE "+strings.Join(tables, ", ")), stillRead)
 	}
-	return script + "END $relay$;\n"
+	return script + s.deletesPublicationSQL(route) + "END $relay$;\n"
 }
 
 // slotSQL is for those who run the script themselves. Events that are committed
@@ -175,7 +175,8 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 				db.RouteName(ctx, s.Timeout, route), gap))
 		}
 	}
-	return append(advice, s.advice(found)...), nil
+	moves, err := s.movesAdvice(ctx, db)
+	return append(append(advice, moves...), s.advice(found)...), err
 }
 
 func (s *Source) readSlot(ctx context.Context, db *pgdb.DB, name string) (state slot.State, err error) {

@@ -8,16 +8,6 @@ import (
 
 // prepareConversion looks up what the stream does not say about the outbox's values.
 func (c *outboxCapture) prepareConversion(ctx context.Context, layout *outboxLayout) (err error) {
-	if layout.conversion.Flaw != "" {
-		// While the table still has such a column, the route halts. Once that is fixed, the rows written before are parked.
-		table, err := outbox.Describe(ctx, c.db, c.source.spec(), c.source.Timeout)
-		if err == nil {
-			err = table.Refuse(table.MappingFlaw())
-		}
-		if err != nil {
-			return err
-		}
-	}
 	if layout.conversion.NeedsZone() {
 		layout.conversion.Zone, err = outbox.FindZone(ctx, c.db, c.source.spec(), c.source.Timeout)
 	}
