@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
 	"github.com/relay/relay/internal/timeline"
 )
@@ -19,7 +18,7 @@ type resetReport struct {
 	// From is the position that was left, and is empty unless Applied.
 	From    string `json:"from"`
 	Applied bool   `json:"applied"`
-	// AcceptedGap is the text of the gap, if there is one, as `checkpoint list` shows it.
+	// AcceptedGap is the text of the gap, if there is one. `checkpoint list` shows only the start of a long one.
 	AcceptedGap string         `json:"accepted_gap,omitempty"`
 	Skips       timeline.Share `json:"skips"`
 	Repeats     timeline.Share `json:"repeats"`
@@ -59,7 +58,7 @@ Without --yes, say what would be skipped or repeated, change nothing, and exit 2
 		}
 		result := resetReport{Route: line.Name, To: point, Skips: plan.Skips, Repeats: plan.Repeats}
 		if plan.Gap != nil {
-			result.AcceptedGap = state.Abridge(plan.Gap.Error())
+			result.AcceptedGap = plan.Gap.Error()
 		}
 		effect := resetEffect(plan, relay.Point(point))
 		if !confirmed {

@@ -15,13 +15,17 @@ import (
 var ErrFadingGap = fmt.Errorf("%w", relay.ErrGap)
 
 // ErrRemovedRows is an ErrFadingGap that casts no doubt on the checkpoint, nor on the rows that are left.
-// A stored gap is only text, so this text must not change.
-var ErrRemovedRows = fmt.Errorf("%w: rows left the outbox", ErrFadingGap)
+var ErrRemovedRows = fmt.Errorf("%w: %s", ErrFadingGap, RemovedRows)
+
+// RemovedRows begins the stored form of an ErrRemovedRows. A stored gap is only text, so this text must not change.
+const RemovedRows = "rows left the outbox"
 
 // RemovalAccepter is a Source that can carry on from its checkpoint after an ErrRemovedRows.
 type RemovalAccepter interface {
 	// AcceptRemovals returns the same place as a position for which no removal up to now is a gap. It stores nothing.
 	AcceptRemovals(ctx context.Context, at relay.Position, settled []relay.Mark) (relay.Position, error)
+	// ListRemovals returns an ErrRemovedRows for each removal that AcceptRemovals would accept. A reader reports only the first.
+	ListRemovals(ctx context.Context, at relay.Position, settled []relay.Mark) ([]error, error)
 }
 
 // AccepterOf returns the source as a RemovalAccepter, if it is one and can accept this gap.

@@ -12,4 +12,6 @@ type RemovalChecker interface {
 	RemovedSince(ctx context.Context, at relay.Position) (bool, error)
 	// SameTable reports whether both positions belong to one table.
 	SameTable(a, b relay.Position) bool
+	// SameTriggers reports whether the table had the same partitions, with the same triggers, when the two positions were made.
+	SameTriggers(a, b relay.Position) bool
 }

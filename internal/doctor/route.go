@@ -73,8 +73,13 @@ func examineState(ctx context.Context, report *exam.Report, line timeline.Timeli
 	if record.Notes[state.Breaker] == state.Paused {
 		report.Warn("paused", "paused by an operator, so its events pile up in the source; run `relay resume %s`", settings.Name)
 	}
-	if record.Position != "" {
-		examineHistory(ctx, report, settings, record.Checkpoint)
+	at := record.Checkpoint
+	if at.Position == "" {
+		// The checks of the source report a table that cannot be read.
+		at.Position, _ = route.GapBeforeFirstRun(ctx, settings, record.Notes[state.Earliest])
+	}
+	if at.Position != "" {
+		examineHistory(ctx, report, settings, at)
 	}
 	if source, examines := settings.Source.(exam.Source); examines {
 		source.ExamineRoute(ctx, report, settings.Key, record.Position)
@@ -92,7 +97,7 @@ func examineHistory(ctx context.Context, report *exam.Report, settings route.Con
 	}
 	if errors.Is(err, relay.ErrGap) {
 		// A leader that has moved on meanwhile has let the source drop what it passed.
-		if now, loadErr := settings.Store.Load(ctx); loadErr == nil && now.Position != stored.Position && now.Gap == "" {
+		if now, loadErr := settings.Store.Load(ctx); loadErr == nil && now.Position != "" && now.Position != stored.Position && now.Gap == "" {
 			err = nil
 		}
 	}

@@ -73,6 +73,9 @@ func PlanReset(ctx context.Context, config Config, point relay.Point) (ResetPlan
 		plan.Gap = fmt.Errorf("%w: the stored checkpoint is damaged", relay.ErrGap)
 		return plan, nil
 	}
+	if stored.Position == "" && err == nil {
+		stored.Position, err = GapBeforeFirstRun(ctx, config, record.Notes[state.Earliest])
+	}
 	if stored.Position == "" {
 		return plan, err
 	}

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/relay/relay"
@@ -8,7 +9,8 @@ import (
 	"github.com/relay/relay/internal/state"
 )
 
-// noteEarliest stores the earliest position for a route that has not run, unless an earlier `relay init` has for the same table.
+// noteEarliest stores the earliest position for a route that has not run. It replaces the note of an
+// earlier `relay init` for the same table only if the partitions or triggers have changed and no event was removed since.
 // A route that starts at latest is owed no event from before its first run, so it gets no note.
 func noteEarliest(ctx context.Context, config Config, store state.Store, noted relay.Position) error {
 	checker, checks := config.Source.(custody.RemovalChecker)
@@ -19,25 +21,41 @@ func noteEarliest(ctx context.Context, config Config, store state.Store, noted r
 		return store.Note(ctx, state.Earliest, "")
 	}
 	position, err := config.Source.Locate(ctx, relay.Earliest)
-	if err != nil || checker.SameTable(noted, position) {
+	if err != nil {
 		return err
+	}
+	if checker.SameTable(noted, position) {
+		if checker.SameTriggers(noted, position) {
+			return nil
+		}
+		if removed, err := checker.RemovedSince(ctx, noted); removed || err != nil {
+			return err
+		}
 	}
 	return store.Note(ctx, state.Earliest, string(position))
 }
 
-// firstCheckpoint is FirstPosition, unless events were removed since `relay init`.
-// Then it is the position that init noted, at which the reader reports the gap.
-func (s *session) firstCheckpoint(ctx context.Context) (relay.Position, error) {
+// FirstCheckpoint is FirstPosition, unless events were removed since `relay init`. Then it is
+// the position that init noted, at which a reader reports the gap. The argument is the route's note state.Earliest.
+func FirstCheckpoint(ctx context.Context, config Config, note string) (relay.Position, error) {
 	// This comes before the check, so that the reader finds any removal that the check is too early for.
-	position, err := FirstPosition(ctx, s.config)
-	noted := relay.Position(s.keeper.note(state.Earliest))
-	checker, checks := s.config.Source.(custody.RemovalChecker)
-	if err != nil || !checks || noted == "" || s.config.Start != relay.Earliest {
+	position, err := FirstPosition(ctx, config)
+	if err != nil {
 		return position, err
 	}
-	removed, err := checker.RemovedSince(ctx, noted)
-	if removed {
-		return noted, err
+	noted, err := GapBeforeFirstRun(ctx, config, note)
+	return cmp.Or(noted, position), err
+}
+
+// GapBeforeFirstRun takes the note state.Earliest of a route that has not run. It returns
+// the noted position if the route will halt there because events were removed, and otherwise "".
+func GapBeforeFirstRun(ctx context.Context, config Config, note string) (relay.Position, error) {
+	checker, checks := config.Source.(custody.RemovalChecker)
+	if !checks || note == "" || config.Start != relay.Earliest {
+		return "", nil
 	}
-	return position, err
+	if removed, err := checker.RemovedSince(ctx, relay.Position(note)); !removed {
+		return "", err
+	}
+	return relay.Position(note), nil
 }

@@ -148,7 +148,7 @@ func (s *session) relay(ctx context.Context) error {
 
 // begin stores the first checkpoint before anything else can fail, so that "latest" is resolved once.
 func (s *session) begin(ctx context.Context) error {
-	position, err := s.firstCheckpoint(ctx)
+	position, err := FirstCheckpoint(ctx, s.config, s.keeper.note(state.Earliest))
 	if err == nil {
 		err = s.raiseGeneration(ctx)
 	}

@@ -1,8 +1,14 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
@@ -22,16 +28,46 @@ func (p ResetPlan) planStaying(ctx context.Context, flag string) (ResetPlan, err
 	if p.Repeats.Complete = v.Record.Pending == nil; !p.Repeats.Complete {
 		p.Repeats.Doubt = "the sink may have committed the route's last transaction"
 	}
-	_, p.Refusal = accepter.AcceptRemovals(ctx, v.Record.Position, v.Record.Settled)
-	return p, nil
+	position := cmp.Or(v.Record.Position, relay.Position(v.Record.Notes[state.Earliest]))
+	if p.accepted, p.Refusal = accepter.AcceptRemovals(ctx, position, v.Record.Settled); p.Refusal != nil {
+		return p, nil
+	}
+	// The list is made second, so that it has every removal that the position accepts.
+	removals, err := accepter.ListRemovals(ctx, position, v.Record.Settled)
+	p.Gap = joinRemovals(p.Gap, removals)
+	return p, err
+}
+
+// removalNumbers matches the end of a removal's text, whose numbers may have grown since the route halted. The part before it says what happened.
+var removalNumbers = regexp.MustCompile(`(, and |, at | \(rows: ).*`)
+
+// joinRemovals returns one gap that names the removal at which the route halted, and all that the source shows now.
+func joinRemovals(halted error, removals []error) error {
+	detail := func(gap error) string { return strings.TrimPrefix(gap.Error(), custody.ErrRemovedRows.Error()+": ") }
+	var details []string
+	for _, removal := range removals {
+		details = append(details, detail(removal))
+	}
+	what := removalNumbers.ReplaceAllString(detail(halted), "")
+	if !slices.ContainsFunc(details, func(text string) bool { return strings.HasPrefix(text, what) }) {
+		details = slices.Insert(details, 0, detail(halted))
+	}
+	return fmt.Errorf("%w: %s", custody.ErrRemovedRows, strings.Join(details, "; also, "))
 }
 
 // acceptRemovals keeps the generation, the scope and the settled events, so that no event is repeated or gets another sequence.
-func (v View) acceptRemovals(ctx context.Context, accepter custody.RemovalAccepter) (err error) {
-	checkpoint := v.Record.Checkpoint
-	checkpoint.Gap = ""
-	if checkpoint.Position, err = accepter.AcceptRemovals(ctx, checkpoint.Position, checkpoint.Settled); err != nil {
-		return err
+func (p ResetPlan) acceptRemovals(ctx context.Context, now state.Record) (err error) {
+	v, checkpoint := p.view, now.Checkpoint
+	if now.Position == "" {
+		// The route has not run, and will make its first checkpoint as usual.
+		return v.withStore(v.Key, func(store state.Store) error { return store.Note(ctx, state.Earliest, string(p.accepted)) })
+	}
+	checkpoint.Gap, checkpoint.Position = "", p.accepted
+	// A running route can store its last position while the reset is being planned.
+	if now.Position != v.Record.Position {
+		if checkpoint.Position, err = p.accepter.AcceptRemovals(ctx, now.Position, now.Settled); err != nil {
+			return err
+		}
 	}
 	return v.withStore(v.Key, func(store state.Store) error { return store.Reset(ctx, checkpoint) })
 }

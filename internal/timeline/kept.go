@@ -119,7 +119,7 @@ func (v View) Save(ctx context.Context, name string, life time.Duration) (Kept, 
 func (t Timeline) fill(ctx context.Context, kept *Kept) error {
 	record, err := t.load(ctx, t.Key)
 	if kept.Position = record.Position; err == nil && kept.Position == "" {
-		kept.Position, err = route.FirstPosition(ctx, t.Config)
+		kept.Position, err = route.FirstCheckpoint(ctx, t.Config, record.Notes[state.Earliest])
 	}
 	if err != nil {
 		return err

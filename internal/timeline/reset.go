@@ -48,6 +48,8 @@ type ResetPlan struct {
 	move  route.ResetPlan
 	// accepter is set if the route stays at its checkpoint, and accepts that rows were removed.
 	accepter custody.RemovalAccepter
+	// accepted is the checkpoint's position with the removals that Gap names accepted.
+	accepted relay.Position
 }
 
 // restartChecker is a custody.Anchor that can tell beforehand why its Restart would fail.
@@ -198,7 +200,7 @@ func (p ResetPlan) Apply(ctx context.Context) (Reset, error) {
 	var err error
 	switch {
 	case p.accepter != nil:
-		err = v.acceptRemovals(ctx, p.accepter)
+		err = p.acceptRemovals(ctx, v.Record)
 	case p.point.Named == relay.Earliest || p.point.Named == relay.Latest:
 		err = p.move.Apply(ctx)
 	default:

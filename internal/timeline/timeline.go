@@ -159,7 +159,7 @@ func (v View) Plan(ctx context.Context, from, to archive.Point) (excerpt archive
 	request := v.request(from, to)
 	// An anchor would make a slot to answer this, and has a way that makes none.
 	if _, anchored := v.Source.(custody.Anchor); request.Live == "" && !anchored && (from.Named == archive.Checkpoint || to.Named == archive.Checkpoint) {
-		if request.Live, err = route.FirstPosition(ctx, v.Config); err != nil {
+		if request.Live, err = route.FirstCheckpoint(ctx, v.Config, v.Record.Notes[state.Earliest]); err != nil {
 			return excerpt, err
 		}
 	}

@@ -86,8 +86,8 @@ func TestUnsettledRowsAreNotLocked(t *testing.T) {
 			return o.Number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'relay' AND state <> 'idle'") == 0
 		})
 		o.Exec("BEGIN; LOCK outbox NOWAIT; COMMIT")
-		if o.Number("SELECT count(*) FROM outbox WHERE event_type = 'b' AND xmax = 0")-o.Number("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'outbox'::regclass") != 1 {
-			t.Error("the unsettled row was locked, or the table has a trigger")
+		if o.Number("SELECT count(*) FROM outbox WHERE event_type = 'b' AND xmax = 0")-o.Number("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'outbox'::regclass AND tgtype & (4 | 16) > 0") != 1 {
+			t.Error("the unsettled row was locked, or the table has a trigger for inserts or updates")
 		}
 	})
 }

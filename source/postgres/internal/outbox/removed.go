@@ -26,7 +26,9 @@ type Unread struct {
 	// Newest is one that was taken while the table still had Partitions.
 	Since, Newest string
 	// Old is a snapshot whose rows have all been read, if no later record of a trigger has been accepted. Otherwise it is empty.
-	Old        string
+	Old string
+	// Initial is set while the position reads the rows that were there when it was made. Each Partition's Last then covers the rows that Since sees.
+	Initial    bool
 	Partitions []Partition
 	// Floor is as in Selection, and After the seq up to which the rows of each Partition's Last have been read.
 	Floor, After int64
@@ -95,8 +97,12 @@ func (s Storage) CheckRemovals(ctx context.Context, db *pgdb.DB, timeout time.Du
 // hasRecordsOf reports whether the trigger for late inserts has recorded every unread row of the partition.
 // CREATE TRIGGER waits for the partition's writers, so a snapshot that sees the trigger sees every earlier row.
 func (u Unread) hasRecordsOf(partition Partition) bool {
-	old, err := ParseSnapshot(u.Old)
-	return err == nil && partition.InsertsSince != 0 && old.Sees(partition.InsertsSince)
+	read := u.Old
+	if u.Initial && (partition.Last == nil || *partition.Last <= u.After) {
+		read = u.Since // The partition has no unread row that this snapshot sees.
+	}
+	snapshot, err := ParseSnapshot(read)
+	return err == nil && partition.InsertsSince != 0 && snapshot.Sees(partition.InsertsSince)
 }
 
 // doubt is a change that may have removed unread rows, with a seq up to limit.
@@ -111,7 +117,12 @@ type doubt struct {
 // Check returns a gap if unread rows were removed. A truncated table or a
 // dropped partition counts as that, unless it can show that they had none.
 func (s Storage) Check(ctx context.Context, db *pgdb.DB, timeout time.Duration, unread Unread) error {
-	if err := s.CheckRemovals(ctx, db, timeout, unread); err != nil || unread.Partitions == nil {
+	return s.CheckEach(ctx, db, timeout, unread, func(err error) error { return err })
+}
+
+// CheckEach passes the result of each of Check's steps to visit, and stops when visit returns an error.
+func (s Storage) CheckEach(ctx context.Context, db *pgdb.DB, timeout time.Duration, unread Unread, visit func(error) error) error {
+	if err := visit(s.CheckRemovals(ctx, db, timeout, unread)); err != nil || unread.Partitions == nil {
 		return err
 	}
 	c := storageCheck{Storage: s, db: db, timeout: timeout, unread: unread}
@@ -125,7 +136,7 @@ func (s Storage) Check(ctx context.Context, db *pgdb.DB, timeout time.Duration, 
 		case s.relations[at].File != was.File:
 			err = c.checkReplaced(ctx, was, s.relations[at])
 		}
-		if err != nil {
+		if err := visit(err); err != nil {
 			return err
 		}
 	}
@@ -137,7 +148,7 @@ func (s Storage) Check(ctx context.Context, db *pgdb.DB, timeout time.Duration, 
 		if c.rewritten && doubt.unused {
 			continue
 		}
-		if err := c.resolve(ctx, doubt); err != nil {
+		if err := visit(c.resolve(ctx, doubt)); err != nil {
 			return err
 		}
 	}

@@ -29,11 +29,13 @@ const isSavedSQL = `route LIKE '%@%' AND position->>'kind' = 'postgres-poll' AND
 const showsGapSQL = `r.operation <> 'INSERT' AND pg_snapshot_xmax(coalesce(position->>'new', position->>'old')::pg_snapshot) <= ANY (r.txids)
           AND pg_visible_in_snapshot(r.removed_by, (position->>'accepted')::pg_snapshot) IS NOT TRUE`
 
+// ancestorsSQL is an array of the OIDs of the trigger's table and of the tables that it is a partition of.
+const ancestorsSQL = `ARRAY(WITH RECURSIVE tree (oid) AS (SELECT TG_RELID UNION SELECT inhparent FROM pg_inherits JOIN tree ON inhrelid = oid) SELECT oid FROM tree)`
+
 // recordSQL is the body of both trigger functions. It records nothing more for a saved checkpoint that already has a gap,
 // and no row that is newer than the end of a replay. So the records stay bounded when no polling route runs to delete them.
 const recordSQL = `
   IF TG_OP = 'INSERT' THEN changed_row := NEW; ELSIF TG_LEVEL = 'ROW' THEN changed_row := OLD; ELSE changed_row := ROW(); END IF;
-  tables := ARRAY(WITH RECURSIVE tree (oid) AS (SELECT TG_RELID UNION SELECT inhparent FROM pg_inherits JOIN tree ON inhrelid = oid) SELECT oid FROM tree);
   -- TRUNCATE also removes the rows that an older snapshot does not see.
   listed := TG_OP <> 'TRUNCATE' OR current_setting('transaction_isolation') = 'read committed';
   BEGIN
@@ -42,8 +44,12 @@ const recordSQL = `
       LOCK relay.horizons, relay.routes IN ACCESS SHARE MODE NOWAIT;
       LOCK relay.removals IN ROW EXCLUSIVE MODE NOWAIT;
     END IF;
+    -- An application whose routes read the WAL may delete each row that it inserts, so this test comes first.
+    IF NOT EXISTS (` + readersSQL + `
+    ) THEN RETURN NULL; END IF;
     -- Only relay's retention deletes rows and updates relay.horizons in one transaction.
     IF EXISTS (SELECT FROM relay.horizons WHERE xmin = pg_current_xact_id_if_assigned()::xid) THEN RETURN NULL; END IF;
+    tables := ` + ancestorsSQL + `;
     FOR reader IN
       SELECT DISTINCT ON (origin) origin, oldest, first_value(newest) OVER (PARTITION BY origin ORDER BY newest DESC NULLS FIRST) AS newest FROM (` + readersSQL + `
       ) readers, LATERAL (SELECT CASE WHEN position->>'floor' IS NULL THEN pg_snapshot_xmax((position->>'planned')::pg_snapshot) END AS newest) replay
@@ -64,7 +70,7 @@ const recordSQL = `
   EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     -- The checkpoints may be locked too, so this records every row, for every table that could be the outbox.
     IF TG_LEVEL = 'ROW' THEN LOCK relay.removals_fallback IN ROW EXCLUSIVE MODE NOWAIT; END IF;
-    FOR reader IN SELECT unnest(tables)::text AS origin LOOP
+    FOR reader IN SELECT unnest(` + ancestorsSQL + `)::text AS origin LOOP
       BEGIN
         EXECUTE format(append, TG_ARGV[0], TG_ARGV[1], removed_rows, 'removals_fallback') USING reader.origin, TG_RELID, TG_OP, '0'::xid8, changed_row, NULL::xid8;
       EXCEPTION WHEN OTHERS THEN

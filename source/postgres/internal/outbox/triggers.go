@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/state"
 )
@@ -17,13 +18,15 @@ import (
 const madeByInit = "An outbox that relay init created."
 
 // readersSQL lists the stored positions that would miss a removed row: those of polling routes, of their saved checkpoints,
-// and of replays. No row with a txid below oldest is unread. A route that has stored a gap needs no more evidence.
+// and of replays. No row with a txid below oldest is unread. A route that has stored a gap needs no more records,
+// unless the gap is a removal: the reset that accepts it must name the later removals too.
 // A row whose name has "@." is a record of the route's past, whose position never moves.
 // A route that has not run yet has the position that `relay init` noted for it.
 const readersSQL = `
       SELECT route, settled, expires_at, position, position->>'origin' AS origin, coalesce(pg_snapshot_xmin((position->>'old')::pg_snapshot), '0') AS oldest
       FROM (SELECT route, settled, expires_at, gap, coalesce(position, (notes->>'` + string(state.Earliest) + `')::jsonb) AS position FROM relay.routes) routes
-      WHERE position->>'kind' IN ('postgres-poll', 'postgres-rows') AND gap = '' AND strpos(route, '@.') = 0`
+      WHERE position->>'kind' IN ('postgres-poll', 'postgres-rows') AND strpos(route, '@.') = 0
+        AND (gap = '' OR position->>'kind' = 'postgres-poll' AND starts_with(gap, '` + custody.RemovedRows + `'))`
 
 // RemovalsSQL creates the tables and the functions by which a route notices removed rows. It follows pgdb.SchemaSQL, and is safe to repeat.
 // It is not a numbered migration, because a release that does not know it can run beside it.
@@ -100,9 +103,12 @@ func createTriggers(relation, seq, txid string) []string {
 	}
 }
 
-// TriggersOfNewTable follows the CREATE TABLE of an outbox, in the same block. A user who could not run RemovalsSQL still gets the table.
-func TriggersOfNewTable(name Name) []string {
-	return slices.Concat([]string{"IF to_regclass('relay.removals') IS NOT NULL THEN"}, createTriggers(name.SQL(), "seq", "txid"), []string{"END IF;"})
+// SetupSQL creates the schema "relay" and, if the outbox is missing, the outbox with its triggers. The further statements run only for a new outbox.
+// Every type of route gets the triggers, because an edit of the config can switch it to a cursor with no `relay init`.
+// A user who could not run RemovalsSQL still gets the table.
+func (s Spec) SetupSQL(further ...string) string {
+	triggers := slices.Concat([]string{"IF to_regclass('relay.removals') IS NOT NULL THEN"}, createTriggers(s.Name.SQL(), "seq", "txid"), []string{"END IF;"})
+	return pgdb.SchemaSQL() + "\n" + RemovalsSQL + "\n" + s.CreateSQL(slices.Concat(further, triggers)...)
 }
 
 // The row-level triggers. Postgres copies deleteRowTrigger from a partitioned table to each new partition.
@@ -233,6 +239,32 @@ func (s Storage) TriggerAdvice() string {
 	if len(names) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("relay cannot notice if unread rows are deleted from %s, because its triggers are missing or disabled; run %s",
-		strings.Join(names, ", "), strings.Join(statements, " "))
+	var again string
+	if _, late := s.missingLateInsertTriggers(); len(late) > 0 {
+		statements, again = append(statements, late...), initAgain
+	}
+	return fmt.Sprintf("relay cannot notice if unread rows are deleted from %s, because its triggers are missing or disabled%s; run %s",
+		strings.Join(names, ", "), again, strings.Join(statements, " "))
+}
+
+// initAgain is part of the advice for relay_late_insert. A route that has not run learns of that trigger only from `relay init`.
+const initAgain = " (if a route has not run yet, repeat `relay init` after these statements)"
+
+// LateInsertAdvice has the statements that add relay_late_insert to the partitions that lack it, or is "". It is for a table that needs no TriggerAdvice.
+func (s Storage) LateInsertAdvice() string {
+	names, statements := s.missingLateInsertTriggers()
+	if len(names) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("dropping %s after a rollback can halt a route with a gap, because trigger %s is missing or disabled there%s; run %s",
+		strings.Join(names, ", "), lateInsertTrigger, initAgain, strings.Join(statements, " "))
+}
+
+func (s Storage) missingLateInsertTriggers() (partitions, statements []string) {
+	for i, on := range s.relations {
+		if slices.Contains(on.missingTriggers(i == 0), lateInsertTrigger) {
+			partitions, statements = append(partitions, on.Name), append(statements, s.table.triggerStatements(on, []string{lateInsertTrigger})...)
+		}
+	}
+	return partitions, statements
 }

@@ -115,7 +115,7 @@ func (s *Source) SetupSQL([]string) string {
 	if name := s.Table.Name.SQL(); s.Progress == Mark {
 		further = []string{"ALTER TABLE " + name + " ADD processed_at timestamptz;", "CREATE INDEX ON " + name + " (seq) WHERE processed_at IS NULL;"}
 	}
-	return s.Table.CreateSQL(further...) + "\n" + pgdb.SchemaSQL()
+	return s.Table.SetupSQL(further...)
 }
 
 // Setup runs SetupSQL and claims the table for the route. It returns advice for the operator.
@@ -130,7 +130,10 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 		if unsent := table.unsent(); s.Progress == Delete && unsent != "" {
 			advice = append(advice, fmt.Sprintf("relay sends and deletes every row of table %s without regard to its columns %s; to send them along, list them in columns.extra_headers", table.Name, unsent))
 		}
-		return s.claim(ctx, db, table, routes, true)
+		if err := s.claim(ctx, db, table, routes, true); err != nil {
+			return err
+		}
+		return s.Table.PrepareForCursor(ctx, db, s.Timeout)
 	})
 	return advice, err
 }

@@ -2,9 +2,11 @@ package poll
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
@@ -36,6 +38,33 @@ func (s *Source) AcceptRemovals(ctx context.Context, position relay.Position, se
 		return nil
 	})
 	return at.position(), err
+}
+
+// ListRemovals implements custody.RemovalAccepter.
+func (s *Source) ListRemovals(ctx context.Context, position relay.Position, settled []relay.Mark) (gaps []error, err error) {
+	at, err := parseCursor(position)
+	if err != nil {
+		return nil, err
+	}
+	collect := func(err error) error {
+		if !errors.Is(err, custody.ErrRemovedRows) {
+			return err
+		}
+		gaps = append(gaps, err)
+		return nil
+	}
+	err = s.withTable(ctx, func(db *pgdb.DB, table outbox.Table) error {
+		c, err := newChecker(ctx, db, s.Limits.Timeout, table)
+		if err != nil {
+			return err
+		}
+		unread := c.unreadAt(&at, outbox.Seqs(settled))
+		if err := c.storage.CheckEach(ctx, db, s.Limits.Timeout, unread, collect); err != nil {
+			return err
+		}
+		return collect(c.checkShortLived(ctx, &at, unread))
+	})
+	return gaps, err
 }
 
 // dropAccepted forgets Accepted once Old sees all that it does.

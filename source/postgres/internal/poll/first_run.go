@@ -3,6 +3,7 @@ package poll
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/custody"
@@ -42,4 +43,13 @@ func (*Source) SameTable(a, b relay.Position) bool {
 	first, err := parseCursor(a)
 	second, secondErr := parseCursor(b)
 	return err == nil && secondErr == nil && first.Origin == second.Origin
+}
+
+// SameTriggers implements custody.RemovalChecker.
+func (*Source) SameTriggers(a, b relay.Position) bool {
+	first, err := parseCursor(a)
+	second, secondErr := parseCursor(b)
+	return err == nil && secondErr == nil && slices.EqualFunc(first.Partitions, second.Partitions, func(a, b outbox.Partition) bool {
+		return a.OID == b.OID && a.Watched == b.Watched && a.InsertsSince == b.InsertsSince
+	})
 }

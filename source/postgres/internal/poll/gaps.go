@@ -62,17 +62,7 @@ func (c checker) check(ctx context.Context, at *cursor, read []int64) error {
 	if err := c.checkHistory(ctx, *at); err != nil {
 		return err
 	}
-	unread := at.unread(read)
-	// An earlier release, or another kind of source, made a cursor that lacks these.
-	if newest, _ := at.newest(); at.Partitions == nil {
-		unread.Partitions = c.storage.PartitionsAt(newest)
-	}
-	switch {
-	case !c.seq().Countable():
-		at.Numbers, unread.Numbers = nil, nil
-	case at.Numbers == nil:
-		at.Numbers, unread.Numbers = &outbox.Numbers{Top: at.High, Unsure: at.High}, &outbox.Numbers{Top: at.High, Final: at.High}
-	}
+	unread := c.unreadAt(at, read)
 	if err := c.checkSequence(ctx, *at); err != nil {
 		return err
 	}
@@ -84,6 +74,21 @@ func (c checker) check(ctx context.Context, at *cursor, read []int64) error {
 	}
 	at.Partitions = c.storage.Partitions(at.Partitions)
 	return nil
+}
+
+// unreadAt describes the rows that the cursor has yet to read. It fills in what a cursor from an earlier release, or from another kind of source, lacks.
+func (c checker) unreadAt(at *cursor, read []int64) outbox.Unread {
+	unread := at.unread(read)
+	if newest, _ := at.newest(); at.Partitions == nil {
+		unread.Partitions = c.storage.PartitionsAt(newest)
+	}
+	switch {
+	case !c.seq().Countable():
+		at.Numbers, unread.Numbers = nil, nil
+	case at.Numbers == nil:
+		at.Numbers, unread.Numbers = &outbox.Numbers{Top: at.High, Unsure: at.High}, &outbox.Numbers{Top: at.High, Final: at.High}
+	}
+	return unread
 }
 
 // unlessRouteMoves keeps a command from reporting rows that a running route has delivered since it stored
@@ -202,7 +207,7 @@ func (c cursor) unread(read []int64) outbox.Unread {
 		old = ""
 	}
 	return outbox.Unread{
-		Old: old, Where: c.cut().Unread(), Read: read, Since: c.removalsSince(), Newest: cmp.Or(c.Accepted, c.New, c.Old), Partitions: c.Partitions,
+		Old: old, Initial: c.Old == "", Where: c.cut().Unread(), Read: read, Since: c.removalsSince(), Newest: cmp.Or(c.Accepted, c.New, c.Old), Partitions: c.Partitions,
 		Floor: seqOrNone(c.Floor), After: seqOrNone(c.After), Numbers: c.Numbers,
 	}
 }

@@ -77,7 +77,7 @@ func (s *Source) Reached(at, end relay.Position) bool {
 
 // SetupSQL creates the outbox and the schema "relay". It is safe to repeat.
 func (s *Source) SetupSQL([]string) string {
-	return pgdb.SchemaSQL() + "\n" + outbox.RemovalsSQL + "\n" + s.Table.CreateSQL(outbox.TriggersOfNewTable(s.Table.Name)...)
+	return s.Table.SetupSQL()
 }
 
 // Setup runs SetupSQL and registers the routes' holds. It returns advice for the operator.

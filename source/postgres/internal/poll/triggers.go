@@ -1,38 +1,27 @@
 package poll
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 // setUpTriggers adds the triggers where init may, and returns advice that has the statements for the rest.
 func (s *Source) setUpTriggers(ctx context.Context, db *pgdb.DB, table outbox.Table) (advice []string, err error) {
-	const attempts, pause = 20, 200 * time.Millisecond
-	for attempt, again := 1, true; ; attempt++ {
-		storage, err := table.Storage(ctx, db, s.Limits.Timeout)
-		switch {
-		case err != nil || !again && storage.TriggerAdvice() == "":
-			return nil, err
-		case !again:
-			return []string{storage.TriggerAdvice()}, nil
-		}
-		added, locked, err := storage.AddTriggers(ctx, db, s.Limits.Timeout, true)
-		for _, name := range added {
-			provision.Created(ctx, "trigger", name)
-		}
-		if err != nil {
-			return nil, err
-		}
-		again = locked && attempt < attempts && backoff.Sleep(ctx, pause)
+	storage, err := table.SetUpTriggers(ctx, db, s.Limits.Timeout)
+	if err != nil {
+		return nil, err
 	}
+	if missing := cmp.Or(storage.TriggerAdvice(), storage.LateInsertAdvice()); missing != "" {
+		advice = []string{missing}
+	}
+	return advice, nil
 }
 
 // Retention's deletes are counted in a row of relay.horizons, whose txid column holds the number.
