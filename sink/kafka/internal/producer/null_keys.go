@@ -14,10 +14,10 @@ import (
 
 // explainRefusal returns the reason why the broker refused one record, or nil if the record is a truncate that is skipped.
 // A compacted topic takes no record without a key, and a rejected truncate would halt every table of the route.
-func (w *writer) explainRefusal(ctx context.Context, event *relay.Event, record *kgo.Record, err error) error {
+func (w *writer) explainRefusal(ctx context.Context, event *relay.Event, record *kgo.Record, batchLimit int, err error) error {
 	switch {
 	case isOneOf(err, kerr.MessageTooLarge, kerr.RecordListTooLarge):
-		return relay.Rejected.Wrap(fmt.Errorf("%w; %s", err, w.describeLimit(record.Topic)))
+		return relay.Rejected.Wrap(fmt.Errorf("%w; %s", err, w.describeLimit(record.Topic, batchLimit)))
 	case record.Key != nil || errors.Is(err, kerr.InvalidTimestamp):
 		return relay.Rejected.Wrap(err)
 	}

@@ -113,7 +113,7 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 			if !errors.Is(err, kerr.MessageTooLarge) {
 				progress.sendLimit = math.MaxInt // The search is over, and size was not the trouble.
 			}
-			if err := w.explainRefusal(ctx, events[stored], &records[0], err); err != nil {
+			if err := w.explainRefusal(ctx, events[stored], &records[0], batchLimit, err); err != nil {
 				return stored, err
 			}
 			stored, records = stored+1, records[1:]

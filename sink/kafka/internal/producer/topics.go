@@ -230,11 +230,11 @@ func (w *writer) batchLimit(topic string) int32 {
 }
 
 // describeLimit names the setting from which a topic's batch limit comes.
-func (w *writer) describeLimit(topic string) string {
-	if w.batchLimit(topic) < w.topicLimit(topic) {
+func (w *writer) describeLimit(topic string, batchLimit int) string {
+	if w.sink.MaxRequestSize > 0 && batchLimit < int(w.topicLimit(topic)) {
 		return fmt.Sprintf("the sink's max_request_size is %d", w.sink.MaxRequestSize)
 	}
-	return fmt.Sprintf("the topic's max.message.bytes is taken to be %d", w.topicLimit(topic))
+	return fmt.Sprintf("the topic's max.message.bytes is taken to be %d", batchLimit)
 }
 
 func (w *writer) topicLimit(topic string) int32 {
