@@ -58,7 +58,7 @@ type TableConfig struct {
 type Config struct {
 	TableConfig `yaml:",inline"`
 	// EmptyPages is how many empty pages in a row are read without a pause before an open shard counts as caught up, since
-	// more records may follow an empty one. A value below 20 counts as 20. The default is 100.
+	// more records may follow an empty one. A value below 10 counts as 10. The default is 100.
 	EmptyPages int `yaml:"empty_pages"`
 }
 
@@ -76,9 +76,9 @@ var (
 	streamName = regexp.MustCompile(`^(arn:[\w-]+:kinesis:[\w-]+:\d+:stream/)?[\w.-]{1,128}$`)
 )
 
-// leastEmptyPages is well above the runs of about five empty pages that users of AWS report. If every drain
+// leastEmptyPages is twice the runs of about five empty pages that users of AWS report. If every drain
 // stopped inside such a run, the records behind it would age out of the stream, and no gap would show that.
-const leastEmptyPages = 20
+const leastEmptyPages = 10
 
 // New returns a source that reads DynamoDB Streams. It does not connect.
 // The source is meant for relay's own route loop, which drives it through more than relay.Source.

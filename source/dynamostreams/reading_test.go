@@ -186,7 +186,7 @@ func TestDrainDoesNotWaitForEverForAChild(t *testing.T) {
 
 func TestLowEmptyPagesDoesNotLeaveRecordsBehind(t *testing.T) {
 	c := onFake(t, fakestreams.Options{Shards: 1}, func(config *dynamostreams.Config) { config.EmptyPages = 1 })
-	c.Pad(c.Open()[0], 15)
+	c.Pad(c.Open()[0], 9)
 	c.Book("a")
 	testbed.Check(t, c.read(func(batch relay.Batch) bool { return batch.CaughtUp }))
 	c.expectIDs("a-0")
