@@ -46,6 +46,7 @@ func TestDeleteAfterASwitchToPollingIsAGap(t *testing.T) {
 	// A new slot waits for every transaction of its server, so the cases share a server of their own and take turns.
 	server := testbed.Own(testbed.StartPostgres())(t)
 	for name, keys := range map[string]struct{ kind, further string }{
+		"wal": {walKind, ""}, "printed": {walKind, ""}, "upgraded": {walKind, ""},
 		"delete": {pollingKind, ", progress: delete"}, "mark": {pollingKind, ", progress: mark"},
 	} {
 		t.Run(name, func(t *testing.T) {

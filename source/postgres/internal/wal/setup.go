@@ -17,7 +17,7 @@ import (
 
 func (s *Source) schemaSQL() string {
 	if s.Capture == Outbox {
-		return s.spec().CreateSQL() + "\n" + pgdb.SchemaSQL()
+		return s.spec().SetupSQL()
 	}
 	return pgdb.SchemaSQL()
 }
@@ -154,6 +154,11 @@ func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, e
 	}
 	if advice, err = s.checkTables(ctx, db); err != nil {
 		return nil, err
+	}
+	if s.Capture == Outbox {
+		if err := s.spec().PrepareForCursor(ctx, db, s.Timeout); err != nil {
+			return nil, err
+		}
 	}
 	if err := s.register(ctx, outbox.Registration{Init: true}, routes); err != nil {
 		return nil, err
