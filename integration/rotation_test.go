@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -110,6 +111,30 @@ func TestPostgresLoginsRotate(t *testing.T) {
 		committed := u.insert("a1")
 		daemon.await(func() error { return contains(daemon.Output(), committed[0].ID) })
 		daemon.expectNoSecretShown()
+	})
+
+	t.Run("a route that is stopping has the new password", func(t *testing.T) {
+		t.Parallel()
+		u := newPasswordUser(t, server)
+		receiver, sink := signedWebhook(t, ", timeout: 5m")
+		u.renameOver("db", u.newPassword())
+		u.configure(polling(u.url(":${file:db}", "")), sink)
+		u.expect(0, "init")
+		committed, answer := u.insert("a1"), make(chan struct{})
+		release := sync.OnceFunc(func() { close(answer) })
+		defer release()
+		receiver.Fail(func(http.ResponseWriter, *http.Request) bool { <-answer; return false })
+		daemon := u.daemon()
+		testbed.Eventually(t, "a call is open", func() bool { return receiver.Requests.Load() > 0 })
+		u.renameOver("db", u.newPassword())
+		daemon.awaitLog("reloaded the config")
+		u.disconnect()
+		release()
+		committed = append(committed, u.insert("a2")...)
+		testbed.Eventually(t, "both have arrived", func() bool { return len(receiver.Stored()) == 2 })
+		if u.judge(committed, testbed.Must(receiver.Read())(t)); strings.Contains(daemon.Log(), "without a last checkpoint") {
+			t.Error("the route could not store its last checkpoint")
+		}
 	})
 }
 

@@ -54,6 +54,7 @@ func build[Built any](d *decoder, at place, adapters map[string]Adapter[Built], 
 	}
 	keys := reflect.New(adapter.keys).Elem()
 	d.decodeStructs(at, d.unknownKey, append(structs, keys)...)
+	d.followURL(at, keys)
 	values, err := json.Marshal(keys.Interface())
 	if err == nil {
 		built, err = adapter.build(keys)
