@@ -211,8 +211,8 @@ func TestSinkLoginsRotateAndLeaveOtherRoutesAlone(t *testing.T) {
 	t.Parallel()
 	receiver, token, hook := guardedWebhook(t)
 	broker := natstest.Start(t, func(options *server.Options) { options.Username, options.Password = "relay", awkward })
-	stream := broker.NewStream(jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{"events"}}, nats.UserInfo("relay", awkward))
-	subject := destination{yaml: fmt.Sprintf("type: nats, subject: events, url: 'nats://relay:${file:nats}@%s'", strings.TrimPrefix(broker.URL, "nats://"))}
+	stream := broker.NewStream(jetstream.StreamConfig{}, nats.UserInfo("relay", awkward))
+	subject := destination{yaml: fmt.Sprintf("type: nats, subject: events.a, url: 'nats://relay:${file:nats}@%s'", strings.TrimPrefix(broker.URL, "nats://"))}
 	d := newDeployment(t, testbed.SharedPostgres(t))
 	d.lease = "30s"
 	d.writeInPlace("token", *token.Load())
