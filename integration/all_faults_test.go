@@ -52,9 +52,10 @@ func TestInitReportsServerTablesPrivilegesAndSinksTogether(t *testing.T) {
 	d.Exec("CREATE ROLE plain LOGIN; CREATE TABLE one (n int); CREATE TABLE two (n int); CREATE TABLE outbox (body text); REVOKE CREATE ON SCHEMA public FROM PUBLIC")
 	url := strings.Replace(d.URL, "postgres@", "plain@", 1)
 	down := destination{yaml: fmt.Sprintf("type: nats, url: 'nats://%s', subject: events", testbed.Loopback(testbed.FreePort()))}
-	d.configure(streaming(url)+", capture: changes, tables: [one, two, absent]", down, down)
+	d.configure(streaming(url)+", capture: changes, tables: [one, two, absent], include_columns: [one.x], exclude_columns: [one.y, one.z]", down, down)
 	expectEachOnce(t, d.expect(1, "init").Log(), "wal_level is replica", "ALTER ROLE plain REPLICATION", "public.one has no primary key", "public.two has no primary key",
-		`"absent" does not exist`, "lacks CREATE ON DATABASE", "does not own table public.one", "does not own table public.two", "app/s1, app/s2: ", "nothing was created")
+		`"absent" does not exist`, `no column "x"`, `no column "y"`, `no column "z"`,
+		"lacks CREATE ON DATABASE", "does not own table public.one", "does not own table public.two", "app/s1, app/s2: ", "nothing was created")
 
 	d.writePipelines([2]string{"a", polling(url)}, [2]string{"b", polling(url)}, [2]string{"c", polling(url) + ", table: fresh"})
 	expectEachOnce(t, d.expect(1, "init").Log(), "lacks the column aggregate_id", "lacks the column event_type", "lacks the column payload", "lacks the column txid",

@@ -131,3 +131,14 @@ func TestShorthandReportsEveryFlag(t *testing.T) {
 	_, err := config.Shorthand("db", []string{"ftp://x", "kafka://a"}, adapters)
 	checkFaults(t, err, "--source: give a URL", "--sink: give stdout", "--sink: brokers:", "--sink: topic:")
 }
+
+func TestPastedTextIsNamed(t *testing.T) {
+	for text, want := range map[string]string{
+		"```yaml\n" + clean + "```\n":                   ":1: not valid YAML: this line is a Markdown code fence",
+		edited("    sinks:", "\tsinks:"):                ":8: not valid YAML: this line is indented with a tab",
+		edited("type: postgres", "type:\u00a0postgres"): ":4: not valid YAML: this line has a no-break",
+	} {
+		_, err := parse(text)
+		checkFaults(t, err, want)
+	}
+}

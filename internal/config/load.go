@@ -94,7 +94,7 @@ func (d *decoder) parse(data []byte) (place, error) {
 		if err := parser.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return place{}, syntaxError(file, err)
+			return place{}, syntaxError(file, data, err)
 		}
 		if content := document.Content[0]; !isNull(content) {
 			if root != nil {
@@ -111,7 +111,7 @@ var (
 	lineInMessage    = regexp.MustCompile(`^line (\d+): `)
 )
 
-func syntaxError(file string, err error) error {
+func syntaxError(file string, data []byte, err error) error {
 	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 1
 	if match := lineInMessage.FindStringSubmatch(message); match != nil {
 		line, _ = strconv.Atoi(match[1]) // Digits, and no more lines than bytes.
@@ -121,6 +121,9 @@ func syntaxError(file string, err error) error {
 	} else if strings.HasPrefix(message, "unknown anchor") {
 		// The name is left out: it may be a password that starts with a star.
 		return &Error{File: file, Problem: "a value starts with * but names no anchor; put it in quotes, or define the anchor above it"}
+	}
+	if pasted := pastedTextError(file, data, line); pasted != nil {
+		return pasted
 	}
 	return &Error{File: file, Line: line, Problem: fmt.Sprintf(
 		`not valid YAML here or just below: %s; indent with spaces, and put quotes around a value that starts with { or holds ": "`, message)}

@@ -7,7 +7,7 @@ import (
 	"github.com/relay/relay/source/postgres"
 )
 
-var advisedSQL = regexp.MustCompile(`run ((?:ALTER|CREATE) .*?)(?:\. To|, and in|, or use|$|\n)`)
+var advisedSQL = regexp.MustCompile(`run (?:this migration: \x60)?((?:ALTER|CREATE) .*?)(?:\x60|\. Then|\. To|, and in|, or use|$|\n)`)
 
 func TestFollowingTheSQLAdviceMakesATableFit(t *testing.T) {
 	t.Parallel()

@@ -20,10 +20,11 @@ func (t Table) limitsColumns() bool { return len(t.Include) > 0 || len(t.Exclude
 // It refuses to begin excluding a column of the key. A key that gains an excluded column later is left to sentKey.
 func (t Table) exclude(table changes.Table, stored *storedTable) error {
 	numbers := map[string][]int16{}
+	var faults []error
 	for _, column := range t.Exclude {
 		numbers[column] = stored.Excluded[column]
 		if len(numbers[column]) == 0 && slices.Contains(table.Key, column) {
-			return relay.Misconfigured.Wrap(fmt.Errorf(
+			faults = append(faults, fmt.Errorf(
 				"column %q is in the key of %s, which every event carries; give the table a primary key and replica identity without it, or take it out of exclude_columns",
 				column, table.Name))
 		}
@@ -33,8 +34,11 @@ func (t Table) exclude(table changes.Table, stored *storedTable) error {
 		if len(numbers[column]) == 0 && slices.Contains(table.Unsent, column) {
 			delete(numbers, column)
 		} else if len(numbers[column]) == 0 {
-			return relay.Misconfigured.Wrap(fmt.Errorf("table %s has no column %q; correct exclude_columns", table.Name, column))
+			faults = append(faults, fmt.Errorf("table %s has no column %q; correct exclude_columns", table.Name, column))
 		}
+	}
+	if faults != nil {
+		return relay.Misconfigured.Wrap(errors.Join(faults...))
 	}
 	stored.Excluded = numbers
 	return nil

@@ -22,18 +22,17 @@ func (t Table) label() string { return strings.Join(t.Name, ".") }
 // store checks the config against a table that is new to the route.
 func (t Table) store(table changes.Table) (storedTable, error) {
 	stored := storedTable{Key: table.Key}
-	if err := table.Refusal(); err != nil {
-		return stored, err
-	}
+	faults := []error{table.Refusal()}
 	for _, column := range t.Include {
 		if slices.Contains(table.Unsent, column) {
 			return stored, relay.Misconfigured.Wrap(fmt.Errorf("%s; take it out of include_columns", unsentColumn(table, column)))
 		}
 		if table.Number(column) == 0 {
-			return stored, relay.Misconfigured.Wrap(fmt.Errorf("table %s has no column %q; correct include_columns", table.Name, column))
+			faults = append(faults, relay.Misconfigured.Wrap(fmt.Errorf("table %s has no column %q; correct include_columns", table.Name, column)))
 		}
 	}
-	return stored, t.exclude(table, &stored)
+	faults = append(faults, t.exclude(table, &stored))
+	return stored, errors.Join(faults...)
 }
 
 // publicationRow identifies a version of a publication's row in pg_publication. Each ALTER PUBLICATION that sets an option,
