@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/pgname"
 	"github.com/relay/relay/internal/route"
@@ -97,7 +99,7 @@ func (d *decoder) settings(parent place, keys ...string) (settings []string) {
 
 // words is a key's value or list of values. A mapping has none.
 func (d *decoder) words(parent place, key string) (words []string) {
-	if at, found := d.child(parent, key); found && !isNull(at.node) {
+	if at, found := d.child(parent, key); found && at.node.Kind != yaml.MappingNode {
 		d.decodeList(at, reflect.ValueOf(&words).Elem())
 	}
 	return words
