@@ -1,10 +1,7 @@
 package postgres
 
 import (
-	"cmp"
-
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/pending"
 	"github.com/relay/relay/source/postgres/internal/poll"
 	"github.com/relay/relay/source/postgres/internal/switching"
@@ -19,17 +16,13 @@ func (c PollConfig) switchable(source relay.Source) (relay.Source, error) {
 	}
 	streaming.Columns.ProcessedAt = ""
 	other, err := newWAL(streaming)
-	slots, slotsErr := newWAL(streaming)
-	if err := cmp.Or(err, slotsErr); err != nil {
-		return nil, err
-	}
-	if slots.Connection, err = pgdb.ParseLogin(c.URL, pgdb.Login(c.Login)); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	if consuming, consumes := source.(*pending.Source); consumes {
-		return &switching.Consuming{Source: consuming, Slots: slots}, nil
+		return &switching.Consuming{Source: consuming, WAL: other}, nil
 	}
-	return switching.NewPolling(switching.Types{Poll: source.(*poll.Source), WAL: other, Slots: slots, Pending: c.withProgress}), nil
+	return switching.NewPolling(switching.Types{Poll: source.(*poll.Source), WAL: other, Pending: c.withProgress}), nil
 }
 
 // switchable lets the WAL carry on from a checkpoint that was made by polling the same outbox.
@@ -45,7 +38,7 @@ func (c WALConfig) switchable(source *wal.Source) (relay.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return switching.NewStreaming(switching.Types{Poll: other.(*poll.Source), WAL: source, Slots: source, Pending: polling.withProgress}), nil
+	return switching.NewStreaming(switching.Types{Poll: other.(*poll.Source), WAL: source, Pending: polling.withProgress}), nil
 }
 
 // withProgress returns the source that the config would give with other keys for its progress.

@@ -114,7 +114,7 @@ func (s shared) Pin(ctx context.Context, route, holder string) error {
 	}
 	if kind == "" && s.configured != wal.Kind {
 		// The saved checkpoint will be the route's first position, which may be in a slot.
-		first, _, err := s.types.Slots.SlotOrigin(ctx, route, relay.Latest)
+		first, _, err := s.types.WAL.SlotOrigin(ctx, route, relay.Latest)
 		if err != nil {
 			return err
 		}

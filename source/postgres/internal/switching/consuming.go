@@ -15,8 +15,8 @@ import (
 // from a cursor or the WAL, because those leave the rows that they have sent in the table.
 type Consuming struct {
 	*pending.Source
-	// Slots is as in Types.
-	Slots *wal.Source
+	// WAL finds and drops the slots that the route had on the WAL.
+	WAL *wal.Source
 }
 
 // Open implements relay.Source.
@@ -27,7 +27,7 @@ func (c *Consuming) Open(ctx context.Context, options relay.ReadOptions) (relay.
 	case wal.Kind:
 		// The slot is to be dropped after the reset.
 		if options.Route != "" {
-			if err := c.Slots.Retire(ctx, options.Route); err != nil {
+			if err := c.WAL.Retire(ctx, options.Route); err != nil {
 				return nil, err
 			}
 		}
@@ -38,7 +38,7 @@ func (c *Consuming) Open(ctx context.Context, options relay.ReadOptions) (relay.
 	if err != nil {
 		return nil, err
 	}
-	return dropRetiredSlot(ctx, c.Slots, reader, options), nil
+	return dropRetiredSlot(ctx, c.WAL, reader, options), nil
 }
 
 // Leftovers describes the slots that polling routes do not read.

@@ -28,8 +28,6 @@ import (
 type Types struct {
 	Poll *poll.Source
 	WAL  *wal.Source
-	// Slots is WAL with a connection that a pooler accepts. It finds and drops slots, and reads no events.
-	Slots *wal.Source
 	// Pending returns the source for progress delete or mark.
 	Pending func(pending.Settings) (*pending.Source, error)
 }

@@ -34,7 +34,7 @@ func (p *Polling) Begin(ctx context.Context, route string, point relay.Point) (r
 	if err != nil {
 		return "", err
 	}
-	inSlot, cut, err := p.types.Slots.SlotOrigin(ctx, route, point)
+	inSlot, cut, err := p.types.WAL.SlotOrigin(ctx, route, point)
 	switch {
 	case err != nil || inSlot != "":
 		return inSlot, err
@@ -60,7 +60,7 @@ func (p *Polling) Open(ctx context.Context, options relay.ReadOptions) (relay.Re
 	if err != nil {
 		return nil, err
 	}
-	return dropRetiredSlot(ctx, p.types.Slots, reader, options), nil
+	return dropRetiredSlot(ctx, p.types.WAL, reader, options), nil
 }
 
 func (p *Polling) openWAL(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {

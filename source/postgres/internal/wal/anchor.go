@@ -42,7 +42,7 @@ func readBirth(ctx context.Context, conn *pgx.Conn, route string) (made birth, e
 // routeLock is the key of the advisory lock on a route's slot. The number is arbitrary, and fixed for good.
 const routeLock = "(1919249505, hashtext($1))"
 
-// limitIdlingSQL has the server drop the connection of a process that freezes. NULL restores the default.
+// limitIdlingSQL has the server drop the connection of a process that freezes. 0 ends the limit.
 const limitIdlingSQL = "SELECT set_config(name, $2, false) FROM pg_settings WHERE name = 'idle_session_timeout'"
 
 // withRoute runs work while no other process is changing the route's slot.
@@ -58,7 +58,7 @@ func (s *Source) withRoute(ctx context.Context, db *pgdb.DB, route string, work 
 			err = work(ctx, conn, made)
 		}
 		if err == nil {
-			_, err = conn.Exec(ctx, "SELECT pg_advisory_unlock"+routeLock+";"+limitIdlingSQL, route, nil)
+			_, err = conn.Exec(ctx, "SELECT pg_advisory_unlock"+routeLock+";"+limitIdlingSQL, route, 0)
 		}
 		return err
 	})
