@@ -327,6 +327,7 @@ func TestRetentionDeletesOnlyMarkedRows(t *testing.T) {
 	testbed.Check(t, err)
 	o.expectPruned(2500, "")
 	o.Exec("ALTER TABLE outbox DROP created_at")
+	o.configure(postgres.PollConfig{Progress: "mark", Retention: time.Hour, Columns: postgres.Columns{AcceptChanges: []string{"created_at"}}})
 	o.expectPruned(0, "")
 	o.Exec("UPDATE outbox SET processed_at = processed_at - interval '2 hours'")
 	o.expectPruned(1, "")
