@@ -32,7 +32,6 @@ var (
 		{name: "IntervalStyle", value: "postgres"},
 		{name: "extra_float_digits", value: "3"},
 		{name: "bytea_output", value: "hex"},
-		{name: "lc_monetary", value: "C"},
 		{name: "quote_all_identifiers", value: "off"},
 	}
 	// timeoutSettings turn off the server's limits. relay has deadlines of its own, and Limits sets the server's to match.
@@ -65,6 +64,8 @@ var (
 		{name: "default_transaction_deferrable", value: "off"},
 		{name: "idle_session_timeout", value: "0", since: 14},
 	}
+	// plainMoney is only for a currency with two decimals, as C has. With any other it would move the decimal point.
+	plainMoney    = setting{name: "lc_monetary", value: "C"}
 	readCommitted = setting{name: "transaction_isolation", value: "read committed"}
 )
 
@@ -72,7 +73,7 @@ const senderTimeout = "wal_sender_timeout"
 
 // isSetByRelay reports a setting for which a value in the url would have no effect.
 func isSetByRelay(name string) bool {
-	all := slices.Concat(timeoutSettings, outputSettings, statementSettings, textSettings, sessionOnlySettings, []setting{{name: senderTimeout}})
+	all := slices.Concat(timeoutSettings, outputSettings, statementSettings, textSettings, sessionOnlySettings, []setting{plainMoney, {name: senderTimeout}})
 	return slices.ContainsFunc(all, func(s setting) bool { return strings.EqualFold(s.name, name) })
 }
 
@@ -108,7 +109,7 @@ func askServer(ctx context.Context, conn *pgconn.PgConn, query string, columns i
 // sessionSQL names every function's schema, since search_path is not yet relay's.
 const sessionSQL = `SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_setting('server_version_num'), pg_catalog.current_setting('search_path'),
 	pg_catalog.cardinality(pg_catalog.array_remove(pg_catalog.array_remove(pg_catalog.current_schemas(false), 'pg_catalog'), 'relay')),
-	pg_catalog.current_setting('default_transaction_read_only')`
+	pg_catalog.current_setting('default_transaction_read_only'), pg_catalog.scale(1::pg_catalog.money::pg_catalog.numeric)`
 
 // setUpSession applies relay's settings to a new connection, and reads them back.
 //
@@ -123,7 +124,7 @@ func (c *Config) setUpSession(ctx context.Context, conn *pgconn.PgConn, stream *
 			}
 		}
 	}
-	row, err := askServer(ctx, conn, sessionSQL, 5)
+	row, err := askServer(ctx, conn, sessionSQL, 6)
 	if err != nil {
 		return err
 	}
@@ -141,6 +142,9 @@ func (c *Config) setUpSession(ctx context.Context, conn *pgconn.PgConn, stream *
 	// A pooler makes up the process id that it gives its client. It gives a replication connection a backend of its own.
 	exclusive := c.replicates() || backend == strconv.FormatUint(uint64(conn.PID()), 10)
 	settings := slices.Concat(timeoutSettings, outputSettings, statementSettings)
+	if currencyDecimals := row[5]; currencyDecimals == "2" {
+		settings = append(settings, plainMoney)
+	}
 	verb, readOnlyName := "SET LOCAL", "transaction_read_only"
 	if exclusive {
 		verb, readOnlyName = "SET", "default_transaction_read_only"
