@@ -41,9 +41,12 @@ func (s *Source) movesRowsSQL() string {
 }
 
 // hasIdentitySQL is the condition that the table c can have its deletes published. Postgres would otherwise refuse them.
-const hasIdentitySQL = `CASE WHEN c.relkind = 'r' THEN c.relreplident = 'f' OR pg_get_replica_identity_index(c.oid) IS NOT NULL ELSE false END`
+const hasIdentitySQL = `CASE WHEN c.relkind <> 'r' THEN false
+    WHEN c.relreplident = 'f' THEN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped)
+    ELSE pg_get_replica_identity_index(c.oid) IS NOT NULL END`
 
 // deletesPublicationSQL is a part of publicationSQL. It lists the outbox itself only if each later partition will inherit a primary key.
+// Postgres 18 streams a table with generated columns only if both publications have the same publish_generated_columns.
 func (s *Source) deletesPublicationSQL(route string) string {
 	if s.Capture != Outbox {
 		return ""
@@ -64,6 +67,9 @@ ELSIF listed IS NULL THEN
 ELSE
   EXECUTE 'ALTER PUBLICATION %[1]s SET TABLE ' || listed;
 END IF;
+IF (SELECT to_jsonb(p)->>'pubgencols' <> 's' FROM pg_publication p WHERE pubname = '%[1]s') THEN -- Postgres 18 and later
+  EXECUTE 'ALTER PUBLICATION %[1]s SET (publish_generated_columns = stored)';
+END IF;
 END;
 `, slot.DeletesPublication(s.Name(route)), outbox.Literal(s.Tables[0].Name.SQL()), s.movesRowsSQL(), hasIdentitySQL)
 }
@@ -80,8 +86,9 @@ func (s *Source) movesAdvice(ctx context.Context, db *pgdb.DB) (advice []string,
 			s.movesRowsSQL(), outbox.Literal(name), hasIdentitySQL)).Scan(&unidentified)
 	})
 	if unidentified {
-		advice = append(advice, fmt.Sprintf("table %s has a partition with no replica identity, so an event is sent again if an UPDATE moves its row out of that partition; "+
-			"if the application updates a column of the partition key, give the table a primary key that includes the event's id, and run `relay init` again", name))
+		advice = append(advice, fmt.Sprintf("table %s has a partition with no replica identity, or with REPLICA IDENTITY FULL and a virtual column, "+
+			"so an event is sent again if an UPDATE moves its row out of that partition; if the application updates a column of the partition key, "+
+			"give the table a primary key that includes the event's id, give the partition REPLICA IDENTITY DEFAULT, and run `relay init` again", name))
 	}
 	return advice, err
 }
