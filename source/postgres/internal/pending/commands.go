@@ -36,7 +36,7 @@ func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *provis
 	if s.Progress == Mark {
 		needs.Privileges = []string{"SELECT", "UPDATE"}
 	}
-	return needs.Explain(ctx, db, s.Timeout, err, pgdb.TryMigration(ctx, s.Connection, s.SetupSQL(routes)+outbox.TryHoldsSQL))
+	return needs.Explain(ctx, db, s.Timeout, err, pgdb.TryMigration(ctx, s.Connection, s.schemaSQL()+outbox.TryHoldsSQL))
 }
 
 // checkRivals returns the error that claim would.

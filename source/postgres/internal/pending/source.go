@@ -109,8 +109,12 @@ func (s *Source) Reached(at, end relay.Position) bool {
 	return err == nil && endErr == nil && current.reached(wanted)
 }
 
-// SetupSQL creates the outbox and the schema "relay". It is safe to repeat.
+// SetupSQL creates the outbox and the schema "relay", and records the outbox's columns. It is safe to repeat.
 func (s *Source) SetupSQL([]string) string {
+	return s.schemaSQL() + s.Table.RecordColumnsSQL()
+}
+
+func (s *Source) schemaSQL() string {
 	var further []string
 	if name := s.Table.Name.SQL(); s.Progress == Mark {
 		further = []string{"ALTER TABLE " + name + " ADD processed_at timestamptz;", "CREATE INDEX ON " + name + " (seq) WHERE processed_at IS NULL;"}
@@ -118,9 +122,9 @@ func (s *Source) SetupSQL([]string) string {
 	return s.Table.SetupSQL(further...)
 }
 
-// Setup runs SetupSQL and claims the table for the route. It returns advice for the operator.
+// Setup does what SetupSQL does and claims the table for the route. It returns advice for the operator.
 func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, err error) {
-	if err := pgdb.Migrate(ctx, s.Connection, s.SetupSQL(routes)); err != nil {
+	if err := pgdb.Migrate(ctx, s.Connection, s.schemaSQL()); err != nil {
 		return nil, err
 	}
 	err = s.withShape(ctx, func(db *pgdb.DB, table *shape) error {

@@ -22,7 +22,7 @@ func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *provis
 		return err
 	}
 	needs := outbox.SetupNeeds{Tables: []outbox.Name{s.Table.Name}, CreatesTable: !s.Table.Foreign()}
-	return needs.Explain(ctx, db, s.Limits.Timeout, err, pgdb.TryMigration(ctx, s.Connection, s.SetupSQL(routes)+outbox.TryHoldsSQL))
+	return needs.Explain(ctx, db, s.Limits.Timeout, err, pgdb.TryMigration(ctx, s.Connection, s.Table.SetupSQL()+outbox.TryHoldsSQL))
 }
 
 // PlanTeardown implements provision.Remover.

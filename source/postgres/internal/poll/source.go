@@ -75,14 +75,14 @@ func (s *Source) Reached(at, end relay.Position) bool {
 	return err == nil && endErr == nil && current.reached(wanted)
 }
 
-// SetupSQL creates the outbox and the schema "relay". It is safe to repeat.
+// SetupSQL creates the outbox and the schema "relay", and records the outbox's columns. It is safe to repeat.
 func (s *Source) SetupSQL([]string) string {
-	return s.Table.SetupSQL()
+	return s.Table.SetupSQL() + s.Table.RecordColumnsSQL()
 }
 
-// Setup runs SetupSQL and registers the routes' holds. It returns advice for the operator.
+// Setup does what SetupSQL does and registers the routes' holds. It returns advice for the operator.
 func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, err error) {
-	if err := pgdb.Migrate(ctx, s.Connection, s.SetupSQL(routes)); err != nil {
+	if err := pgdb.Migrate(ctx, s.Connection, s.Table.SetupSQL()); err != nil {
 		return nil, err
 	}
 	err = s.withTable(ctx, func(db *pgdb.DB, table outbox.Table) error {

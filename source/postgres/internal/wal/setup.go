@@ -113,6 +113,9 @@ END $relay$;
 // SetupSQL does what Setup does. It is safe to repeat.
 func (s *Source) SetupSQL(routes []string) string {
 	script := "BEGIN;\n" + s.schemaSQL()
+	if s.Capture == Outbox {
+		script += s.spec().RecordColumnsSQL()
+	}
 	for _, route := range routes {
 		script += "\n" + s.publicationSQL(route, false)
 	}
