@@ -123,6 +123,14 @@ groups:
           summary: "{{ $labels.route }} got changes from Kinesis too late to put them in order."
           command: "relay doctor"
           runbook: docs/runbook.md#relaychangesoutoforder
+      - alert: RelayNoEventFound
+        expr: max by (job, route) (relay_stream_no_event_found) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.route }} has read new DynamoDB items, and has never found an event among them."
+          command: "relay doctor"
+          runbook: docs/runbook.md#relaynoeventfound
       - alert: RelayMessagesIgnored
         expr: sum by (job, route) (increase(relay_wal_ignored_messages_total[15m])) > 0
         labels: {severity: warning}
