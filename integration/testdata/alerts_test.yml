@@ -14,7 +14,7 @@ tests:
       - {series: 'relay_oldest_pending_age_seconds{job="relay",instance="a",route="p/s"}', values: 2x99}
       - {series: 'relay_wal_retained_bytes{job="relay",instance="a",route="p/s"}', values: 1e6x99}
       - {series: 'relay_wal_headroom_bytes{job="relay",instance="a",route="p/s"}', values: 5e8x99}
-      - {series: 'relay_wal_blocked_tables{job="relay",instance="a",route="p/s"}', values: 1x99}
+      - {series: 'relay_wal_blocked_tables{job="relay",instance="a",route="p/s"}', values: 0x99}
       - {series: 'relay_dead_letters_total{job="relay",instance="a",route="p/s"}', values: 7x99}
       - {series: 'relay_events_expired_total{job="relay",instance="a",route="p/s"}', values: 0x99}
       - {series: 'up{job="relay",instance="a"}', values: 1x99}
@@ -128,6 +128,7 @@ tests:
       - {series: 'relay_parked_events{job="relay",instance="a",route="p/s"}', values: 1x99}
       - {series: 'relay_dead_letters_total{job="relay",instance="a",route="p/s"}', values: 0x85 1x9}
       - {series: 'relay_stream_late_changes_total{job="relay",instance="a",route="p/s"}', values: 0x85 1x9}
+      - {series: 'relay_stream_no_event_found{job="relay",instance="a",route="p/s"}', values: 1x99}
       - {series: 'relay_wal_ignored_messages_total{job="relay",instance="a",route="p/s"}', values: 0x85 1x9}
       - {series: 'relay_events_expired_total{job="relay",instance="a",route="p/s"}', values: 0x99}
       - {series: 'relay_sink_warnings_total{job="relay",instance="a",route="p/s",kind="data_loss"}', values: 0x85 1x9}
@@ -138,6 +139,7 @@ tests:
           - {labels: '{alertname="RelayEventsParked"}', value: 1}
           - {labels: '{alertname="RelayDeadLetters"}', value: 1}
           - {labels: '{alertname="RelayChangesOutOfOrder"}', value: 1}
+          - {labels: '{alertname="RelayNoEventFound"}', value: 1}
           - {labels: '{alertname="RelayMessagesIgnored"}', value: 1}
           - {labels: '{alertname="RelayBrokerLostData"}', value: 1}
 
@@ -160,6 +162,7 @@ tests:
       - {series: 'relay_leader{job="relay",instance="a",route="p/s"}', values: 1x99}
       - {series: 'relay_wal_retained_bytes{job="relay",instance="a",route="p/s"}', values: 2e10x99}
       - {series: 'relay_wal_headroom_bytes{job="relay",instance="a",route="p/s"}', values: 5e8x99}
+      - {series: 'relay_wal_blocked_tables{job="relay",instance="a",route="p/s"}', values: 1x99}
       - {series: 'relay_stream_time_left_seconds{job="relay",instance="a",route="p/s"}', values: 3600x99}
       - {series: 'relay_orphaned_slots{job="relay",instance="a"}', values: 1x99}
       - {series: 'relay_pin_retained_bytes{job="relay",instance="a",route="p/s",name="n"}', values: 2e10x99}
