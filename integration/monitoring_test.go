@@ -104,9 +104,11 @@ func runEveryKindOfRoute(t *testing.T) *process {
 	queue, sink := fakeQueue(t, "events")
 	d, dynamo := newDeployment(t, testbed.SharedPostgres(t)), newDynamoDeployment(t)
 	stream := testbed.Own(fakestreams.Start(fakestreams.Options{Shards: 1, Kinesis: true, Others: dynamo.moto.Endpoint}))(t)
+	d.Exec("CREATE TABLE seats (id int PRIMARY KEY)")
 	config := "pipelines:\n"
 	for name, source := range map[string]string{
 		"outbox": streaming(d.URL), "messages": streaming(d.URL) + ", capture: messages",
+		"seats": streaming(d.URL) + ", capture: changes, tables: [seats]",
 		"items": dynamo.source("dynamodb-kinesis", fakestreams.Table, stream.Endpoint, ", stream: "+fakestreams.Table),
 	} {
 		config += fmt.Sprintf("  %s: {source: {%s}, sinks: {s1: {%s}}}\n", name, source, sink.yaml)
