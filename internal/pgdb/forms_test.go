@@ -57,6 +57,7 @@ var frameworkForms = map[string]string{
 	"export DATABASE_URL='" + plainURL + "'": "prefer",
 	"psql '" + plainURL + "?sslmode=require&channel_binding=require'":                                                             "require",
 	"POSTGRESQL://app:s3cret@db.invalid:6432/shop":                                                                                "prefer",
+	"ecto://app:s3cret@db.invalid:6432/shop?pool_size=10":                                                                         "prefer",
 	"postgis://app:s3cret@db.invalid:6432/shop":                                                                                   "prefer",
 	"postgresql+psycopg2://app:s3cret@db.invalid:6432/shop":                                                                       "prefer",
 	"postgresql+asyncpg://app:s3cret@db.invalid:6432/shop?ssl=require":                                                            "require",

@@ -27,8 +27,8 @@ var (
 var (
 	// pastedPrefix matches what is copied along with a string from a shell or an .env file.
 	pastedPrefix = regexp.MustCompile(`^(?:psql\s+(?:-d\s+)?|(?:export\s+)?[A-Z0-9_]*(?:URL|URI|DSN|CONNECTION|STRING)[A-Z0-9_]*\s*=\s*)`)
-	// urlScheme matches libpq's schemes, and those of JDBC, R2DBC, SQLAlchemy, Django and Doctrine.
-	urlScheme = regexp.MustCompile(`(?i)^(jdbc:|r2dbc:(?:pool:)?)?(?:postgres|postgresql|postgis|pgsql|pdo[-_]pgsql)(?:\+\w+)?://`)
+	// urlScheme matches libpq's schemes, and those of JDBC, R2DBC, SQLAlchemy, Django, Ecto and Doctrine.
+	urlScheme = regexp.MustCompile(`(?i)^(jdbc:|r2dbc:(?:pool:)?)?(?:postgres|postgresql|postgis|ecto|pgsql|pdo[-_]pgsql)(?:\+\w+)?://`)
 	keyword   = regexp.MustCompile(`^[\w.-]+$`)
 	// listStart matches the first entry of a list with semicolons, as Npgsql and PDO write it.
 	listStart = regexp.MustCompile(`^[\w ]+=[^=;']*;`)
