@@ -100,7 +100,7 @@ func TestColumnLists(t *testing.T) {
 	onWAL(t, `CREATE TABLE a (id int PRIMARY KEY, name text, secret text); CREATE TABLE b (LIKE a INCLUDING ALL);
 		ALTER TABLE a REPLICA IDENTITY FULL; INSERT INTO a VALUES (1, 'n', 's'); INSERT INTO b TABLE a`, func(w *wal) {
 		config := changesOf("a", "b")
-		for column, cure := range map[string]string{"a.secrte": "correct exclude_columns", "a.id": "is in the key"} {
+		for column, cure := range map[string]string{"a.secrte": "correct exclude_columns. If the column was dropped", "a.id": "is in the key"} {
 			config.ExcludeColumns = []string{column}
 			_, err := w.trySetUp(config)
 			expectRefusal(w.t, err, cure)

@@ -140,7 +140,8 @@ const tableSQL = `
 			WHEN nspname = 'relay' AND relname = 'routes' THEN 'changes with every checkpoint; leave it out'
 			WHEN relreplident = 'n' THEN 'has REPLICA IDENTITY NOTHING, so publishing it would fail the application''s updates; set that to DEFAULT'
 			WHEN v18 AND relreplident = 'f' AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped)
-				THEN 'has a virtual column and REPLICA IDENTITY FULL, so publishing it would fail the application''s updates; set that to DEFAULT'
+				THEN 'has a virtual column and REPLICA IDENTITY FULL, so publishing it would fail the application''s updates; '
+					|| 'drop the column, make it a stored one, or give the table a primary key and set REPLICA IDENTITY DEFAULT'
 			ELSE '' END
 	FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, (SELECT current_setting('server_version_num')::int >= 180000) version (v18)
 	WHERE c.oid = to_regclass($1)`

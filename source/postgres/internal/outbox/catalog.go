@@ -87,7 +87,7 @@ func (c Column) IsTimestamp() bool {
 }
 
 var describeSQL = `
-	SELECT format('%I.%I', n.nspname, c.relname), c.relname::text,
+	SELECT format('%I.%I', n.nspname, c.relname), quote_ident(n.nspname), c.relname::text,
 		` + presentDatabaseSQL + `, c.oid, ` + readableSQL("horizons") + `,
 		EXISTS (SELECT FROM pg_proc WHERE proname = 'sequence_of' AND pronamespace = (SELECT oid FROM pg_namespace WHERE nspname = 'relay')
 			AND has_schema_privilege(pronamespace, 'USAGE') AND has_function_privilege(oid, 'EXECUTE')),
@@ -122,7 +122,7 @@ func Describe(ctx context.Context, db *pgdb.DB, spec Spec, timeout time.Duration
 	var hasFunction bool
 	err := db.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		err := conn.QueryRow(ctx, describeSQL, spec.Name.SQL()).
-			Scan(&t.Name, &bareName, &t.database, &t.oid, &t.HasState, &hasFunction, &t.hasPartitions, &t.isTable, &t.unlogged, &t.rowSecurity, &namesake, &t.Columns)
+			Scan(&t.Name, &t.schema, &bareName, &t.database, &t.oid, &t.HasState, &hasFunction, &t.hasPartitions, &t.isTable, &t.unlogged, &t.rowSecurity, &namesake, &t.Columns)
 		t.firstDatabase, t.encoding = t.database, conn.PgConn().ParameterStatus("server_encoding")
 		if err == nil && t.HasState {
 			err = conn.QueryRow(ctx, firstDatabaseSQL, t.database).Scan(&t.firstDatabase)

@@ -96,6 +96,10 @@ func (t Table) cursorFaults() (faults []Fault) {
 		fault := t.SeqFault("lacks the column seq", "name a serial column in columns.seq, or, ")
 		if at := slices.IndexFunc(t.Columns, func(c Column) bool { return c.IsInteger() && c.NotNull && c.Sequence != nil }); at >= 0 {
 			fault.Instead = strings.TrimPrefix(fault.Instead+fmt.Sprintf(". With columns.seq set to %s, the table needs no column seq", t.Columns[at].SQL), ". ")
+			if !t.hasPartitions {
+				fault.SQL = t.sortRowsSQL(t.Columns[at]) + "; " + fault.SQL
+				fault.Fix = "name a serial column in columns.seq, such as " + t.Columns[at].SQL
+			}
 		}
 		faults = append(faults, fault)
 	case t.Has(Seq) && !seq.IsInteger():
@@ -111,6 +115,12 @@ func (t Table) cursorFaults() (faults []Fault) {
 		faults = append(faults, sqlFault("allows a NULL "+strings.Join(nullable, " or ")+", and no poll would find such a row", alter+" "+strings.Join(changes, ", ")))
 	}
 	return append(faults, seq.SequenceFaults()...)
+}
+
+// sortRowsSQL stores the rows in the order of a column. Postgres fills a new serial column in the order in which the rows
+// are stored, and after an UPDATE or a VACUUM that is no longer the order of writing.
+func (t Table) sortRowsSQL(by Column) string {
+	return fmt.Sprintf("CREATE INDEX relay_row_order ON %[1]s (%[2]s); CLUSTER %[1]s USING relay_row_order; DROP INDEX %[3]s.relay_row_order", t.Name, by.SQL, t.schema)
 }
 
 func sqlFault(problem, sql string) Fault { return Fault{Problem: problem, Fix: "run " + sql, SQL: sql} }

@@ -17,6 +17,8 @@ import (
 type Table struct {
 	// Name is schema-qualified and quoted.
 	Name string
+	// schema is the first part of Name.
+	schema string
 	// Origin names the cluster, the database and the table by their ids. A physical
 	// copy keeps it, and so does pg_upgrade after RecordHistory. A dump or a recreated table does not.
 	Origin string

@@ -5,11 +5,14 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/relay/relay/internal/wire"
@@ -77,16 +80,16 @@ type Conversion struct {
 	Zone *time.Location
 	// Flaw, if set, is why a column cannot be sent, worded to follow the table's name.
 	Flaw string
+
+	largeObjects []string
 }
 
 // NewConversion takes a function that gives the Kind of a column of the layout.
 func NewConversion(layout *Layout, kindOf func(column string) Kind) Conversion {
 	var c Conversion
 	check := func(column string) {
-		if c.Flaw == "" && kindOf(column) == largeObjectKind {
-			c.Flaw = fmt.Sprintf("has the type oid in column %[1]q, which holds the number of a large object and not its content. "+
-				"Have the application store the content itself (in Hibernate, remove @Lob), and convert the column with "+
-				"ALTER COLUMN %[1]q TYPE bytea USING lo_get(%[1]q). If the number is what you want to send, change the type to bigint", column)
+		if kindOf(column) == largeObjectKind && !slices.Contains(c.largeObjects, column) {
+			c.largeObjects = append(c.largeObjects, column)
 		}
 	}
 	for part := ID; part <= CreatedAt; part++ {
@@ -99,12 +102,31 @@ func NewConversion(layout *Layout, kindOf func(column string) Kind) Conversion {
 	for _, extra := range layout.Extra {
 		check(extra.Column)
 	}
+	c.Flaw = c.largeObjectFlaw("")
 	return c
+}
+
+// largeObjectFlaw is empty if no column holds a large object. alterTable begins the statement that converts them all.
+func (c *Conversion) largeObjectFlaw(alterTable string) string {
+	if c.largeObjects == nil {
+		return ""
+	}
+	var names, changes []string
+	for _, column := range c.largeObjects {
+		name := pgx.Identifier{column}.Sanitize()
+		names, changes = append(names, "column "+name), append(changes, fmt.Sprintf("ALTER COLUMN %[1]s TYPE bytea USING lo_get(%[1]s)", name))
+	}
+	return fmt.Sprintf("has the type oid in %s, which holds the number of a large object and not its content. "+
+		"Have the application store the content itself (in Hibernate, remove @Lob), and convert the stored values with `%s%s`. "+
+		"If the number is what you want to send, change the type to bigint", strings.Join(names, " and in "), alterTable, strings.Join(changes, ", "))
 }
 
 func (t Table) conversion() Conversion {
 	c := NewConversion(t.Layout, func(column string) Kind { return t.named(column).kind() })
 	c.Zone = t.Zone()
+	if c.largeObjects != nil {
+		c.Flaw = c.largeObjectFlaw("ALTER TABLE " + t.Name + " ")
+	}
 	return c
 }
 

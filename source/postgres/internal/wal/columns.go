@@ -34,7 +34,8 @@ func (t Table) exclude(table changes.Table, stored *storedTable) error {
 		if len(numbers[column]) == 0 && slices.Contains(table.Unsent, column) {
 			delete(numbers, column)
 		} else if len(numbers[column]) == 0 {
-			faults = append(faults, fmt.Errorf("table %s has no column %q; correct exclude_columns", table.Name, column))
+			faults = append(faults, fmt.Errorf("table %s has no column %q; correct exclude_columns. If the column was dropped, unread changes still have its values: "+
+				"keep it listed, and add an empty column of that name until the route has caught up", table.Name, column))
 		}
 	}
 	if faults != nil {
