@@ -2,11 +2,13 @@ package postgres_test
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/source/postgres"
 )
 
 const generatedTable = `CREATE TABLE a (id int PRIMARY KEY, n int, twice int GENERATED ALWAYS AS (2 * id) STORED);
@@ -41,6 +43,22 @@ func TestBlockedWritesAreCounted(t *testing.T) {
 				w.t.Errorf("after %s: updates fail: %t; %v tables are counted; %v", statement, fails, blocked, err)
 			}
 			w.close()
+		}
+	})
+}
+
+func TestBlockedDeletesOfAPartitionedOutboxAreCounted(t *testing.T) {
+	t.Parallel()
+	onWAL(t, fmt.Sprintf(partitionedBySent, ", PRIMARY KEY (id, sent)"), func(w *wal) {
+		w.begin(postgres.WALConfig{}, relay.Latest)
+		for _, statement := range []string{"ALTER TABLE outbox DROP CONSTRAINT outbox_pkey", "ALTER TABLE outbox ADD PRIMARY KEY (id, sent)"} {
+			w.close()
+			w.Exec(statement)
+			fails := testbed.Exec(w.URL, "DELETE FROM outbox") != nil
+			err := w.tryOpen()
+			if blocked := w.metric("relay_wal_blocked_tables"); fails != (blocked > 0) || fails != strings.Contains(statement, "DROP") {
+				w.t.Errorf("after %s: deletes fail: %t; %v tables are counted; %v", statement, fails, blocked, err)
+			}
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
 // Postgres fails an UPDATE or a DELETE if a publication has the table and cannot send its replica identity.
@@ -65,11 +66,19 @@ func (f identityFault) describe(publication string) string {
 		return fmt.Sprintf("table %s has the generated column %s in its replica identity, so after an upgrade to Postgres 18 its updates and deletes fail until "+
 			"publication %s is repaired; after pg_upgrade, run `relay init` before the application starts", f.Table, f.Column, publication)
 	}
-	return blocked + fmt.Sprintf("does not send the generated column %s of its replica identity; run `relay init`, or as the publication's owner %s", f.Column, publishGeneratedSQL(publication))
+	return blocked + fmt.Sprintf("does not send the generated column %s of its replica identity; run `relay init` as the publication's owner", f.Column)
 }
 
 func publishGeneratedSQL(publication string) string {
 	return "ALTER PUBLICATION " + publication + " SET (publish_generated_columns = stored)"
+}
+
+// publicationOfDeletes names the publication that needs a replica identity. An outbox's first publication has only inserts.
+func (s *Source) publicationOfDeletes(slotName string) string {
+	if s.Capture == Outbox {
+		return slot.DeletesPublication(slotName)
+	}
+	return slotName
 }
 
 func (s *Source) identityFaults(ctx context.Context, db *pgdb.DB, publication string) (faults []identityFault, err error) {
@@ -119,16 +128,18 @@ type blockedWrites struct {
 // guardWrites repairs what it can of the publication, and reports the tables on which writes still fail.
 // The route goes on, since halting it would not let them succeed.
 func (w *watcher) guardWrites(ctx context.Context, at *plan) error {
-	if w.source.Capture != Changes || w.options.Route == "" || at.Stretch != nil {
+	if w.source.Capture == Messages || w.options.Route == "" || at.Stretch != nil {
 		return nil
 	}
 	w.blocked.checked = time.Now()
-	if w.version >= generatedVersion {
-		if err := w.publishGenerated(ctx, at.Slot, &at.PublicationRow); err != nil {
+	publication := w.source.publicationOfDeletes(at.Slot)
+	// An outbox's two publications must change together, which only `relay init` does.
+	if w.version >= generatedVersion && w.source.Capture == Changes {
+		if err := w.publishGenerated(ctx, publication, &at.PublicationRow); err != nil {
 			return err
 		}
 	}
-	faults, err := w.source.identityFaults(ctx, w.db, at.Slot)
+	faults, err := w.source.identityFaults(ctx, w.db, publication)
 	if err != nil {
 		return err
 	}
@@ -136,7 +147,7 @@ func (w *watcher) guardWrites(ctx context.Context, at *plan) error {
 	const mostNamed = 5
 	var named []string
 	for _, fault := range faults[:min(len(faults), mostNamed)] {
-		named = append(named, fault.describe(at.Slot))
+		named = append(named, fault.describe(publication))
 	}
 	tables := len(slices.CompactFunc(faults, func(a, b identityFault) bool { return a.Table == b.Table }))
 	w.options.Report(blockedTablesMetric, float64(tables))

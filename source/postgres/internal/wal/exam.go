@@ -187,7 +187,7 @@ func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, route st
 	default:
 		report.Pass("slot", "%s holds %s of WAL", made.slot, term.Size(state.Retained))
 	}
-	s.examineIdentities(ctx, report, db, made.slot)
+	s.examineIdentities(ctx, report, db, s.publicationOfDeletes(made.slot))
 	s.examinePins(ctx, report, db, route)
 	if s.TakeOver != "" {
 		s.examineTakeOver(ctx, report, db, made, at != "")
