@@ -156,7 +156,7 @@ func checkSources(ctx context.Context, configuration config.Config, survey *prov
 // checkSinks returns the faults of the sinks and targets. Unlike trySinks, it creates nothing.
 func checkSinks(ctx context.Context, configuration config.Config) error {
 	if ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // An interruption is no fault of a sink.
 	}
 	attempts := sinksOf(configuration)
 	failures := make([]error, len(attempts))

@@ -15,7 +15,7 @@ type pair struct {
 	afterPassword bool
 }
 
-const urlForm = "postgres://user:password@host:5432/database"
+const urlForm = "postgres://user:password@host:5432/database" //nolint:gosec // An example for error messages.
 
 // No error of this file quotes the string, since any part of a misread string may be a password.
 var (

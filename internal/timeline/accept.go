@@ -30,7 +30,7 @@ func (p ResetPlan) planStaying(ctx context.Context, flag string) (ResetPlan, err
 	}
 	position := cmp.Or(v.Record.Position, relay.Position(v.Record.Notes[state.Earliest]))
 	if p.accepted, p.Refusal = accepter.AcceptRemovals(ctx, position, v.Record.Settled); p.Refusal != nil {
-		return p, nil
+		return p, nil //nolint:nilerr // The plan carries the refusal.
 	}
 	// The list is made second, so that it has every removal that the position accepts.
 	removals, err := accepter.ListRemovals(ctx, position, v.Record.Settled)

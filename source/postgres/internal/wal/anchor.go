@@ -224,7 +224,7 @@ func (s *Source) Restart(ctx context.Context, route string, point relay.Point, s
 		return err
 	})
 	if err == nil && kept && point == relay.Latest {
-		made.lsn, err = mark(ctx, db, s.Timeout, "")
+		made.lsn, err = mark(ctx, db, s.Timeout)
 	}
 	if err != nil {
 		return "", err

@@ -125,7 +125,7 @@ func (p *planner) startAt(ctx context.Context, t time.Time) (foothold, error) {
 			held = later
 		}
 	}
-	end, err := mark(ctx, p.db, p.Timeout, "")
+	end, err := mark(ctx, p.db, p.Timeout)
 	if err != nil {
 		return held, err
 	}
@@ -199,7 +199,7 @@ func (p *planner) end(ctx context.Context, at *position) (err error) {
 	case p.To.Named == relay.Earliest:
 		s.End, at.Backfill = at.LSN, nil
 	case given == "":
-		if s.End, err = mark(ctx, p.db, p.Timeout, ""); !p.To.Time.IsZero() {
+		if s.End, err = mark(ctx, p.db, p.Timeout); !p.To.Time.IsZero() {
 			s.EndTime = p.To.Time.Add(time.Microsecond)
 		}
 	default:

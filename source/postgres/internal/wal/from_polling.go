@@ -65,7 +65,7 @@ func (s *Source) PrepareSwitch(ctx context.Context, route string) (outbox.Snapsh
 		return outbox.Snapshot{}, err
 	}
 	// The commit makes the next snapshot's xmax higher than the slot's.
-	if _, err := mark(ctx, db, s.Timeout, ""); err != nil {
+	if _, err := mark(ctx, db, s.Timeout); err != nil {
 		return outbox.Snapshot{}, err
 	}
 	now, err := s.currentSnapshot(ctx, db)
@@ -202,6 +202,6 @@ func (s *Source) PositionAfter(ctx context.Context, route string, sent outbox.Cu
 		at.Origin, at.Old = table.Origin, sent.Old
 	}
 	at.Polled = &polled{Snapshot: sent.Old}
-	at.Polled.Before, err = mark(ctx, db, s.Timeout, "")
+	at.Polled.Before, err = mark(ctx, db, s.Timeout)
 	return at.encode(), err
 }

@@ -79,7 +79,7 @@ func (s *Source) listTransactions(ctx context.Context, db *pgdb.DB, at *position
 
 // scanSlot visits the messages of all that the slot has now.
 func (s *Source) scanSlot(ctx context.Context, db *pgdb.DB, name string, inUse bool, visit func(*pgoutput.Message)) error {
-	end, err := mark(ctx, db, s.Timeout, "")
+	end, err := mark(ctx, db, s.Timeout)
 	if err != nil {
 		return err
 	}

@@ -75,14 +75,14 @@ func commitMarker(ctx context.Context, db *pgdb.DB, timeout time.Duration, conte
 }
 
 // mark returns a position that follows every commit so far, and that a stream can reach without waiting for further writes.
-func mark(ctx context.Context, db *pgdb.DB, timeout time.Duration, content string) (at lsn, err error) {
-	if err := commitMarker(ctx, db, timeout, content); err != nil {
+func mark(ctx context.Context, db *pgdb.DB, timeout time.Duration) (at lsn, err error) {
+	if err := commitMarker(ctx, db, timeout, ""); err != nil {
 		return 0, err
 	}
 	err = db.Transact(ctx, timeout, func(batch *pgx.Batch) {
 		batch.Queue("SELECT pg_current_wal_flush_lsn() - '0/0'").QueryRow(func(row pgx.Row) error { return row.Scan((*uint64)(&at)) })
 		// The flushed WAL may end inside a record. This second commit flushes the rest of it.
-		batch.Queue(markerSQL, markerPrefix, content)
+		batch.Queue(markerSQL, markerPrefix, "")
 	})
 	return at, err
 }
@@ -103,7 +103,7 @@ func (s *Source) Locate(ctx context.Context, point relay.Point) (relay.Position,
 	}
 	at := position{plan: plan{Kind: positionKind, Version: positionVersion, Database: server.database}}
 	at.Old = server.snapshot // A leader that still polls can be compared with this.
-	at.LSN, err = mark(ctx, db, s.Timeout, "")
+	at.LSN, err = mark(ctx, db, s.Timeout)
 	return at.encode(), err
 }
 

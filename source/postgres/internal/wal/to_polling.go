@@ -52,14 +52,14 @@ func (r *FinalReader) Next(ctx context.Context) (relay.Batch, error) {
 
 func (r *FinalReader) beginRound(ctx context.Context) (err error) {
 	// A commit that waits for a synchronous standby is streamed before it is visible. This one waits behind any that an earlier reader streamed.
-	if _, err = mark(ctx, r.db, r.source.Timeout, ""); err != nil {
+	if _, err = mark(ctx, r.db, r.source.Timeout); err != nil {
 		return err
 	}
 	if r.snapshot, err = r.source.currentSnapshot(ctx, r.db); err != nil {
 		return err
 	}
 	r.streamed = slices.DeleteFunc(r.streamed, r.snapshot.Sees)
-	r.pauseAt, err = mark(ctx, r.db, r.source.Timeout, "")
+	r.pauseAt, err = mark(ctx, r.db, r.source.Timeout)
 	return err
 }
 
