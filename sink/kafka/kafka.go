@@ -133,13 +133,14 @@ func checkBrokers(brokers []string) error {
 	if len(brokers) == 0 {
 		return &relay.ConfigError{Key: "brokers", Problem: "required; list at least one, like [localhost:9092]"}
 	}
+	var faults []error
 	for i, broker := range brokers {
 		host, port, err := net.SplitHostPort(broker)
 		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host == "" || strings.ContainsAny(host, "@/ ") {
-			return &relay.ConfigError{Key: "brokers", Problem: fmt.Sprintf("entry %d is not an address; write it as host:port, like localhost:9092", i+1)}
+			faults = append(faults, &relay.ConfigError{Key: "brokers", Problem: fmt.Sprintf("entry %d is not an address; write it as host:port, like localhost:9092", i+1)})
 		}
 	}
-	return nil
+	return errors.Join(faults...)
 }
 
 func checkRequestSize(size int) error {

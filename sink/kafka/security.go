@@ -72,22 +72,29 @@ func (s *SASL) check(hasTLS bool) error {
 	if s == nil {
 		return nil
 	}
-	_, err := choose("sasl.mechanism", s.name(), logins)
-	switch iam, oauth := s.name() == mskIAM, s.name() == oauthBearer; {
-	case err != nil:
+	if _, err := choose("sasl.mechanism", s.name(), logins); err != nil {
 		return err
-	case iam && (s.Username != "" || s.Password != ""):
-		return &relay.ConfigError{Key: "sasl.mechanism", Problem: mskIAM + " uses AWS credentials; remove username and password"}
-	case iam && !hasTLS:
-		return &relay.ConfigError{Key: "sasl.mechanism", Problem: mskIAM + " needs TLS; add `tls: true` to the sink"}
-	case oauth && (s.Username != "" || s.Password != ""):
-		return &relay.ConfigError{Key: "sasl.mechanism", Problem: oauthBearer + " uses client_id and client_secret; remove username and password"}
-	case !iam && !oauth && (s.Username == "" || s.Password == ""):
-		return &relay.ConfigError{Key: "sasl.mechanism", Problem: s.name() + " needs a username and a password; add both under sasl"}
-	case !iam && s.RoleARN != "":
-		return &relay.ConfigError{Key: "sasl.role_arn", Problem: "only " + mskIAM + " can assume a role; remove it"}
 	}
-	return errors.Join(cmp.Or(s.OAuth, &OAuth{}).check(s.name() == oauthBearer), awsx.CheckRole("sasl.role_arn", s.RoleARN))
+	var faults []error
+	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
+	iam, oauth := s.name() == mskIAM, s.name() == oauthBearer
+	switch {
+	case iam && (s.Username != "" || s.Password != ""):
+		refuse("sasl.mechanism", mskIAM+" uses AWS credentials; remove username and password")
+	case oauth && (s.Username != "" || s.Password != ""):
+		refuse("sasl.mechanism", oauthBearer+" uses client_id and client_secret; remove username and password")
+	case !iam && !oauth && (s.Username == "" || s.Password == ""):
+		refuse("sasl.mechanism", s.name()+" needs a username and a password; add both under sasl")
+	}
+	if iam && !hasTLS {
+		refuse("sasl.mechanism", mskIAM+" needs TLS; add `tls: true` to the sink")
+	}
+	if iam {
+		faults = append(faults, awsx.CheckRole("sasl.role_arn", s.RoleARN))
+	} else if s.RoleARN != "" {
+		refuse("sasl.role_arn", "only "+mskIAM+" can assume a role; remove it")
+	}
+	return errors.Join(append(faults, cmp.Or(s.OAuth, &OAuth{}).check(oauth))...)
 }
 
 func (s *SASL) mechanisms(ctx context.Context, files *TLS) ([]sasl.Mechanism, error) {

@@ -80,15 +80,21 @@ func New(config Config) (relay.Sink, error) {
 func (c Config) credentials(basic string) (headers []relay.Header, _ error) {
 	const usual = "Authorization"
 	name := cmp.Or(c.AuthorizationHeader, usual)
+	var faults []error
+	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
+	if strings.ContainsFunc(c.Authorization, func(char rune) bool { return char < ' ' || char > '~' }) {
+		refuse("authorization", "has a character that a header cannot hold; look for a line break at its end")
+	}
 	switch {
-	case strings.ContainsFunc(c.Authorization, func(char rune) bool { return char < ' ' || char > '~' }):
-		return nil, &relay.ConfigError{Key: "authorization", Problem: "has a character that a header cannot hold; look for a line break at its end"}
 	case c.Authorization == "" && c.AuthorizationHeader != "":
-		return nil, &relay.ConfigError{Key: "authorization_header", Problem: "has no use without authorization; set that, or remove this"}
+		refuse("authorization_header", "has no use without authorization; set that, or remove this")
 	case !endpoint.IsFreeHeader(name):
-		return nil, &relay.ConfigError{Key: "authorization_header", Problem: "not a header's name, or one that HTTP or relay uses; give one like X-Api-Key"}
+		refuse("authorization_header", "not a header's name, or one that HTTP or relay uses; give one like X-Api-Key")
 	case basic != "" && c.Authorization != "" && strings.EqualFold(name, usual):
-		return nil, &relay.ConfigError{Key: "authorization", Problem: "url has a user as well; remove one of the two"}
+		refuse("authorization", "url has a user as well; remove one of the two")
+	}
+	if len(faults) > 0 {
+		return nil, errors.Join(faults...)
 	}
 	if basic != "" {
 		headers = append(headers, relay.Header{Name: usual, Value: basic})
