@@ -8,10 +8,10 @@ build: ## Compile bin/relay.
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/relay ./cmd/relay
 
 demo: build ## Relay bookings through a kill, and audit the result. KEEP=1 then stays up with the status page.
-	@go run ./internal/demo $(if $(filter-out 0,$(KEEP)),-keep) "$(CURDIR)/bin/relay"
+	@go run ./integration/demo $(if $(filter-out 0,$(KEEP)),-keep) "$(CURDIR)/bin/relay"
 
 screenshot: ## Take docs/status-page.png again, and leave dark and phone views in bin/screenshots.
-	go test -count=1 ./internal/demo -screenshots "$(CURDIR)/bin/screenshots"
+	go test -count=1 ./integration/demo -screenshots "$(CURDIR)/bin/screenshots"
 	cp bin/screenshots/light.png docs/status-page.png
 
 test: ## Run every test that this machine can, and list the others.
@@ -25,7 +25,7 @@ sim: ## Simulate faults for SEEDS seeds starting at FROM, or trace one SEED.
 	@go test -C internal/route -timeout=1h -run '^TestSimulation$$' -seeds $(or $(SEEDS),3000) -from $(or $(FROM),1) -seed $(or $(SEED),0)
 
 chaos: build ## Put two instances through faults on real Postgres and Kafka, and judge what arrived.
-	go run ./internal/chaos $(CHAOSFLAGS) "$(CURDIR)/bin/relay"
+	go run ./integration/chaos $(CHAOSFLAGS) "$(CURDIR)/bin/relay"
 
 planted: ## Plant each bug of testdata/planted, or those in BUGS, and check that it is caught.
 	@testdata/planted/run $(BUGS)

@@ -28,18 +28,58 @@ type Event struct {
 	Barrier bool
 	// AllHeaders says that a stub has every header of its event, so that a filter can judge it by one that is absent.
 	AllHeaders bool
-	// Defect is set on a stub: an event that was too large to load or could
-	// not be parsed. It says where the event is. A stub never reaches a sink.
-	// It halts its route unless there is a copy to park: a Ref, or a Payload
-	// with all that the source had.
-	Defect error
-	// Ref is set on a stub whose event the source still has, and can read again.
-	Ref string
-	// RefOrigin is stored with Ref. It lets the source tell the event from another one that has the same Ref.
-	RefOrigin string
+	// Fault is set if the event was too large to load or could not be parsed. Such an event is called a stub.
+	Fault *Fault
 	// Origin, if the source sets it, is stored with a parked event. Many events may share one.
 	Origin *Origin
 }
+
+// Fault says why an event could not be loaded. A stub never reaches a sink. It halts its route
+// unless there is a copy to park: a Ref, or a Payload with all that the source had.
+// Copies of an event share their Fault, so replace it rather than change it.
+type Fault struct {
+	// Err says what is wrong, and where the event is.
+	Err error
+	// Ref is set if the source still has the event; see SourceFeatures.Fetch.
+	Ref string
+	// RefOrigin is stored with Ref. It lets the source tell the event from another one that has the same Ref.
+	RefOrigin string
+}
+
+// Err returns the error of the event's Fault, or nil if it has none.
+func (e *Event) Err() error {
+	if e.Fault == nil {
+		return nil
+	}
+	return e.Fault.Err
+}
+
+// Ref returns the Ref of the event's Fault, or "" if it has none.
+func (e *Event) Ref() string {
+	if e.Fault == nil {
+		return ""
+	}
+	return e.Fault.Ref
+}
+
+// SetFault makes the event a stub with this error, and keeps any Ref that it has. A nil error changes nothing.
+func (e *Event) SetFault(err error) {
+	if err == nil {
+		return
+	}
+	var fault Fault
+	if e.Fault != nil {
+		fault = *e.Fault
+	}
+	fault.Err = err
+	e.Fault = &fault
+}
+
+// Parkable reports whether parking the event would lose nothing.
+func (e *Event) Parkable() bool { return e.Fault == nil || e.Fault.Ref != "" || e.Payload != nil }
+
+// Forwardable reports whether the event holds all that the source had, so that a dead-letter target can take it.
+func (e *Event) Forwardable() bool { return e.Fault == nil || e.Fault.Ref == "" && e.Payload != nil }
 
 // Origin says which columns an event was made from, so that its source can apply a later config to it.
 type Origin struct {

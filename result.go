@@ -19,7 +19,7 @@ const (
 	Throttled
 	// Rejected means that this event is at fault and would fail again.
 	Rejected
-	// Misconfigured means that a setting, a right or a credential is at fault.
+	// Misconfigured means that a setting, a privilege or a credential is at fault.
 	Misconfigured
 	// Broken means that the writer is unusable and a new one must be connected.
 	Broken
@@ -71,11 +71,7 @@ type classifiedError struct {
 func (e *classifiedError) Error() string { return e.cause.Error() }
 func (e *classifiedError) Unwrap() error { return e.cause }
 
-// ErrGap means that a source's history does not follow on from a position, so
-// that events may be missing. Only an operator may move a route past a gap.
-var ErrGap = errors.New("gap")
-
-// ConfigError is a constructor's complaint about one key of its Config. A constructor
+// ConfigError is a constructor's error for one key of its Config. A constructor
 // that finds several faults returns them all, joined with errors.Join.
 type ConfigError struct {
 	// Key is the key as spelled in YAML, with dots between nested keys.

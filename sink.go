@@ -11,6 +11,8 @@ type Sink interface {
 	// Connect returns once the destination has answered. The context covers
 	// only the connecting, not the writer's life.
 	Connect(ctx context.Context, options WriteOptions) (Writer, error)
+	// Features lists what else the sink can do. It must not connect.
+	Features() SinkFeatures
 }
 
 // WriteOptions are what a route tells its sink.
@@ -31,12 +33,12 @@ type WriteOptions struct {
 	// it writes to the network sends less after a freeze. It is nil where no lease applies.
 	Leading func() bool
 	// Notes is nil unless the writer is a running route's.
-	Notes Notes
+	Notes SinkNotes
 }
 
-// Notes are a few short values that a sink stores with its route's checkpoint. They last
+// SinkNotes are a few short values that a sink stores with its route's checkpoint. They last
 // through restarts, takeovers and resets. The methods must not be called concurrently.
-type Notes interface {
+type SinkNotes interface {
 	// Get returns "" for a key that has no value.
 	Get(key string) string
 	// Set returns once the value is stored, or ErrNotesFull if there is no room for a new key.
@@ -55,31 +57,10 @@ type Writer interface {
 	// Publish makes one attempt and returns a Result for each event, in input
 	// order, no later than the context's deadline. Calls run concurrently.
 	Publish(ctx context.Context, lane Lane, events []*Event) []Result
+	// Features lists what else the writer can do.
+	Features() WriterFeatures
 	// Close abandons whatever is unsettled.
 	Close()
-}
-
-// Confirmer is a Writer whose destination can accept an event and still not keep it.
-// The route stores a checkpoint only after a Confirm that began once its events were accepted.
-// It never calls Confirm on a Transactor, whose Prepare must make the same check.
-type Confirmer interface {
-	// Confirm returns nil if the destination has every event accepted before the call. After
-	// Retry or Throttled the route asks again. After any other error it connects a new
-	// writer, and sends all that follows the last stored checkpoint. Calls may run concurrently.
-	Confirm(ctx context.Context) error
-}
-
-// Transactor is a Writer whose accepted events stay invisible until it commits.
-// Connecting one ends the transaction of any earlier writer with the same Route
-// and Scope, and fences that writer. A call begins a transaction if none is open.
-// After any result but Accepted or Rejected, the route commits no more.
-type Transactor interface {
-	// Prepare is called with no call open. Its token is for Committed.
-	Prepare(ctx context.Context) (token string, err error)
-	// Commit follows Prepare. After an error, only Committed can tell what happened.
-	Commit(ctx context.Context) error
-	// Committed tells the fate of the last transaction that an earlier writer prepared.
-	Committed(ctx context.Context, token string) (bool, error)
 }
 
 // Lane is a destination and partition. All events of one call share a lane.

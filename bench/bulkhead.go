@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/relay/relay/internal/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/fakesqs"
 )
 
 const defaultInFlight = 16

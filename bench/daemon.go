@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
 )
 
 // setup is a config file for the pipeline "bench", on which `relay init` has run.

@@ -5,7 +5,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
 )
 
 // debezium is one way to set Debezium up.

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
 )
 
 // throttling has a queue take 2,000 events a second, and save up one second's worth.

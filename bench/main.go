@@ -11,7 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // rig is what all scenarios share.
@@ -67,7 +68,7 @@ func main() {
 }
 
 func (r *rig) run(only string) (err error) {
-	testbed.IsolateAWS()
+	testkit.IsolateAWS()
 	if r.dir, err = os.MkdirTemp("", "relay-bench-"); err != nil {
 		return err
 	}

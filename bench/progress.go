@@ -9,7 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const (
@@ -135,7 +136,7 @@ func (p plainTable) idlePoll() (float64, error) {
 	}
 	defer d.stop()
 	var times []float64
-	for deadline := time.Now().Add(testbed.Patience); len(times) < polls; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(testkit.Patience); len(times) < polls; time.Sleep(20 * time.Millisecond) {
 		if took := d.metric(metric); took > 0 && !slices.Contains(times, took) {
 			times = append(times, took)
 		} else if time.Now().After(deadline) {

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const (
@@ -39,7 +40,7 @@ func (r *rig) newBacklog(b backlog) (string, error) {
 // dropDatabases keeps one scenario's slots, vacuums and dirty pages from weighing on the next.
 func (r *rig) dropDatabases() error {
 	url := r.postgres.URL("postgres")
-	err := testbed.Until(func() error {
+	err := testkit.Until(func() error {
 		return testbed.Exec(url, "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
 	})
 	for _, name := range r.databases {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
 )
 
 // replayBesideLiveTraffic replays a backlog into the live route's own topic, and then audits that.

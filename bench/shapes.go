@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/relay/relay/internal/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/fakesqs"
 )
 
 const distance = 20 * time.Millisecond

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakestreams"
 )
 
 const (

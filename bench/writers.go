@@ -13,8 +13,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/testbed"
 )
 
 const (

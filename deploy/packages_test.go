@@ -14,7 +14,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const (
@@ -50,8 +51,8 @@ func TestArchive(t *testing.T) {
 func TestDeb(t *testing.T) {
 	dir, deb := t.TempDir(), artifact(t, "*.deb")
 	run(t, dir, "dpkg-deb", "--raw-extract", deb, ".")
-	testbed.Must(os.Stat(filepath.Join(dir, "usr/lib/systemd/system/relay.service")))(t)
-	if secrets := testbed.Must(os.Stat(filepath.Join(dir, "etc/relay/relay.env")))(t); secrets.Mode().Perm() != 0o600 {
+	testkit.Must(os.Stat(filepath.Join(dir, "usr/lib/systemd/system/relay.service")))(t)
+	if secrets := testkit.Must(os.Stat(filepath.Join(dir, "etc/relay/relay.env")))(t); secrets.Mode().Perm() != 0o600 {
 		t.Errorf("relay.env has the mode %s", secrets.Mode())
 	}
 	if kept := run(t, dir, "sort", "DEBIAN/conffiles"); kept != "/etc/relay/relay.env\n/etc/relay/relay.yaml" {
@@ -61,15 +62,15 @@ func TestDeb(t *testing.T) {
 }
 
 func artifact(t *testing.T, pattern string) string {
-	found := testbed.Must(filepath.Glob("../bin/dist/" + pattern))(t)
+	found := testkit.Must(filepath.Glob("../bin/dist/" + pattern))(t)
 	if len(found) != 1 {
 		t.Fatalf("bin/dist/%s matches %q; run `make test-packages`", pattern, found)
 	}
-	return testbed.Must(filepath.Abs(found[0]))(t)
+	return testkit.Must(filepath.Abs(found[0]))(t)
 }
 
 func expectRelease(t *testing.T, binary, config string) {
-	file := testbed.Must(elf.Open(binary))(t)
+	file := testkit.Must(elf.Open(binary))(t)
 	defer file.Close()
 	if slices.ContainsFunc(file.Progs, func(part *elf.Prog) bool { return part.Type == elf.PT_INTERP || part.Type == elf.PT_DYNAMIC }) {
 		t.Error("the binary is not static")
@@ -80,7 +81,7 @@ func expectRelease(t *testing.T, binary, config string) {
 
 func expectVersionOfHead(t *testing.T, binary string, dirty bool) {
 	var report struct{ Version string }
-	testbed.Check(t, json.Unmarshal([]byte(run(t, t.TempDir(), binary, "version", "--json")), &report))
+	testkit.Check(t, json.Unmarshal([]byte(run(t, t.TempDir(), binary, "version", "--json")), &report))
 	t.Log("version", report.Version)
 	revision, tags := run(t, ".", "git", "rev-parse", "HEAD"), strings.Fields(run(t, ".", "git", "tag", "--points-at", "HEAD"))
 	version, saysDirty := strings.CutSuffix(report.Version, "+dirty")
@@ -92,13 +93,13 @@ func expectVersionOfHead(t *testing.T, binary string, dirty bool) {
 // expectToRelay runs in an empty folder, with only the variables that the config needs.
 func expectToRelay(t *testing.T, binary, config string) {
 	database, broker, dir := testbed.NewDatabase(t, testbed.SharedPostgres(t)), testbed.Own(testbed.StartFakeKafka())(t), t.TempDir()
-	testbed.Check(t, broker.CreateTopic("flight.events", 1))
-	relay := []string{"-i", "DATABASE_URL=" + database.URL, "KAFKA_BROKERS=" + broker.Address, binary, "-c", testbed.Must(filepath.Abs(config))(t)}
+	testkit.Check(t, broker.CreateTopic("flight.events", 1))
+	relay := []string{"-i", "DATABASE_URL=" + database.URL, "KAFKA_BROKERS=" + broker.Address, binary, "-c", testkit.Must(filepath.Abs(config))(t)}
 	run(t, dir, "env", append(relay, "init")...)
 	ids := testbed.Column[string](database, `
 		INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload) VALUES ('flight', 'RL101', 'FlightBooked', '{}') RETURNING id::text`)
 	run(t, dir, "env", append(relay, "run", "--drain", "--listen=off")...)
-	if messages := testbed.Must(broker.Read("flight.events"))(t); len(messages) != 1 || messages[0].Headers["id"] != ids[0] {
+	if messages := testkit.Must(broker.Read("flight.events"))(t); len(messages) != 1 || messages[0].Headers["id"] != ids[0] {
 		t.Errorf("the topic has %v, want the event %s", messages, ids[0])
 	}
 }

@@ -5,7 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 var quotedCommand = regexp.MustCompile("`([^`]+)`")
@@ -62,7 +63,7 @@ func TestAdviceAboutAStoppedRouteLosesNothing(t *testing.T) {
 	d.writePipelines([2]string{"other", polling(d.URL)})
 	doctor := d.expect(0, "doctor")
 	followAll(doctor, 3)
-	testbed.Check(t, contains(d.follow(2, advice(t, doctor.Output(), "relay teardown")).Log(), "3 parked events"))
+	testkit.Check(t, contains(d.follow(2, advice(t, doctor.Output(), "relay teardown")).Log(), "3 parked events"))
 
 	// While its sink is down, another process's route has a lease and an idle slot.
 	d.Exec("UPDATE relay.routes SET holder = 'elsewhere', expires_at = 'infinity' WHERE route = 'app/s1'")
@@ -89,12 +90,12 @@ func TestAdviceEndsAHalt(t *testing.T) {
 	d.follow(0, advice(t, d.expect(1, "run", "--drain").Log(), "relay checkpoint reset"), "--yes")
 	d.drain()
 
-	testbed.Eventually(t, "the slot is dropped", func() bool {
+	testkit.Eventually(t, "the slot is dropped", func() bool {
 		return testbed.Exec(d.URL, "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database()") == nil
 	})
 	committed = append(committed, d.insert("a2")...)
 	reset := advice(t, d.expect(0, "init").Log(), "relay checkpoint reset")
-	testbed.Check(t, contains(d.follow(2, reset).Log(), "Add --yes"))
+	testkit.Check(t, contains(d.follow(2, reset).Log(), "Add --yes"))
 	d.follow(0, reset, "--yes")
 	d.expectOnce(committed, d.drain())
 }

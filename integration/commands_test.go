@@ -14,15 +14,16 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestShorthand(t *testing.T) {
 	d := newDeployment(t, testbed.SharedPostgres(t))
 	flags := []string{"--source", d.URL, "--sink", "stdout"}
 	drain := append([]string{"run", "--drain", "--listen=off"}, flags...)
-	testbed.Check(t, contains(d.expect(1, drain...).Log(), "relay init"))
+	testkit.Check(t, contains(d.expect(1, drain...).Log(), "relay init"))
 	d.expect(0, append(flags, "init")...)
 	d.expect(0, append(flags, "init")...)
 	d.expectOnce(d.insert("a1", "b1", "a2"), d.expect(0, drain...))
@@ -50,10 +51,10 @@ func TestPrintedSQLDoesWhatInitDoes(t *testing.T) {
 func TestBadUsageExitsTwo(t *testing.T) {
 	t.Parallel()
 	d := &deployment{t: t, dir: t.TempDir()}
-	testbed.Check(t, contains(d.expect(2, "run").Log(), "relay.yaml: no such file"))
+	testkit.Check(t, contains(d.expect(2, "run").Log(), "relay.yaml: no such file"))
 	d.configure(polling("postgres://127.0.0.1:1/none"), destination{yaml: "type: sqs, queue: x"})
 	for _, command := range []string{"check", "run", "init"} {
-		testbed.Check(t, contains(d.expect(2, command).Log(), `relay.yaml:7: pipelines.app.sinks.s1: unknown key "queue"; did you mean "queue_url"?`))
+		testkit.Check(t, contains(d.expect(2, command).Log(), `relay.yaml:7: pipelines.app.sinks.s1: unknown key "queue"; did you mean "queue_url"?`))
 	}
 	d.configure(polling("postgres://127.0.0.1:1/none"), printed)
 	for arguments, cure := range map[string]string{
@@ -77,12 +78,12 @@ func TestExampleConfigsLoad(t *testing.T) {
 	t.Setenv("DATABASE_URL", "postgres://127.0.0.1:1/none")
 	t.Setenv("KAFKA_PASSWORD", "dummy")
 	d := &deployment{t: t, dir: t.TempDir()}
-	examples := testbed.Must(filepath.Glob("../configs/*.yaml"))(t)
+	examples := testkit.Must(filepath.Glob("../configs/*.yaml"))(t)
 	for _, example := range examples {
 		var report struct {
 			Names []string `json:"route_names"`
 		}
-		output := d.expect(0, "check", "--json", "-c", testbed.Must(filepath.Abs(example))(t)).Output()
+		output := d.expect(0, "check", "--json", "-c", testkit.Must(filepath.Abs(example))(t)).Output()
 		if err := json.Unmarshal([]byte(output), &report); err != nil || len(report.Names) == 0 {
 			t.Errorf("%s: %s", example, output)
 		}
@@ -90,7 +91,7 @@ func TestExampleConfigsLoad(t *testing.T) {
 	if len(examples) == 0 {
 		t.Error("no examples")
 	}
-	testbed.Check(t, contains(d.expect(0, "version", "--json").Output(), `"version":"`))
+	testkit.Check(t, contains(d.expect(0, "version", "--json").Output(), `"version":"`))
 }
 
 func TestUnreachableServicesFailInitAndAreRetriedByRun(t *testing.T) {
@@ -105,21 +106,21 @@ func TestUnreachableServicesFailInitAndAreRetriedByRun(t *testing.T) {
 	sinkProxy.Set(testbed.Refusing)
 
 	daemon, noDatabase := d.daemon(), d.expect(1, "init")
-	testbed.Check(t, contains(noDatabase.Log(), "cannot connect to Postgres at"))
+	testkit.Check(t, contains(noDatabase.Log(), "cannot connect to Postgres at"))
 	daemon.awaitReadiness(http.StatusServiceUnavailable, "cannot connect to Postgres at")
 	timedOut := d.expect(1, "run", "--drain", "--timeout=300ms")
-	testbed.Check(t, contains(timedOut.Log(), "not drained within 300ms"))
+	testkit.Check(t, contains(timedOut.Log(), "not drained within 300ms"))
 	if status, _, err := testbed.Get(daemon.port, "/healthz"); status != http.StatusOK {
 		t.Errorf("/healthz: %d, %v", status, err)
 	}
 
 	database.Set(testbed.Healthy)
-	testbed.Check(t, contains(d.expect(1, "init").Log(), "app/s1: queue "+queue.URL))
+	testkit.Check(t, contains(d.expect(1, "init").Log(), "app/s1: queue "+queue.URL))
 	daemon.awaitLog("queue " + queue.URL)
 	sinkProxy.Set(testbed.Healthy)
 	daemon.awaitMetric("relay_events_delivered_total", atLeast(1))
 	daemon.awaitReadiness(http.StatusOK, "app/s1 running")
-	d.judge(committed, testbed.Must(sink.read())(t))
+	d.judge(committed, testkit.Must(sink.read())(t))
 	if strings.Contains(daemon.Log()+noDatabase.Log()+timedOut.Log(), "hunter2") {
 		t.Error("the password reached a log")
 	}
@@ -137,7 +138,7 @@ func TestRejectedEventHaltsItsRouteUntilRepaired(t *testing.T) {
 	if log := drain.Log(); !strings.Contains(log, committed[1].ID) || !strings.Contains(log, "MESSAGE_TOO_LARGE") || strings.Contains(log, "\x1b") {
 		t.Errorf("log: %q", log)
 	}
-	d.judge(committed[:1], testbed.Must(topic.read())(t))
+	d.judge(committed[:1], testkit.Must(topic.read())(t))
 
 	daemon := d.daemon()
 	daemon.awaitReadiness(http.StatusServiceUnavailable, committed[1].ID)
@@ -145,7 +146,7 @@ func TestRejectedEventHaltsItsRouteUntilRepaired(t *testing.T) {
 	d.Exec("UPDATE outbox SET payload = '{}'")
 	daemon.awaitReadiness(http.StatusOK, "app/s1 running")
 	d.drain()
-	if d.judge(committed, testbed.Must(topic.read())(t)) > 0 {
+	if d.judge(committed, testkit.Must(topic.read())(t)) > 0 {
 		t.Error("the halt repeated events")
 	}
 }
@@ -154,18 +155,18 @@ func TestRestoredDatabaseIsAGapUntilReset(t *testing.T) {
 	t.Parallel()
 	old := deploy(t, printed, printed)
 	delivered := old.insert("a1")
-	before := testbed.Must(testbed.EnvelopeMessages(old.drain().Output()))(t)
+	before := testkit.Must(testbed.EnvelopeMessages(old.drain().Output()))(t)
 	pending := old.insert("a2")
 
 	d := newDeployment(t, testbed.Own(testbed.StartPostgres())(t))
-	testbed.Check(t, old.Server.CopyDatabase(old.URL, d.URL))
+	testkit.Check(t, old.Server.CopyDatabase(old.URL, d.URL))
 	d.configure(polling(d.URL), printed, printed)
 	pending = append(pending, d.insert("a3")...)
 	d.expect(0, "init")
 	if refused := d.expect(3, "run", "--drain"); refused.Output() != "" || !strings.Contains(refused.Log(), "relay checkpoint reset app/s1") {
 		t.Fatalf("printed %q", refused.Output())
 	}
-	testbed.Check(t, contains(d.expect(2, "checkpoint", "reset", "app/s1", "--to", "earliest").Log(), "Nothing was changed"))
+	testkit.Check(t, contains(d.expect(2, "checkpoint", "reset", "app/s1", "--to", "earliest").Log(), "Nothing was changed"))
 	d.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes")
 	after := d.expectOnce(slices.Concat(delivered, pending), d.expect(3, "run", "--drain"))
 	if after[0].Headers["sequence"] <= before[0].Headers["sequence"] {
@@ -188,7 +189,7 @@ func TestResetGetsPastAQueuesDeduplication(t *testing.T) {
 	daemon.awaitMetric("relay_events_delivered_total", atLeast(2))
 	d.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes")
 	d.drain()
-	if repeated := d.judge(committed, testbed.Must(queue.read())(t)); repeated != 2 {
+	if repeated := d.judge(committed, testkit.Must(queue.read())(t)); repeated != 2 {
 		t.Errorf("%d events came again, want 2", repeated)
 	}
 }
@@ -223,7 +224,7 @@ func TestRetentionWaitsForEveryRoute(t *testing.T) {
 	// While it cannot take its lease, it cannot register by itself.
 	d.Exec("INSERT INTO relay.routes (route, holder, expires_at) VALUES ('app/s2', 'other', 'infinity')")
 	daemon := d.daemon()
-	testbed.Eventually(t, "it has a hold", func() bool { return d.Number("SELECT count(*) FROM relay.holds WHERE route = 'app/s2'") == 1 })
+	testkit.Eventually(t, "it has a hold", func() bool { return d.Number("SELECT count(*) FROM relay.holds WHERE route = 'app/s2'") == 1 })
 	daemon.stopCleanly()
 	d.Exec("UPDATE relay.routes SET expires_at = '-infinity'")
 	queue.Behave(fakesqs.Behaviour{OnRequest: func(*http.Request, []fakesqs.Entry) fakesqs.Fault {
@@ -234,7 +235,7 @@ func TestRetentionWaitsForEveryRoute(t *testing.T) {
 	queue.Behave(fakesqs.Behaviour{})
 	d.drain()
 	expectRows(0)
-	d.judge(committed, testbed.Must(stuck.read())(t))
+	d.judge(committed, testkit.Must(stuck.read())(t))
 
 	// A route that has left the config holds its rows until it is torn down.
 	d.configure(polling(d.URL)+", retention: 1ms", printed)
@@ -257,10 +258,10 @@ func TestMetricsMatchTheManual(t *testing.T) {
 	daemon.awaitMetric("relay_delivery_latency_seconds_count", atLeast(1), `route="app/s1"`)
 	daemon.awaitMetric("relay_hot_aggregate_share", atLeast(0))
 	_, page, err := testbed.Get(daemon.port, "/metrics")
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	var served []string
-	for name, family := range testbed.Must(parser.TextToMetricFamilies(strings.NewReader(page)))(t) {
+	for name, family := range testkit.Must(parser.TextToMetricFamilies(strings.NewReader(page)))(t) {
 		var labels []string
 		for _, label := range family.GetMetric()[0].GetLabel() {
 			labels = append(labels, "`"+label.GetName()+"`")
@@ -270,7 +271,7 @@ func TestMetricsMatchTheManual(t *testing.T) {
 		}
 	}
 	// The reference is made without running anything, so this holds it to a real daemon.
-	reference := string(testbed.Must(os.ReadFile("../docs/reference/metrics.md"))(t))
+	reference := string(testkit.Must(os.ReadFile("../docs/reference/metrics.md"))(t))
 	var documented []string
 	for _, row := range regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (\\w+) \\| ([^|]*) \\|").FindAllStringSubmatch(reference, -1) {
 		documented = append(documented, fmt.Sprint(row[1], " ", row[2], " ", slices.Sorted(strings.FieldsSeq(strings.ReplaceAll(row[3], ",", "")))))

@@ -9,7 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // compactedTopic is a real topic. Its last record of each key is the one that compaction keeps.
@@ -21,7 +22,7 @@ type compactedTopic struct {
 
 func newCompactedTopic(t *testing.T, name string) compactedTopic {
 	broker := testbed.SharedKafka(t)
-	testbed.Check(t, broker.CreateTopic(name, 1, "cleanup.policy=compact"))
+	testkit.Check(t, broker.CreateTopic(name, 1, "cleanup.policy=compact"))
 	return compactedTopic{t, broker, name}
 }
 
@@ -29,7 +30,7 @@ func newCompactedTopic(t *testing.T, name string) compactedTopic {
 func (c compactedTopic) expectLast(names ...string) {
 	c.t.Helper()
 	got, want := map[string]string{}, map[string]string{}
-	testbed.Check(c.t, c.broker.Scan(c.name, func(record *kgo.Record) {
+	testkit.Check(c.t, c.broker.Scan(c.name, func(record *kgo.Record) {
 		for _, header := range record.Headers {
 			if header.Key == "event_type" {
 				got[string(record.Key)] = string(header.Value)
@@ -119,14 +120,14 @@ func TestRouteStaysPausedUntilItsReplayToACompactedTopicHasFinished(t *testing.T
 	d.expect(0, "pause", "app/s1")
 	replay := []string{"replay", "app/s1", "--from", "start"}
 	startSlowly := func() *process {
-		sent := len(testbed.Must(topic.broker.Read(topic.name))(t))
+		sent := len(testkit.Must(topic.broker.Read(topic.name))(t))
 		running := d.start(append(replay, "--rate", "1")...)
-		testbed.Check(t, topic.broker.AwaitRecords(topic.name, sent+1))
+		testkit.Check(t, topic.broker.AwaitRecords(topic.name, sent+1))
 		return running
 	}
 
 	running := startSlowly()
-	testbed.Check(t, contains(d.expect(1, "resume", "app/s1").Log(), "stays paused"))
+	testkit.Check(t, contains(d.expect(1, "resume", "app/s1").Log(), "stays paused"))
 	running.Stop(syscall.SIGTERM)
 	d.expectNoChange(1, "resume app/s1", "stays paused", "relay replay app/s1 --from start")
 	d.expect(0, replay...)

@@ -11,13 +11,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 // guideBlocks returns the cut-over guide's code in one language.
 func guideBlocks(t *testing.T, language string) (blocks []string) {
-	guide := string(testbed.Must(os.ReadFile("../docs/debezium.md"))(t))
+	guide := string(testkit.Must(os.ReadFile("../docs/debezium.md"))(t))
 	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(guide, -1) {
 		blocks = append(blocks, strings.ReplaceAll("\n"+match[1], "\n   ", "\n")) // They are in a list.
 	}
@@ -28,9 +29,9 @@ func guideBlocks(t *testing.T, language string) (blocks []string) {
 func cutOverRival(t *testing.T, server *testbed.Postgres) rival {
 	const topic = "outbox.event.flight"
 	d, broker := newDeployment(t, server), testbed.SharedKafka(t)
-	testbed.Check(t, broker.CreateTopic(topic, 6))
+	testkit.Check(t, broker.CreateTopic(topic, 6))
 	t.Cleanup(func() {
-		testbed.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
+		testkit.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
 			_, err := admin.DeleteTopic(ctx, topic)
 			return err
 		}))
@@ -43,17 +44,17 @@ func cutOverRival(t *testing.T, server *testbed.Postgres) rival {
 		app := d.book()
 		awaitBookings := func() {
 			enough := app.Commits.Load() + 300
-			testbed.Eventually(t, "more is booked", func() bool { return app.Commits.Load() > enough })
+			testkit.Eventually(t, "more is booked", func() bool { return app.Commits.Load() > enough })
 		}
 		config := strings.NewReplacer("${DATABASE_URL}", d.URL, "localhost:9092", broker.Address).Replace(guideBlocks(t, "yaml")[0])
-		testbed.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte("listen: off\n"+config), 0o600))
+		testkit.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte("listen: off\n"+config), 0o600))
 		awaitBookings()
 		d.expect(0, "init")
-		testbed.Eventually(t, "Debezium passes relay's slot", func() bool { return testbed.Column[bool](d.Database, sql[0])[0] })
-		testbed.Check(t, contains(d.expect(1, "run", "--drain").Log(), "stop Debezium's connector"))
+		testkit.Eventually(t, "Debezium passes relay's slot", func() bool { return testbed.Column[bool](d.Database, sql[0])[0] })
+		testkit.Check(t, contains(d.expect(1, "run", "--drain").Log(), "stop Debezium's connector"))
 		awaitBookings()
 
-		testbed.Check(t, worker.StopConnector("debezium"))
+		testkit.Check(t, worker.StopConnector("debezium"))
 		awaitBookings()
 		daemon := d.daemon()
 		daemon.awaitMore(1)
@@ -64,11 +65,11 @@ func cutOverRival(t *testing.T, server *testbed.Postgres) rival {
 		app.Close()
 		d.drain()
 
-		bookings, versions := testbed.Must(app.Bookings())(t), map[string]int64{}
+		bookings, versions := testkit.Must(app.Bookings())(t), map[string]int64{}
 		for _, booking := range bookings {
 			versions[booking.ID] = booking.Version
 		}
-		deliveries, fromDebezium := testbed.Deliveries(testbed.Must(broker.Read(topic))(t)), 0
+		deliveries, fromDebezium := testbed.Deliveries(testkit.Must(broker.Read(topic))(t)), 0
 		for i, delivery := range deliveries {
 			if delivery.Sequence == "" {
 				fromDebezium++
@@ -79,6 +80,6 @@ func cutOverRival(t *testing.T, server *testbed.Postgres) rival {
 		if t.Logf("%v; %d came from Debezium", report, fromDebezium); fromDebezium < 300 {
 			t.Error("Debezium had hardly begun")
 		}
-		testbed.Check(t, report.Err())
+		testkit.Check(t, report.Err())
 	}}
 }

@@ -13,7 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // rival is a Debezium connector, and the test that runs beside it. Both write to the same topics.
@@ -48,7 +49,7 @@ func TestBesideDebezium(t *testing.T) {
 	worker := testbed.Own(testbed.StartConnect(broker, connectors...))(t)
 	for _, each := range rivals {
 		t.Run(each.name, func(t *testing.T) {
-			testbed.Check(t, worker.Await(func() error {
+			testkit.Check(t, worker.Await(func() error {
 				return testbed.Exec(server.URL("postgres"), fmt.Sprintf(`DO $$ BEGIN ASSERT EXISTS (SELECT FROM pg_replication_slots
 					JOIN pg_stat_replication ON pid = active_pid WHERE slot_name = '%s' AND state = 'streaming'); END $$`, each.connector.Name))
 			}))
@@ -83,7 +84,7 @@ func outboxRival(t *testing.T, server *testbed.Postgres, converter, columns, key
 	d, broker := newDeployment(t, server), testbed.SharedKafka(t)
 	name := connectorName(d)
 	topic := "outbox.event.Order_" + name
-	testbed.Check(t, broker.CreateTopic(topic, 6))
+	testkit.Check(t, broker.CreateTopic(topic, 6))
 	d.Exec("CREATE TABLE outbox (id uuid PRIMARY KEY, aggregatetype varchar(255) NOT NULL, type varchar(255) NOT NULL, " + columns + ")")
 	connector := testbed.Connector{Name: name, Database: d.Database, Settings: outboxRouter + converterSettings[converter]}
 	return rival{converter + " with " + columns, connector, func(t *testing.T, worker *testbed.Connect) {
@@ -123,7 +124,7 @@ func outboxRival(t *testing.T, server *testbed.Postgres, converter, columns, key
 // sideBySide waits until Debezium has sent as many records as relay has. They are in order by partition, with null keys last.
 func sideBySide(t *testing.T, worker *testbed.Connect, topic string) (theirs, ours []*kgo.Record) {
 	t.Helper()
-	testbed.Check(t, worker.Await(func() error {
+	testkit.Check(t, worker.Await(func() error {
 		if _, cause, died := strings.Cut(worker.Log(), "unrecoverable exception"); died {
 			t.Fatalf("a connector died%.4000s", cause)
 		}
@@ -177,8 +178,8 @@ func expectSameValue(t *testing.T, theirs, ours []byte) {
 
 func sameJSON(t *testing.T, first, second []byte) bool {
 	var a, b any
-	testbed.Check(t, json.Unmarshal(first, &a))
-	testbed.Check(t, json.Unmarshal(second, &b))
+	testkit.Check(t, json.Unmarshal(first, &a))
+	testkit.Check(t, json.Unmarshal(second, &b))
 	return reflect.DeepEqual(a, b)
 }
 
@@ -193,10 +194,10 @@ func changesRival(t *testing.T, server *testbed.Postgres) rival {
 	d, broker := newDeployment(t, server), testbed.SharedKafka(t)
 	name, topics := connectorName(d), []string{"public.kinds", "public.seats", "billing.Line_Items", "public.strict", "public.odd_keys"}
 	for _, topic := range topics {
-		testbed.Check(t, broker.CreateTopic(name+"."+topic, 6))
+		testkit.Check(t, broker.CreateTopic(name+"."+topic, 6))
 	}
 	script := func(t *testing.T, name string) string {
-		return string(testbed.Must(os.ReadFile("testdata/debezium/" + name))(t))
+		return string(testkit.Must(os.ReadFile("testdata/debezium/" + name))(t))
 	}
 	d.Exec(script(t, "tables.sql"))
 	connector := testbed.Connector{Name: name, Database: d.Database, Settings: "skipped.operations=none"}

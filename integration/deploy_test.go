@@ -15,7 +15,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // recipe is what one of the ways in deploy/ would run.
@@ -33,15 +34,15 @@ func TestDeploymentFilesRelay(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, d := read(t), newDeployment(t, testbed.SharedPostgres(t))
 			broker := testbed.Own(testbed.StartFakeKafka())(t)
-			testbed.Check(t, broker.CreateTopic("flight.events", 1))
-			testbed.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(r.config), 0o600))
+			testkit.Check(t, broker.CreateTopic("flight.events", 1))
+			testkit.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(r.config), 0o600))
 			values := map[string]string{"DATABASE_URL": d.URL, "KAFKA_BROKERS": broker.Address}
 			start := func(arguments ...string) *process {
 				line := []string{"-i"}
 				for _, variable := range r.variables {
 					line = append(line, variable+"="+values[variable])
 				}
-				p := &process{Command: testbed.Must(testbed.StartCommand(d.dir, "env", slices.Concat(line, []string{binary}, arguments)...))(t), t: t}
+				p := &process{Command: testkit.Must(testbed.StartCommand(d.dir, "env", slices.Concat(line, []string{binary}, arguments)...))(t), t: t}
 				t.Cleanup(func() { p.Stop(syscall.SIGKILL) })
 				return p
 			}
@@ -59,7 +60,7 @@ func TestDeploymentFilesRelay(t *testing.T) {
 				}
 			}
 			daemon.stopCleanly()
-			d.judge(committed, testbed.Must(broker.Read("flight.events"))(t))
+			d.judge(committed, testkit.Must(broker.Read("flight.events"))(t))
 		})
 	}
 }
@@ -79,7 +80,7 @@ func captures(t *testing.T, text, pattern string) (groups []string) {
 
 func imageRecipe(t *testing.T) recipe {
 	r := composeRecipe(t)
-	testbed.Check(t, json.Unmarshal([]byte(captures(t, deployFile(t, "Dockerfile"), `^CMD (.*)`)[0]), &r.run))
+	testkit.Check(t, json.Unmarshal([]byte(captures(t, deployFile(t, "Dockerfile"), `^CMD (.*)`)[0]), &r.run))
 	return r
 }
 
@@ -90,7 +91,7 @@ func composeRecipe(t *testing.T) recipe {
 			Environment map[string]string
 		}
 	}
-	testbed.Check(t, yaml.Unmarshal([]byte(deployFile(t, "compose.yaml")), &compose))
+	testkit.Check(t, yaml.Unmarshal([]byte(deployFile(t, "compose.yaml")), &compose))
 	r := recipe{config: deployFile(t, "relay.yaml"), init: compose.Services["init"].Command, run: compose.Services["relay"].Command}
 	for variable := range compose.Services["relay"].Environment {
 		r.variables = append(r.variables, variable)
@@ -132,7 +133,7 @@ func clusterRecipe(t *testing.T) recipe {
 			if errors.Is(err, io.EOF) {
 				break
 			}
-			testbed.Check(t, err)
+			testkit.Check(t, err)
 			switch containers := manifest.Spec.Template.Spec.Containers; manifest.Kind {
 			case "ConfigMap":
 				r.config = manifest.Data["relay.yaml"]

@@ -13,13 +13,14 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // denying stands for an IAM policy, which the emulator does not have, and returns its endpoint.
 func denying(t *testing.T, endpoint string, operations ...string) string {
-	behind := httputil.NewSingleHostReverseProxy(testbed.Must(url.Parse(endpoint))(t))
+	behind := httputil.NewSingleHostReverseProxy(testkit.Must(url.Parse(endpoint))(t))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, operation, _ := strings.Cut(r.Header.Get("X-Amz-Target"), "."); slices.Contains(operations, operation) {
 			http.Error(w, `{"__type":"com.amazon.coral.service#AccessDeniedException","Message":"not authorized"}`, http.StatusBadRequest)
@@ -41,10 +42,10 @@ func TestDoctorOnDynamoDB(t *testing.T) {
 	found.has("state failure: there is no state table .* => run `relay init`")
 
 	d.onMoto(", capture: changes", printed)
-	testbed.Check(t, d.put("a"))
+	testkit.Check(t, d.put("a"))
 	d.drain()
 	stored := func() string {
-		return fmt.Sprintf("%d", testbed.Must(d.moto.Client.Scan(t.Context(), &dynamodb.ScanInput{TableName: &d.stateTable}))(t).Count)
+		return fmt.Sprintf("%d", testkit.Must(d.moto.Client.Scan(t.Context(), &dynamodb.ScanInput{TableName: &d.stateTable}))(t).Count)
 	}
 	before := stored()
 	found = d.doctor(0)

@@ -9,7 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func kafkaSink(address, topic, further string) destination {
@@ -19,8 +20,8 @@ func kafkaSink(address, topic, further string) destination {
 func TestDoctorOnKafka(t *testing.T) {
 	t.Parallel()
 	broker, name := testbed.SharedKafka(t), testbed.Name(t)
-	testbed.Check(t, broker.CreateTopic(name+".plain", 3))
-	testbed.Check(t, broker.CreateTopic(name+".risky", 1, "cleanup.policy=compact", "unclean.leader.election.enable=true"))
+	testkit.Check(t, broker.CreateTopic(name+".plain", 3))
+	testkit.Check(t, broker.CreateTopic(name+".risky", 1, "cleanup.policy=compact", "unclean.leader.election.enable=true"))
 	d := deploy(t, printed)
 	d.pipelineKeys = "targets: {rejects: {" + kafkaSink(broker.Address, name+".absent", ", existing_topics_only: true").yaml + "}}"
 	d.configure(polling(d.URL),
@@ -62,7 +63,7 @@ func TestDoctorOnAFakeClusterWithACLs(t *testing.T) {
 	found.has("sink app/s2 min_insync_replicas ok")
 	found.has("sink app/s2 transactions failure: transaction.max.timeout.ms is 1000")
 	found.has("sink app/s3 topic warning: topic new does not exist")
-	testbed.Check(t, open.Admin(func(ctx context.Context, admin *kadm.Client) error {
+	testkit.Check(t, open.Admin(func(ctx context.Context, admin *kadm.Client) error {
 		topics, err := admin.ListTopics(ctx)
 		if err == nil && len(topics) != 1 {
 			err = fmt.Errorf("doctor has created topics: %v", topics.Names())

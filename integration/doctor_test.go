@@ -9,7 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 type finding struct{ Kind, Name, Check, Level, Message, Cure string }
@@ -26,7 +27,7 @@ func (d *deployment) doctor(status int, arguments ...string) diagnosis {
 	if got := run.Wait(); got != status {
 		d.t.Fatalf("doctor exited %d, want %d:\n%s", got, status, strings.ReplaceAll(run.Output(), "},", "\n"))
 	}
-	testbed.Check(d.t, json.Unmarshal([]byte(run.Output()), &found))
+	testkit.Check(d.t, json.Unmarshal([]byte(run.Output()), &found))
 	for _, each := range found.Findings {
 		if complains := each.Level == "warning" || each.Level == "failure"; complains != (each.Cure != "") {
 			d.t.Errorf("a cure belongs with each complaint and with nothing else: %+v", each)
@@ -119,27 +120,27 @@ func TestDoctorOnTheWAL(t *testing.T) {
 		found.cure("orphaned_slots warning: nothing reads slot debezium")
 		d.expect(0, "teardown", "app/s2", "--yes")
 
-		testbed.Check(t, server.Set("max_slot_wal_keep_size", "64MB"))
+		testkit.Check(t, server.Set("max_slot_wal_keep_size", "64MB"))
 		found = d.doctor(0)
 		found.has("wal_cap ok")
 		found.has("orphaned_slots ok")
 
 		d.configure(walSource(d.URL, ""), printed, printed, printed, printed)
-		testbed.Check(t, server.Set("synchronous_standby_names", "*"))
+		testkit.Check(t, server.Set("synchronous_standby_names", "*"))
 		found = d.doctor(1)
 		found.has(`standby_names failure: synchronous_standby_names is "\*".* => list the real standbys by name`)
 		found.has("synchronous_standby failure: .*every checkpoint will hang")
 		found.has("free_slots failure: 3 more replication slots are needed and 2 are free")
 		found.has("free_senders failure")
 		found.has("route app/s2 slot warning: it has no slot yet")
-		testbed.Check(t, server.Set("synchronous_standby_names", ""))
+		testkit.Check(t, server.Set("synchronous_standby_names", ""))
 
 		d.configure(walSource(d.URL, ""), printed)
 		for range 3 {
 			d.Exec("SELECT pg_logical_emit_message(true, 'filler', ''); SELECT pg_switch_wal()")
 		}
 		if d.Number("SELECT current_setting('server_version_num')::int") >= 180000 {
-			testbed.Check(t, server.Set("idle_replication_slot_timeout", "1h"))
+			testkit.Check(t, server.Set("idle_replication_slot_timeout", "1h"))
 			d.doctor(0).has("slot_timeout warning: idle_replication_slot_timeout is 1h")
 		}
 		d.doctor(0).has("slot warning: .* is lost after")
@@ -183,7 +184,7 @@ func TestDoctorChangesNothingAndDisturbsNoLeader(t *testing.T) {
 			}
 			committed = append(committed, d.insert("a2")...)
 			daemon.awaitMetric("relay_events_delivered_total", atLeast(2))
-			if restarts := testbed.Must(testbed.Metric(daemon.port, "relay_restarts_total"))(t); restarts > 0 {
+			if restarts := testkit.Must(testbed.Metric(daemon.port, "relay_restarts_total"))(t); restarts > 0 {
 				t.Error("the route was disturbed")
 			}
 			daemon.stopCleanly()
@@ -196,14 +197,14 @@ func TestDoctorChangesNothingAndDisturbsNoLeader(t *testing.T) {
 						FROM pg_tables WHERE schemaname IN ('relay', 'public') ORDER BY tablename),
 					ARRAY(SELECT (slot_name, confirmed_flush_lsn) FROM pg_replication_slots WHERE database = current_database()))`)[0]
 			}
-			testbed.Eventually(t, "the slot is free", func() bool {
+			testkit.Eventually(t, "the slot is free", func() bool {
 				return d.Number("SELECT count(*) FROM pg_replication_slots WHERE active AND database = current_database()") == 0
 			})
 			before := everything()
 			if d.doctor(0).has("leader warning: no instance is running it"); everything() != before {
 				t.Errorf("before: %s\nafter: %s", before, everything())
 			}
-			if d.judge(committed, testbed.Must(topic.read())(t)) > 0 {
+			if d.judge(committed, testkit.Must(topic.read())(t)) > 0 {
 				t.Error("an event was repeated")
 			}
 		})
@@ -212,7 +213,7 @@ func TestDoctorChangesNothingAndDisturbsNoLeader(t *testing.T) {
 
 func TestDoctorGoesOnPastSilenceAndShowsNoPassword(t *testing.T) {
 	t.Parallel()
-	silent := testbed.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	silent := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer silent.Close()
 	d, address := &deployment{t: t, dir: t.TempDir()}, silent.Addr().String()
 	d.configure(polling("postgres://postgres:hunter2@"+address+"/none"),

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 var (
@@ -20,7 +20,7 @@ var (
 )
 
 func manual(t *testing.T, page string) string {
-	return string(testbed.Must(os.ReadFile("../docs/" + page))(t))
+	return string(testkit.Must(os.ReadFile("../docs/" + page))(t))
 }
 
 // documentedGrants returns the page's statements about the role that have no comment, or one that begins with a purpose.
@@ -63,7 +63,7 @@ func documentedACLs(t *testing.T, purpose, topic string) (all []*kadm.ACLBuilder
 		}
 		var operations []kadm.ACLOperation
 		for _, name := range codeSpan.FindAllStringSubmatch(cells[3], -1) {
-			operations = append(operations, testbed.Must(kmsg.ParseACLOperation(name[1]))(t))
+			operations = append(operations, testkit.Must(kmsg.ParseACLOperation(name[1]))(t))
 		}
 		all = append(all, acls.Operations(operations...))
 	}

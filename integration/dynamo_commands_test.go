@@ -10,8 +10,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestDynamoFromInitToTeardown(t *testing.T) {
@@ -20,20 +21,20 @@ func TestDynamoFromInitToTeardown(t *testing.T) {
 	d.configure(fmt.Sprintf("type: dynamodb-streams, table: %s, region: us-east-1, endpoint: %q", d.table, d.moto.Endpoint), printed)
 	script := d.expect(0, "init", "--print").Output()
 	for _, command := range []string{"update-table --table-name " + d.table + " --stream-specification", "create-table --table-name relay_state"} {
-		testbed.Check(t, contains(script, "--   aws dynamodb "+command))
+		testkit.Check(t, contains(script, "--   aws dynamodb "+command))
 	}
-	testbed.Check(t, contains(d.expect(1, "run", "--drain").Log(), "has no stream; run `relay init`"))
+	testkit.Check(t, contains(d.expect(1, "run", "--drain").Log(), "has no stream; run `relay init`"))
 
 	d.expect(0, "init")
 	d.expect(0, "init")
-	testbed.Check(t, d.put("a"))
-	testbed.Check(t, d.put("a"))
+	testkit.Check(t, d.put("a"))
+	testkit.Check(t, d.put("a"))
 	d.expectOnce(d.committed, d.drain())
 
 	d.expect(0, "teardown", "app/s1", "--yes")
 	d.expectOnce(d.committed, d.drain())
 
-	testbed.Must(d.moto.Client.UpdateTable(t.Context(), &dynamodb.UpdateTableInput{
+	testkit.Must(d.moto.Client.UpdateTable(t.Context(), &dynamodb.UpdateTableInput{
 		TableName: &d.table, StreamSpecification: &types.StreamSpecification{StreamEnabled: new(false)},
 	}))(t)
 	daemon := d.daemon()
@@ -41,11 +42,11 @@ func TestDynamoFromInitToTeardown(t *testing.T) {
 	daemon.awaitLog("after the last record comes a gap: the table no longer feeds")
 	daemon.stopCleanly()
 
-	testbed.Must(d.moto.Client.DeleteTable(t.Context(), &dynamodb.DeleteTableInput{TableName: &d.table}))(t)
-	testbed.Must(awsx.EnsureTable(t.Context(), d.moto.Client, d.table, "id"))(t)
+	testkit.Must(d.moto.Client.DeleteTable(t.Context(), &dynamodb.DeleteTableInput{TableName: &d.table}))(t)
+	testkit.Must(awsx.EnsureTable(t.Context(), d.moto.Client, d.table, "id"))(t)
 	d.expect(0, "init")
 	for range 3 {
-		testbed.Check(t, d.put("a"))
+		testkit.Check(t, d.put("a"))
 	}
 	if halted := d.expect(3, "run", "--drain"); halted.Output() != "" || !strings.Contains(halted.Log(), "has been replaced") {
 		t.Errorf("printed %q", halted.Output())
@@ -58,11 +59,11 @@ func TestDynamoLatestLeavesOutWhatCameBefore(t *testing.T) {
 	t.Parallel()
 	d := newDynamoDeployment(t)
 	d.onMoto(", start: latest", printed)
-	testbed.Check(t, d.put("a"))
+	testkit.Check(t, d.put("a"))
 	if output := d.drain().Output(); output != "" {
 		t.Errorf("printed %s", output)
 	}
-	testbed.Check(t, d.put("a"))
+	testkit.Check(t, d.put("a"))
 	d.expectOnce(d.committed[1:], d.drain())
 }
 
@@ -70,11 +71,11 @@ func TestDynamoInvalidEventHaltsAndSaysWhere(t *testing.T) {
 	t.Parallel()
 	d := newDynamoDeployment(t)
 	d.onMoto("", destination{yaml: printed.yaml + ", on_reject: halt"})
-	testbed.Check(t, d.put("a"))
-	testbed.Must(d.moto.Client.PutItem(t.Context(), &dynamodb.PutItemInput{TableName: &d.table, Item: attributes{"id": text("b"), "outbox": text("junk")}}))(t)
+	testkit.Check(t, d.put("a"))
+	testkit.Must(d.moto.Client.PutItem(t.Context(), &dynamodb.PutItemInput{TableName: &d.table, Item: attributes{"id": text("b"), "outbox": text("junk")}}))(t)
 	halted := d.expect(1, "run", "--drain")
 	d.expectOnce(d.committed, halted)
-	testbed.Check(t, contains(halted.Log(), `key "b": its attribute "outbox" must be a map`))
+	testkit.Check(t, contains(halted.Log(), `key "b": its attribute "outbox" must be a map`))
 }
 
 func TestDynamoCheckWarnsOfAThirdReader(t *testing.T) {
@@ -85,9 +86,9 @@ func TestDynamoCheckWarnsOfAThirdReader(t *testing.T) {
 		t.Error(log)
 	}
 	d.configure("type: dynamodb-streams, table: bookings", printed, printed, printed)
-	testbed.Check(t, contains(d.expect(0, "check").Log(), "3 sinks read the stream of table bookings, but a shard takes only two readers"))
+	testkit.Check(t, contains(d.expect(0, "check").Log(), "3 sinks read the stream of table bookings, but a shard takes only two readers"))
 	d.configure("type: dynamodb-streams, tabel: bookings", printed)
-	testbed.Check(t, contains(d.expect(2, "check").Log(), `did you mean "table"?`))
+	testkit.Check(t, contains(d.expect(2, "check").Log(), `did you mean "table"?`))
 }
 
 // The steps are those of docs/dynamodb.md.
@@ -96,11 +97,11 @@ func TestDynamoExample(t *testing.T) {
 	t.Setenv("AWS_ENDPOINT_URL", testbed.SharedMoto(t).Endpoint)
 	t.Setenv("AWS_ENDPOINT_URL_SQS", testbed.SharedSQS(t).Endpoint)
 	d := &deployment{t: t, dir: t.TempDir()}
-	program, config := filepath.Join(d.dir, "booking"), testbed.Must(filepath.Abs("../examples/booking/relay.yaml"))(t)
-	testbed.Check(t, exec.Command("go", "build", "-o", program, "../examples/booking").Run())
+	program, config := filepath.Join(d.dir, "booking"), testkit.Must(filepath.Abs("../examples/booking/relay.yaml"))(t)
+	testkit.Check(t, exec.Command("go", "build", "-o", program, "../examples/booking").Run())
 	booking := func(status int, arguments ...string) string {
 		t.Helper()
-		command := testbed.Must(testbed.StartCommand(d.dir, program, arguments...))(t)
+		command := testkit.Must(testbed.StartCommand(d.dir, program, arguments...))(t)
 		if command.Wait() != status {
 			t.Fatalf("booking %v: %s", arguments, command.Log())
 		}

@@ -12,9 +12,10 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestDynamoKillsOnMoto(t *testing.T) {
@@ -33,7 +34,7 @@ func TestDynamoKillsThroughAKinesisSplitAndMerge(t *testing.T) {
 	emulator, topic := testbed.SharedKinesalite(t), sharedTopic(t)
 	d, stream := newDynamoDeployment(t), emulator.NewStream(t, 1)
 	d.configure(d.source("dynamodb-kinesis", d.table, d.moto.Endpoint, ", stream: "+stream+", reorder_window: 1s, stream_endpoint: "+emulator.Endpoint), topic)
-	testbed.Check(t, contains(d.expect(0, "init").Log(), "aws dynamodb enable-kinesis-streaming-destination"))
+	testkit.Check(t, contains(d.expect(0, "init").Log(), "aws dynamodb enable-kinesis-streaming-destination"))
 
 	// Each item's changes come as v2, v1, v2. One request puts them, so that none misses the window.
 	stop := d.keepWriting(20*time.Millisecond, func(n int) error {
@@ -46,17 +47,17 @@ func TestDynamoKillsThroughAKinesisSplitAndMerge(t *testing.T) {
 	d.killRepeatedly(4, 40, func(kill int) {
 		switch kill {
 		case 0:
-			testbed.Must(emulator.Client.SplitShard(t.Context(), &kinesis.SplitShardInput{
+			testkit.Must(emulator.Client.SplitShard(t.Context(), &kinesis.SplitShardInput{
 				StreamName: &stream, ShardToSplit: new("shardId-000000000000"), NewStartingHashKey: new("170141183460469231731687303715884105728"),
 			}))(t)
 		case 2:
-			testbed.Must(emulator.Client.MergeShards(t.Context(), &kinesis.MergeShardsInput{StreamName: &stream, ShardToMerge: new(left), AdjacentShardToMerge: new(right)}))(t)
+			testkit.Must(emulator.Client.MergeShards(t.Context(), &kinesis.MergeShardsInput{StreamName: &stream, ShardToMerge: new(left), AdjacentShardToMerge: new(right)}))(t)
 		}
 		emulator.AwaitActive(t, stream)
 	}, "s1")
 	stop()
 	d.auditAgainst(d.committed, topic)
-	if shards := testbed.Must(emulator.Client.ListShards(t.Context(), &kinesis.ListShardsInput{StreamName: &stream}))(t).Shards; len(shards) != 4 {
+	if shards := testkit.Must(emulator.Client.ListShards(t.Context(), &kinesis.ListShardsInput{StreamName: &stream}))(t).Shards; len(shards) != 4 {
 		t.Errorf("%d shards", len(shards))
 	}
 }
@@ -152,22 +153,22 @@ func TestDynamoGapHaltsUntilItIsAccepted(t *testing.T) {
 	stream.Advance(23 * time.Hour)
 	daemon.awaitMetric("relay_stream_time_left_seconds", func(left float64) bool { return left > 3000 && left <= 3600 })
 	_, page, err := testbed.Get(daemon.port, "/metrics")
-	testbed.Check(t, err)
-	manual := string(testbed.Must(os.ReadFile("../docs/reference/metrics.md"))(t))
+	testkit.Check(t, err)
+	manual := string(testkit.Must(os.ReadFile("../docs/reference/metrics.md"))(t))
 	for _, name := range regexp.MustCompile(`relay_stream_\w+`).FindAllString(page, -1) {
-		testbed.Check(t, contains(manual, "| `"+name+"`"))
+		testkit.Check(t, contains(manual, "| `"+name+"`"))
 	}
 	daemon.stopCleanly()
 	stream.Advance(2 * time.Hour)
 	stream.Book("a")
 	queue.Behave(fakesqs.Behaviour{})
-	testbed.Check(t, contains(d.expect(3, "run", "--drain").Log(), "trimmed before they were delivered"))
+	testkit.Check(t, contains(d.expect(3, "run", "--drain").Log(), "trimmed before they were delivered"))
 
 	daemon = d.daemon()
 	daemon.awaitReadiness(http.StatusServiceUnavailable, "gap")
-	testbed.Check(t, contains(d.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes", "--json").Output(), `"accepted_gap":"gap: `))
+	testkit.Check(t, contains(d.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes", "--json").Output(), `"accepted_gap":"gap: `))
 	daemon.awaitMetric("relay_events_delivered_total", atLeast(1))
-	messages := testbed.Must(queue.Read())(t)
+	messages := testkit.Must(queue.Read())(t)
 	if len(messages) != 2 || messages[1].Headers["id"] != "a-2" || messages[1].Headers["sequence"][:8] <= messages[0].Headers["sequence"][:8] {
 		t.Errorf("%+v", messages)
 	}

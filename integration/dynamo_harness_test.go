@@ -11,10 +11,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakestreams"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 type attributes = map[string]types.AttributeValue
@@ -96,13 +97,13 @@ func (d *dynamoDeployment) keepWriting(pause time.Duration, write func(int) erro
 func (d *dynamoDeployment) awaitStoredProgress() {
 	d.t.Helper()
 	stored := func() (all string) {
-		for _, item := range testbed.Must(d.moto.Client.Scan(d.t.Context(), &dynamodb.ScanInput{TableName: &d.stateTable}))(d.t).Items {
+		for _, item := range testkit.Must(d.moto.Client.Scan(d.t.Context(), &dynamodb.ScanInput{TableName: &d.stateTable}))(d.t).Items {
 			all += fmt.Sprint(item["checkpoint"], item["spill"])
 		}
 		return all
 	}
 	before := stored()
-	testbed.Eventually(d.t, "the checkpoint moves", func() bool { return stored() != before })
+	testkit.Eventually(d.t, "the checkpoint moves", func() bool { return stored() != before })
 }
 
 // killRepeatedly lets most runs store a checkpoint, and kills them some way past it.
@@ -124,7 +125,7 @@ func (d *dynamoDeployment) auditAgainst(committed []history.Event, sinks ...dest
 	d.t.Helper()
 	d.drain()
 	for _, sink := range sinks {
-		repeated += d.judge(committed, testbed.Must(sink.read())(d.t))
+		repeated += d.judge(committed, testkit.Must(sink.read())(d.t))
 	}
 	return repeated
 }

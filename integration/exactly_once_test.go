@@ -6,7 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func transactionalTopic(t *testing.T) destination {
@@ -23,7 +24,7 @@ func leaderOf(t *testing.T, daemons [2]*process) (leader int) {
 		return value
 	}
 	before := [2]float64{count(0), count(1)}
-	testbed.Eventually(t, "an instance delivers", func() bool {
+	testkit.Eventually(t, "an instance delivers", func() bool {
 		leader = 1 - leader
 		return count(leader) > before[leader]
 	})
@@ -39,13 +40,13 @@ func TestExactlyOnceThroughTwentyKillsAndFreezes(t *testing.T) {
 		// A commit is in doubt only for a few milliseconds, so some rounds aim at it.
 		watcher := d.Session()
 		inDoubt := func() (pending bool) {
-			testbed.Check(t, watcher.Conn.QueryRow(t.Context(), "SELECT pending IS NOT NULL FROM relay.routes").Scan(&pending))
+			testkit.Check(t, watcher.Conn.QueryRow(t.Context(), "SELECT pending IS NOT NULL FROM relay.routes").Scan(&pending))
 			return pending
 		}
 		doubts := 0
 		for round := range 20 {
 			leader := leaderOf(t, daemons)
-			for deadline := time.Now().Add(testbed.Patience); round%4 < 3 && !inDoubt() && time.Now().Before(deadline); {
+			for deadline := time.Now().Add(testkit.Patience); round%4 < 3 && !inDoubt() && time.Now().Before(deadline); {
 				continue
 			}
 			if daemons[leader].Signal([]syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP}[round%2]); inDoubt() {
@@ -66,7 +67,7 @@ func TestExactlyOnceThroughTwentyKillsAndFreezes(t *testing.T) {
 func TestExactlyOnceWithParking(t *testing.T) {
 	t.Parallel()
 	broker, name := testbed.SharedKafka(t), testbed.Name(t)
-	testbed.Check(t, broker.CreateTopic(name, 2, "max.message.bytes=2000"))
+	testkit.Check(t, broker.CreateTopic(name, 2, "max.message.bytes=2000"))
 	topic := destination{
 		fmt.Sprintf("type: kafka, brokers: [%q], topic: %s, exactly_once: true, compression: none", broker.Address, name),
 		func() ([]testbed.Message, error) { return broker.Read(name) },
@@ -82,7 +83,7 @@ func TestExactlyOnceWithParking(t *testing.T) {
 		}
 		daemon.awaitMore(30)
 		if daemon.Stop(syscall.SIGKILL); round == 1 {
-			testbed.Check(t, broker.SetMessageLimit(name, 100000))
+			testkit.Check(t, broker.SetMessageLimit(name, 100000))
 		}
 	}
 	if repeated := d.audit(app, topic); repeated > 0 {

@@ -5,7 +5,8 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // pair is a deployment on a primary whose standby copies its slots.
@@ -21,12 +22,12 @@ func deployPair(t *testing.T, sink destination) pair {
 	p := pair{deployment: newDeployment(t, primary), link: testbed.Own(testbed.StartProxy(primary.Port))(t)}
 	p.standby = p.On(testbed.Own(primary.StartStandby(p.link.Port, "sync_replication_slots=on"))(t))
 	p.configure(streaming(fmt.Sprintf("postgres://postgres@%s,%s/%s?sslmode=disable", testbed.Loopback(p.standby.Server.Port), testbed.Loopback(primary.Port), p.Name)), sink)
-	testbed.Check(t, contains(p.expect(0, "init").Log(), "synchronized_standby_slots is empty"))
+	testkit.Check(t, contains(p.expect(0, "init").Log(), "synchronized_standby_slots is empty"))
 	return p
 }
 
 func (p pair) awaitCopiedSlot() {
-	testbed.Eventually(p.t, "the standby has the slot", func() bool {
+	testkit.Eventually(p.t, "the standby has the slot", func() bool {
 		p.Exec("SELECT pg_log_standby_snapshot()")
 		return p.standby.Number("SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary") == 1
 	})
@@ -34,7 +35,7 @@ func (p pair) awaitCopiedSlot() {
 
 func (p pair) failOver() {
 	p.Server.Crash()
-	testbed.Check(p.t, p.standby.Server.Promote())
+	testkit.Check(p.t, p.standby.Server.Promote())
 	p.Database = p.standby
 }
 
@@ -42,7 +43,7 @@ func TestFailoverUnderLoad(t *testing.T) {
 	t.Parallel()
 	topic := sharedTopic(t)
 	p := deployPair(t, topic)
-	testbed.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
+	testkit.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
 	app, daemon := p.book(), p.daemon()
 	p.awaitCopiedSlot()
 	daemon.awaitMore(1500)
@@ -57,7 +58,7 @@ func TestFailoverUnderLoad(t *testing.T) {
 func TestSlotWaitsForTheStandbyToHaveTheCheckpoint(t *testing.T) {
 	t.Parallel()
 	p := deployPair(t, printed)
-	testbed.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
+	testkit.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
 	daemon := p.daemon()
 	p.awaitCopiedSlot()
 	p.insert("a1")
@@ -65,7 +66,7 @@ func TestSlotWaitsForTheStandbyToHaveTheCheckpoint(t *testing.T) {
 	p.link.Set(testbed.Refusing)
 	daemon.awaitLog("synchronized_standby_slots")
 	cut := p.Number("SELECT extract(epoch FROM now())::bigint")
-	testbed.Eventually(t, "the lease has been renewed for a while", func() bool {
+	testkit.Eventually(t, "the lease has been renewed for a while", func() bool {
 		return p.Number("SELECT extract(epoch FROM expires_at)::bigint FROM relay.routes") > cut+3
 	})
 	confirmed := p.Number("SELECT (confirmed_flush_lsn - '0/0')::bigint FROM pg_replication_slots WHERE failover")
@@ -92,7 +93,7 @@ func TestFailoverThatLosesSentEventsIsAGap(t *testing.T) {
 
 	// The new primary's WAL alone would not show it to the next process.
 	daemon.stopCleanly()
-	testbed.Check(t, contains(p.expect(3, "run", "--drain").Log(), "forked from it"))
+	testkit.Check(t, contains(p.expect(3, "run", "--drain").Log(), "forked from it"))
 	p.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes")
-	p.judge(committed, testbed.Must(testbed.EnvelopeMessages(p.drain().Output()))(t)[:1])
+	p.judge(committed, testkit.Must(testbed.EnvelopeMessages(p.drain().Output()))(t)[:1])
 }

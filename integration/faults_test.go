@@ -7,9 +7,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/flights"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/flights"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestTenKills(t *testing.T) {
@@ -79,7 +80,7 @@ func TestBrokerCrashHeals(t *testing.T) {
 	broker.Crash()
 	daemon.awaitMetric("relay_retries_total", atLeast(1))
 	daemon.awaitMetric("relay_oldest_pending_age_seconds", atLeast(2))
-	testbed.Check(t, broker.Start())
+	testkit.Check(t, broker.Start())
 	daemon.awaitMore(2000)
 	d.audit(app, topic)
 }
@@ -110,7 +111,7 @@ func TestSecondSignalExitsAtOnce(t *testing.T) {
 	daemon.Signal(syscall.SIGTERM)
 	daemon.awaitLog("finishing the calls in flight")
 	// A signal that comes right behind the first counts as the same one.
-	testbed.Eventually(t, "it exits", func() bool {
+	testkit.Eventually(t, "it exits", func() bool {
 		daemon.Signal(syscall.SIGTERM)
 		return daemon.Exited()
 	})
@@ -119,7 +120,7 @@ func TestSecondSignalExitsAtOnce(t *testing.T) {
 	}
 	queue.Behave(fakesqs.Behaviour{})
 	d.drain()
-	d.judge(committed, testbed.Must(sink.read())(t))
+	d.judge(committed, testkit.Must(sink.read())(t))
 }
 
 func TestDatabaseCrashesHeal(t *testing.T) {
@@ -138,7 +139,7 @@ func TestDatabaseCrashesHeal(t *testing.T) {
 			for range 3 {
 				daemon.awaitMore(300, "s1")
 				server.Crash()
-				testbed.Check(t, server.Start())
+				testkit.Check(t, server.Start())
 			}
 			daemon.awaitMore(300, "s1")
 			daemon.awaitMetric("relay_rows_pruned_total", atLeast(1))
@@ -218,7 +219,7 @@ func TestFailedEntriesKeepTheirGroupsOrder(t *testing.T) {
 	}})
 	d := deploy(t, sink)
 	app := d.book()
-	testbed.Eventually(t, "there is a backlog", func() bool { return app.Commits.Load() > 500 })
+	testkit.Eventually(t, "there is a backlog", func() bool { return app.Commits.Load() > 500 })
 	app.Close()
 	// Aggregates of two types that share an id share a group too.
 	d.Exec("UPDATE outbox SET aggregate_type = 'seat' WHERE seq % 2 = 0")

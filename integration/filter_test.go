@@ -5,7 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestFilterAndExpiryShareOutEveryEvent(t *testing.T) {
@@ -27,7 +28,7 @@ func TestFilterAndExpiryShareOutEveryEvent(t *testing.T) {
 	d.drain()
 	d.drain()
 	types := func(from destination) (names string, backlog int) {
-		for _, message := range testbed.Must(from.read())(t) {
+		for _, message := range testkit.Must(from.read())(t) {
 			if name := message.Headers["event_type"]; name != "backlog" {
 				names += name + " "
 			} else if strings.HasPrefix(message.Headers["dead_letter_reason"], "expired at ") {

@@ -5,7 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestEachFormatIsReplayedAndVerifiedExactlyOnce(t *testing.T) {
@@ -21,7 +22,7 @@ func TestEachFormatIsReplayedAndVerifiedExactlyOnce(t *testing.T) {
 			d.expect(0, "replay", "app/s1", "--from", "earliest", "--aggregate", "a")
 			d.expectVerdict(0, verdict{Expected: 3, Replayed: 2})
 			replayed := 0
-			for _, message := range testbed.Must(topic.read())(t) {
+			for _, message := range testkit.Must(topic.read())(t) {
 				if message.Headers["replay"] != "" {
 					replayed++
 				}
@@ -36,7 +37,7 @@ func TestEachFormatIsReplayedAndVerifiedExactlyOnce(t *testing.T) {
 // envelopes lists each record's key and op, with * before a replayed one.
 func envelopes(t *testing.T, sink destination) string {
 	var list []string
-	for _, message := range testbed.Must(sink.read())(t) {
+	for _, message := range testkit.Must(sink.read())(t) {
 		_, op, _ := strings.Cut(string(message.Body), `"op":"`)
 		list = append(list, fmt.Sprintf("%s%s%.1s", strings.Repeat("*", min(1, len(message.Headers["replay"]))), message.Headers["aggregate_id"], op))
 	}
@@ -67,7 +68,7 @@ func TestChangeEnvelopesAreParkedReplayedAndVerified(t *testing.T) {
 	d.Exec("INSERT INTO a VALUES (1, repeat('x', 3000)); UPDATE a SET id = 2, v = ''")
 	d.drain()
 	expect(`{"id":2}c`)
-	testbed.Check(t, broker.SetMessageLimit(topic, 100000))
+	testkit.Check(t, broker.SetMessageLimit(topic, 100000))
 	d.expect(0, "parked", "retry", "app/s1")
 	d.drain()
 	const live = `{"id":2}c {"id":1}c {"id":1}d {"id":1}`
@@ -78,8 +79,8 @@ func TestChangeEnvelopesAreParkedReplayedAndVerified(t *testing.T) {
 	d.expectVerdict(0, verdict{Expected: 4, Replayed: 3})
 
 	// A replay takes the shape that its destination needs, whatever its route's is.
-	testbed.Check(t, contains(d.expect(0, "replay", "app/s1", "--from", "before", "--into", "plain").Output(), `"payload":{"before":{"id":1},"after":null}}`))
-	testbed.Check(t, contains(d.expect(0, "replay", "app/s2", "--from", "before", "--into", "wrapped").Output(), `"op":"d"`))
+	testkit.Check(t, contains(d.expect(0, "replay", "app/s1", "--from", "before", "--into", "plain").Output(), `"payload":{"before":{"id":1},"after":null}}`))
+	testkit.Check(t, contains(d.expect(0, "replay", "app/s2", "--from", "before", "--into", "wrapped").Output(), `"op":"d"`))
 }
 
 func TestKeySchemaFollowsTheColumnWhenPolling(t *testing.T) {
@@ -96,7 +97,7 @@ func TestKeySchemaFollowsTheColumnWhenPolling(t *testing.T) {
 			d.expect(0, "init")
 			d.drain()
 			const want = `{"schema":{"type":"int32","optional":true},"payload":42}`
-			if key := testbed.Must(topic.read())(t)[0].Headers["aggregate_id"]; key != want {
+			if key := testkit.Must(topic.read())(t)[0].Headers["aggregate_id"]; key != want {
 				t.Errorf("the key is %s, want %s", key, want)
 			}
 		})

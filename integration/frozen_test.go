@@ -9,7 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const largeLimits = ", max_event_size: 128MiB, timeout: 5m"
@@ -67,7 +68,7 @@ func TestStandbyTakesOverFromALeaderThatFreezesWhileParking(t *testing.T) {
 	d.expect(0, "pause", "app/s1")
 	d.expect(0, "resume", "app/s1")
 	d.daemon()
-	testbed.Eventually(t, "the standby has parked the event", func() bool { return len(d.parked()) == 1 })
+	testkit.Eventually(t, "the standby has parked the event", func() bool { return len(d.parked()) == 1 })
 }
 
 func TestLargeEventIsParkedAndRetriedOverASlowLink(t *testing.T) {
@@ -80,10 +81,10 @@ func TestLargeEventIsParkedAndRetriedOverASlowLink(t *testing.T) {
 	term := d.Number("SELECT epoch FROM relay.routes WHERE route = 'app/s1'")
 	d.link.SetRate(rate)
 	d.insertLarge(size)
-	testbed.Eventually(t, "the event is parked", func() bool { return d.Number("SELECT max(last_parked) FROM relay.routes") == 1 })
+	testkit.Eventually(t, "the event is parked", func() bool { return d.Number("SELECT max(last_parked) FROM relay.routes") == 1 })
 	d.accepting.Store(true)
 	d.expect(0, "parked", "retry", "app/s1")
-	testbed.Eventually(t, "the event is delivered", func() bool { return d.received.Load() > size && d.Number("SELECT count(*) FROM relay.parked") == 0 })
+	testkit.Eventually(t, "the event is delivered", func() bool { return d.received.Load() > size && d.Number("SELECT count(*) FROM relay.parked") == 0 })
 	if last := d.Number("SELECT epoch FROM relay.routes WHERE route = 'app/s1'"); last != term {
 		t.Errorf("the lease changed hands %d times", last-term)
 	}

@@ -6,18 +6,19 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 func (d *deployment) expectGap(reason string) {
 	d.t.Helper()
-	testbed.Check(d.t, contains(d.expect(3, "run", "--drain").Log(), reason))
+	testkit.Check(d.t, contains(d.expect(3, "run", "--drain").Log(), reason))
 }
 
 func (d *deployment) awaitPruned(left int64) {
 	d.t.Helper()
-	testbed.Eventually(d.t, "retention has pruned", func() bool {
+	testkit.Eventually(d.t, "retention has pruned", func() bool {
 		if output := d.drain().Output(); output != "" {
 			d.t.Fatalf("sent again: %s", output)
 		}
@@ -63,7 +64,7 @@ func TestPollingCarriesOnAfterPgUpgrade(t *testing.T) {
 		all[i].unsent = all[i].insert("a2")
 	}
 
-	testbed.Check(t, server.UpgradeTo18())
+	testkit.Check(t, server.UpgradeTo18())
 	for _, d := range all {
 		sent := d.expectOnce(slices.Concat(d.unsent, d.insert("a3")), d.drain())
 		if now := testbed.Deliveries(sent)[0].Sequence; now <= d.sequence || now[:8] != d.sequence[:8] {
@@ -71,8 +72,8 @@ func TestPollingCarriesOnAfterPgUpgrade(t *testing.T) {
 		}
 	}
 	pruned.awaitPruned(3)
-	testbed.Check(t, contains(pruned.expect(0, "replay", "app/s1", "--from", "before").Output(), saved[0].ID))
-	testbed.Check(t, contains(pruned.expect(3, "replay", "app/s1", "--from", "2020-01-01T00:00:00Z").Log(), "were pruned"))
+	testkit.Check(t, contains(pruned.expect(0, "replay", "app/s1", "--from", "before").Output(), saved[0].ID))
+	testkit.Check(t, contains(pruned.expect(3, "replay", "app/s1", "--from", "2020-01-01T00:00:00Z").Log(), "were pruned"))
 	pruned.expect(0, "checkpoint", "drop", "app/s1", "before")
 	pruned.awaitPruned(0)
 	pruned.Exec("INSERT INTO outbox (aggregate_type, aggregate_id, event_type) VALUES ('flight', 'a', 'a4'); DELETE FROM outbox")
@@ -100,14 +101,14 @@ func TestCloneWithAnotherHistoryIsAGap(t *testing.T) {
 			clone := testbed.Own(blue.Server.StartStandby(blue.Server.Port))(t)
 			green := &deployment{Database: blue.On(clone), t: t, dir: t.TempDir()}
 			green.configure(polling(green.URL), printed)
-			testbed.Check(t, clone.Promote())
+			testkit.Check(t, clone.Promote())
 			green.Exec(fmt.Sprintf("CREATE SUBSCRIPTION green CONNECTION '%s' PUBLICATION green WITH (copy_data = false)", blue.URL))
 
 			blue.Exec(useTransactionIDs(500))
 			committed = append(committed, blue.insert("a2")...)
 			blue.drain()
 			committed = append(committed, blue.insert("a3")...)
-			testbed.Eventually(t, "green has caught up", func() bool { return green.Number("SELECT count(*) FROM outbox") == 3 })
+			testkit.Eventually(t, "green has caught up", func() bool { return green.Number("SELECT count(*) FROM outbox") == 3 })
 			green.Exec("DROP SUBSCRIPTION green")
 			green.Exec("SELECT setval('outbox_seq_seq', 3)")
 			if committed = append(committed, green.insert("a4")...); c.greenAhead {
@@ -132,8 +133,8 @@ func TestDeletedRowsHaltARouteItsSavedCheckpointAndItsReplay(t *testing.T) {
 	d.drain()
 	d.Exec("DELETE FROM outbox WHERE event_type = 'a1'")
 	d.drain()
-	testbed.Check(t, contains(d.expect(3, "replay", "app/s1", "--from", "before").Log(), "DELETE removed rows"))
-	testbed.Check(t, contains(d.expect(0, "checkpoint", "list", "--json").Output(), "DELETE removed rows"))
+	testkit.Check(t, contains(d.expect(3, "replay", "app/s1", "--from", "before").Log(), "DELETE removed rows"))
+	testkit.Check(t, contains(d.expect(0, "checkpoint", "list", "--json").Output(), "DELETE removed rows"))
 
 	daemon := d.daemon()
 	daemon.awaitLog("relaying")
@@ -174,12 +175,12 @@ func TestDoctorReportsDeletesThatNoTriggerRecords(t *testing.T) {
 	d.Exec(`CREATE TABLE outbox (seq bigserial PRIMARY KEY, id uuid, aggregate_type text, aggregate_id text, event_type text, payload jsonb,
 		created_at timestamptz NOT NULL DEFAULT now(), txid xid8 NOT NULL DEFAULT pg_current_xact_id()); CREATE INDEX ON outbox (txid)`)
 	d.configure(polling(d.URL)+", retention: 1ms", printed)
-	testbed.Check(t, contains(d.expect(0, "init").Log(), "CREATE TRIGGER relay_delete"))
+	testkit.Check(t, contains(d.expect(0, "init").Log(), "CREATE TRIGGER relay_delete"))
 	d.expectOnce(d.insert("a1", "a2"), d.drain())
 	d.awaitPruned(0)
-	testbed.Check(t, contains(d.expect(0, "doctor").Output(), "no deletes other than retention's"))
+	testkit.Check(t, contains(d.expect(0, "doctor").Output(), "no deletes other than retention's"))
 	d.insert("a3")
 	d.Exec("DELETE FROM outbox")
-	testbed.Eventually(t, "the deletes are counted", func() bool { return d.Number("SELECT pg_stat_get_tuples_deleted('outbox'::regclass)") == 3 })
-	testbed.Check(t, contains(d.expect(0, "doctor").Output(), "count 1 rows that something other than"))
+	testkit.Eventually(t, "the deletes are counted", func() bool { return d.Number("SELECT pg_stat_get_tuples_deleted('outbox'::regclass)") == 3 })
+	testkit.Check(t, contains(d.expect(0, "doctor").Output(), "count 1 rows that something other than"))
 }

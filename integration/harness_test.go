@@ -13,10 +13,11 @@ import (
 	"time"
 
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/flights"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/flights"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 var binary string
@@ -41,7 +42,7 @@ type destination struct {
 
 func kafkaTopic(t *testing.T, broker *testbed.Kafka, address string) destination {
 	topic := testbed.Name(t)
-	testbed.Check(t, broker.CreateTopic(topic, 6))
+	testkit.Check(t, broker.CreateTopic(topic, 6))
 	return destination{
 		fmt.Sprintf("type: kafka, brokers: [%q], topic: %s", address, topic),
 		func() ([]testbed.Message, error) { return broker.Read(topic) },
@@ -55,7 +56,7 @@ func sharedTopic(t *testing.T) destination {
 
 func emulatedQueue(t *testing.T) destination {
 	emulator := testbed.SharedSQS(t)
-	url := testbed.Must(emulator.CreateQueue(testbed.Name(t) + ".fifo"))(t)
+	url := testkit.Must(emulator.CreateQueue(testbed.Name(t) + ".fifo"))(t)
 	return destination{
 		fmt.Sprintf("type: sqs, queue_url: %q, endpoint: %q", url, emulator.Endpoint),
 		func() ([]testbed.Message, error) { return emulator.Consume(url) },
@@ -103,7 +104,7 @@ func (d *deployment) configure(source string, sinks ...destination) {
 		config += fmt.Sprintf("      s%d: {%s}\n", i+1, sink.yaml)
 	}
 	config += "    " + d.pipelineKeys + "\n"
-	testbed.Check(d.t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(config), 0o600))
+	testkit.Check(d.t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(config), 0o600))
 }
 
 // process is one run of the binary. A daemon serves HTTP on port.
@@ -115,7 +116,7 @@ type process struct {
 
 func (d *deployment) start(arguments ...string) *process {
 	d.t.Helper()
-	p := &process{Command: testbed.Must(testbed.StartCommand(d.dir, cmp.Or(d.program, binary), arguments...))(d.t), t: d.t}
+	p := &process{Command: testkit.Must(testbed.StartCommand(d.dir, cmp.Or(d.program, binary), arguments...))(d.t), t: d.t}
 	d.t.Cleanup(func() {
 		if p.Stop(syscall.SIGKILL); d.t.Failed() {
 			d.t.Logf("relay %s:\n%s", strings.Join(arguments, " "), p.Log())
@@ -149,7 +150,7 @@ func (d *deployment) drain() *process {
 
 func (p *process) await(check func() error) {
 	p.t.Helper()
-	testbed.Check(p.t, p.Await(check))
+	testkit.Check(p.t, p.Await(check))
 }
 
 func (p *process) awaitLog(text string) {
@@ -184,7 +185,7 @@ func (p *process) awaitMore(events float64, labels ...string) {
 	p.t.Helper()
 	const delivered = "relay_events_delivered_total"
 	p.awaitMetric(delivered, atLeast(0), labels...)
-	p.awaitMetric(delivered, atLeast(testbed.Must(testbed.Metric(p.port, delivered, labels...))(p.t)+events), labels...)
+	p.awaitMetric(delivered, atLeast(testkit.Must(testbed.Metric(p.port, delivered, labels...))(p.t)+events), labels...)
 }
 
 func (p *process) awaitReadiness(status int, text string) {
@@ -211,7 +212,7 @@ func (d *deployment) awaitCheckpoint() {
 		return testbed.Column[string](d.Database, "SELECT concat(position, settled) FROM relay.routes")[0]
 	}
 	before := stored()
-	testbed.Eventually(d.t, "the checkpoint moves", func() bool { return stored() != before })
+	testkit.Eventually(d.t, "the checkpoint moves", func() bool { return stored() != before })
 }
 
 func (d *deployment) book() *flights.App {
@@ -223,9 +224,9 @@ func (d *deployment) audit(app *flights.App, destinations ...destination) (repea
 	d.t.Helper()
 	app.Close()
 	d.drain()
-	bookings := testbed.Must(app.Bookings())(d.t)
+	bookings := testkit.Must(app.Bookings())(d.t)
 	for _, sink := range destinations {
-		repeated += d.judge(bookings, testbed.Must(sink.read())(d.t))
+		repeated += d.judge(bookings, testkit.Must(sink.read())(d.t))
 	}
 	return repeated
 }
@@ -234,7 +235,7 @@ func (d *deployment) judge(committed []history.Event, messages []testbed.Message
 	d.t.Helper()
 	report := history.Check(committed, testbed.Deliveries(messages))
 	d.t.Log(report)
-	testbed.Check(d.t, report.Err())
+	testkit.Check(d.t, report.Err())
 	return report.Repeated
 }
 
@@ -254,7 +255,7 @@ func (d *deployment) insert(names ...string) []history.Event {
 // expectOnce judges what a command printed.
 func (d *deployment) expectOnce(committed []history.Event, printer *process) []testbed.Message {
 	d.t.Helper()
-	messages := testbed.Must(testbed.EnvelopeMessages(printer.Output()))(d.t)
+	messages := testkit.Must(testbed.EnvelopeMessages(printer.Output()))(d.t)
 	if repeated := d.judge(committed, messages); repeated > 0 {
 		d.t.Fatalf("%d repeats", repeated)
 	}

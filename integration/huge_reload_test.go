@@ -6,7 +6,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // restartWith stops relay cleanly, which confirms all that it may, and starts it with other keys for the source.
@@ -42,7 +43,7 @@ func TestParkedWALEventIsSentOnceItFits(t *testing.T) {
 			h.restartWith(only.keys)
 			h.awaitSent("a1 a2")
 			h.expectWholePayload()
-			testbed.Check(t, contains(h.relay.Output()[:100], stub.ID))
+			testkit.Check(t, contains(h.relay.Output()[:100], stub.ID))
 			h.awaitFreeSlot()
 		})
 	}
@@ -67,7 +68,7 @@ func TestParkedEventWhoseWALIsGoneHoldsOnlyItsAggregate(t *testing.T) {
 	h.write(only.statement)
 	h.awaitParkedPair("max_event_size")
 	h.relay.stopCleanly()
-	testbed.Eventually(t, "the slot is dropped", func() bool {
+	testkit.Eventually(t, "the slot is dropped", func() bool {
 		h.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database() AND NOT active")
 		return h.slots() == 0
 	})
@@ -90,7 +91,7 @@ func TestParkedWALEventOutlastsAFailover(t *testing.T) {
 	p.standby = p.On(testbed.Own(primary.StartStandby(primary.Port, "sync_replication_slots=on"))(t))
 	p.configure(streaming(p.URL)+keys+", max_event_size: 64KiB", printed)
 	p.expect(0, "init")
-	testbed.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
+	testkit.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
 	h := &hugeRow{deployment: p.deployment}
 	h.start()
 	p.awaitCopiedSlot()
@@ -98,7 +99,7 @@ func TestParkedWALEventOutlastsAFailover(t *testing.T) {
 	h.awaitSent("b1")
 	h.awaitParkedPair("max_event_size")
 	h.relay.stopCleanly()
-	testbed.Eventually(t, "the standby has the parked events", func() bool { return p.standby.Number("SELECT count(*) FROM relay.parked") == 2 })
+	testkit.Eventually(t, "the standby has the parked events", func() bool { return p.standby.Number("SELECT count(*) FROM relay.parked") == 2 })
 	p.failOver()
 	h.configure(streaming(h.URL)+keys, printed)
 	h.start()
@@ -141,7 +142,7 @@ func TestParkedOutboxRowIsKeptFromRetention(t *testing.T) {
 	h.start()
 	h.write(insertHuge)
 	h.awaitParkedPair("max_event_size")
-	testbed.Eventually(t, "the other rows are pruned", func() bool { return h.Number("SELECT count(*) FROM outbox WHERE event_type <> 'a1'") == 0 })
+	testkit.Eventually(t, "the other rows are pruned", func() bool { return h.Number("SELECT count(*) FROM outbox WHERE event_type <> 'a1'") == 0 })
 	h.Exec("UPDATE outbox SET payload = '1'")
 	h.expect(0, "parked", "retry", "app/s1")
 	h.awaitSent("b1 a1 a2")
@@ -160,7 +161,7 @@ func TestHeldSlotIsAnnouncedAndOutlastsAReset(t *testing.T) {
 	stub := h.awaitParkedPair("max_event_size")[0]
 	h.relay.awaitLog("the slot keeps all WAL since a parked event")
 	h.relay.stopCleanly()
-	testbed.Check(t, contains(h.expect(1, "checkpoint", "reset", "app/s1", "--to", "latest", "--yes").Log(), stub.ID))
+	testkit.Check(t, contains(h.expect(1, "checkpoint", "reset", "app/s1", "--to", "latest", "--yes").Log(), stub.ID))
 	h.configure(streaming(h.URL)+only.keys, printed)
 	h.start()
 	h.awaitSent("a1 a2")

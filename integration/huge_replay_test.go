@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestReplayParksAHugeEventAndSendsItOnceItFits(t *testing.T) {
@@ -22,7 +22,7 @@ func TestReplayParksAHugeEventAndSendsItOnceItFits(t *testing.T) {
 
 			h.configure(limited, printed)
 			h.relay = h.expect(1, "replay", "app/s1", "--from", "saved")
-			testbed.Check(t, contains(h.relay.Log(), "the rest was sent, but 2 events"))
+			testkit.Check(t, contains(h.relay.Log(), "the rest was sent, but 2 events"))
 			h.awaitSent("b1")
 			h.configure(roomy, printed)
 			h.relay = h.expect(0, "replay", "app/s1", "--from", "saved")

@@ -12,7 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 var hugeRowMB = flag.Int("huge-row", 0, "give TestHugeRow a row of this many MB and the default max_event_size, instead of 2 MB and 64 KiB")
@@ -93,7 +94,7 @@ func (h *hugeRow) awaitRefusal() {
 // awaitParkedPair waits for the huge event and the one behind it.
 func (d *deployment) awaitParkedPair(reason string) (parked []parkedEntry) {
 	d.t.Helper()
-	testbed.Eventually(d.t, fmt.Sprintf("two events are parked for %q", reason), func() bool {
+	testkit.Eventually(d.t, fmt.Sprintf("two events are parked for %q", reason), func() bool {
 		parked = d.parked()
 		return len(parked) == 2 && strings.Contains(parked[0].Reason, reason)
 	})
@@ -103,7 +104,7 @@ func (d *deployment) awaitParkedPair(reason string) (parked []parkedEntry) {
 func (d *deployment) awaitFreeSlot() {
 	d.t.Helper()
 	now := d.Number("SELECT (pg_current_wal_lsn() - '0/0')::bigint")
-	testbed.Eventually(d.t, "the slot has moved on", func() bool {
+	testkit.Eventually(d.t, "the slot has moved on", func() bool {
 		return d.Number("SELECT (min(confirmed_flush_lsn) - '0/0')::bigint FROM pg_replication_slots WHERE database = current_database()") >= now
 	})
 }
@@ -113,7 +114,7 @@ func (h *hugeRow) finish() {
 	const mostMiB = 200
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.relay.PID())) // Only Linux has it.
 	if match := highWaterMark.FindSubmatch(status); match != nil {
-		peakMiB := testbed.Must(strconv.Atoi(string(match[1])))(h.t) >> 10
+		peakMiB := testkit.Must(strconv.Atoi(string(match[1])))(h.t) >> 10
 		if h.t.Logf("peak memory %d MiB", peakMiB); *hugeRowMB > mostMiB && peakMiB > mostMiB {
 			h.t.Errorf("that is above %d MiB", mostMiB)
 		}

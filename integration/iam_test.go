@@ -6,8 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakerds"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakerds"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestIAMTokensOutlastTheirExpiry(t *testing.T) {
@@ -22,7 +23,7 @@ func TestIAMTokensOutlastTheirExpiry(t *testing.T) {
 				kind, rds.Address, d.Name, identity.CertFile)
 
 			d.configure(source+"eu-west-1", printed)
-			testbed.Check(t, contains(d.expect(1, "init").Log(), "rds-db:connect"))
+			testkit.Check(t, contains(d.expect(1, "init").Log(), "rds-db:connect"))
 			d.configure(source+"eu-west-3", printed)
 			d.expect(0, "init")
 			rds.Refusals.Store(0)
@@ -45,7 +46,7 @@ func TestIAMTokensOutlastTheirExpiry(t *testing.T) {
 			committed = append(committed, d.insert("a2")...)
 			daemon.await(func() error { return contains(daemon.Output(), committed[1].ID) })
 			daemon.stopCleanly()
-			d.judge(committed, testbed.Must(testbed.EnvelopeMessages(daemon.Output()))(t))
+			d.judge(committed, testkit.Must(testbed.EnvelopeMessages(daemon.Output()))(t))
 			if strings.Contains(daemon.Log(), "X-Amz") {
 				t.Error("a token is in the log")
 			}

@@ -10,8 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // renameInConfig takes pairs of an old and a new name of a sink or a pipeline.
@@ -21,8 +22,8 @@ func (d *deployment) renameInConfig(pairs ...string) {
 		pairs[i] = "  " + pairs[i] + ":"
 	}
 	path := filepath.Join(d.dir, "relay.yaml")
-	testbed.Check(d.t, os.WriteFile(path+".new", []byte(strings.NewReplacer(pairs...).Replace(readText(d.t, path))), 0o600))
-	testbed.Check(d.t, os.Rename(path+".new", path))
+	testkit.Check(d.t, os.WriteFile(path+".new", []byte(strings.NewReplacer(pairs...).Replace(readText(d.t, path))), 0o600))
+	testkit.Check(d.t, os.Rename(path+".new", path))
 }
 
 // another returns a deployment on the same database, with a config of its own.
@@ -62,11 +63,11 @@ func TestRenamedRouteCarriesOn(t *testing.T) {
 			reloads := strings.Count(daemon.Log(), "reloaded the config")
 			d.renameInConfig(step.pairs...)
 			daemon.Signal(syscall.SIGHUP)
-			testbed.Eventually(t, "the config is reloaded", func() bool { return strings.Count(daemon.Log(), "reloaded the config") > reloads })
+			testkit.Eventually(t, "the config is reloaded", func() bool { return strings.Count(daemon.Log(), "reloaded the config") > reloads })
 			daemon.awaitMore(20, step.route)
 		}
-		testbed.Check(t, contains(d.expect(0, "checkpoint", "list", "shop/s2").Output(), "before"))
-		testbed.Check(t, contains(d.expect(2, "teardown", "app/s1", "--yes").Log(), "shop/s2"))
+		testkit.Check(t, contains(d.expect(0, "checkpoint", "list", "shop/s2").Output(), "before"))
+		testkit.Check(t, contains(d.expect(2, "teardown", "app/s1", "--yes").Log(), "shop/s2"))
 		daemon.stopCleanly()
 		d.expect(0, "init")
 		d.audit(app, webhookAt(first), webhookAt(second))
@@ -104,9 +105,9 @@ func TestRenamedRouteCarriesOnInDynamoDB(t *testing.T) {
 	t.Parallel()
 	receiver, d := hooktest.Start(t), newDynamoDeployment(t)
 	d.onMoto("", webhookAt(receiver))
-	testbed.Check(t, d.put("a"))
+	testkit.Check(t, d.put("a"))
 	d.drain()
-	testbed.Check(t, d.put("a"))
+	testkit.Check(t, d.put("a"))
 	d.renameInConfig("s1", "orders")
 	d.drain()
 	if expectNoRepeats(t, receiver); len(receiver.Stored()) != 2 {
@@ -134,15 +135,15 @@ func TestAdviceToRenameIsSafeToFollow(t *testing.T) {
 		command := []string{"route", "rename", "app/s1", "app/orders"}
 		daemon := d.daemon()
 		daemon.awaitReadiness(http.StatusOK, "running")
-		testbed.Check(t, contains(d.expect(1, append(command, "--yes")...).Log(), "stop that instance"))
+		testkit.Check(t, contains(d.expect(1, append(command, "--yes")...).Log(), "stop that instance"))
 		daemon.stopCleanly()
-		testbed.Check(t, contains(d.expect(2, command...).Log(), "already run as a new route"))
+		testkit.Check(t, contains(d.expect(2, command...).Log(), "already run as a new route"))
 		d.expect(0, append(command, "--yes")...)
 		d.expect(0, command...)
 		if said := d.drain().Log(); strings.Contains(said, "route rename") || d.slots() != slots {
 			t.Errorf("%d slots, want %d; the log is %q", d.slots(), slots, said)
 		}
-		d.judge(pending, testbed.Must(moved.Read())(t))
+		d.judge(pending, testkit.Must(moved.Read())(t))
 	})
 }
 
@@ -160,16 +161,16 @@ func TestRenameCommandKeepsParkedEventsAndFreesTheName(t *testing.T) {
 		d.expect(2, "route", "rename", wrong[0], wrong[1])
 	}
 	d.expect(0, "route", "rename", "app/s1", "app/s2")
-	testbed.Check(t, contains(d.expect(2, "teardown", "app/s1", "--yes").Log(), "app/s2"))
-	testbed.Check(t, contains(d.expect(2, "teardown", "app/s2", "--yes").Log(), "app/s1"))
+	testkit.Check(t, contains(d.expect(2, "teardown", "app/s1", "--yes").Log(), "app/s2"))
+	testkit.Check(t, contains(d.expect(2, "teardown", "app/s2", "--yes").Log(), "app/s1"))
 
 	reused := hooktest.Start(t)
 	d.configure(polling(d.URL), destination{yaml: webhookAt(reused).yaml + ", start: latest"}, printed)
-	testbed.Check(t, contains(d.expect(0, "parked", "list", "app/s2").Output(), parked[0].ID))
+	testkit.Check(t, contains(d.expect(0, "parked", "list", "app/s2").Output(), parked[0].ID))
 	d.expectOnce(parked, d.drain())
 	later := d.insert("a3")
 	d.expectOnce(later, d.drain())
-	d.judge(later, testbed.Must(reused.Read())(t))
+	d.judge(later, testkit.Must(reused.Read())(t))
 }
 
 func TestTwoConfigsThatShareANameDoNotDivertEvents(t *testing.T) {
@@ -197,9 +198,9 @@ func TestTwoConfigsThatShareANameDoNotDivertEvents(t *testing.T) {
 		daemon.awaitLog("another destination")
 		daemon.awaitReadiness(http.StatusOK, "conflict")
 	}
-	testbed.Check(t, contains(d.expect(0, "status").Output(), "conflict"))
-	testbed.Check(t, contains(other.expect(0, "doctor").Output(), "conflict"))
-	testbed.Check(t, contains(other.expect(1, "run", "--drain").Log(), "conflict"))
+	testkit.Check(t, contains(d.expect(0, "status").Output(), "conflict"))
+	testkit.Check(t, contains(other.expect(0, "doctor").Output(), "conflict"))
+	testkit.Check(t, contains(other.expect(1, "run", "--drain").Log(), "conflict"))
 
 	// The leader's sessions end at a pause, a halt and a crash of the database, and it has not stopped.
 	d.expect(0, "pause", "app/s1")
@@ -214,11 +215,11 @@ func TestTwoConfigsThatShareANameDoNotDivertEvents(t *testing.T) {
 	leader.awaitReadiness(http.StatusOK, "app/s1 running")
 	server.Crash()
 	standby.awaitMetric("relay_reconnecting", equals(3))
-	testbed.Check(t, server.Start())
+	testkit.Check(t, server.Start())
 	committed = append(committed, d.insert("a2")...)
 	d.drain()
 	for _, sink := range ours {
-		d.judge(committed, testbed.Must(sink.read())(t))
+		d.judge(committed, testkit.Must(sink.read())(t))
 	}
 	if requests := elsewhere.Requests.Load(); requests > 0 {
 		t.Fatalf("%d requests went to the other config's sink", requests)
@@ -238,7 +239,7 @@ func TestTeardownRefusesARouteWhoseSinkIsDown(t *testing.T) {
 	daemon := d.daemon()
 	committed := d.insert("a1")
 	daemon.awaitMetric("relay_reconnecting", equals(1))
-	testbed.Check(t, contains(d.expect(1, "teardown", "app/s1", "--yes").Log(), "stop that instance"))
+	testkit.Check(t, contains(d.expect(1, "teardown", "app/s1", "--yes").Log(), "stop that instance"))
 	daemon.stopCleanly()
 	d.configure(streaming(d.URL), printed)
 	d.expectOnce(committed, d.drain())
@@ -257,7 +258,7 @@ func TestSequenceRisesAfterATeardown(t *testing.T) {
 	d.drain()
 	committed = append(committed, d.insert("a2")...)
 	d.drain()
-	d.judge(committed, testbed.Must(receiver.Read())(t))
+	d.judge(committed, testkit.Must(receiver.Read())(t))
 }
 
 func TestStartOfOneSink(t *testing.T) {
@@ -271,7 +272,7 @@ func TestStartOfOneSink(t *testing.T) {
 		d.expectOnce(all, d.drain())
 		later := d.insert("a2")
 		d.drain()
-		d.judge(later, testbed.Must(late.Read())(t))
+		d.judge(later, testkit.Must(late.Read())(t))
 	})
 }
 
@@ -284,13 +285,13 @@ func TestCopyOfTheDatabaseDoesNotFenceTheOriginal(t *testing.T) {
 	clone := testbed.Own(server.StartStandby(server.Port))(t)
 	copied := d.another()
 	copied.Database = d.On(clone)
-	testbed.Check(t, clone.Promote())
+	testkit.Check(t, clone.Promote())
 	copied.configure(polling(copied.URL), otherTopic)
-	restarts := testbed.Must(testbed.Metric(original.port, "relay_restarts_total"))(t)
+	restarts := testkit.Must(testbed.Metric(original.port, "relay_restarts_total"))(t)
 	copied.insert("a1")
 	copied.drain()
 	original.awaitMore(50)
-	if now := testbed.Must(testbed.Metric(original.port, "relay_restarts_total"))(t); now != restarts || strings.Contains(original.Log(), "FENCED") {
+	if now := testkit.Must(testbed.Metric(original.port, "relay_restarts_total"))(t); now != restarts || strings.Contains(original.Log(), "FENCED") {
 		t.Errorf("the original restarted %v times", now-restarts)
 	}
 	if repeated := d.audit(app, topic); repeated > 0 {
@@ -309,11 +310,11 @@ func TestVerifyAfterAChangeOfTopicOrFilter(t *testing.T) {
 			d.insert(fmt.Sprint("a", n+2), fmt.Sprint("b", n+2))
 			d.configure(source(d.URL), destination{yaml: sink})
 			d.drain()
-			testbed.Check(t, contains(d.expect(0, "verify", "app/s1").Output(), "changed at"))
+			testkit.Check(t, contains(d.expect(0, "verify", "app/s1").Output(), "changed at"))
 		}
 		// What the new topic is owed is still audited.
 		d.insert("a5")
 		d.expect(0, "checkpoint", "reset", "app/s1", "--to", "latest", "--yes")
-		testbed.Check(t, contains(d.expect(1, "verify", "app/s1").Log(), "has 1 missing, 0 extra"))
+		testkit.Check(t, contains(d.expect(1, "verify", "app/s1").Log(), "has 1 missing, 0 extra"))
 	})
 }

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kafka"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 // secured is the two servers. Each subtest has users of its own, so that none profits from another's rights.
@@ -65,7 +65,7 @@ func TestLeastPrivilege(t *testing.T) {
 // topic makes one on which the user has the manual's ACLs for the purposes.
 func (s secured) topic(t *testing.T, user string, purposes ...string) string {
 	topic := testbed.Name(t)
-	testbed.Check(t, s.kafka.CreateTopic(topic, 2))
+	testkit.Check(t, s.kafka.CreateTopic(topic, 2))
 	s.allow(t, user, topic, purposes...)
 	return topic
 }
@@ -73,7 +73,7 @@ func (s secured) topic(t *testing.T, user string, purposes ...string) string {
 func (s secured) allow(t *testing.T, user, topic string, purposes ...string) {
 	for _, purpose := range purposes {
 		for _, acls := range documentedACLs(t, purpose, topic) {
-			testbed.Check(t, s.kafka.Allow(user, acls))
+			testkit.Check(t, s.kafka.Allow(user, acls))
 		}
 	}
 }
@@ -123,7 +123,7 @@ func (s secured) relays(t *testing.T, source privileged) {
 	}
 
 	become(user, source.keys)
-	testbed.Check(t, contains(d.expect(1, "run", "--drain").Log(), " right"))
+	testkit.Check(t, contains(d.expect(1, "run", "--drain").Log(), " right"))
 	grant("relay_user")
 	d.drain()
 	committed = append(committed, d.insert("a2", "b2")...)
@@ -131,13 +131,13 @@ func (s secured) relays(t *testing.T, source privileged) {
 	for _, command := range []string{"doctor", "status", "parked list", "parked retry app/s1", "pause app/s1", "resume app/s1", "checkpoint list"} {
 		d.expect(0, strings.Fields(command)...)
 	}
-	if sent := testbed.Must(s.kafka.Read(topic))(t); len(sent) != len(committed) {
+	if sent := testkit.Must(s.kafka.Read(topic))(t); len(sent) != len(committed) {
 		t.Fatalf("%d of %d events arrived", len(sent), len(committed))
 	} else if source.name != "changes" {
 		d.judge(committed, sent)
 	}
 	if source.left != "" {
-		testbed.Eventually(t, "the rows are removed", func() bool {
+		testkit.Eventually(t, "the rows are removed", func() bool {
 			d.drain()
 			return d.Number(source.left) == 0
 		})
@@ -151,7 +151,7 @@ func (s secured) relays(t *testing.T, source privileged) {
 	d.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes")
 	if streams {
 		become(user, source.keys)
-		testbed.Check(t, contains(d.expect(1, "teardown", "app/s1", "--yes").Log(), "as the user who ran `relay init`"))
+		testkit.Check(t, contains(d.expect(1, "teardown", "app/s1", "--yes").Log(), "as the user who ran `relay init`"))
 		become(owner, source.keys)
 	}
 	d.expect(0, "teardown", "app/s1", "--yes")
@@ -164,7 +164,7 @@ func (s secured) goesBack(d *deployment, user, topic string) {
 	d.drain()
 	d.expect(0, "tail", "--from", "before", "-n", "1")
 	d.expect(0, "replay", "app/s1", "--from", "before")
-	testbed.Check(d.t, contains(d.expect(1, "verify", "app/s1", "--from", "before").Log(), "takes the right Read"))
+	testkit.Check(d.t, contains(d.expect(1, "verify", "app/s1", "--from", "before").Log(), "takes the right Read"))
 	s.allow(d.t, user, topic, "Run `relay verify`")
 	d.expect(0, "verify", "app/s1", "--from", "before")
 	d.expect(0, "checkpoint", "drop", "app/s1", "before")
@@ -182,7 +182,7 @@ func (s secured) logins(t *testing.T) {
 	d := deployOn(t, s.postgres.Postgres, sinks...)
 	d.insert("a1")
 	d.drain()
-	if sent := testbed.Must(s.kafka.Read(topic))(t); len(sent) != len(sinks) {
+	if sent := testkit.Must(s.kafka.Read(topic))(t); len(sent) != len(sinks) {
 		t.Errorf("%d of %d sinks sent the event", len(sent), len(sinks))
 	}
 
@@ -206,15 +206,15 @@ func (s secured) logins(t *testing.T) {
 // transactionInDoubt asks what a successor does after a crash, which is the only reading of the transactions_topic.
 func (s secured) transactionInDoubt(t *testing.T) {
 	topic := s.topic(t, "transactor", transacting...)
-	sink := testbed.Must(kafka.New(kafka.Config{
+	sink := testkit.Must(kafka.New(kafka.Config{
 		Brokers: []string{s.kafka.SASLAddress}, Topic: topic, ExactlyOnce: true, TransactionsTopic: topic + "-tokens",
 		TLS: &kafka.TLS{CAFile: s.identity.CertFile}, SASL: &kafka.SASL{Mechanism: "scram-sha-256", Username: "transactor", Password: testbed.Password},
 	}))(t)
-	first, _ := sinktest.Connect(t, sink).Writer.(relay.Transactor)
-	token := testbed.Must(first.Prepare(t.Context()))(t)
-	testbed.Check(t, first.Commit(t.Context()))
-	successor, _ := sinktest.Connect(t, sink).Writer.(relay.Transactor)
-	if !testbed.Must(successor.Committed(t.Context(), token))(t) {
+	first := sinktest.Connect(t, sink).Writer.Features().Transactor
+	token := testkit.Must(first.Prepare(t.Context()))(t)
+	testkit.Check(t, first.Commit(t.Context()))
+	successor := sinktest.Connect(t, sink).Writer.Features().Transactor
+	if !testkit.Must(successor.Committed(t.Context(), token))(t) {
 		t.Error("the commit was not found")
 	}
 }

@@ -15,7 +15,8 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/relay/relay/dedupe/pginbox"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/outbox"
 	"github.com/relay/relay/outbox/dynamooutbox"
 	"github.com/relay/relay/outbox/pgoutbox"
@@ -29,7 +30,7 @@ func tracedContext(t *testing.T) context.Context {
 
 // manualSQL is the statement in docs/library.md whose comment begins with a word.
 func manualSQL(t *testing.T, word string) string {
-	match := regexp.MustCompile("(?s)```sql\n-- " + word + "[^\n]*\n(.*?)```").FindSubmatch(testbed.Must(os.ReadFile("../docs/library.md"))(t))
+	match := regexp.MustCompile("(?s)```sql\n-- " + word + "[^\n]*\n(.*?)```").FindSubmatch(testkit.Must(os.ReadFile("../docs/library.md"))(t))
 	if match == nil {
 		t.Fatal("the manual has no SQL to ", word)
 	}
@@ -40,7 +41,7 @@ func manualSQL(t *testing.T, word string) string {
 func expectWritten(t *testing.T, from destination, want ...string) {
 	t.Helper()
 	var got []string
-	for _, message := range testbed.Must(from.read())(t) {
+	for _, message := range testkit.Must(from.read())(t) {
 		h, body := message.Headers, string(message.Body)
 		if message.Body == nil {
 			body = "NULL"
@@ -71,8 +72,8 @@ func TestLibraryAndManualWriteWhatRelayReads(t *testing.T) {
 			conn, abandoned := d.Session().Conn, errors.New("abandoned")
 			for _, ending := range []error{abandoned, nil} {
 				if err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-					testbed.Check(t, writer.Write(ctx, tx, booked, outbox.Event{AggregateType: "flight", AggregateID: `R"1`, Type: "Deleted"}))
-					testbed.Must(tx.Exec(ctx, manualSQL(t, statement), "flight", `R"1`, "Plain", payload, `{"traceparent": "`+writersTrace+`"}`))(t)
+					testkit.Check(t, writer.Write(ctx, tx, booked, outbox.Event{AggregateType: "flight", AggregateID: `R"1`, Type: "Deleted"}))
+					testkit.Must(tx.Exec(ctx, manualSQL(t, statement), "flight", `R"1`, "Plain", payload, `{"traceparent": "`+writersTrace+`"}`))(t)
 					return ending
 				}); !errors.Is(err, ending) {
 					t.Fatal(err)
@@ -91,25 +92,25 @@ func TestManualSharesItsLockAndInboxWithTheLibrary(t *testing.T) {
 		t.Error("the manual's inbox is not pginbox.Schema")
 	}
 	d.Exec(manualSQL(t, "Create"))
-	tx := testbed.Must(d.Session().Conn.Begin(ctx))(t)
-	testbed.Must(tx.Exec(ctx, manualSQL(t, "Lock"), "flight", "a"))(t)
+	tx := testkit.Must(d.Session().Conn.Begin(ctx))(t)
+	testkit.Must(tx.Exec(ctx, manualSQL(t, "Lock"), "flight", "a"))(t)
 	other := d.Session()
 	other.Exec("SET lock_timeout = '10ms'")
 	err := pgx.BeginFunc(ctx, other.Conn, func(tx pgx.Tx) error {
 		return pgoutbox.Writer{Lock: true}.Write(ctx, tx, outbox.Event{AggregateType: "flight", AggregateID: "a", Type: "Booked"})
 	})
-	testbed.Check(t, contains(fmt.Sprint(err), "55P03"))
+	testkit.Check(t, contains(fmt.Sprint(err), "55P03"))
 
 	byManual := func(id string) bool {
-		return testbed.Must(tx.Exec(ctx, manualSQL(t, "Claim"), "mail", id))(t).RowsAffected() == 1
+		return testkit.Must(tx.Exec(ctx, manualSQL(t, "Claim"), "mail", id))(t).RowsAffected() == 1
 	}
-	byLibrary := func(id string) bool { return testbed.Must(pginbox.Inbox{Consumer: "mail"}.Claim(ctx, tx, id))(t) }
+	byLibrary := func(id string) bool { return testkit.Must(pginbox.Inbox{Consumer: "mail"}.Claim(ctx, tx, id))(t) }
 	if got := fmt.Sprint(byManual("e1"), byManual("e1"), byLibrary("e1"), byLibrary("e2"), byManual("e2")); got != "true false false true false" {
 		t.Error(got)
 	}
-	testbed.Check(t, tx.Commit(ctx))
+	testkit.Check(t, tx.Commit(ctx))
 	d.Exec("UPDATE inbox SET claimed_at = now() - interval '31 days' WHERE id = 'e1'")
-	testbed.Must(d.Session().Conn.Exec(ctx, manualSQL(t, "Prune"), "mail"))(t)
+	testkit.Must(d.Session().Conn.Exec(ctx, manualSQL(t, "Prune"), "mail"))(t)
 	if left := fmt.Sprint(testbed.Column[string](d.Database, "SELECT id FROM inbox")); left != "[e2]" {
 		t.Error(left)
 	}
@@ -122,11 +123,11 @@ func TestLibraryWritesWhatRelayReadsFromDynamo(t *testing.T) {
 		_, sink := fakeQueue(t, "events.fifo")
 		d := newDynamoDeployment(t)
 		d.onMoto("", sink)
-		first := testbed.Must(dynamooutbox.Attribute(ctx, outbox.Event{Type: "Booked", Payload: []byte(`{"n": 1.10}`)}, outbox.Event{Type: "Binary", Payload: []byte{0xff}}))(t)
-		second := testbed.Must(dynamooutbox.Attribute(ctx, outbox.Event{Type: "Empty", Payload: []byte{}}, outbox.Event{Type: "Deleted"}))(t)
+		first := testkit.Must(dynamooutbox.Attribute(ctx, outbox.Event{Type: "Booked", Payload: []byte(`{"n": 1.10}`)}, outbox.Event{Type: "Binary", Payload: []byte{0xff}}))(t)
+		second := testkit.Must(dynamooutbox.Attribute(ctx, outbox.Event{Type: "Empty", Payload: []byte{}}, outbox.Event{Type: "Deleted"}))(t)
 		for n, events := range []types.AttributeValue{first, first, second} {
 			item := attributes{"id": text("a"), "n": text(fmt.Sprint(n)), "outbox": events}
-			testbed.Must(d.moto.Client.PutItem(ctx, &dynamodb.PutItemInput{TableName: &d.table, Item: item}))(t)
+			testkit.Must(d.moto.Client.PutItem(ctx, &dynamodb.PutItemInput{TableName: &d.table, Item: item}))(t)
 		}
 		d.drain()
 		expectWritten(t, sink, d.table+`/a Booked [] {"n": 1.10}`, d.table+"/a Binary [] \xff", d.table+"/a Empty [] ", d.table+"/a Deleted [] NULL")
@@ -136,8 +137,8 @@ func TestLibraryWritesWhatRelayReadsFromDynamo(t *testing.T) {
 		d := newDynamoDeployment(t)
 		d.onMoto(", capture: outbox", sink)
 		event := outbox.Event{AggregateType: "flight", AggregateID: "a", Type: "Booked", Payload: []byte("{}"), Headers: map[string]string{"tenant": "acme"}}
-		put := testbed.Must(dynamooutbox.Put(ctx, d.table, event))(t)
-		testbed.Must(d.moto.Client.TransactWriteItems(ctx, &dynamodb.TransactWriteItemsInput{TransactItems: []types.TransactWriteItem{put}}))(t)
+		put := testkit.Must(dynamooutbox.Put(ctx, d.table, event))(t)
+		testkit.Must(d.moto.Client.TransactWriteItems(ctx, &dynamodb.TransactWriteItemsInput{TransactItems: []types.TransactWriteItem{put}}))(t)
 		d.drain()
 		expectWritten(t, sink, "flight/a Booked [acme] {}")
 	})

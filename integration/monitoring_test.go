@@ -12,8 +12,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const alertsFile, alertCasesFile = "../configs/prometheus/alerts.yml", "testdata/alerts_test.yml"
@@ -23,11 +24,11 @@ type alert struct {
 	Annotations map[string]string
 }
 
-func readText(t *testing.T, path string) string { return string(testbed.Must(os.ReadFile(path))(t)) }
+func readText(t *testing.T, path string) string { return string(testkit.Must(os.ReadFile(path))(t)) }
 
 func readAlerts(t *testing.T) (alerts []alert) {
 	var file struct{ Groups []struct{ Rules []alert } }
-	testbed.Check(t, yaml.Unmarshal([]byte(readText(t, alertsFile)), &file))
+	testkit.Check(t, yaml.Unmarshal([]byte(readText(t, alertsFile)), &file))
 	for _, group := range file.Groups {
 		alerts = append(alerts, group.Rules...)
 	}
@@ -53,8 +54,8 @@ func TestAlertsFireWhenTheyShould(t *testing.T) {
 			t.Errorf("no case in %s fires %s", alertCasesFile, rule.Alert)
 		}
 	}
-	testbed.Check(t, testbed.Promtool("check", "rules", alertsFile))
-	testbed.Check(t, testbed.Promtool("test", "rules", alertCasesFile))
+	testkit.Check(t, testbed.Promtool("check", "rules", alertsFile))
+	testkit.Check(t, testbed.Promtool("test", "rules", alertCasesFile))
 }
 
 func TestEachAlertHasItsRunbookEntry(t *testing.T) {
@@ -87,7 +88,7 @@ func TestTheRunbooksCommandsExist(t *testing.T) {
 	for _, command := range slices.Compact(commands) {
 		// An unknown flag is an error even here, and an unknown subcommand gets its parent's usage.
 		help := d.expect(0, append(strings.Fields(command)[1:], "--help")...).Output()
-		testbed.Check(t, contains(help, "Usage:\n  "+captured(`^(relay(?: [a-z]+)+)`, command)[0]))
+		testkit.Check(t, contains(help, "Usage:\n  "+captured(`^(relay(?: [a-z]+)+)`, command)[0]))
 	}
 }
 
@@ -113,7 +114,7 @@ func runEveryKindOfRoute(t *testing.T) *process {
 	} {
 		config += fmt.Sprintf("  %s: {source: {%s}, sinks: {s1: {%s}}}\n", name, source, sink.yaml)
 	}
-	testbed.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(config), 0o600))
+	testkit.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(config), 0o600))
 	d.expect(0, "init")
 	queue.Behave(refuse(d.insert("a1", "b1")[0].ID))
 	d.expect(0, "checkpoint", "save", "outbox/s1", "pinned")
@@ -129,12 +130,12 @@ func TestDashboardAndAlertsNameOnlyWhatRelayServes(t *testing.T) {
 			Targets     []struct{ Expr, LegendFormat string }
 		}
 	}
-	testbed.Check(t, json.Unmarshal([]byte(readText(t, "../configs/grafana/dashboard.json")), &dashboard))
+	testkit.Check(t, json.Unmarshal([]byte(readText(t, "../configs/grafana/dashboard.json")), &dashboard))
 	prometheus := testbed.Own(testbed.StartPrometheus(runEveryKindOfRoute(t).port))(t)
 	asGrafanaWould := strings.NewReplacer("$job", "relay", "$route", ".+", "$__rate_interval", "1m")
 	expect := func(query string, labels ...string) {
 		t.Helper()
-		series := testbed.Must(prometheus.Await(asGrafanaWould.Replace(query)))(t)
+		series := testkit.Must(prometheus.Await(asGrafanaWould.Replace(query)))(t)
 		for _, label := range labels {
 			if series[0][label] == "" {
 				t.Errorf("%s has no label %q", query, label)

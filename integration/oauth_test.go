@@ -7,7 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestOAuthLosesNothingAcrossExpiriesAnOutageAndARefusal(t *testing.T) {
@@ -32,7 +33,7 @@ func TestOAuthLosesNothingAcrossExpiriesAnOutageAndARefusal(t *testing.T) {
 	// A token is replaced halfway through its life, so the first has expired when the fourth is issued.
 	daemon.awaitMore(10)
 	first := tokens.Issued.Load()
-	testbed.Eventually(t, "the token is renewed three times", func() bool { return tokens.Issued.Load() >= first+3 })
+	testkit.Eventually(t, "the token is renewed three times", func() bool { return tokens.Issued.Load() >= first+3 })
 	daemon.awaitMore(10)
 
 	tokens.FailWith.Store(http.StatusServiceUnavailable)

@@ -9,8 +9,9 @@ import (
 	"testing"
 	"unicode"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // oddTexts each mean something to SQL, a URL, HTTP, a log, a terminal, a template or Prometheus. All have the word "odd".
@@ -35,7 +36,7 @@ func expectInert(t *testing.T, what, text string) {
 func (d *deployment) insertOdd() {
 	session := d.Session()
 	for _, text := range oddTexts {
-		testbed.Must(session.Conn.Exec(d.t.Context(), `INSERT INTO outbox (id, aggregate_type, aggregate_id, event_type, payload, headers)
+		testkit.Must(session.Conn.Exec(d.t.Context(), `INSERT INTO outbox (id, aggregate_type, aggregate_id, event_type, payload, headers)
 			VALUES ($1, $1, $1, $1, '{}', jsonb_build_object('h', $1::text, $1::text, 'named'))`, text))(d.t)
 	}
 }
@@ -72,28 +73,28 @@ func TestOddTextStaysTextInNamesRequestsLogsAndMetrics(t *testing.T) {
 	daemon.awaitMetric("relay_halted", equals(1))
 	daemon.awaitMetric("relay_hot_aggregate_share", atLeast(0.01))
 	_, metrics, err := testbed.Get(daemon.port, "/metrics")
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	if at := strings.Index(metrics, "odd"); at >= 0 {
 		t.Errorf("an event's text is in the metrics: %.200s", metrics[max(0, at-100):])
 	}
 	_, readiness, err := testbed.Get(daemon.port, "/readyz")
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	expectInert(t, "/readyz", readiness)
 	daemon.stopCleanly()
 	expectInert(t, "the daemon's output", daemon.Output()+daemon.Log())
 
-	expectOdd(t, testbed.Must(topic.read())(t))
-	expectOdd(t, testbed.Must(hook.read())(t))
-	expectOdd(t, testbed.Must(testbed.EnvelopeMessages(daemon.Output()))(t))
+	expectOdd(t, testkit.Must(topic.read())(t))
+	expectOdd(t, testkit.Must(hook.read())(t))
+	expectOdd(t, testkit.Must(testbed.EnvelopeMessages(daemon.Output()))(t))
 	for _, request := range receiver.Stored() {
-		target := testbed.Must(url.ParseRequestURI(request.Target))(t)
+		target := testkit.Must(url.ParseRequestURI(request.Target))(t)
 		text := target.Query().Get("h")
 		if !slices.Contains(oddTexts, text) || target.Path != "/in/"+text || strings.Count(request.Target, "/") != 2 || len(target.Query()) != 1 || request.Header.Get("X-Added") != "" {
 			t.Errorf("posted to %s with %q", request.Target, request.Header)
 		}
 	}
 	for _, parked := range d.parked() {
-		testbed.Check(t, contains(parked.Reason, "a topic's name is"))
+		testkit.Check(t, contains(parked.Reason, "a topic's name is"))
 	}
 
 	// An event that is sent again shows in what verify prints.
@@ -107,7 +108,7 @@ func TestOddTextStaysTextInNamesRequestsLogsAndMetrics(t *testing.T) {
 			p := d.start(arguments...)
 			p.Wait()
 			expectInert(t, strings.Join(arguments, " "), p.Output()+p.Log())
-			testbed.Check(t, contains(p.Output()+p.Log(), "odd"))
+			testkit.Check(t, contains(p.Output()+p.Log(), "odd"))
 		}
 	}
 	skipped := d.expect(0, "parked", "skip", "app/s1", escapes, "--json").Output()
@@ -133,8 +134,8 @@ func TestOddKeyStaysTextInSQL(t *testing.T) {
 			t.Fatalf("parked %q", parked)
 		}
 		d.Exec("UPDATE outbox SET payload = '{}'")
-		expectOdd(t, testbed.Must(testbed.EnvelopeMessages(d.drain().Output()))(t))
-		testbed.Eventually(t, "the rows are deleted", func() bool {
+		expectOdd(t, testkit.Must(testbed.EnvelopeMessages(d.drain().Output()))(t))
+		testkit.Eventually(t, "the rows are deleted", func() bool {
 			return d.drain().Output() == "" && d.Number("SELECT count(*) FROM outbox") == 0
 		})
 	})
@@ -144,7 +145,7 @@ func TestOddKeyStaysTextInSQL(t *testing.T) {
 		d.insertOdd()
 		d.configure(streaming(d.URL)+", backfill: true, batch_size: 1", printed)
 		d.expect(0, "init")
-		expectOdd(t, testbed.Must(testbed.EnvelopeMessages(d.drain().Output()))(t))
+		expectOdd(t, testkit.Must(testbed.EnvelopeMessages(d.drain().Output()))(t))
 	})
 }
 
@@ -157,5 +158,5 @@ func TestNULInARejectedEventReachesNoStatement(t *testing.T) {
 	if parked := d.parked(); len(parked) != 1 || parked[0].ID != "odd\x00" {
 		t.Errorf("parked %q", parked)
 	}
-	testbed.Check(t, contains(d.expect(0, "status").Output(), `event "odd\x00"`))
+	testkit.Check(t, contains(d.expect(0, "status").Output(), `event "odd\x00"`))
 }

@@ -10,9 +10,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/browser"
-	"github.com/relay/relay/internal/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/browser"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func (p *process) page() *browser.Tab {
@@ -75,7 +76,7 @@ func TestPageShowsTextAsTextAndItsCommandsCure(t *testing.T) {
 	}
 	tab.Forgive("TrustedHTML")
 	_, report, err := testbed.Get(daemon.port, "/api/status?since=0")
-	if testbed.Check(t, err); strings.Contains(report, password) || strings.Contains(report, payload) {
+	if testkit.Check(t, err); strings.Contains(report, password) || strings.Contains(report, payload) {
 		t.Errorf("a secret or a payload is in %s", report)
 	}
 
@@ -88,7 +89,7 @@ func TestPageShowsTextAsTextAndItsCommandsCure(t *testing.T) {
 	d.paste(tab, "relay parked skip")
 	tab.Await("main", "Every route is healthy", "3 events")
 
-	testbed.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte("pipelines: 3"), 0o600))
+	testkit.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte("pipelines: 3"), 0o600))
 	tab.Await("#overview", "The config file was refused", "relay check")
 	daemon.Stop(syscall.SIGKILL)
 	tab.Await("#connection", "Cannot reach relay")

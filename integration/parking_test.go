@@ -9,9 +9,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 type parkedEntry struct{ ID, Reason string }
@@ -19,7 +20,7 @@ type parkedEntry struct{ ID, Reason string }
 func (d *deployment) parked() []parkedEntry {
 	d.t.Helper()
 	var report struct{ Entries []parkedEntry }
-	testbed.Check(d.t, json.Unmarshal([]byte(d.expect(0, "parked", "list", "--json").Output()), &report))
+	testkit.Check(d.t, json.Unmarshal([]byte(d.expect(0, "parked", "list", "--json").Output()), &report))
 	return report.Entries
 }
 
@@ -66,14 +67,14 @@ func TestPoisonEventHoldsBackOnlyItsAggregate(t *testing.T) {
 		queue.Behave(refuse(committed[1].ID))
 		daemon := d.daemon()
 		daemon.awaitMetric("relay_events_delivered_total", equals(2))
-		testbed.Eventually(t, "the parking is stored", func() bool { return len(d.parked()) == 2 })
+		testkit.Eventually(t, "the parking is stored", func() bool { return len(d.parked()) == 2 })
 		daemon.Stop(syscall.SIGKILL)
 
 		committed = append(committed, d.insert("a4", "b2")...)
 		d.drain()
 		d.expectParked("InvalidMessageContents", committed[1], committed[3], committed[4])
-		testbed.Check(t, contains(d.expect(0, "parked", "list", "app/s1").Output(), committed[1].ID+"  flight a   3  "))
-		testbed.Check(t, contains(d.expect(0, "parked", "show", "app/s1", committed[3].ID).Output(), `"event_type":"a3"`))
+		testkit.Check(t, contains(d.expect(0, "parked", "list", "app/s1").Output(), committed[1].ID+"  flight a   3  "))
+		testkit.Check(t, contains(d.expect(0, "parked", "show", "app/s1", committed[3].ID).Output(), `"event_type":"a3"`))
 		d.expect(1, "parked", "skip", "app/s1", "nothing")
 
 		// The parked copies are all that is left.
@@ -86,7 +87,7 @@ func TestPoisonEventHoldsBackOnlyItsAggregate(t *testing.T) {
 		daemon.awaitMetric("relay_parked_events", equals(0))
 		daemon.stopCleanly()
 		d.expectParked("")
-		d.judge(committed, testbed.Must(sink.read())(t))
+		d.judge(committed, testkit.Must(sink.read())(t))
 	})
 }
 
@@ -98,7 +99,7 @@ func TestOversizeRowIsParkedKeptAndReadAgain(t *testing.T) {
 			"'BEGIN NEW.payload := repeat(''x'', 3000000); RETURN NEW; END'; CREATE TRIGGER grow BEFORE INSERT ON outbox FOR EACH ROW WHEN (NEW.event_type = 'a1') EXECUTE FUNCTION grow()")
 		committed := d.insert("a1", "a2", "b1")
 		d.expectOnce(committed[2:], d.drain())
-		testbed.Eventually(t, "the other rows are pruned", func() bool {
+		testkit.Eventually(t, "the other rows are pruned", func() bool {
 			d.drain()
 			return d.Number("SELECT count(*) FROM outbox") <= 1
 		})
@@ -130,31 +131,31 @@ func TestInvalidMessageIsParkedUntilSkipped(t *testing.T) {
 func TestMissingTopicParksAndTheTimerReleasesIt(t *testing.T) {
 	t.Parallel()
 	broker, prefix := testbed.SharedKafka(t), testbed.Name(t)
-	testbed.Check(t, broker.CreateTopic(prefix+".flight", 2))
+	testkit.Check(t, broker.CreateTopic(prefix+".flight", 2))
 	d := deploy(t, destination{yaml: fmt.Sprintf("type: kafka, brokers: [%q], topic: '%s.{aggregate_type}', parked: {retry_every: 200ms}", broker.Address, prefix)})
 	committed := d.insert("a1", "b1", "a2", "b2")
 	d.Exec("UPDATE outbox SET aggregate_type = 'seat' WHERE aggregate_id = 'a'")
 	daemon := d.daemon()
 	daemon.awaitMetric("relay_parked_events", equals(2))
 	daemon.awaitMetric("relay_events_delivered_total", equals(2))
-	testbed.Check(t, broker.CreateTopic(prefix+".seat", 2))
+	testkit.Check(t, broker.CreateTopic(prefix+".seat", 2))
 	daemon.awaitMetric("relay_events_delivered_total", equals(4))
-	d.judge(committed, append(testbed.Must(broker.Read(prefix+".flight"))(t), testbed.Must(broker.Read(prefix+".seat"))(t)...))
+	d.judge(committed, append(testkit.Must(broker.Read(prefix+".flight"))(t), testkit.Must(broker.Read(prefix+".seat"))(t)...))
 }
 
 func TestRetryFindsATopicsLimitRaised(t *testing.T) {
 	t.Parallel()
 	broker, name := testbed.SharedKafka(t), testbed.Name(t)
-	testbed.Check(t, broker.CreateTopic(name, 1, "max.message.bytes=2000"))
+	testkit.Check(t, broker.CreateTopic(name, 1, "max.message.bytes=2000"))
 	d := deploy(t, destination{yaml: fmt.Sprintf("type: kafka, brokers: [%q], topic: %s", broker.Address, name)})
 	committed := d.insert("a1", "a2")
 	d.Exec("UPDATE outbox SET payload = to_jsonb(repeat('x', 3000)) WHERE event_type = 'a1'")
 	daemon := d.daemon()
 	daemon.awaitMetric("relay_parked_events", equals(2))
-	testbed.Check(t, broker.SetMessageLimit(name, 4000))
+	testkit.Check(t, broker.SetMessageLimit(name, 4000))
 	d.expect(0, "parked", "retry", "app/s1")
 	daemon.awaitMetric("relay_events_delivered_total", equals(2))
-	d.judge(committed, testbed.Must(broker.Read(name))(t))
+	d.judge(committed, testkit.Must(broker.Read(name))(t))
 }
 
 func TestDeadLetterCarriesTheReason(t *testing.T) {
@@ -163,15 +164,15 @@ func TestDeadLetterCarriesTheReason(t *testing.T) {
 	sink.yaml += ", on_reject: dead_letter, dead_letter: rejects"
 	rejects, d := sharedTopic(t), newDeployment(t, testbed.SharedPostgres(t))
 	d.configure(polling(d.URL), sink)
-	testbed.Check(t, contains(d.expect(2, "check").Log(), "dead_letter: must name one of the pipeline's targets"))
+	testkit.Check(t, contains(d.expect(2, "check").Log(), "dead_letter: must name one of the pipeline's targets"))
 	d.pipelineKeys = fmt.Sprintf("targets: {rejects: {%s}}", rejects.yaml)
 	d.configure(polling(d.URL), sink)
 	d.expect(0, "init")
 	committed := d.insert("a1", "a2", "a3")
 	queue.Behave(refuse(committed[1].ID))
 	d.drain()
-	d.judge([]history.Event{committed[0], committed[2]}, testbed.Must(sink.read())(t))
-	letters := testbed.Must(rejects.read())(t)
+	d.judge([]history.Event{committed[0], committed[2]}, testkit.Must(sink.read())(t))
+	letters := testkit.Must(rejects.read())(t)
 	if d.judge(committed[1:2], letters); !strings.Contains(letters[0].Headers["dead_letter_reason"], "InvalidMessageContents") || string(letters[0].Body) != "{}" {
 		t.Errorf("%q", letters)
 	}
@@ -184,7 +185,7 @@ func TestDynamoParksAndPauses(t *testing.T) {
 	d.onMoto("", sink)
 	queue.Behave(refuse("a-1"))
 	for _, key := range []string{"a", "a", "b", "a"} {
-		testbed.Check(t, d.put(key))
+		testkit.Check(t, d.put(key))
 	}
 	d.drain()
 	d.expectParked("InvalidMessageContents", d.committed[1], d.committed[3])

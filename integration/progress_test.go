@@ -6,8 +6,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // homeMadeOutbox has no txid.
@@ -45,7 +46,7 @@ func (d *deployment) expectPending(want string) {
 
 func (d *deployment) awaitPending(want string) {
 	d.t.Helper()
-	testbed.Eventually(d.t, "pending are ["+want+"]", func() bool { return d.pendingRows() == want })
+	testkit.Eventually(d.t, "pending are ["+want+"]", func() bool { return d.pendingRows() == want })
 }
 
 // killWhileRemoving lets most runs live to remove rows. Every other run cannot, and so dies between a checkpoint and its removal.
@@ -103,7 +104,7 @@ func TestCleanStopWhileRemovingRowsRepeatsNothing(t *testing.T) {
 		}
 		app.Close()
 		daemon := d.daemon()
-		testbed.Eventually(t, "the other flights' rows are removed", func() bool {
+		testkit.Eventually(t, "the other flights' rows are removed", func() bool {
 			return d.Number("SELECT count(*) FROM outbox WHERE NOT sent AND aggregate_id <> 'RL107'") == 0
 		})
 		if left, booked := d.Number("SELECT count(*) FROM outbox WHERE NOT sent"), d.Number("SELECT count(*) FROM bookings WHERE flight = 'RL107'"); left != booked || left == 0 {
@@ -128,13 +129,13 @@ func TestSilentSinkLeavesRowsPendingAndUnlocked(t *testing.T) {
 		daemon := d.daemon()
 		daemon.awaitMetric("relay_in_flight", atLeast(1))
 		renewals := map[string]bool{}
-		testbed.Eventually(t, "the route has stored its state a few times", func() bool {
+		testkit.Eventually(t, "the route has stored its state a few times", func() bool {
 			renewals[testbed.Column[string](d.Database, "SELECT expires_at::text FROM relay.routes")[0]] = true
 			return len(renewals) > 3
 		})
 		d.Exec("BEGIN; LOCK outbox IN EXCLUSIVE MODE NOWAIT; SET LOCAL lock_timeout = '30s'; LOCK outbox; COMMIT")
 		daemon.Stop(syscall.SIGKILL)
-		testbed.Check(t, contains(d.expect(0, "tail", "-n", "2").Output(), "b1"))
+		testkit.Check(t, contains(d.expect(0, "tail", "-n", "2").Output(), "b1"))
 		d.expect(0, "status")
 		d.expectPending("a1 b1")
 	})
@@ -153,7 +154,7 @@ func TestRowsOfAParkedAggregateAreRemovedOnceStored(t *testing.T) {
 		d.expectParked("InvalidMessageContents", committed[1], committed[3])
 		queue.Behave(fakesqs.Behaviour{})
 		d.drain()
-		if d.judge(committed, testbed.Must(sink.read())(t)) > 0 {
+		if d.judge(committed, testkit.Must(sink.read())(t)) > 0 {
 			t.Error("there are repeats")
 		}
 	})
@@ -214,13 +215,13 @@ func TestWhatWouldUseRowsUpUnsentIsRefused(t *testing.T) {
 		"source.start: with `progress: delete`":                      func() { d.configure(source+", start: latest", printed) },
 	} {
 		configure()
-		testbed.Check(t, contains(d.expect(2, "check").Log(), problem))
+		testkit.Check(t, contains(d.expect(2, "check").Log(), problem))
 	}
 	d.configure(source, printed)
 	d.expect(0, "init")
-	testbed.Check(t, contains(d.expect(0, "doctor").Output(), "`progress: delete` needs"))
+	testkit.Check(t, contains(d.expect(0, "doctor").Output(), "`progress: delete` needs"))
 	committed := d.insert("a1")
-	testbed.Check(t, contains(d.expect(1, "checkpoint", "reset", "app/s1", "--to", "latest", "--yes").Log(), "every pending row is sent"))
+	testkit.Check(t, contains(d.expect(1, "checkpoint", "reset", "app/s1", "--to", "latest", "--yes").Log(), "every pending row is sent"))
 	d.expect(0, "checkpoint", "reset", "app/s1", "--to", "earliest", "--yes")
 	d.expectOnce(committed, d.drain())
 }

@@ -13,12 +13,13 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakeput"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/hooktest"
-	"github.com/relay/relay/internal/testbed/natstest"
-	"github.com/relay/relay/internal/testbed/released"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakeput"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/released"
 )
 
 func (s *script) restore(arguments []string) { s.query(released.Read(s.t, arguments[0])) }
@@ -68,9 +69,9 @@ func sortedHeaders[Value any](headers map[string]Value) (lines []string) {
 
 func tapKafka(t *testing.T) tap {
 	broker, topic := testbed.SharedKafka(t), testbed.Name(t)
-	testbed.Check(t, broker.CreateTopic(topic, 6))
+	testkit.Check(t, broker.CreateTopic(topic, 6))
 	return tap{fmt.Sprintf("type: kafka, brokers: [%q], topic: %s", broker.Address, topic), func(out *strings.Builder) {
-		testbed.Check(t, broker.Scan(topic, func(record *kgo.Record) {
+		testkit.Check(t, broker.Scan(topic, func(record *kgo.Record) {
 			var headers []string
 			for _, header := range record.Headers {
 				headers = append(headers, fmt.Sprintf("%s: %s", header.Key, header.Value))
@@ -120,7 +121,7 @@ func tapNATS(t *testing.T) tap {
 	broker := natstest.Start(t, nil)
 	broker.NewStream(jetstream.StreamConfig{})
 	return tap{fmt.Sprintf(`type: nats, url: %q, subject: "events.{event_type}"`, broker.URL), func(out *strings.Builder) {
-		for _, message := range testbed.Must(broker.Stored())(t) {
+		for _, message := range testkit.Must(broker.Stored())(t) {
 			printMessage(out, "subject "+message.Subject, sortedHeaders(message.Header), message.Data)
 		}
 	}}
@@ -179,7 +180,7 @@ func TestReleasedWireFormats(t *testing.T) {
 		each.print(&sent)
 		file := "wire/" + name + ".txt"
 		if *update {
-			testbed.Check(t, os.WriteFile(released.Path(file), []byte(sent.String()), 0o644))
+			testkit.Check(t, os.WriteFile(released.Path(file), []byte(sent.String()), 0o644))
 		}
 		if promised := released.Read(t, file); promised != sent.String() {
 			t.Errorf("%s", diff.Diff(file, []byte(promised), "sent", []byte(sent.String())))

@@ -8,7 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestReload(t *testing.T) {
@@ -26,7 +27,7 @@ func TestReload(t *testing.T) {
 	daemon.awaitMore(50, "s2")
 
 	path := filepath.Join(d.dir, "relay.yaml")
-	testbed.Check(t, os.WriteFile(path, []byte("pipelines: {app: {sorce: {}}}"), 0o600))
+	testkit.Check(t, os.WriteFile(path, []byte("pipelines: {app: {sorce: {}}}"), 0o600))
 	daemon.Signal(syscall.SIGHUP)
 	daemon.awaitMetric("relay_config_valid", equals(0))
 	daemon.awaitLog(`did you mean \"source\"`)
@@ -39,7 +40,7 @@ func TestReload(t *testing.T) {
 	daemon.awaitMore(50, "s2")
 
 	d.configure(polling(d.URL), kept)
-	testbed.Eventually(t, "the removed route has gone", func() bool {
+	testkit.Eventually(t, "the removed route has gone", func() bool {
 		_, page, err := testbed.Get(daemon.port, "/metrics")
 		return err == nil && !strings.Contains(page, "app/s2") && d.Number("SELECT count(holder) FROM relay.routes") == 1
 	})
@@ -65,7 +66,7 @@ func TestPauseOutlastsARestart(t *testing.T) {
 	second := d.daemon()
 	second.awaitReadiness(http.StatusOK, "paused")
 	second.awaitMetric("relay_breaker_open", equals(1))
-	testbed.Check(t, contains(d.expect(1, "run", "--drain").Log(), "relay resume app/s1"))
+	testkit.Check(t, contains(d.expect(1, "run", "--drain").Log(), "relay resume app/s1"))
 	if first.Output()+second.Output() != "" {
 		t.Fatal("an event was sent during the pause")
 	}
@@ -85,8 +86,8 @@ func TestRoutesSpreadOverInstances(t *testing.T) {
 	second.awaitMore(100)
 	first.awaitMetric("relay_leader", equals(2))
 	_, status, err := testbed.Get(first.port, "/api/status")
-	testbed.Check(t, err)
-	testbed.Check(t, contains(status, `"hot_aggregates":{"calls":[{"aggregate_type":"flight","aggregate_id":"RL`))
+	testkit.Check(t, err)
+	testkit.Check(t, contains(status, `"hot_aggregates":{"calls":[{"aggregate_type":"flight","aggregate_id":"RL`))
 	if repeated := d.audit(app, sinks...); repeated > 0 {
 		t.Errorf("the handovers repeated %d events", repeated)
 	}

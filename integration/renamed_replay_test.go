@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestReplayIntoASinkResumesAfterThatSinkIsRenamed(t *testing.T) {
@@ -27,5 +27,5 @@ func TestReplayIntoASinkResumesAfterThatSinkIsRenamed(t *testing.T) {
 
 	d.renameInConfig("s2", "hook")
 	resumed := d.expect(0, "replay", "app/s1", "--from", "earliest", "--into", "hook")
-	testbed.Check(t, contains(resumed.Output(), "Replayed 1 event of app/s1 into hook, after those of the earlier run"))
+	testkit.Check(t, contains(resumed.Output(), "Replayed 1 event of app/s1 into hook, after those of the earlier run"))
 }

@@ -9,8 +9,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestRenamedPipelineCarriesOnWhenItsNameGoesToAnotherTable(t *testing.T) {
@@ -21,10 +22,10 @@ func TestRenamedPipelineCarriesOnWhenItsNameGoesToAnotherTable(t *testing.T) {
 	pending := d.insert("a1")
 	config := fmt.Sprintf("listen: off\nlease: 1s\npipelines:\n  app: {source: {%[1]s, table: outbox_v2}, sinks: {s1: {%[2]s}}}\n"+
 		"  legacy: {source: {%[1]s, start: latest}, sinks: {s1: {%[2]s}}}\n", polling(d.URL), webhookAt(receiver).yaml)
-	testbed.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(config), 0o600))
+	testkit.Check(t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(config), 0o600))
 	d.expect(0, "init")
 	d.drain()
-	d.judge(pending, testbed.Must(receiver.Read())(t))
+	d.judge(pending, testkit.Must(receiver.Read())(t))
 }
 
 func TestReplayIsResumedAfterARename(t *testing.T) {
@@ -36,8 +37,8 @@ func TestReplayIsResumedAfterARename(t *testing.T) {
 	d.interruptReplay([]string{"replay", "app/s1", "--from", "earliest"}, queue)
 	d.renameInConfig("s1", "orders")
 	const command = "relay replay app/orders --from earliest"
-	testbed.Check(t, contains(d.expect(0, "checkpoint", "list", "--json").Output(), command))
-	testbed.Check(t, contains(d.follow(0, command, "--json").Output(), `"resumed":true`))
+	testkit.Check(t, contains(d.expect(0, "checkpoint", "list", "--json").Output(), command))
+	testkit.Check(t, contains(d.follow(0, command, "--json").Output(), `"resumed":true`))
 }
 
 func TestRenameCommandAfterAKillInDynamoDB(t *testing.T) {
@@ -78,7 +79,7 @@ func TestChangeOfDestinationDoesNotMakeDeletesRecordedForGood(t *testing.T) {
 	d.configure(polling(d.URL), webhookAt(hooktest.Start(t)))
 	// Another test's open transaction can keep a delivered row among those that may be unread.
 	d.insert("a1")
-	testbed.Eventually(t, "the checkpoint is past the row's transaction", func() bool {
+	testkit.Eventually(t, "the checkpoint is past the row's transaction", func() bool {
 		d.drain()
 		return testbed.Column[bool](d.Database, `
 			SELECT coalesce(pg_snapshot_xmin((position->>'old')::pg_snapshot) > (SELECT txid FROM outbox), false) FROM relay.routes WHERE route = 'app/s1'`)[0]

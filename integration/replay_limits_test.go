@@ -4,8 +4,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestReplayOfRowsLeavesNoneOutBehindALongBacklog(t *testing.T) {
@@ -22,7 +23,7 @@ func TestReplayOfRowsLeavesNoneOutBehindALongBacklog(t *testing.T) {
 	END LOOP; END $$`)
 	d.Exec("UPDATE relay.routes SET position = position - 'old'")
 	d.expectExactly(delivered, d.replayed("--from", "earliest", "--aggregate", "a"))
-	testbed.Check(t, contains(d.expect(1, "verify", "app/s1").Log(), "try again once"))
+	testkit.Check(t, contains(d.expect(1, "verify", "app/s1").Log(), "try again once"))
 }
 
 func TestReplayFromTheCheckpointKeepsEventsThatTheRouteHasPassed(t *testing.T) {
@@ -42,5 +43,5 @@ func TestReplayFromTheCheckpointKeepsEventsThatTheRouteHasPassed(t *testing.T) {
 	d.drain()
 	queue.Behave(fakesqs.Behaviour{})
 	d.expect(0, command...)
-	d.judge(committed, testbed.Must(sink.read())(t))
+	d.judge(committed, testkit.Must(sink.read())(t))
 }

@@ -11,10 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/fakestreams"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 const printedTarget = "targets: {out: {type: stdout}}"
@@ -27,14 +28,14 @@ func (d *deployment) bookingWriter() writer {
 		app := d.book()
 		return func() []history.Event {
 			app.Close()
-			return testbed.Must(app.Bookings())(d.t)
+			return testkit.Must(app.Bookings())(d.t)
 		}
 	}
 }
 
 func decode[Report any](p *process) (report Report) {
 	p.t.Helper()
-	testbed.Check(p.t, json.Unmarshal([]byte(p.Output()), &report))
+	testkit.Check(p.t, json.Unmarshal([]byte(p.Output()), &report))
 	return report
 }
 
@@ -52,7 +53,7 @@ func (d *deployment) checkpoints() checkpoints {
 func (d *deployment) replayed(arguments ...string) []testbed.Message {
 	d.t.Helper()
 	printer := d.expect(0, append([]string{"replay", "app/s1", "--into", "out"}, arguments...)...)
-	return testbed.Must(testbed.EnvelopeMessages(printer.Output()))(d.t)
+	return testkit.Must(testbed.EnvelopeMessages(printer.Output()))(d.t)
 }
 
 func (d *deployment) expectExactly(committed []history.Event, messages []testbed.Message) {
@@ -84,7 +85,7 @@ func (d *deployment) replaysExactly(queue destination, write writer, more func()
 	d.expect(0, "replay", "app/s1", "--from", "calm")
 	d.expect(0, "replay", "app/s1", "--from", "calm")
 	runs := map[string][]testbed.Message{}
-	for _, message := range testbed.Must(queue.read())(d.t) {
+	for _, message := range testkit.Must(queue.read())(d.t) {
 		runs[message.Headers["replay"]] = append(runs[message.Headers["replay"]], message)
 	}
 	d.expectExactly(slices.Concat(early, late), runs[""])
@@ -136,7 +137,7 @@ func TestReplayFromASavedNameOnTheWAL(t *testing.T) {
 				if d.expect(0, "teardown", "app/s1", "--yes"); d.Number("SELECT count(*) FROM relay.routes WHERE route <> '@retired'") != 0 {
 					t.Error("teardown left state behind")
 				}
-				testbed.Eventually(t, "no slot is left", func() bool { return d.slots() == 0 })
+				testkit.Eventually(t, "no slot is left", func() bool { return d.slots() == 0 })
 			})
 		}
 	})
@@ -178,8 +179,8 @@ func TestReplayFromASavedNameThroughKinesis(t *testing.T) {
 		stop := d.keepWriting(20*time.Millisecond, func(n int) error { return put("k" + strconv.Itoa(n%7)) })
 		return func() []history.Event { stop(); return slices.Clone(d.committed) }
 	}, func() []history.Event {
-		testbed.Check(t, put("k1"))
-		testbed.Check(t, put("k2"))
+		testkit.Check(t, put("k1"))
+		testkit.Check(t, put("k2"))
 		return slices.Clone(d.committed[len(d.committed)-2:])
 	})
 }
@@ -202,7 +203,7 @@ func TestDynamoReplayByTimeEndsWithTheStream(t *testing.T) {
 	d.expectExactly(stream.Committed(), d.replayed("--from", "earliest"))
 	d.expect(0, "checkpoint", "reset", "app/s1", "--to", times[2], "--yes")
 	d.expectOnce(stream.Committed()[4:], d.drain())
-	testbed.Check(t, contains(d.expect(3, "replay", "app/s1", "--from", "25h").Log(), "the earliest that it does reach is 20"))
+	testkit.Check(t, contains(d.expect(3, "replay", "app/s1", "--from", "25h").Log(), "the earliest that it does reach is 20"))
 }
 
 func TestReplayOfRowChangesEndsInsideATransaction(t *testing.T) {
@@ -252,10 +253,10 @@ func TestInterruptedReplayResumesAndHoldsItsRows(t *testing.T) {
 			command := []string{"replay", "app/s1", "--from", "start", "--into", "slow"}
 			for i, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 				replay := d.start(append(command, "--rate", "50")...)
-				testbed.Eventually(t, "some events have been replayed", func() bool { return len(queue.Stored()) > 100*(i+1) })
+				testkit.Eventually(t, "some events have been replayed", func() bool { return len(queue.Stored()) > 100*(i+1) })
 				if signal == syscall.SIGTERM {
-					testbed.Check(t, contains(d.expect(1, "checkpoint", "drop", "app/s1", d.checkpoints().Routes[0].Replays[0].Name).Log(), "is running"))
-					testbed.Check(t, contains(d.expect(1, command...).Log(), "already being run"))
+					testkit.Check(t, contains(d.expect(1, "checkpoint", "drop", "app/s1", d.checkpoints().Routes[0].Replays[0].Name).Log(), "is running"))
+					testkit.Check(t, contains(d.expect(1, command...).Log(), "already being run"))
 				}
 				replay.Stop(signal)
 			}
@@ -266,7 +267,7 @@ func TestInterruptedReplayResumesAndHoldsItsRows(t *testing.T) {
 			if result := decode[struct{ Resumed bool }](d.expect(0, append(command, "--json")...)); !result.Resumed {
 				t.Error("it began again")
 			}
-			if repeated := d.judge(committed, testbed.Must(sink.read())(t)); repeated > 100 {
+			if repeated := d.judge(committed, testkit.Must(sink.read())(t)); repeated > 100 {
 				t.Errorf("%d repeats", repeated)
 			}
 		})
@@ -287,7 +288,7 @@ func TestReplayMakesWayWhileTheLiveRouteIsBehind(t *testing.T) {
 	}})
 	d.insert("a1")
 	d.daemon()
-	testbed.Eventually(t, "the route says that it is behind", func() bool {
+	testkit.Eventually(t, "the route says that it is behind", func() bool {
 		return d.Number("SELECT count(*) FROM relay.routes WHERE (notes->>'report')::jsonb ? 'behind'") == 1
 	})
 	replay := d.start("replay", "app/s1", "--from", "earliest")
@@ -312,10 +313,10 @@ func TestReplayParksWhatIsRejectedAndEndsOnceItIsSkipped(t *testing.T) {
 	}})
 	log := d.expect(1, "replay", "app/s1", "--from", "earliest").Log()
 	name := "app/s1@" + d.checkpoints().Routes[0].Replays[0].Name
-	testbed.Check(t, contains(log, "2 events were rejected or wait behind one that was; see `relay parked list "+name))
+	testkit.Check(t, contains(log, "2 events were rejected or wait behind one that was; see `relay parked list "+name))
 	d.expect(0, "parked", "skip", name, committed[0].ID)
 	d.expect(0, "replay", "app/s1", "--from", "earliest")
-	messages := testbed.Must(sink.read())(t)[3:]
+	messages := testkit.Must(sink.read())(t)[3:]
 	if d.expectExactly(committed[1:], messages); messages[1].Headers["replay"] == "" {
 		t.Error("the event that was parked lost its mark")
 	}
@@ -351,7 +352,7 @@ func TestResetGoesBackToAPinUnderARunningDaemon(t *testing.T) {
 		d.drain()
 		daemon := d.daemon()
 		daemon.awaitLog("relaying")
-		testbed.Check(t, contains(d.expect(0, "checkpoint", "reset", "app/s1", "--to", "before", "--yes").Output(), "send again 2 events"))
+		testkit.Check(t, contains(d.expect(0, "checkpoint", "reset", "app/s1", "--to", "before", "--yes").Output(), "send again 2 events"))
 		again = append(again, d.insert("a3")...)
 		daemon.awaitMetric("relay_events_delivered_total", atLeast(3))
 		daemon.stopCleanly()

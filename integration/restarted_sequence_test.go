@@ -5,7 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestResetAfterASequenceRestartKeepsTheOrder(t *testing.T) {
@@ -43,7 +44,7 @@ func TestResetAfterASequenceRestartKeepsTheOrder(t *testing.T) {
 
 			reset := []string{"checkpoint", "reset", "app/s1", "--to", "earliest", "--yes"}
 			refusal := d.expect(1, reset...).Log()
-			testbed.Check(t, contains(refusal, c.refusal))
+			testkit.Check(t, contains(refusal, c.refusal))
 			d.Exec(advice.FindString(refusal))
 			d.expect(0, reset...)
 			sent := d.expectOnce(slices.Concat(unread, d.insert("a9")), d.drain())

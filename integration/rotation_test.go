@@ -15,29 +15,30 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/hooktest"
-	"github.com/relay/relay/internal/testbed/natstest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // awkward is in every password, and so must be in no log.
 const awkward = `hunter2@/:#%' ,`
 
 func (d *deployment) writeInPlace(name, content string) {
-	testbed.Check(d.t, os.WriteFile(filepath.Join(d.dir, name), []byte(content), 0o600))
+	testkit.Check(d.t, os.WriteFile(filepath.Join(d.dir, name), []byte(content), 0o600))
 }
 
 func (d *deployment) renameOver(name, content string) {
 	d.writeInPlace(name+".new", content)
-	testbed.Check(d.t, os.Rename(filepath.Join(d.dir, name+".new"), filepath.Join(d.dir, name)))
+	testkit.Check(d.t, os.Rename(filepath.Join(d.dir, name+".new"), filepath.Join(d.dir, name)))
 }
 
 // swapLink replaces a symbolic link in one step, as Kubernetes does.
 func (d *deployment) swapLink(name, content string) {
 	target := rand.Text()
 	d.writeInPlace(target, content)
-	testbed.Check(d.t, os.Symlink(target, filepath.Join(d.dir, name+".new")))
-	testbed.Check(d.t, os.Rename(filepath.Join(d.dir, name+".new"), filepath.Join(d.dir, name)))
+	testkit.Check(d.t, os.Symlink(target, filepath.Join(d.dir, name+".new")))
+	testkit.Check(d.t, os.Rename(filepath.Join(d.dir, name+".new"), filepath.Join(d.dir, name)))
 }
 
 // passwordUser is a role of its own, on a server that asks for its password.
@@ -97,7 +98,7 @@ func TestPostgresLoginsRotate(t *testing.T) {
 		u := newPasswordUser(t, server)
 		rotate := func() { u.renameOver("pgpass", "*:*:*:*:"+strings.ReplaceAll(u.newPassword(), ":", `\:`)+"\n") }
 		trust := func(c testbed.Certificate) {
-			u.renameOver("root.pem", string(testbed.Must(os.ReadFile(c.CertFile))(t)))
+			u.renameOver("root.pem", string(testkit.Must(os.ReadFile(c.CertFile))(t)))
 		}
 		rotate()
 		trust(identity)
@@ -125,14 +126,14 @@ func TestPostgresLoginsRotate(t *testing.T) {
 		defer release()
 		receiver.Fail(func(http.ResponseWriter, *http.Request) bool { <-answer; return false })
 		daemon := u.daemon()
-		testbed.Eventually(t, "a call is open", func() bool { return receiver.Requests.Load() > 0 })
+		testkit.Eventually(t, "a call is open", func() bool { return receiver.Requests.Load() > 0 })
 		u.renameOver("db", u.newPassword())
 		daemon.awaitLog("reloaded the config")
 		u.disconnect()
 		release()
 		committed = append(committed, u.insert("a2")...)
-		testbed.Eventually(t, "both have arrived", func() bool { return len(receiver.Stored()) == 2 })
-		if u.judge(committed, testbed.Must(receiver.Read())(t)); strings.Contains(daemon.Log(), "without a last checkpoint") {
+		testkit.Eventually(t, "both have arrived", func() bool { return len(receiver.Stored()) == 2 })
+		if u.judge(committed, testkit.Must(receiver.Read())(t)); strings.Contains(daemon.Log(), "without a last checkpoint") {
 			t.Error("the route could not store its last checkpoint")
 		}
 	})
@@ -165,7 +166,7 @@ func rotateUnderLoad(t *testing.T, u passwordUser, source func(string) string) {
 	}
 	before := fmt.Sprint(stored())
 
-	testbed.Check(t, os.Remove(filepath.Join(u.dir, "db")))
+	testkit.Check(t, os.Remove(filepath.Join(u.dir, "db")))
 	daemon.awaitLog("the previous value stays in force")
 	u.writeInPlace("relay.yaml", "pipelines: {app: {sorce: {}}}")
 	daemon.awaitMetric("relay_config_valid", equals(0))
@@ -173,7 +174,7 @@ func rotateUnderLoad(t *testing.T, u passwordUser, source func(string) string) {
 		const epoch = "SELECT max(epoch) FROM relay.routes"
 		term := u.Number(epoch)
 		write("db", u.newPassword())
-		testbed.Eventually(t, "the route has started again", func() bool { return u.Number(epoch) > term })
+		testkit.Eventually(t, "the route has started again", func() bool { return u.Number(epoch) > term })
 		awaitMore()
 	}
 	if repeats := receiver.Repeats.Load(); repeats > 0 || fmt.Sprint(stored()) != before {
@@ -234,10 +235,10 @@ func TestSinkLoginsRotateAndLeaveOtherRoutesAlone(t *testing.T) {
 	d.renameOver("token", "hunter2\nhunter2")
 	d.renameOver("nats", awkward)
 	daemon.awaitLog("cannot use a file's new value")
-	testbed.Eventually(t, "NATS has both", func() bool { return testbed.Must(stream.Info(t.Context()))(t).State.Msgs == 2 })
+	testkit.Eventually(t, "NATS has both", func() bool { return testkit.Must(stream.Info(t.Context()))(t).State.Msgs == 2 })
 	d.renameOver("token", *token.Load())
-	testbed.Eventually(t, "the webhook has both", func() bool { return len(receiver.Stored()) == 2 })
-	if d.judge(committed, testbed.Must(receiver.Read())(t)); receiver.Repeats.Load() > 0 || d.Number(epoch) != term {
+	testkit.Eventually(t, "the webhook has both", func() bool { return len(receiver.Stored()) == 2 })
+	if d.judge(committed, testkit.Must(receiver.Read())(t)); receiver.Repeats.Load() > 0 || d.Number(epoch) != term {
 		t.Error("an event was repeated, or the route that has no secret was restarted")
 	}
 

@@ -9,7 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // relayObjects describes all that relay's commands can create, change or drop in the database, apart from leases.
@@ -39,7 +40,7 @@ func (d *deployment) expectNoChange(status int, command string, texts ...string)
 		d.t.Errorf("relay %s changed the database from\n%s\nto\n%s", command, before, after)
 	}
 	for _, text := range texts {
-		testbed.Check(d.t, contains(refused.Log()+refused.Output(), text))
+		testkit.Check(d.t, contains(refused.Log()+refused.Output(), text))
 	}
 	return refused
 }
@@ -50,7 +51,7 @@ func (d *deployment) writePipelines(sources ...[2]string) {
 	for _, source := range sources {
 		config += fmt.Sprintf("  %s: {source: {%s}, sinks: {s1: {type: stdout}}}\n", source[0], source[1])
 	}
-	testbed.Check(d.t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(config), 0o600))
+	testkit.Check(d.t, os.WriteFile(filepath.Join(d.dir, "relay.yaml"), []byte(config), 0o600))
 }
 
 // parkThreeAndSave leaves app/s1 with three parked events and the saved checkpoint "monday".
@@ -120,12 +121,12 @@ func TestTeardownThatFailsKeepsParkedEventsAndCanBeFinished(t *testing.T) {
 		CREATE TRIGGER refuse BEFORE DELETE ON relay.slots EXECUTE FUNCTION refuse()`)
 	d.expectNoChange(1, "teardown app/s1 --yes", "not now")
 	d.Exec("DROP TRIGGER refuse ON relay.slots; CREATE TRIGGER refuse BEFORE DELETE ON relay.holds EXECUTE FUNCTION refuse()")
-	testbed.Check(t, contains(d.expect(1, "teardown", "app/s1", "--yes").Log(), "again to finish"))
+	testkit.Check(t, contains(d.expect(1, "teardown", "app/s1", "--yes").Log(), "again to finish"))
 	if parked := d.Number("SELECT count(*) FROM relay.parked"); parked != 3 {
 		t.Errorf("%d events are parked", parked)
 	}
 	d.Exec("DROP TRIGGER refuse ON relay.holds")
-	testbed.Check(t, contains(d.expect(0, "teardown", "app/s1", "--yes").Output(), "Dropped 3 parked events"))
+	testkit.Check(t, contains(d.expect(0, "teardown", "app/s1", "--yes").Output(), "Dropped 3 parked events"))
 	if left := d.relayObjects(); strings.Contains(left, "app") {
 		t.Errorf("the teardown left\n%s", left)
 	}
@@ -188,16 +189,16 @@ func TestCommandsPreferAWritablePrimaryAndNeverUseAStandby(t *testing.T) {
 		d.configure(polling(fmt.Sprintf("postgres://postgres@%s,%s/%s?target_session_attrs=read-write", testbed.Loopback(first.Port), testbed.Loopback(second.Port), d.Name)), printed)
 	}
 	d.configure(polling(other.URL(d.Name)), printed)
-	testbed.Check(t, contains(d.expect(1, "status").Output(), "is a standby"))
+	testkit.Check(t, contains(d.expect(1, "status").Output(), "is a standby"))
 
-	testbed.Check(t, primary.Set("default_transaction_read_only", "on"))
+	testkit.Check(t, primary.Set("default_transaction_read_only", "on"))
 	through(other, primary)
 	d.expect(0, "teardown", "app/s1", "--yes")
 	if holds := d.Number("SELECT count(*) FROM relay.holds"); holds != 0 {
 		t.Errorf("the primary has %d holds", holds)
 	}
 
-	testbed.Check(t, other.Promote())
+	testkit.Check(t, other.Promote())
 	through(primary, other)
 	d.expect(0, "pause", "app/s1")
 }
@@ -212,7 +213,7 @@ func TestInitCreatesNoSchemaAndNamesWhatItCreates(t *testing.T) {
 	d.Exec("CREATE SCHEMA t1")
 	created := d.expect(0, "init").Output()
 	for _, object := range []string{"table t1.outbx", "schema relay", "table relay.parked", "publication relay_app_s1_", "replication slot relay_app_s1_"} {
-		testbed.Check(t, contains(created, "Created "+object))
+		testkit.Check(t, contains(created, "Created "+object))
 	}
 	if again := d.expect(0, "init").Output(); strings.Contains(again, "Created") {
 		t.Errorf("a second init said %q", again)
@@ -221,7 +222,7 @@ func TestInitCreatesNoSchemaAndNamesWhatItCreates(t *testing.T) {
 	d.writePipelines([2]string{"more", polling(d.URL)}, [2]string{"audit", streaming(d.URL) + ", capture: changes, tables: [outbox]"})
 	type object struct{ Kind, Name, Pipeline string }
 	var report struct{ Created []object }
-	testbed.Check(t, json.Unmarshal([]byte(d.expect(0, "init", "--json").Output()), &report))
+	testkit.Check(t, json.Unmarshal([]byte(d.expect(0, "init", "--json").Output()), &report))
 	if !slices.Contains(report.Created, object{"table", "public.outbox", "more"}) || slices.Contains(report.Created, object{"schema", "relay", "more"}) {
 		t.Errorf("created: %v", report.Created)
 	}

@@ -15,8 +15,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // saga is examples/saga, set up as docs/example.md says.
@@ -32,15 +33,15 @@ type saga struct {
 func startSaga(t *testing.T) *saga {
 	server := testbed.SharedPostgres(t)
 	s := &saga{deployment: newDeployment(t, server), payments: testbed.NewDatabase(t, server), port: testbed.FreePort(), running: map[string]*testbed.Command{}}
-	s.bookings, s.config = s.Database, testbed.Must(filepath.Abs("../examples/saga/relay.yaml"))(t)
+	s.bookings, s.config = s.Database, testkit.Must(filepath.Abs("../examples/saga/relay.yaml"))(t)
 	program := filepath.Join(s.dir, "saga")
-	testbed.Check(t, exec.Command("go", "build", "-o", program, "../examples/saga").Run())
+	testkit.Check(t, exec.Command("go", "build", "-o", program, "../examples/saga").Run())
 	t.Setenv("AWS_ENDPOINT_URL", testbed.SharedSQS(t).Endpoint)
 	t.Setenv("AWS_REGION", "us-east-1")
 	t.Setenv("BOOKINGS_DB", s.bookings.URL)
 	t.Setenv("PAYMENTS_DB", s.payments.URL)
 	for _, variable := range []string{"PAYMENTS_QUEUE", "RESULTS_QUEUE"} {
-		t.Setenv(variable, strings.TrimSpace(string(testbed.Must(exec.Command(program, "queue", testbed.Name(t)+".fifo").Output())(t))))
+		t.Setenv(variable, strings.TrimSpace(string(testkit.Must(exec.Command(program, "queue", testbed.Name(t)+".fifo").Output())(t))))
 	}
 	s.expect(0, "init", "-c", s.config)
 	s.commands = map[string][]string{
@@ -56,7 +57,7 @@ func startSaga(t *testing.T) *saga {
 	for name := range s.commands {
 		s.restart(name)
 	}
-	testbed.Eventually(t, "both services have their tables", func() bool {
+	testkit.Eventually(t, "both services have their tables", func() bool {
 		return s.bookings.Number("SELECT count(to_regclass('bookings'))")+s.payments.Number("SELECT count(to_regclass('accounts'))") == 2
 	})
 	return s
@@ -66,14 +67,14 @@ func (s *saga) restart(name string) {
 	if old := s.running[name]; old != nil && old.Stop(syscall.SIGKILL) != -1 {
 		s.t.Fatalf("%s had exited by itself:\n%s", name, old.Log())
 	}
-	s.running[name] = testbed.Must(testbed.StartCommand(s.dir, s.commands[name][0], s.commands[name][1:]...))(s.t)
+	s.running[name] = testkit.Must(testbed.StartCommand(s.dir, s.commands[name][0], s.commands[name][1:]...))(s.t)
 }
 
 // keepBooking repeats each request until it is accepted, and returns how many there were. Ada's money runs out, Bob has none, and Cy has plenty.
 func (s *saga) keepBooking(ctx context.Context) (count int64, err error) {
-	client := http.Client{Timeout: testbed.Patience}
+	client := http.Client{Timeout: testkit.Patience}
 	for ; err == nil && backoff.Sleep(ctx, 40*time.Millisecond); count++ {
-		err = testbed.Until(func() error {
+		err = testkit.Until(func() error {
 			body := fmt.Sprintf(`{"flight": "RL101", "passenger": %q, "price": 70}`, []string{"Ada", "Bob", "Cy"}[count%3])
 			request, _ := http.NewRequestWithContext(s.t.Context(), http.MethodPut, fmt.Sprintf("http://%s/bookings/%d", testbed.Loopback(s.port), count), strings.NewReader(body))
 			request.Header.Set("traceparent", writersTrace)
@@ -110,17 +111,17 @@ func TestSagaEndsPaidOnceOrCancelled(t *testing.T) {
 	random.Shuffle(len(victims), func(i, j int) { victims[i], victims[j] = victims[j], victims[i] })
 	for _, victim := range victims {
 		goal := s.settled() + 1 + random.Int64N(12)
-		testbed.Eventually(t, "more bookings are settled", func() bool { return s.settled() >= goal })
+		testkit.Eventually(t, "more bookings are settled", func() bool { return s.settled() >= goal })
 		s.restart(victim)
 	}
 	stopBooking()
-	testbed.Check(t, <-finished)
-	testbed.Eventually(t, "every booking is settled", func() bool { return s.settled() == booked })
+	testkit.Check(t, <-finished)
+	testkit.Eventually(t, "every booking is settled", func() bool { return s.settled() == booked })
 
 	// A kill seldom falls between a commit and its acknowledgement, so every event is now repeated on purpose.
 	for route, service := range map[string]string{"bookings/payments": "payments", "payments/results": "bookings"} {
 		s.expect(0, "checkpoint", "reset", route, "--to", "earliest", "--yes", "-c", s.config)
-		testbed.Eventually(t, service+" has ignored a repeat for every booking", func() bool {
+		testkit.Eventually(t, service+" has ignored a repeat for every booking", func() bool {
 			return len(slices.Compact(slices.Sorted(repeats(s.running[service].Log())))) == int(booked)
 		})
 	}
@@ -141,7 +142,7 @@ func TestSagaEndsPaidOnceOrCancelled(t *testing.T) {
 		}
 	}
 	_, status, err := testbed.Get(s.port, "/bookings/1")
-	testbed.Check(t, contains(fmt.Sprint(status, err), "cancelled"))
+	testkit.Check(t, contains(fmt.Sprint(status, err), "cancelled"))
 	t.Logf("%d bookings, %d of them paid, through %d kills", booked, len(paid), len(victims))
 }
 

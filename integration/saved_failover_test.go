@@ -4,20 +4,21 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestSavedCheckpointOutlastsAFailover(t *testing.T) {
 	t.Parallel()
 	p := deployPair(t, printed)
-	testbed.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
+	testkit.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
 	daemon := p.daemon()
 	p.awaitCopiedSlot()
 	p.expect(0, "checkpoint", "save", "app/s1", "saved")
 	committed := p.insert("a1", "b1", "a2")
 	p.Exec("DELETE FROM outbox")
 	daemon.awaitMetric("relay_events_delivered_total", atLeast(3))
-	testbed.Eventually(t, "the standby has the saved checkpoint's slot", func() bool {
+	testkit.Eventually(t, "the standby has the saved checkpoint's slot", func() bool {
 		p.Exec("SELECT pg_log_standby_snapshot()")
 		return p.standby.Number("SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary") == 2
 	})
@@ -32,15 +33,15 @@ func TestSavedCheckpointReachesASlowStandbyOrDoctorSaysSo(t *testing.T) {
 	primary := testbed.Own(testbed.StartPostgres18())(t)
 	p := pair{deployment: newDeployment(t, primary)}
 	p.standby = p.On(testbed.Own(primary.StartStandby(primary.Port, "wal_receiver_status_interval=1s"))(t))
-	testbed.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
+	testkit.Check(t, p.Server.Set("synchronized_standby_slots", "standby"))
 	p.configure(streaming(p.URL), printed)
 	p.expect(0, "init")
 	daemon := p.daemon()
-	testbed.Check(t, p.standby.Server.Set("sync_replication_slots", "on"))
+	testkit.Check(t, p.standby.Server.Set("sync_replication_slots", "on"))
 	p.awaitCopiedSlot()
 	// From here on the standby looks for slots only when the test says so.
-	testbed.Check(t, p.standby.Server.Set("sync_replication_slots", "off"))
-	testbed.Eventually(t, "the standby has stopped synchronizing", func() bool {
+	testkit.Check(t, p.standby.Server.Set("sync_replication_slots", "off"))
+	testkit.Eventually(t, "the standby has stopped synchronizing", func() bool {
 		return p.standby.Number("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'slotsync worker'") == 0
 	})
 	synchronize := func() { _ = testbed.Exec(p.standby.URL, "SELECT pg_sync_replication_slots()") } // It fails while the standby is behind.
@@ -53,11 +54,11 @@ func TestSavedCheckpointReachesASlowStandbyOrDoctorSaysSo(t *testing.T) {
 	for range 5 {
 		write()
 		end := p.Number("SELECT (pg_current_wal_lsn() - '0/0')::bigint")
-		testbed.Eventually(t, "the route has stored a later checkpoint", func() bool {
+		testkit.Eventually(t, "the route has stored a later checkpoint", func() bool {
 			return p.Number("SELECT coalesce(max((position->>'lsn')::pg_lsn - '0/0'), 0)::bigint FROM relay.routes") >= end
 		})
 	}
-	testbed.Eventually(t, "the standby has the saved checkpoint's slot", func() bool {
+	testkit.Eventually(t, "the standby has the saved checkpoint's slot", func() bool {
 		synchronize()
 		return p.standby.Number("SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary") == 2
 	})
@@ -70,11 +71,11 @@ func TestSavedCheckpointReachesASlowStandbyOrDoctorSaysSo(t *testing.T) {
 	synchronize()
 	p.expect(0, "checkpoint", "save", "app/s1", "second")
 	p.Exec(`UPDATE relay.slots SET plan = '{}' WHERE plan ? 'copied_at'`)
-	testbed.Eventually(t, "the route's slot has moved on", func() bool {
+	testkit.Eventually(t, "the route's slot has moved on", func() bool {
 		write()
 		return p.Number("SELECT count(DISTINCT catalog_xmin::text) FROM pg_replication_slots WHERE failover") == 2
 	})
-	testbed.Eventually(t, "doctor warns", func() bool {
+	testkit.Eventually(t, "doctor warns", func() bool {
 		synchronize()
 		return strings.Contains(p.expect(0, "doctor").Output(), warning)
 	})

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
 )
 
 func (s *script) sql(arguments []string) { s.print(s.query(strings.Join(arguments, " "))) }

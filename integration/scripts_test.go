@@ -14,7 +14,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files, and those that a script's cmp finds different")
@@ -104,7 +105,7 @@ func (s *script) status(command []string) int {
 func (s *script) await(arguments []string) {
 	pattern, command := s.pattern(arguments[0]), arguments[1:]
 	var output string
-	s.Check(testbed.Until(func() error {
+	s.Check(testkit.Until(func() error {
 		switch command[0] {
 		case "sql":
 			output = s.query(command[1])

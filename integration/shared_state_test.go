@@ -6,8 +6,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestReloadThatAddsAnOldNameBackGivesEachRouteItsOwnState(t *testing.T) {
@@ -66,5 +67,5 @@ func TestTwoConfigsThatDifferInATokenReportAConflict(t *testing.T) {
 	d.daemon().awaitReadiness(http.StatusOK, "running")
 	other := d.another()
 	other.configure(polling(d.URL), withToken(receiver, secondToken))
-	testbed.Check(t, contains(other.expect(1, "run", "--drain").Log(), "another login"))
+	testkit.Check(t, contains(other.expect(1, "run", "--drain").Log(), "another login"))
 }

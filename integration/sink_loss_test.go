@@ -13,8 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakeput"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakeput"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func fakeBus(t *testing.T) (*fakeput.Service, destination) {
@@ -37,7 +38,7 @@ func TestDeletedBusLosesNothing(t *testing.T) {
 			daemon.stopCleanly()
 			bus.Behave(fakeput.Behaviour{})
 			d.drain()
-			d.judge(committed, testbed.Must(sink.read())(t))
+			d.judge(committed, testkit.Must(sink.read())(t))
 		})
 	}
 }
@@ -62,7 +63,7 @@ func TestDrainFailsIfTheBusIsDeletedUnderIt(t *testing.T) {
 				bus.Behave(fakeput.Behaviour{Deleted: true})
 				return fakeput.Fault{}
 			}})
-			testbed.Check(t, contains(d.expect(1, "run", "--drain").Log(), "check that the bus exists"))
+			testkit.Check(t, contains(d.expect(1, "run", "--drain").Log(), "check that the bus exists"))
 			bus.Behave(fakeput.Behaviour{})
 			d.drain()
 			d.expectNoRepeats(committed, onBus)
@@ -73,9 +74,9 @@ func TestDrainFailsIfTheBusIsDeletedUnderIt(t *testing.T) {
 func TestAddedPartitionsMoveNoAggregate(t *testing.T) {
 	t.Parallel()
 	broker := testbed.Own(testbed.StartFakeKafka())(t)
-	testbed.Check(t, broker.CreateTopic("events", 1))
+	testkit.Check(t, broker.CreateTopic("events", 1))
 	grow := func(more int) {
-		testbed.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
+		testkit.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
 			_, err := admin.CreatePartitions(ctx, more, "events")
 			return err
 		}))
@@ -89,7 +90,7 @@ func TestAddedPartitionsMoveNoAggregate(t *testing.T) {
 			d.expect(0, further...)
 		}
 		used := map[int32]bool{}
-		testbed.Check(t, broker.Scan("events", func(record *kgo.Record) {
+		testkit.Check(t, broker.Scan("events", func(record *kgo.Record) {
 			if testbed.KafkaMessage(record).Headers["event_type"] == eventType {
 				used[record.Partition] = true
 			}
@@ -114,8 +115,8 @@ func TestAddedPartitionsMoveNoAggregate(t *testing.T) {
 	if used := send("after growing again"); used != 4 {
 		t.Errorf("aggregates moved again: %d partitions are in use, want 4", used)
 	}
-	testbed.Check(t, broker.Fake.DeleteTopic("events"))
-	testbed.Check(t, broker.CreateTopic("events", 5))
+	testkit.Check(t, broker.Fake.DeleteTopic("events"))
+	testkit.Check(t, broker.CreateTopic("events", 5))
 	if used := send("created again"); used != 5 {
 		t.Errorf("a topic that was created again has %d partitions in use, want 5", used)
 	}
@@ -124,7 +125,7 @@ func TestAddedPartitionsMoveNoAggregate(t *testing.T) {
 // shrinkableReplicas has the brokers' metadata list only each partition's leader as in sync, while the result is set.
 func shrinkableReplicas(t *testing.T, broker *testbed.Kafka, topic string) *atomic.Bool {
 	client := testbed.Own(kgo.NewClient(kgo.SeedBrokers(broker.Address)))(t)
-	shrunk := testbed.Must(kmsg.NewPtrMetadataRequest().RequestWith(t.Context(), client))(t)
+	shrunk := testkit.Must(kmsg.NewPtrMetadataRequest().RequestWith(t.Context(), client))(t)
 	for _, found := range shrunk.Topics {
 		for i := range found.Partitions {
 			found.Partitions[i].ISR = []int32{found.Partitions[i].Leader}
@@ -151,7 +152,7 @@ func TestEventOnOneReplicaOfThreeIsSentAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			broker := testbed.Own(testbed.StartFakeKafka(kfake.NumBrokers(3)))(t)
-			testbed.Check(t, broker.Fake.CreateTopic("events", 1, map[string]string{"min.insync.replicas": "1"}))
+			testkit.Check(t, broker.Fake.CreateTopic("events", 1, map[string]string{"min.insync.replicas": "1"}))
 			shrunk := shrinkableReplicas(t, broker, "events")
 			d := deploy(t, destination{yaml: fmt.Sprintf("type: kafka, brokers: [%q], topic: events, timeout: 1s%s", broker.Address, keys)})
 			d.insert("a1")
@@ -163,10 +164,10 @@ func TestEventOnOneReplicaOfThreeIsSentAgain(t *testing.T) {
 			daemon.awaitLog("fewer than 2 of its replicas are in sync")
 			daemon.stopCleanly()
 			// The one broker that had the event loses its disk.
-			testbed.Check(t, broker.Fake.DeleteRecords("events", 0, -1))
+			testkit.Check(t, broker.Fake.DeleteRecords("events", 0, -1))
 			shrunk.Store(false)
 			d.drain()
-			messages := slices.DeleteFunc(testbed.Must(broker.Read("events"))(t), func(m testbed.Message) bool { return m.Headers["event_type"] == "a1" })
+			messages := slices.DeleteFunc(testkit.Must(broker.Read("events"))(t), func(m testbed.Message) bool { return m.Headers["event_type"] == "a1" })
 			d.judge(committed, messages)
 		})
 	}

@@ -12,11 +12,12 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakeput"
-	"github.com/relay/relay/internal/testbed/flights"
-	"github.com/relay/relay/internal/testbed/hooktest"
-	"github.com/relay/relay/internal/testbed/natstest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakeput"
+	"github.com/relay/relay/integration/testbed/flights"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func webhookAt(receiver *hooktest.Receiver) destination {
@@ -63,7 +64,7 @@ func TestEveryKindOfSinkThroughKills(t *testing.T) {
 	}
 	d := deploy(t, sinks...)
 	backlog := d.book()
-	testbed.Eventually(t, "each flight has many events waiting", func() bool { return backlog.Commits.Load() >= 800 })
+	testkit.Eventually(t, "each flight has many events waiting", func() bool { return backlog.Commits.Load() >= 800 })
 	backlog.Close()
 	app := testbed.Own(flights.Start(d.URL, 300*time.Millisecond))(t)
 	for kill := range 3 {
@@ -102,8 +103,8 @@ func TestWebhookWaitsAsLongAsItIsAsked(t *testing.T) {
 	})
 	d := deploy(t, webhookAt(receiver))
 	committed := d.insert("a1", "a2")
-	testbed.Check(t, contains(d.drain().Log(), "asked for a wait of 2s"))
-	if d.judge(committed, testbed.Must(receiver.Read())(t)); returned.Load().Sub(*asked.Load()) < 2*time.Second {
+	testkit.Check(t, contains(d.drain().Log(), "asked for a wait of 2s"))
+	if d.judge(committed, testkit.Must(receiver.Read())(t)); returned.Load().Sub(*asked.Load()) < 2*time.Second {
 		t.Errorf("it came back after %s", returned.Load().Sub(*asked.Load()))
 	}
 }
@@ -123,12 +124,12 @@ func TestVerifyReadsNATSAndKinesis(t *testing.T) {
 		}
 	}
 
-	testbed.Check(t, stored.DeleteMsg(t.Context(), 3))
+	testkit.Check(t, stored.DeleteMsg(t.Context(), 3))
 	if got := decode[verdict](d.expect(1, "verify", "app/s1", "--json")); got.Missing != 1 {
 		t.Errorf("after a deletion: %+v", got)
 	}
 	forged := fmt.Sprintf(`{"specversion":"1.0","id":"forged","time":%q}`, time.Now().Format(time.RFC3339Nano))
-	testbed.Check(t, streams.Put(t.Context(), stream, "a", forged))
+	testkit.Check(t, streams.Put(t.Context(), stream, "a", forged))
 	if got := decode[verdict](d.expect(1, "verify", "app/s2", "--json")); got.Extra != 1 {
 		t.Errorf("after a forgery: %+v", got)
 	}

@@ -7,8 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
 )
 
 type routeStatus struct {
@@ -19,7 +20,7 @@ type routeStatus struct {
 
 func (d *deployment) awaitStatus(what string, holds func(routeStatus) bool) {
 	d.t.Helper()
-	testbed.Check(d.t, testbed.Until(func() error {
+	testkit.Check(d.t, testkit.Until(func() error {
 		printer := d.expect(0, "status", "--json")
 		if !holds(decode[struct{ Routes []routeStatus }](printer).Routes[0]) {
 			return fmt.Errorf("gave up waiting until %s: %s", what, printer.Output())
@@ -98,7 +99,7 @@ func TestTailPrintsNewEventsAndMovesNothing(t *testing.T) {
 			tail.stopCleanly()
 			d.expectOnce(after, tail)
 			d.expectOnce(append(before, after...), d.drain())
-			testbed.Eventually(t, "its slot has gone", func() bool { return d.slots() <= 1 })
+			testkit.Eventually(t, "its slot has gone", func() bool { return d.slots() <= 1 })
 		})
 	}
 }

@@ -9,9 +9,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 const pollingKind, walKind = "postgres-poll", "postgres-wal"
@@ -47,7 +48,7 @@ func (d *deployment) checkpointsOf(kind string) int64 {
 
 func (d *deployment) awaitType(kind string) {
 	d.t.Helper()
-	testbed.Eventually(d.t, "the route has switched to "+kind, func() bool { return d.checkpointsOf(kind) > 0 && d.checkpointsOf(otherType(kind)) == 0 })
+	testkit.Eventually(d.t, "the route has switched to "+kind, func() bool { return d.checkpointsOf(kind) > 0 && d.checkpointsOf(otherType(kind)) == 0 })
 }
 
 func (d *deployment) leftOfTheWAL() int64 {
@@ -61,7 +62,7 @@ func (d *deployment) expectEachOnce(committed []history.Event, printers ...*proc
 	for _, printer := range printers {
 		output.WriteString(printer.Output())
 	}
-	if repeated := d.judge(committed, testbed.Must(testbed.EnvelopeMessages(output.String()))(d.t)); repeated > 0 {
+	if repeated := d.judge(committed, testkit.Must(testbed.EnvelopeMessages(output.String()))(d.t)); repeated > 0 {
 		d.t.Fatalf("%d repeats", repeated)
 	}
 }
@@ -116,14 +117,14 @@ func TestSwitchByReloadUnderLoadRepeatsNothing(t *testing.T) {
 	for range 4 {
 		// One flight is stuck, so the checkpoint has settled events, and the others must go on while the switch waits.
 		queue.Behave(failFlight("RL107"))
-		testbed.Eventually(t, "events are settled beyond the position", func() bool {
+		testkit.Eventually(t, "events are settled beyond the position", func() bool {
 			return d.Number("SELECT coalesce(max(length(settled)), 0) FROM relay.routes") > 20
 		})
 		kind = otherType(kind)
 		d.useType(kind, ", retention: 1ms", sink)
 		daemon.Signal(syscall.SIGHUP)
-		before := len(testbed.Must(sink.read())(t))
-		testbed.Eventually(t, "the other flights go on", func() bool { return len(testbed.Must(sink.read())(t)) > before+300 })
+		before := len(testkit.Must(sink.read())(t))
+		testkit.Eventually(t, "the other flights go on", func() bool { return len(testkit.Must(sink.read())(t)) > before+300 })
 		queue.Behave(fakesqs.Behaviour{})
 		d.awaitType(kind)
 	}
@@ -159,7 +160,7 @@ func TestSwitchSurvivesKillsAndInstancesThatDisagree(t *testing.T) {
 		case 0:
 			d.awaitType([]string{walKind, pollingKind}[victim])
 		case 1:
-			testbed.Eventually(t, "a switch begins", func() bool { return strings.Count(survivor.Log(), "switching from") > switches })
+			testkit.Eventually(t, "a switch begins", func() bool { return strings.Count(survivor.Log(), "switching from") > switches })
 		default:
 			survivor.awaitMore(20, "s1")
 		}
@@ -170,7 +171,7 @@ func TestSwitchSurvivesKillsAndInstancesThatDisagree(t *testing.T) {
 	if repeated := d.audit(app, topic); repeated > 0 {
 		t.Errorf("%d repeats on the exactly-once route", repeated)
 	}
-	d.judge(testbed.Must(app.Bookings())(t), testbed.Must(queue.read())(t))
+	d.judge(testkit.Must(app.Bookings())(t), testkit.Must(queue.read())(t))
 }
 
 func TestSwitchKeepsACommitThatSpansIt(t *testing.T) {
@@ -215,12 +216,12 @@ func TestSwitchThatIsCalledOffLeavesNoSlot(t *testing.T) {
 	committed := d.insert("a1")
 	d.useType(walKind, "", sink)
 	daemon := d.daemon()
-	testbed.Eventually(t, "the slot is recorded", func() bool { return d.Number("SELECT count(*) FROM relay.slots") == 1 })
+	testkit.Eventually(t, "the slot is recorded", func() bool { return d.Number("SELECT count(*) FROM relay.slots") == 1 })
 	daemon.stopCleanly()
 	queue.Behave(fakesqs.Behaviour{})
 	d.useType(pollingKind, "", sink)
 	d.drain()
-	if d.judge(committed, testbed.Must(sink.read())(t)); d.leftOfTheWAL() != 0 {
+	if d.judge(committed, testkit.Must(sink.read())(t)); d.leftOfTheWAL() != 0 {
 		t.Error("a slot or a publication is left")
 	}
 }
@@ -245,7 +246,7 @@ func TestSwitchFinishesABackfill(t *testing.T) {
 	d.drain()
 	committed = append(committed, d.insert("a4")...)
 	d.drain()
-	if repeated := d.judge(committed, testbed.Must(sink.read())(t)); repeated > 0 {
+	if repeated := d.judge(committed, testkit.Must(sink.read())(t)); repeated > 0 {
 		t.Errorf("%d repeats", repeated)
 	}
 }
@@ -265,7 +266,7 @@ func TestHistoryIsReadableAcrossASwitch(t *testing.T) {
 			d.expectNoAlarm()
 			d.expect(0, "verify", "app/s1")
 			d.expect(0, "verify", "app/s1", "--from", point)
-			testbed.Check(t, contains(d.expect(0, "replay", "app/s1", "--from", point, "--dry-run", "--json").Output(), want))
+			testkit.Check(t, contains(d.expect(0, "replay", "app/s1", "--from", point, "--dry-run", "--json").Output(), want))
 		}
 		d.useType(to, "", topic)
 		d.expect(0, "checkpoint", "save", "app/s1", "during")
@@ -282,7 +283,7 @@ func TestHistoryIsReadableAcrossASwitch(t *testing.T) {
 		d.drain()
 		d.awaitType(to)
 		var last testbed.Message
-		for _, message := range testbed.Must(topic.read())(t) {
+		for _, message := range testkit.Must(topic.read())(t) {
 			if message.Headers["aggregate_id"] == "a" && message.Headers["sequence"] > last.Headers["sequence"] {
 				last = message
 			}
@@ -318,7 +319,7 @@ func TestParkedEventOutlastsASwitch(t *testing.T) {
 			h.awaitParkedPair("max_event_size")
 			h.useType(test.to, ", max_event_size: 64KiB", printed)
 			h.awaitType(test.to)
-			testbed.Eventually(t, "an unneeded slot is dropped", func() bool { return h.slots() <= test.slots })
+			testkit.Eventually(t, "an unneeded slot is dropped", func() bool { return h.slots() <= test.slots })
 			if h.relay.stopCleanly(); h.slots() != test.slots {
 				t.Errorf("%d slots while the event is parked, want %d", h.slots(), test.slots)
 			}
@@ -421,7 +422,7 @@ func TestSwitchToDeletingHaltsWithAWayOut(t *testing.T) {
 		committed, first := d.insert("a1"), d.drain()
 		committed = append(committed, d.insert("a2")...)
 		d.useType(pollingKind, ", progress: delete", printed)
-		testbed.Check(t, contains(d.expect(3, "run", "--drain").Log(), "with the old config, delete every row, and then reset"))
+		testkit.Check(t, contains(d.expect(3, "run", "--drain").Log(), "with the old config, delete every row, and then reset"))
 		d.useType(from, "", printed)
 		second := d.drain()
 		d.Exec("DELETE FROM outbox")
@@ -440,7 +441,7 @@ func TestSwitchAsAUserWhoOwnsNothing(t *testing.T) {
 	user, role := &deployment{Database: owner.Database, t: t, dir: t.TempDir()}, "switching_"+strings.ToLower(rand.Text())
 	owner.Exec(fmt.Sprintf(`CREATE ROLE %[1]s LOGIN REPLICATION; GRANT SELECT ON outbox TO %[1]s;
 		GRANT USAGE ON SCHEMA relay TO %[1]s; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA relay TO %[1]s`, role))
-	address := testbed.Must(url.Parse(owner.URL))(t)
+	address := testkit.Must(url.Parse(owner.URL))(t)
 	address.User = url.User(role)
 	committed, first := owner.insert("a1"), owner.drain()
 

@@ -3,7 +3,7 @@ package integration
 import (
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
 )
 
 func TestWALRouteThatNeverRanPollsFromItsInit(t *testing.T) {

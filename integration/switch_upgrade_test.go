@@ -6,7 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // upgradeSteps returns the lines of the script under a heading of the manual.
@@ -64,7 +65,7 @@ func TestDocumentedUpgradesOfWALRoutes(t *testing.T) {
 	t.Parallel()
 	server := testbed.Own(testbed.StartPostgres())(t)
 	// pg_upgrade starts the old server without the testbed's arguments, and a server with logical slots needs this.
-	testbed.Check(t, testbed.Exec(server.URL("postgres"), "ALTER SYSTEM SET wal_level = logical"))
+	testkit.Check(t, testbed.Exec(server.URL("postgres"), "ALTER SYSTEM SET wal_level = logical"))
 	const insert = `INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload) VALUES ('flight', 'a', 'Booked', '"event-%d"')`
 	var routes []*upgradedRoute
 	for _, route := range []struct{ heading, keys, statement string }{
@@ -82,14 +83,14 @@ func TestDocumentedUpgradesOfWALRoutes(t *testing.T) {
 		r.follow()
 		routes = append(routes, r)
 	}
-	testbed.Check(t, server.UpgradeTo18())
+	testkit.Check(t, server.UpgradeTo18())
 	for _, r := range routes {
 		r.follow()
 		r.write()
 		r.output += r.drain().Output()
 		var sent []string
 		last := ""
-		for _, message := range testbed.Must(testbed.EnvelopeMessages(r.output))(t) {
+		for _, message := range testkit.Must(testbed.EnvelopeMessages(r.output))(t) {
 			sent = append(sent, regexp.MustCompile(`event-\d+`).FindString(string(message.Body)))
 			if sequence := message.Headers["sequence"]; sequence <= last {
 				t.Errorf("sequence %q follows %q", sequence, last)

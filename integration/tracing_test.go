@@ -11,7 +11,7 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const traceID, writerSpan = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -39,7 +39,7 @@ func TestTraceGoesFromWriterToCollectorAndConsumer(t *testing.T) {
 		SELECT 'flight', 'a', 'Booked', jsonb_build_object('a', 1, 'b', 2, 'c', 3, 'd', 4, 'traceparent', '00-` + traceID + `-` + writerSpan + `-' || flags)
 		FROM unnest(ARRAY['01', '00']) flags`)
 	d.drain()
-	if got := testbed.Must(sink.read())(t); len(got) != 2 || got[0].Headers["traceparent"] != "00-"+traceID+"-"+writerSpan+"-01" {
+	if got := testkit.Must(sink.read())(t); len(got) != 2 || got[0].Headers["traceparent"] != "00-"+traceID+"-"+writerSpan+"-01" {
 		t.Errorf("the consumer got %q", got)
 	}
 	mutex.Lock()
@@ -70,5 +70,5 @@ func TestNeitherADeadCollectorNorABadVariableStopsDelivery(t *testing.T) {
 	committed := d.insert("a1")
 	drained := d.drain()
 	d.expectOnce(committed, drained)
-	testbed.Check(t, contains(drained.Log(), "OTEL_EXPORTER_OTLP_PROTOCOL: use http/protobuf or grpc"))
+	testkit.Check(t, contains(drained.Log(), "OTEL_EXPORTER_OTLP_PROTOCOL: use http/protobuf or grpc"))
 }

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // parkMapped parks one event under a mapping. The row's columns "email" and "private" have the word "classified".
@@ -44,7 +44,7 @@ func expectUnclassified(t *testing.T, text string, wanted ...string) {
 		t.Errorf("an unmapped column is in %s", text)
 	}
 	for _, want := range wanted {
-		testbed.Check(t, contains(text, want))
+		testkit.Check(t, contains(text, want))
 	}
 }
 
@@ -77,7 +77,7 @@ func TestParkedEventWithAnUnmappedPayloadStaysParked(t *testing.T) {
 	expectUnclassified(t, d.drain().Log()+d.shownParked()+sentTo(receiver)+sentTo(target), "no longer maps")
 	d.configure(polling(d.URL)+", "+mapped, webhookAt(receiver))
 	d.drain()
-	testbed.Check(t, contains(sentTo(receiver), "classified-text"))
+	testkit.Check(t, contains(sentTo(receiver), "classified-text"))
 }
 
 func TestEventParkedWithoutItsColumnsLosesTheHeaderOfAnUnmappedColumn(t *testing.T) {

@@ -10,16 +10,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/flights"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/flights"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 // firstRelease is the same database and config file, run with the first release's binary.
 func (d *deployment) firstRelease() *deployment {
 	old := *d
-	old.program = testbed.Must(testbed.BuildRelease(testbed.FirstRelease))(d.t)
+	old.program = testkit.Must(testbed.BuildRelease(testbed.FirstRelease))(d.t)
 	return &old
 }
 
@@ -75,7 +76,7 @@ func (d *deployment) expectStoredState(want string) {
 
 func (d *deployment) expectNoRepeats(committed []history.Event, sink destination) []testbed.Message {
 	d.t.Helper()
-	messages := testbed.Must(sink.read())(d.t)
+	messages := testkit.Must(sink.read())(d.t)
 	if repeated := d.judge(committed, messages); repeated > 0 {
 		d.t.Errorf("%d repeats", repeated)
 	}
@@ -124,7 +125,7 @@ func TestUpgradeOpensPostgresState(t *testing.T) {
 			d.expect(0, "init")
 			d.expectStoredState(left)
 			old.expectStoredState(left)
-			testbed.Check(t, contains(d.expect(0, "status").Output(), "paused"))
+			testkit.Check(t, contains(d.expect(0, "status").Output(), "paused"))
 			d.expect(0, "resume", "app/s1")
 			if read.keepsHistory {
 				if !decode[struct{ Resumed bool }](d.expect(0, append(replay, "--json")...)).Resumed {
@@ -168,7 +169,7 @@ func (d *deployment) interruptReplay(command []string, queue *fakesqs.Queue) {
 		return fakesqs.Fault{}
 	}})
 	replay := d.start(command...)
-	testbed.Eventually(d.t, "some events have been replayed", func() bool { return len(queue.Stored()) > 10 })
+	testkit.Eventually(d.t, "some events have been replayed", func() bool { return len(queue.Stored()) > 10 })
 	replay.Stop(syscall.SIGTERM)
 	queue.Behave(fakesqs.Behaviour{})
 }
@@ -181,7 +182,7 @@ func TestUpgradeOpensDynamoState(t *testing.T) {
 	d.configure(d.source("dynamodb-streams", d.table, d.moto.Endpoint, ", empty_pages: 3"), sink)
 	put := func(keys ...string) {
 		for _, key := range keys {
-			testbed.Check(t, d.put(key))
+			testkit.Check(t, d.put(key))
 		}
 	}
 	old.expect(0, "init")
@@ -212,7 +213,7 @@ func TestUpgradeOpensDynamoState(t *testing.T) {
 func rollOut(current, old *deployment, queue *fakesqs.Queue) {
 	flowing := func(step string) {
 		before := len(queue.Stored())
-		testbed.Eventually(current.t, "events arrive "+step, func() bool { return len(queue.Stored()) > before+20 })
+		testkit.Eventually(current.t, "events arrive "+step, func() bool { return len(queue.Stored()) > before+20 })
 	}
 	start := func(release *deployment) *process {
 		daemon := release.daemon()
@@ -289,14 +290,14 @@ func TestUpgradeStaysExactlyOnce(t *testing.T) {
 	old.expect(0, "init")
 	app, watcher := testbed.Own(flights.Start(d.URL, 50*time.Millisecond))(t), d.Session()
 	inDoubt := func() (pending bool) {
-		testbed.Check(t, watcher.Conn.QueryRow(t.Context(), "SELECT pending IS NOT NULL FROM relay.routes WHERE route = 'app/s1'").Scan(&pending))
+		testkit.Check(t, watcher.Conn.QueryRow(t.Context(), "SELECT pending IS NOT NULL FROM relay.routes WHERE route = 'app/s1'").Scan(&pending))
 		return pending
 	}
 	for _, release := range []*deployment{old, d, old} {
 		daemon := release.daemon()
 		daemon.awaitMore(20)
 		// A commit is in doubt only for a few milliseconds, so the daemon is frozen while that is confirmed.
-		testbed.Eventually(t, "a commit is in doubt", func() bool {
+		testkit.Eventually(t, "a commit is in doubt", func() bool {
 			daemon.Signal(syscall.SIGCONT)
 			for range 1000 {
 				if inDoubt() {

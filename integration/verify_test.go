@@ -8,7 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 type verdict struct {
@@ -30,11 +31,11 @@ func (d *deployment) expectVerdict(status int, want verdict) string {
 // onePartition returns a sink, and a function that writes a record with an id to its topic.
 func onePartition(t *testing.T, settings ...string) (sink destination, topic string, forge func(id string)) {
 	broker, topic := testbed.SharedKafka(t), testbed.Name(t)
-	testbed.Check(t, broker.CreateTopic(topic, 1, settings...))
+	testkit.Check(t, broker.CreateTopic(topic, 1, settings...))
 	client := testbed.Own(kgo.NewClient(kgo.SeedBrokers(broker.Address)))(t)
 	return destination{yaml: fmt.Sprintf("type: kafka, brokers: [%q], topic: %s", broker.Address, topic)}, topic, func(id string) {
 		record := &kgo.Record{Topic: topic, Key: []byte("a"), Headers: []kgo.RecordHeader{{Key: "id", Value: []byte(id)}}}
-		testbed.Check(t, client.ProduceSync(t.Context(), record).FirstErr())
+		testkit.Check(t, client.ProduceSync(t.Context(), record).FirstErr())
 	}
 }
 
@@ -58,13 +59,13 @@ func TestVerifyCatchesEachFault(t *testing.T) {
 			d.expect(0, "checkpoint", "reset", "app/s1", "--to", "latest", "--yes")
 			d.insert("a3")
 			d.drain()
-			testbed.Check(t, contains(d.expectVerdict(1, verdict{Expected: 4, Repeated: 1, Missing: 1}), `"missing":[{"id":"`+skipped[0].ID+`","aggregate_type":"flight","aggregate_id":"a"}]`))
+			testkit.Check(t, contains(d.expectVerdict(1, verdict{Expected: 4, Repeated: 1, Missing: 1}), `"missing":[{"id":"`+skipped[0].ID+`","aggregate_type":"flight","aggregate_id":"a"}]`))
 
 			forge(skipped[0].ID)
-			testbed.Check(t, contains(d.expectVerdict(1, verdict{Expected: 4, Repeated: 1, OutOfOrder: 1}), `/0 at 4"}]`))
+			testkit.Check(t, contains(d.expectVerdict(1, verdict{Expected: 4, Repeated: 1, OutOfOrder: 1}), `/0 at 4"}]`))
 
 			forge("invented")
-			testbed.Check(t, contains(d.expectVerdict(1, verdict{Expected: 4, Repeated: 1, OutOfOrder: 1, Extra: 1}), `"extra":[{"id":"invented"`))
+			testkit.Check(t, contains(d.expectVerdict(1, verdict{Expected: 4, Repeated: 1, OutOfOrder: 1, Extra: 1}), `"extra":[{"id":"invented"`))
 		})
 	}
 }
@@ -88,7 +89,7 @@ func TestVerifyFindsNoFaultBesideABusyRoute(t *testing.T) {
 			}
 			app.Close()
 			d.drain()
-			d.expectVerdict(0, verdict{Expected: len(testbed.Must(app.Bookings())(t))})
+			d.expectVerdict(0, verdict{Expected: len(testkit.Must(app.Bookings())(t))})
 		})
 	}
 }
@@ -112,14 +113,14 @@ func TestVerifyExcusesWhatEitherSideDroppedByItsOwnRules(t *testing.T) {
 	d.expect(0, "replay", "app/s1", "--from", "earliest", "--event-type", "a4")
 	d.expectVerdict(0, verdict{Expected: 5, Parked: 2, Older: 1, Replayed: 1})
 
-	testbed.Check(t, testbed.SharedKafka(t).Admin(func(ctx context.Context, admin *kadm.Client) error {
+	testkit.Check(t, testbed.SharedKafka(t).Admin(func(ctx context.Context, admin *kadm.Client) error {
 		_, err := admin.DeleteRecords(ctx, kadm.Offsets{topic: {0: {Topic: topic, At: 2}}})
 		return err
 	}))
 	d.expectVerdict(0, verdict{Expected: 5, Parked: 2, Dropped: 1, Replayed: 1})
 
 	d.Exec("DELETE FROM outbox")
-	testbed.Check(t, contains(d.expect(1, "verify", "app/s1").Log(), "cannot audit app/s1: the source has kept none"))
+	testkit.Check(t, contains(d.expect(1, "verify", "app/s1").Log(), "cannot audit app/s1: the source has kept none"))
 }
 
 func TestVerifyOnDynamo(t *testing.T) {

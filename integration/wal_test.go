@@ -10,10 +10,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/history"
-	"github.com/relay/relay/internal/testbed/replica"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/replica"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 func streaming(url string) string { return fmt.Sprintf("type: postgres-wal, url: %q", url) }
@@ -46,7 +47,7 @@ func TestTenKillsAndThreeCrashesOnTheWAL(t *testing.T) {
 		}
 		// The slots are made under load, so the backfill has to join the stream.
 		app := d.book()
-		testbed.Eventually(t, "there is a backlog", func() bool { return app.Commits.Load() > 100 })
+		testkit.Eventually(t, "there is a backlog", func() bool { return app.Commits.Load() > 100 })
 		d.configure(streaming(d.URL)+", retention: 1ms", topic, queue)
 		d.expect(0, "init")
 		emitter.Exec(emitInstead)
@@ -59,7 +60,7 @@ func TestTenKillsAndThreeCrashesOnTheWAL(t *testing.T) {
 			daemon.awaitMore(float64(50+30*kill), "s1")
 			if kill%3 == 1 {
 				server.Crash()
-				testbed.Check(t, server.Start())
+				testkit.Check(t, server.Start())
 			}
 			if kill%3 > 0 {
 				d.awaitCheckpoint()
@@ -102,7 +103,7 @@ func TestKillInsideOneLargeTransaction(t *testing.T) {
 		SELECT 'flight', CASE WHEN n BETWEEN %d AND %d THEN 'stuck' ELSE (n %% 50)::text END, 'Booked' FROM generate_series(1, %d) n`, events/2, events/2+1000, events))
 	daemon := d.daemon()
 	daemon.awaitMetric("relay_events_delivered_total", atLeast(events/2-1))
-	testbed.Eventually(t, "the checkpoint is in the middle", func() bool {
+	testkit.Eventually(t, "the checkpoint is in the middle", func() bool {
 		return d.Number("SELECT coalesce((position->>'skip')::bigint, 0) FROM relay.routes") > events/2-200
 	})
 	// Keepalives go on arriving, and must confirm nothing that is still stuck.
@@ -117,7 +118,7 @@ func TestKillInsideOneLargeTransaction(t *testing.T) {
 		id, aggregate, _ := strings.Cut(row, " ")
 		committed = append(committed, history.Event{ID: id, Aggregate: aggregate, Version: int64(i)})
 	}
-	if repeated := d.judge(committed, testbed.Must(sink.read())(t)); repeated > 200 {
+	if repeated := d.judge(committed, testkit.Must(sink.read())(t)); repeated > 200 {
 		t.Errorf("%d repeats: the transaction started over", repeated)
 	}
 }
@@ -152,7 +153,7 @@ func TestPostgresShutsDownWithRelayAttached(t *testing.T) {
 			if status := server.Stop(); status != 0 {
 				t.Fatalf("Postgres ended with status %d", status)
 			}
-			testbed.Check(t, server.Start())
+			testkit.Check(t, server.Start())
 		}
 		daemon.awaitMetric("relay_events_delivered_total", atLeast(1))
 		restart()
@@ -164,7 +165,7 @@ func TestPostgresShutsDownWithRelayAttached(t *testing.T) {
 		daemon.awaitMetric("relay_events_delivered_total", atLeast(6))
 		daemon.stopCleanly()
 		d.drain()
-		d.judge(committed, testbed.Must(sink.read())(t))
+		d.judge(committed, testkit.Must(sink.read())(t))
 	})
 }
 
@@ -187,8 +188,8 @@ func TestLostSlotIsAGapUntilReset(t *testing.T) {
 	}
 	committed = append(committed, d.insert("a2")...)
 	d.Exec("SELECT pg_drop_replication_slot(slot) FROM relay.slots")
-	testbed.Check(t, contains(d.expect(0, "init").Log(), "relay checkpoint reset app/s1"))
-	testbed.Check(t, contains(d.expect(3, "run", "--drain").Log(), "does not exist"))
+	testkit.Check(t, contains(d.expect(0, "init").Log(), "relay checkpoint reset app/s1"))
+	testkit.Check(t, contains(d.expect(3, "run", "--drain").Log(), "does not exist"))
 
 	daemon := d.daemon()
 	daemon.awaitMetric("relay_halted", atLeast(1))
@@ -213,7 +214,7 @@ func TestOrphanedSlotIsReportedAndTornDown(t *testing.T) {
 	t.Parallel()
 	d := deployWAL(t, testbed.SharedPostgres(t), printed, printed)
 	d.configure(streaming(d.URL), printed)
-	testbed.Check(t, contains(d.expect(0, "init").Log(), "`relay teardown app/s2`"))
+	testkit.Check(t, contains(d.expect(0, "init").Log(), "`relay teardown app/s2`"))
 	daemon := d.daemon()
 	daemon.awaitLog("`relay teardown app/s2`")
 	daemon.awaitMetric("relay_orphaned_slots", func(count float64) bool { return count == 1 })
@@ -261,7 +262,7 @@ func TestKillsDuringASnapshotUnderLoad(t *testing.T) {
 		const progress = "SELECT coalesce((SELECT (position->'scan'->>'rows')::bigint FROM relay.routes), 0)"
 		for range 3 {
 			daemon, before := d.daemon(), d.Number(progress)
-			testbed.Eventually(t, "the snapshot gets further", func() bool { return d.Number(progress) > before })
+			testkit.Eventually(t, "the snapshot gets further", func() bool { return d.Number(progress) > before })
 			daemon.Stop(syscall.SIGKILL)
 		}
 		d.drain()
@@ -269,17 +270,17 @@ func TestKillsDuringASnapshotUnderLoad(t *testing.T) {
 		d.drain()
 
 		copied, applied, snapshots := replica.Table{}, map[string]string{}, 0
-		for _, message := range testbed.Must(topic.read())(t) {
+		for _, message := range testkit.Must(topic.read())(t) {
 			id, sequence, kind := message.Headers["aggregate_id"], message.Headers["sequence"], message.Headers["event_type"]
 			if kind == "snapshot" {
 				snapshots++
 			}
 			if sequence > applied[id] {
 				applied[id] = sequence
-				testbed.Check(t, copied.Apply(kind, id, message.Body))
+				testkit.Check(t, copied.Apply(kind, id, message.Body))
 			}
 		}
-		testbed.Check(t, copied.Compare(testbed.Column[string](d.Database, "SELECT to_jsonb(seats)::text FROM seats")))
+		testkit.Check(t, copied.Compare(testbed.Column[string](d.Database, "SELECT to_jsonb(seats)::text FROM seats")))
 		if t.Logf("%d snapshot events for %d rows", snapshots, rows); snapshots < rows/2 {
 			t.Error("the snapshot hardly ran")
 		}

@@ -16,7 +16,8 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // topicLog is a message.Publisher that keeps what a subscriber to each topic would see.
@@ -64,33 +65,33 @@ func TestWatermillRowsAreRelayedAsItsForwarderWould(t *testing.T) {
 		d, broker, prefix := newDeployment(t, testbed.SharedPostgres(t)), testbed.SharedKafka(t), testbed.Name(t)
 		topics := []string{prefix + ".orders", prefix + ".mail"}
 		for _, topic := range topics {
-			testbed.Check(t, broker.CreateTopic(topic, 3))
+			testkit.Check(t, broker.CreateTopic(topic, 3))
 		}
-		db := testbed.Must(sql.Open("pgx", d.URL))(t)
+		db := testkit.Must(sql.Open("pgx", d.URL))(t)
 		defer db.Close()
 		schema, quiet := watermillsql.DefaultPostgreSQLSchema{}, watermill.NopLogger{}
-		subscriber := testbed.Must(watermillsql.NewSubscriber(watermillsql.BeginnerFromStdSQL(db), watermillsql.SubscriberConfig{
+		subscriber := testkit.Must(watermillsql.NewSubscriber(watermillsql.BeginnerFromStdSQL(db), watermillsql.SubscriberConfig{
 			SchemaAdapter: schema, OffsetsAdapter: watermillsql.DefaultPostgreSQLOffsetsAdapter{}, PollInterval: 20 * time.Millisecond,
 		}, quiet))(t)
-		testbed.Check(t, subscriber.SubscribeInitialize("forwarder_topic"))
+		testkit.Check(t, subscriber.SubscribeInitialize("forwarder_topic"))
 
 		payloads := [][]byte{[]byte(`{"a": 1.10}`), {0, 0xff, '\n'}, {}, nil, []byte("é😀")}
 		metadata := []message.Metadata{{}, {"name": "OrderPlaced", "empty": ""}, {"event_type": "Paid", "odd \"key\"": "é\n<"}}
 		written, committed := 0, 0
 		publish := func(commit bool) {
-			tx := testbed.Must(db.Begin())(t)
-			publisher := testbed.Must(watermillsql.NewPublisher(watermillsql.TxFromStdSQL(tx), watermillsql.PublisherConfig{SchemaAdapter: schema}, quiet))(t)
+			tx := testkit.Must(db.Begin())(t)
+			publisher := testkit.Must(watermillsql.NewPublisher(watermillsql.TxFromStdSQL(tx), watermillsql.PublisherConfig{SchemaAdapter: schema}, quiet))(t)
 			for range 7 {
 				m := message.NewMessage(watermill.NewUUID(), payloads[written%len(payloads)])
 				m.Metadata = metadata[written%len(metadata)]
-				testbed.Check(t, forwarder.NewPublisher(publisher, forwarder.PublisherConfig{}).Publish(topics[written%len(topics)], m))
+				testkit.Check(t, forwarder.NewPublisher(publisher, forwarder.PublisherConfig{}).Publish(topics[written%len(topics)], m))
 				written++
 			}
 			if !commit {
-				testbed.Check(t, tx.Rollback())
+				testkit.Check(t, tx.Rollback())
 				return
 			}
-			testbed.Check(t, tx.Commit())
+			testkit.Check(t, tx.Commit())
 			committed += 7
 		}
 		// On the WAL, what is written before init is backfilled and the rest is streamed.
@@ -103,15 +104,15 @@ func TestWatermillRowsAreRelayedAsItsForwarderWould(t *testing.T) {
 		d.drain()
 		relayed := &topicLog{topics: map[string][]string{}}
 		for _, topic := range topics {
-			testbed.Check(t, broker.Scan(topic, func(record *kgo.Record) { _ = relayed.Publish(topic, asSubscriberSees(record)) }))
+			testkit.Check(t, broker.Scan(topic, func(record *kgo.Record) { _ = relayed.Publish(topic, asSubscriberSees(record)) }))
 		}
 
 		forwarded := &topicLog{topics: map[string][]string{}}
-		theirs := testbed.Must(forwarder.NewForwarder(subscriber, forwarded, quiet, forwarder.Config{}))(t)
+		theirs := testkit.Must(forwarder.NewForwarder(subscriber, forwarded, quiet, forwarder.Config{}))(t)
 		var running sync.WaitGroup
 		running.Go(func() { _ = theirs.Run(t.Context()) }) // If it fails, nothing is forwarded.
-		testbed.Eventually(t, "Watermill has forwarded every message", func() bool { return forwarded.has(committed) })
-		testbed.Check(t, theirs.Close())
+		testkit.Eventually(t, "Watermill has forwarded every message", func() bool { return forwarded.has(committed) })
+		testkit.Check(t, theirs.Close())
 		if running.Wait(); !maps.EqualFunc(relayed.topics, forwarded.topics, slices.Equal) {
 			t.Errorf("relay sent\n%s\nWatermill sent\n%s", relayed.topics, forwarded.topics)
 		}

@@ -3,8 +3,6 @@ package main
 import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/state/pgstore"
 	"github.com/relay/relay/sink/eventbridge"
 	"github.com/relay/relay/sink/kafka"
 	"github.com/relay/relay/sink/kinesis"
@@ -19,16 +17,10 @@ import (
 
 var adapters = config.Adapters{
 	Sources: map[string]config.Adapter[config.Source]{
-		"postgres-poll": config.Adapt(func(keys postgres.PollConfig) (config.Source, error) {
-			source, err := postgres.NewPoll(keys)
-			return withPostgresState(source, keys.URL, keys.Login, err)
-		}),
-		"postgres-wal": config.Adapt(func(keys postgres.WALConfig) (config.Source, error) {
-			source, err := postgres.NewWAL(keys)
-			return withPostgresState(source, keys.URL, keys.Login, err)
-		}),
-		"dynamodb-streams": withOwnState(dynamostreams.New),
-		"dynamodb-kinesis": withOwnState(dynamostreams.NewKinesis),
+		"postgres-poll":    adaptSource(postgres.NewPoll),
+		"postgres-wal":     adaptSource(postgres.NewWAL),
+		"dynamodb-streams": adaptSource(dynamostreams.New),
+		"dynamodb-kinesis": adaptSource(dynamostreams.NewKinesis),
 	},
 	Sinks: map[string]config.Adapter[relay.Sink]{
 		"kafka":       config.Adapt(kafka.New),
@@ -42,10 +34,12 @@ var adapters = config.Adapters{
 	},
 }
 
-func withPostgresState(source relay.Source, url string, login postgres.Login, err error) (config.Source, error) {
-	if err != nil {
-		return config.Source{}, err
-	}
-	stores, err := pgstore.FactoryWithLogin(url, pgdb.Login(login))
-	return config.Source{Source: source, Store: stores}, err
+func adaptSource[Keys any](build func(Keys) (relay.Source, error)) config.Adapter[config.Source] {
+	return config.Adapt(func(keys Keys) (config.Source, error) {
+		source, err := build(keys)
+		if err != nil {
+			return config.Source{}, err
+		}
+		return config.Source{Source: source, Store: source.Store}, nil
+	})
 }

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/timeline"
 	"github.com/relay/relay/internal/wire"
 )
 
@@ -144,7 +144,7 @@ func (a *app) loadRoute(command *cobra.Command, name string) (route.Config, erro
 		return line.Config, cmp.Or(err, line.Unmatched)
 	}
 	view, err := line.View(command.Context())
-	if err == nil && !slices.ContainsFunc(view.Kept, func(kept timeline.Kept) bool { return kept.IsReplay() && kept.Name == replay }) {
+	if err == nil && !slices.ContainsFunc(view.Kept, func(kept admin.Kept) bool { return kept.IsReplay() && kept.Name == replay }) {
 		err = usagef("%s has no unfinished replay %q; see `relay checkpoint list`", owner, replay)
 	}
 	line.Name, line.Key = name, line.Key+"@"+replay
@@ -152,29 +152,29 @@ func (a *app) loadRoute(command *cobra.Command, name string) (route.Config, erro
 	return line.Config, err
 }
 
-func (a *app) findTimeline(configuration config.Config, name string) (timeline.Timeline, error) {
-	for _, candidate := range timeline.All(configuration, a.log) {
+func (a *app) findTimeline(configuration config.Config, name string) (admin.Timeline, error) {
+	for _, candidate := range admin.All(configuration, a.log) {
 		if candidate.Name == name {
 			return candidate, nil
 		}
 	}
-	return timeline.Timeline{}, usagef("no route %q; the routes are %s", name, strings.Join(routeNames(configuration), ", "))
+	return admin.Timeline{}, usagef("no route %q; the routes are %s", name, strings.Join(routeNames(configuration), ", "))
 }
 
 // loadTimelines takes at most one route's name. With none, it returns every route's.
-func (a *app) loadTimelines(command *cobra.Command, names []string) ([]timeline.Timeline, error) {
+func (a *app) loadTimelines(command *cobra.Command, names []string) ([]admin.Timeline, error) {
 	configuration, err := a.load(command, names...)
 	if err != nil || len(names) == 0 {
-		return timeline.All(configuration, a.log), err
+		return admin.All(configuration, a.log), err
 	}
 	line, err := a.findTimeline(configuration, names[0])
-	return []timeline.Timeline{line}, err
+	return []admin.Timeline{line}, err
 }
 
-func (a *app) loadView(command *cobra.Command, name string) (timeline.View, error) {
+func (a *app) loadView(command *cobra.Command, name string) (admin.View, error) {
 	lines, err := a.loadTimelines(command, []string{name})
 	if err != nil {
-		return timeline.View{}, err
+		return admin.View{}, err
 	}
 	return lines[0].View(command.Context())
 }

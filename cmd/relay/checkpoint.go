@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 const pointHelp = `A POINT is earliest, latest, checkpoint (where the route is), a saved name, an RFC 3339
@@ -46,10 +46,10 @@ type keptReport struct {
 	Runner   string    `json:"runner,omitempty"`
 }
 
-func describeKept(ctx context.Context, line timeline.Timeline, kept timeline.Kept) (keptReport, error) {
+func describeKept(ctx context.Context, line admin.Timeline, kept admin.Kept) (keptReport, error) {
 	cost, err := line.Cost(ctx, kept)
-	if !cost.Fades.IsZero() && cost.Fades.Before(kept.Expires) {
-		kept.Expires = cost.Fades.UTC()
+	if !cost.Expires.IsZero() && cost.Expires.Before(kept.Expires) {
+		kept.Expires = cost.Expires.UTC()
 	}
 	described := keptReport{
 		Name: kept.Name, Created: kept.Created, By: kept.By, Expires: kept.Expires,
@@ -80,13 +80,13 @@ func (k keptReport) holds() term.Cell {
 type checkpointsReport struct {
 	Route string `json:"route"`
 	// Position is empty if the route has not run.
-	Position string           `json:"position"`
-	Saved    []keptReport     `json:"saved"`
-	Replays  []keptReport     `json:"replays"`
-	Resets   []timeline.Reset `json:"resets"`
+	Position string        `json:"position"`
+	Saved    []keptReport  `json:"saved"`
+	Replays  []keptReport  `json:"replays"`
+	Resets   []admin.Reset `json:"resets"`
 }
 
-func listCheckpoints(ctx context.Context, line timeline.Timeline) (checkpointsReport, error) {
+func listCheckpoints(ctx context.Context, line admin.Timeline) (checkpointsReport, error) {
 	view, err := line.View(ctx)
 	listed := checkpointsReport{Route: line.Name, Position: archive.Token(view.Record.Position), Saved: []keptReport{}, Replays: []keptReport{}}
 	if err != nil {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/doctor"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/term"
 )
 
@@ -34,7 +34,7 @@ with the daemon's credentials. It exits 1 on a failure, and 0 on warnings alone.
 		if err != nil {
 			return err
 		}
-		var offline exam.Report
+		var offline relay.Report
 		offline.Pass("syntax", "the config is valid")
 		for _, advice := range crowding(configuration) {
 			offline.Warn("readers", "%s", advice)

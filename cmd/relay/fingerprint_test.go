@@ -6,13 +6,13 @@ import (
 
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func fingerprintOf(t *testing.T, source, sink string) identity.Fingerprint {
 	t.Helper()
 	text := "pipelines: {p: {source: {" + source + "}, sinks: {s: {" + sink + "}}}}"
-	return testbed.Must(config.Parse("relay.yaml", []byte(text), adapters, func(string) (string, bool) { return "", false }))(t).Routes()[0].Identity
+	return testkit.Must(config.Parse("relay.yaml", []byte(text), adapters, func(string) (string, bool) { return "", false }))(t).Routes()[0].Identity
 }
 
 func TestFingerprint(t *testing.T) {

@@ -15,21 +15,10 @@ import (
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/daemon"
 	"github.com/relay/relay/internal/doctor"
-	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
 	"github.com/relay/relay/internal/wire"
 )
-
-// provisioner is a source that keeps something in the user's database.
-type provisioner interface {
-	// SetupSQL is what Setup runs, for those who apply their own migrations.
-	SetupSQL(routes []string) string
-	// Setup is safe to repeat. Its advice is for the operator.
-	Setup(ctx context.Context, routes []string) (advice []string, err error)
-	// CheckSetup returns what would make Setup fail, and adds to the survey what it shares with other pipelines. It changes nothing.
-	CheckSetup(ctx context.Context, routes []string, survey *provision.Survey) error
-}
 
 // initReport is what `relay init` has done.
 type initReport struct {
@@ -40,11 +29,11 @@ type initReport struct {
 }
 
 type createdObject struct {
-	provision.Object
+	relay.Object
 	Pipeline string `json:"pipeline"`
 }
 
-func (r *initReport) add(pipeline string, recorder *provision.Recorder) {
+func (r *initReport) add(pipeline string, recorder *relay.Recorder) {
 	for _, object := range recorder.Objects() {
 		r.Created = append(r.Created, createdObject{object, pipeline})
 	}
@@ -107,7 +96,7 @@ any password, and keeps their routes' names and so their checkpoints.`,
 func (a *app) printSetup(configuration config.Config) error {
 	var scripts []string
 	for _, pipeline := range configuration.Pipelines {
-		if source, provisions := pipeline.Source.Source.(provisioner); provisions {
+		if source := pipeline.Source.Source.Features().Provisioner; source != nil {
 			scripts = append(scripts, fmt.Sprintf("-- Pipeline %s\n%s", pipeline.Name, source.SetupSQL(pipeline.RouteKeys())))
 		}
 	}
@@ -119,7 +108,7 @@ func (a *app) printSetup(configuration config.Config) error {
 
 // setUp names what it has created even if it fails.
 func (a *app) setUp(ctx context.Context, configuration config.Config) error {
-	var survey provision.Survey
+	var survey relay.Survey
 	if err := checkSources(ctx, configuration, &survey); err != nil {
 		return errors.Join(err, checkSinks(ctx, configuration), errors.New("nothing was created"))
 	}
@@ -138,10 +127,10 @@ func (a *app) setUp(ctx context.Context, configuration config.Config) error {
 }
 
 // checkSources returns the faults of every pipeline's source, and what the pipelines need more of than there is.
-func checkSources(ctx context.Context, configuration config.Config, survey *provision.Survey) error {
+func checkSources(ctx context.Context, configuration config.Config, survey *relay.Survey) error {
 	var failures []error
 	for _, pipeline := range configuration.Pipelines {
-		if source, provisions := pipeline.Source.Source.(provisioner); provisions {
+		if source := pipeline.Source.Source.Features().Provisioner; source != nil {
 			if err := cmp.Or(source.CheckSetup(ctx, pipeline.RouteKeys(), survey), pipeline.Unmatched); err != nil {
 				failures = append(failures, namedError{pipeline.Name, err})
 			}
@@ -180,11 +169,11 @@ func (a *app) create(ctx context.Context, configuration config.Config, warnings 
 		return joinFaults(append(sinkFailures, errors.New("nothing was created in the database"))...)
 	}
 	for _, pipeline := range configuration.Pipelines {
-		source, provisions := pipeline.Source.Source.(provisioner)
-		if !provisions {
+		source := pipeline.Source.Source.Features().Provisioner
+		if source == nil {
 			continue
 		}
-		recording, recorder := provision.WithRecorder(ctx)
+		recording, recorder := relay.WithRecorder(ctx)
 		advice, err := source.Setup(recording, pipeline.RouteKeys())
 		result.add(pipeline.Name, recorder)
 		for _, settings := range pipeline.Routes {
@@ -216,7 +205,7 @@ func (a *app) create(ctx context.Context, configuration config.Config, warnings 
 type attempt struct {
 	route.Target
 	pipeline string
-	recorder *provision.Recorder
+	recorder *relay.Recorder
 	err      error
 }
 
@@ -238,7 +227,7 @@ func (a *app) trySinks(ctx context.Context, configuration config.Config, result 
 	var trying sync.WaitGroup
 	for _, sink := range attempts {
 		trying.Go(func() {
-			recording, recorder := provision.WithRecorder(ctx)
+			recording, recorder := relay.WithRecorder(ctx)
 			// No route has the empty scope, so this fences no running writer.
 			writer, err := route.Connect(recording, sink.Name, sink.Sink, &sink.Tuning, "", func(_, message string) { a.log.Warn(message, "route", sink.Name) })
 			sink.recorder, sink.err = recorder, err

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 const (
@@ -47,7 +47,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "relay:", term.Printable(strings.TrimRight(line, "\n")))
 	}
 	_, badUsage := errors.AsType[usageError](err)
-	_, mistaken := errors.AsType[timeline.Mistake](err)
+	_, mistaken := errors.AsType[admin.Mistake](err)
 	_, badConfig := errors.AsType[*config.Error](err)
 	switch {
 	case !a.started:

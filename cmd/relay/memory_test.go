@@ -5,7 +5,7 @@ import (
 	"runtime/debug"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestTheMemoryLimitFollowsWhatIsLive(t *testing.T) {
@@ -17,7 +17,7 @@ func TestTheMemoryLimitFollowsWhatIsLive(t *testing.T) {
 	}
 	limitMemory()
 	held := make([]byte, 200<<20)
-	testbed.Eventually(t, "the limit makes room", func() bool { return limit() > 280<<20 })
+	testkit.Eventually(t, "the limit makes room", func() bool { return limit() > 280<<20 })
 	runtime.KeepAlive(held)
-	testbed.Eventually(t, "the limit comes down", func() bool { return limit() == leastMemoryLimit })
+	testkit.Eventually(t, "the limit comes down", func() bool { return limit() == leastMemoryLimit })
 }

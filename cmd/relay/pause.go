@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/timeline"
 )
 
 // orderCommand leaves a note for whichever instance leads the route, now or later.
@@ -31,7 +31,7 @@ func (a *app) orderCommand(use, short, outcome string, order func(context.Contex
 }
 
 // onStore adapts an order that needs only the route's store.
-func onStore(order func(context.Context, state.Store) error) func(context.Context, route.Config) error {
+func onStore(order func(context.Context, relay.Store) error) func(context.Context, route.Config) error {
 	return func(ctx context.Context, settings route.Config) error { return order(ctx, settings.Store) }
 }
 
@@ -42,7 +42,7 @@ func (a *app) pauseCommand() *cobra.Command {
 
 func (a *app) resumeCommand() *cobra.Command {
 	return a.orderCommand("resume", "End a pause, and close the route's breaker at once", "is resumed.", func(ctx context.Context, settings route.Config) error {
-		if err := timeline.CheckResume(ctx, settings); err != nil {
+		if err := admin.CheckResume(ctx, settings); err != nil {
 			return err
 		}
 		return route.Resume(ctx, settings.Store)

@@ -13,8 +13,8 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 
 	"github.com/relay/relay/internal/reference"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/released"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/released"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/reference, and add to the list of released names")
@@ -41,8 +41,8 @@ func TestReferencesAreCurrent(t *testing.T) {
 // TestReleasedNamesStay never takes a name off the list, even with -update.
 func TestReleasedNamesStay(t *testing.T) {
 	path := released.Path("names.txt")
-	promised := strings.Split(strings.TrimSpace(string(testbed.Must(os.ReadFile(path))(t))), "\n")
-	present := testbed.Must(reference.Names((&app{}).root()))(t)
+	promised := strings.Split(strings.TrimSpace(string(testkit.Must(os.ReadFile(path))(t))), "\n")
+	present := testkit.Must(reference.Names((&app{}).root()))(t)
 	for _, name := range promised {
 		if !slices.Contains(present, name) {
 			t.Errorf("this was released, and has gone or changed: %s", name)
@@ -57,7 +57,7 @@ func TestReleasedNamesStay(t *testing.T) {
 		}
 	}
 	if *update && !t.Failed() {
-		testbed.Check(t, os.WriteFile(path, []byte(strings.Join(present, "\n")+"\n"), 0o644))
+		testkit.Check(t, os.WriteFile(path, []byte(strings.Join(present, "\n")+"\n"), 0o644))
 	}
 }
 

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/relay/relay/internal/archive"
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 const approximateNote = "approximate: the route reads the WAL, but these are the outbox's rows as they are now, in the order of their seq; a saved name reads the WAL itself"
@@ -29,8 +29,8 @@ func (f *selectionFlags) add(command *cobra.Command) {
 	command.Flags().StringArrayVar(&f.eventTypes, "event-type", nil, "only the events of this `TYPE`; may be repeated")
 }
 
-func (f *selectionFlags) selection() timeline.Selection {
-	return timeline.Selection{Aggregates: f.aggregates, Filters: []route.Filter{{EventTypes: f.eventTypes}}}
+func (f *selectionFlags) selection() admin.Selection {
+	return admin.Selection{Aggregates: f.aggregates, Filters: []route.Filter{{EventTypes: f.eventTypes}}}
 }
 
 type replayFlags struct {
@@ -57,7 +57,7 @@ If a replay is interrupted, the same command goes on from where it was.
 		Args: cobra.ExactArgs(1),
 	}
 	command.Flags().StringVar(&flags.from, "from", "", "the `POINT` to begin at")
-	command.Flags().StringVar(&flags.to, "to", string(archive.Checkpoint), "the `POINT` to end at")
+	command.Flags().StringVar(&flags.to, "to", string(relay.AtCheckpoint), "the `POINT` to end at")
 	command.Flags().StringVar(&flags.into, "into", "", "send to the pipeline's sink or target of this `NAME` instead")
 	command.Flags().IntVar(&flags.rate, "rate", 0, "send at most `N` events a second (default: a quarter of a sink's limits.rate, or a target's)")
 	command.Flags().IntVar(&flags.inFlight, "in-flight", 0, "keep at most `N` calls open (default: a quarter of a sink's limits.in_flight, or a target's)")
@@ -98,7 +98,7 @@ If a replay is interrupted, the same command goes on from where it was.
 	return command
 }
 
-func otherRoutes(configuration config.Config, replayed route.Config) (others []timeline.OtherRoute) {
+func otherRoutes(configuration config.Config, replayed route.Config) (others []admin.OtherRoute) {
 	var store string
 	for _, pipeline := range configuration.Pipelines {
 		if slices.Contains(pipeline.RouteNames(), replayed.Name) {
@@ -108,7 +108,7 @@ func otherRoutes(configuration config.Config, replayed route.Config) (others []t
 	for _, pipeline := range configuration.Pipelines {
 		for _, other := range pipeline.Routes {
 			if other.Name != replayed.Name {
-				others = append(others, timeline.OtherRoute{Config: other, SameSource: pipeline.StoreID == store && other.Identity.Reads == replayed.Identity.Reads})
+				others = append(others, admin.OtherRoute{Config: other, SameSource: pipeline.StoreID == store && other.Identity.Reads == replayed.Identity.Reads})
 			}
 		}
 	}
@@ -116,9 +116,9 @@ func otherRoutes(configuration config.Config, replayed route.Config) (others []t
 }
 
 // request has all but the functions and the other routes.
-func (f replayFlags) request(configuration config.Config, name string) (timeline.Replay, error) {
+func (f replayFlags) request(configuration config.Config, name string) (admin.Replay, error) {
 	pipeline := possibleOwners(configuration, name)[0]
-	request := timeline.Replay{Only: f.selection(), Flags: f.spelling(), StoredFlags: f.spelling(), To: f.to, ByEventType: len(f.eventTypes) > 0}
+	request := admin.Replay{Only: f.selection(), Flags: f.spelling(), StoredFlags: f.spelling(), To: f.to, ByEventType: len(f.eventTypes) > 0}
 	into := pipeline.Name + "/" + strings.TrimPrefix(cmp.Or(f.into, name), pipeline.Name+"/")
 	var refuses bool
 	var names []string
@@ -151,7 +151,7 @@ func (f replayFlags) request(configuration config.Config, name string) (timeline
 // spelling is the same for all commands that ask for the same replay, whatever their limits.
 func (f replayFlags) spelling() string {
 	text := "--from " + f.from
-	if f.to != string(archive.Checkpoint) {
+	if f.to != string(relay.AtCheckpoint) {
 		text += " --to " + f.to
 	}
 	for _, aggregate := range slices.Sorted(slices.Values(f.aggregates)) {
@@ -166,10 +166,10 @@ func (f replayFlags) spelling() string {
 	return text
 }
 
-func (a *app) replay(ctx context.Context, view timeline.View, flags replayFlags, request timeline.Replay) error {
+func (a *app) replay(ctx context.Context, view admin.View, flags replayFlags, request admin.Replay) error {
 	bar := &term.Bar{Screen: term.Of(os.Stderr), Output: os.Stderr}
 	defer bar.Clear()
-	request.Show = func(progress timeline.Progress) {
+	request.Show = func(progress admin.Progress) {
 		text := countOf(progress.Events, "event")
 		if progress.Yielding {
 			text += ", slowed while the live route is behind"
@@ -178,14 +178,14 @@ func (a *app) replay(ctx context.Context, view timeline.View, flags replayFlags,
 			bar.Show(progress.Fraction, text)
 		}
 	}
-	request.Find = func() (archive.Excerpt, error) {
+	request.Find = func() (relay.Range, error) {
 		from, fromErr := view.Point("--from", flags.from)
 		to, toErr := view.Point("--to", flags.to)
 		if err := cmp.Or(fromErr, toErr); err != nil {
-			return archive.Excerpt{}, err
+			return relay.Range{}, err
 		}
 		if !from.Time.IsZero() && !to.Time.IsZero() && to.Time.Before(from.Time) {
-			return archive.Excerpt{}, usagef("--to is before --from; swap them")
+			return relay.Range{}, usagef("--to is before --from; swap them")
 		}
 		excerpt, err := view.Plan(ctx, from, to)
 		if excerpt.Overlong {
@@ -210,21 +210,21 @@ func (a *app) replay(ctx context.Context, view timeline.View, flags replayFlags,
 	if text += "."; outcome.Approximate {
 		text += "\nThe replay was " + approximateNote + "."
 	}
-	if outcome.Events == 0 && view.Record.Position == "" && flags.to == string(archive.Checkpoint) {
+	if outcome.Events == 0 && view.Record.Position == "" && flags.to == string(relay.AtCheckpoint) {
 		text += "\nThe route has not run yet, so its checkpoint is at the start; add --to latest to go beyond it."
 	}
 	result := struct {
 		Route string `json:"route"`
-		timeline.Outcome
+		admin.Outcome
 	}{view.Name, outcome}
 	// A sink that prints has the standard output to itself.
-	if _, prints := request.Sink.(interface{ Prints() }); prints {
+	if request.Sink.Features().Stdout {
 		return reportTo(os.Stderr, a, result, text)
 	}
 	return report(a, result, text)
 }
 
-func (a *app) countReplay(ctx context.Context, view timeline.View, request timeline.Replay, bar *term.Bar) error {
+func (a *app) countReplay(ctx context.Context, view admin.View, request admin.Replay, bar *term.Bar) error {
 	preview, err := view.DryRun(ctx, request)
 	if bar.Clear(); err != nil {
 		return err
@@ -242,6 +242,6 @@ func (a *app) countReplay(ctx context.Context, view timeline.View, request timel
 	return report(a, struct {
 		Route  string `json:"route"`
 		DryRun bool   `json:"dry_run"`
-		timeline.Preview
+		admin.Preview
 	}{view.Name, true, preview}, text)
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 type resetReport struct {
@@ -19,9 +19,9 @@ type resetReport struct {
 	From    string `json:"from"`
 	Applied bool   `json:"applied"`
 	// AcceptedGap is the text of the gap, if there is one. `checkpoint list` shows only the start of a long one.
-	AcceptedGap string         `json:"accepted_gap,omitempty"`
-	Skips       timeline.Share `json:"skips"`
-	Repeats     timeline.Share `json:"repeats"`
+	AcceptedGap string      `json:"accepted_gap,omitempty"`
+	Skips       admin.Share `json:"skips"`
+	Repeats     admin.Share `json:"repeats"`
 	// Refusal is why a reset with --yes would fail. Only a preview has it.
 	Refusal string `json:"refusal,omitempty"`
 }
@@ -91,9 +91,9 @@ func endOfPreview(refusal error) string {
 	return "Nothing was changed. Add --yes to go ahead."
 }
 
-func resetEffect(plan timeline.ResetPlan, point relay.Point) string {
+func resetEffect(plan admin.ResetPlan, point relay.Point) string {
 	var effects []string
-	describe := func(verb string, share timeline.Share, all string, isAll bool) {
+	describe := func(verb string, share admin.Share, all string, isAll bool) {
 		what := countOf(share.Events, "event")
 		if share.Events > 0 && !share.First.IsZero() {
 			what += fmt.Sprintf(", written from %s to %s", share.First.Format(time.RFC3339), share.Last.Format(time.RFC3339))

@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 type renameReport struct {
@@ -64,7 +64,7 @@ events. It then lists them, changes nothing and exits 2, unless you add --yes.`,
 		}
 		var lines []string
 		if plan != nil {
-			replaced := describeTeardown(result.To, []timeline.TeardownPlan{plan.Replaced})
+			replaced := describeTeardown(result.To, []admin.TeardownPlan{plan.Replaced})
 			if hasRun := replaced.Checkpoint || len(plan.Replaced.Kept) > 0; hasRun && !confirmed {
 				return usagef("%s has already run as a new route. To continue from where %s stopped, the rename would drop what %[1]s has of its own:\n  %[3]s\n%[4]s",
 					result.To, result.From, strings.Join(replaced.items(), "\n  "), endOfPreview(nil))
@@ -84,7 +84,7 @@ events. It then lists them, changes nothing and exits 2, unless you add --yes.`,
 }
 
 // planRename returns no plan if the rename has already been made.
-func (a *app) planRename(ctx context.Context, configuration config.Config, from, to string) (*timeline.RenamePlan, error) {
+func (a *app) planRename(ctx context.Context, configuration config.Config, from, to string) (*admin.RenamePlan, error) {
 	names := routeNames(configuration)
 	switch {
 	case !config.IsRouteName(to):
@@ -131,6 +131,6 @@ func ownKey(stored []identity.Stored, name string) string {
 }
 
 // storedTimeline is for a route that need not be in the config.
-func (a *app) storedTimeline(pipeline config.Pipeline, name, key string) timeline.Timeline {
-	return timeline.Of(pipeline, route.Config{Name: name, Key: key, Source: pipeline.Source.Source, LeaseTTL: pipeline.Routes[0].LeaseTTL}, a.log)
+func (a *app) storedTimeline(pipeline config.Pipeline, name, key string) admin.Timeline {
+	return admin.Of(pipeline, route.Config{Name: name, Key: key, Source: pipeline.Source.Source, LeaseTTL: pipeline.Routes[0].LeaseTTL}, a.log)
 }

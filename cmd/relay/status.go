@@ -14,16 +14,16 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 type statusReport struct {
-	Time   time.Time         `json:"time"`
-	Routes []timeline.Status `json:"routes"`
+	Time   time.Time      `json:"time"`
+	Routes []admin.Status `json:"routes"`
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -72,8 +72,8 @@ Exit 1 only if a route's state cannot be read.`,
 	return command
 }
 
-func survey(ctx context.Context, lines []timeline.Timeline, patience time.Duration) statusReport {
-	result := statusReport{Time: time.Now().UTC(), Routes: make([]timeline.Status, len(lines))}
+func survey(ctx context.Context, lines []admin.Timeline, patience time.Duration) statusReport {
+	result := statusReport{Time: time.Now().UTC(), Routes: make([]admin.Status, len(lines))}
 	var looking errgroup.Group
 	looking.SetLimit(4) // Each look at the WAL takes a slot.
 	for i, line := range lines {
@@ -87,7 +87,7 @@ func survey(ctx context.Context, lines []timeline.Timeline, patience time.Durati
 }
 
 func (r statusReport) failure() error {
-	if slices.ContainsFunc(r.Routes, func(status timeline.Status) bool { return status.State == timeline.Unknown }) {
+	if slices.ContainsFunc(r.Routes, func(status admin.Status) bool { return status.State == admin.Unknown }) {
 		return errors.New("not every route's state could be read; `relay doctor` tests the connections")
 	}
 	return nil
@@ -95,7 +95,7 @@ func (r statusReport) failure() error {
 
 var stateStyles = map[route.State]term.Style{
 	route.Running: term.Good, route.Starting: term.Warning, route.Paused: term.Warning, route.Stopped: term.Warning,
-	route.Reconnecting: term.Bad, route.Halted: term.Bad, timeline.Unknown: term.Bad,
+	route.Reconnecting: term.Bad, route.Halted: term.Bad, admin.Unknown: term.Bad,
 }
 
 func (r statusReport) text(screen term.Screen) string {
@@ -119,7 +119,7 @@ func (r statusReport) text(screen term.Screen) string {
 		if status.Parked > 0 {
 			parked.Style = term.Warning
 		}
-		if status.State == timeline.Unknown {
+		if status.State == admin.Unknown {
 			breaker.Text, parked.Text = "-", "-"
 		}
 		rows = append(rows, []term.Cell{

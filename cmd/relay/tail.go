@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 	"github.com/relay/relay/internal/wire"
 )
 
@@ -63,10 +63,10 @@ one route would send. With --json, each is a line in the envelope format.
 }
 
 // tailed takes a route's name, a pipeline's or none. A pipeline is read as its first route would be with no filter.
-func (a *app) tailed(configuration config.Config, names []string) (lines []timeline.Timeline, err error) {
+func (a *app) tailed(configuration config.Config, names []string) (lines []admin.Timeline, err error) {
 	for _, pipeline := range configuration.Pipelines {
 		if len(names) == 0 || names[0] == pipeline.Name {
-			line := timeline.Of(pipeline, pipeline.Routes[0], a.log)
+			line := admin.Of(pipeline, pipeline.Routes[0], a.log)
 			line.Filter = route.Filter{}
 			lines = append(lines, line)
 		}
@@ -75,10 +75,10 @@ func (a *app) tailed(configuration config.Config, names []string) (lines []timel
 		return lines, nil
 	}
 	line, err := a.findTimeline(configuration, names[0])
-	return []timeline.Timeline{line}, err
+	return []admin.Timeline{line}, err
 }
 
-func (a *app) tail(ctx context.Context, line timeline.Timeline, text string, only timeline.Selection, printer *eventPrinter) error {
+func (a *app) tail(ctx context.Context, line admin.Timeline, text string, only admin.Selection, printer *eventPrinter) error {
 	view, err := line.View(ctx)
 	if err != nil {
 		return err
@@ -132,8 +132,8 @@ func (p *eventPrinter) print(events []*relay.Event) error {
 func (p *eventPrinter) line(event *relay.Event) string {
 	if p.json {
 		shown := *event
-		if event.Defect != nil {
-			shown.Headers = []relay.Header{{Name: "defect", Value: event.Defect.Error()}}
+		if event.Fault != nil {
+			shown.Headers = []relay.Header{{Name: "defect", Value: event.Err().Error()}}
 		}
 		return string(wire.Envelope.Body(&shown))
 	}
@@ -147,8 +147,8 @@ func (p *eventPrinter) line(event *relay.Event) string {
 	}
 	payload := term.Cell{Text: string(event.Payload)}
 	switch {
-	case event.Defect != nil:
-		payload = term.Cell{Text: "rejected: " + event.Defect.Error(), Style: term.Bad}
+	case event.Fault != nil:
+		payload = term.Cell{Text: "rejected: " + event.Err().Error(), Style: term.Bad}
 	case !utf8.Valid(event.Payload):
 		payload = term.Cell{Text: fmt.Sprintf("(%d bytes that are not text)", len(event.Payload)), Style: term.Faint}
 	case p.screen.Live && utf8.RuneCount(event.Payload) > longestPayload:

@@ -9,13 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 // teardownReport is what a teardown drops, or would drop.
@@ -25,11 +25,11 @@ type teardownReport struct {
 	Checkpoint bool `json:"checkpoint"`
 	Parked     int  `json:"parked"`
 	// Saved and Replays have the names of the saved checkpoints and the unfinished replays.
-	Saved        []string           `json:"saved"`
-	Replays      []string           `json:"replays"`
-	ReplayParked int                `json:"replay_parked"`
-	Objects      []provision.Object `json:"objects"`
-	WALBytes     int64              `json:"wal_bytes"`
+	Saved        []string       `json:"saved"`
+	Replays      []string       `json:"replays"`
+	ReplayParked int            `json:"replay_parked"`
+	Objects      []relay.Object `json:"objects"`
+	WALBytes     int64          `json:"wal_bytes"`
 	// Refusal is why a teardown with --yes would fail. Only a preview has it.
 	Refusal string `json:"refusal,omitempty"`
 }
@@ -100,10 +100,10 @@ func possibleOwners(configuration config.Config, route string) []config.Pipeline
 }
 
 // planTeardown returns a plan for each store that may have the route, and every reason why none of them may be applied.
-func (a *app) planTeardown(ctx context.Context, configuration config.Config, name string) (plans []timeline.TeardownPlan, refusal error) {
+func (a *app) planTeardown(ctx context.Context, configuration config.Config, name string) (plans []admin.TeardownPlan, refusal error) {
 	owners := possibleOwners(configuration, name)
 	for _, pipeline := range owners {
-		var plan timeline.TeardownPlan
+		var plan admin.TeardownPlan
 		listing, err := matching.Read(ctx, configuration, pipeline, name)
 		if err == nil {
 			key, mistake := keyToTearDown(listing, name)
@@ -112,7 +112,7 @@ func (a *app) planTeardown(ctx context.Context, configuration config.Config, nam
 			}
 			plan, err = a.storedTimeline(pipeline, name, key).PlanTeardown(ctx)
 		}
-		sameStore := func(other timeline.TeardownPlan) bool { return other.Store == plan.Store }
+		sameStore := func(other admin.TeardownPlan) bool { return other.Store == plan.Store }
 		switch {
 		case err != nil && len(owners) > 1:
 			refusal = errors.Join(refusal, fmt.Errorf("pipeline %s may have the route too: %w", pipeline.Name, err))
@@ -153,8 +153,8 @@ func keyToTearDown(listing matching.Result, name string) (string, error) {
 	return stored.Key, nil
 }
 
-func describeTeardown(name string, plans []timeline.TeardownPlan) teardownReport {
-	result := teardownReport{routesReport: routesReport{[]string{name}}, Saved: []string{}, Replays: []string{}, Objects: []provision.Object{}}
+func describeTeardown(name string, plans []admin.TeardownPlan) teardownReport {
+	result := teardownReport{routesReport: routesReport{[]string{name}}, Saved: []string{}, Replays: []string{}, Objects: []relay.Object{}}
 	for _, plan := range plans {
 		result.Checkpoint = result.Checkpoint || plan.HasCheckpoint
 		result.Parked += plan.Parked

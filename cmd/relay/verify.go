@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/relay/relay/internal/archive"
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/audit"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
@@ -31,7 +31,7 @@ Repeats are counted, but are no fault.
 	command.Flags().StringVar(&point, "from", "", "audit only from this `POINT` on (default: as far back as history reaches)")
 	command.RunE = func(command *cobra.Command, arguments []string) error {
 		view, err := a.loadView(command, arguments[0])
-		var from archive.Point
+		var from relay.Bound
 		if err == nil && point != "" {
 			from, err = view.Point("--from", point)
 		}
@@ -39,7 +39,7 @@ Repeats are counted, but are no fault.
 			return err
 		}
 		bar := &term.Bar{Screen: term.Of(os.Stderr), Output: os.Stderr}
-		result, err := view.Verify(command.Context(), from, func(stage string, progress timeline.Progress) {
+		result, err := view.Verify(command.Context(), from, func(stage string, progress admin.Progress) {
 			if progress.Events > 0 {
 				stage += ": " + countOf(progress.Events, "event")
 			}
@@ -53,7 +53,7 @@ Repeats are counted, but are no fault.
 		}
 		err = report(a, struct {
 			Route string `json:"route"`
-			timeline.Audit
+			admin.Audit
 		}{view.Name, result}, auditText(term.Of(os.Stdout), view.Name, result))
 		if err == nil && !result.Sound() {
 			err = fmt.Errorf("%s has %d missing, %d extra and %d out of order", view.Name, result.Missing, result.Extra, result.OutOfOrder)
@@ -63,7 +63,7 @@ Repeats are counted, but are no fault.
 	return command
 }
 
-func auditText(screen term.Screen, name string, result timeline.Audit) string {
+func auditText(screen term.Screen, name string, result admin.Audit) string {
 	var counts, samples [][]term.Cell
 	for _, fault := range []struct {
 		name    string

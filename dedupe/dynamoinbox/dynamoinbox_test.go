@@ -13,8 +13,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/relay/relay/dedupe/dynamoinbox"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -25,9 +26,9 @@ func key(id string) map[string]types.AttributeValue {
 
 // number is 0 for an attribute that is absent.
 func number(t *testing.T, table, id, attribute string) int64 {
-	item := testbed.Must(testbed.SharedMoto(t).Client.GetItem(t.Context(), &dynamodb.GetItemInput{TableName: &table, Key: key(id)}))(t).Item
+	item := testkit.Must(testbed.SharedMoto(t).Client.GetItem(t.Context(), &dynamodb.GetItemInput{TableName: &table, Key: key(id)}))(t).Item
 	if value, found := item[attribute].(*types.AttributeValueMemberN); found {
-		return testbed.Must(strconv.ParseInt(value.Value, 10, 64))(t)
+		return testkit.Must(strconv.ParseInt(value.Value, 10, 64))(t)
 	}
 	return 0
 }
@@ -101,7 +102,7 @@ func TestExample(t *testing.T) {
 	t.Setenv("AWS_ENDPOINT_URL", moto.Endpoint)
 	t.Setenv("AWS_REGION", "us-east-1")
 	for _, table := range []string{"inbox", "members"} {
-		testbed.Must(awsx.EnsureTable(t.Context(), moto.Client, table, "id"))(t)
+		testkit.Must(awsx.EnsureTable(t.Context(), moto.Client, table, "id"))(t)
 	}
 	if Example(); number(t, "members", "Ada", "miles") != 500 {
 		t.Error("the miles were not credited once")

@@ -12,9 +12,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay/dedupe/pginbox"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/drivers"
-	"github.com/relay/relay/internal/testbed/released"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/drivers"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/released"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -62,7 +63,7 @@ func TestRivalWaitsAndWinsOnlyIfTheFirstRollsBack(t *testing.T) {
 			var rivalErr error
 			first, err := handle(t.Context(), client, inbox, id, func() error {
 				rival.Go(func() { rivalFirst, rivalErr = handle(t.Context(), client, inbox, id, commit) })
-				testbed.Eventually(t, "the rival waits", func() bool {
+				testkit.Eventually(t, "the rival waits", func() bool {
 					return db.Number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'") == 1
 				})
 				return failure
@@ -70,7 +71,7 @@ func TestRivalWaitsAndWinsOnlyIfTheFirstRollsBack(t *testing.T) {
 			if rival.Wait(); !first || !errors.Is(err, failure) || rivalErr != nil || rivalFirst != (failure != nil) {
 				t.Errorf("%s: first %t (%v), rival %t (%v)", id, first, err, rivalFirst, rivalErr)
 			}
-			if testbed.Must(handle(t.Context(), client, inbox, id, commit))(t) || !testbed.Must(handle(t.Context(), client, pginbox.Inbox{Consumer: "mail"}, id, commit))(t) {
+			if testkit.Must(handle(t.Context(), client, inbox, id, commit))(t) || !testkit.Must(handle(t.Context(), client, pginbox.Inbox{Consumer: "mail"}, id, commit))(t) {
 				t.Errorf("%s: a repeat was new, or another consumer's claim counted", id)
 			}
 		}
@@ -84,9 +85,9 @@ func TestPruneTakesOnlyItsOwnOldClaims(t *testing.T) {
 			INSERT INTO "Seen Events" VALUES ('payments', 'young', now() - interval '50 minutes'), ('mail', '1', now() - interval '1 year')`)
 		inbox, pruned := pginbox.Inbox{Consumer: "payments", Table: "public.Seen Events"}, int64(0)
 		if client.Pgx != nil {
-			pruned = testbed.Must(inbox.Prune(t.Context(), client.Pgx, time.Hour))(t)
+			pruned = testkit.Must(inbox.Prune(t.Context(), client.Pgx, time.Hour))(t)
 		} else {
-			pruned = testbed.Must(inbox.PruneSQL(t.Context(), client.SQL, time.Hour))(t)
+			pruned = testkit.Must(inbox.PruneSQL(t.Context(), client.SQL, time.Hour))(t)
 		}
 		if left := fmt.Sprint(testbed.Column[string](db, `SELECT consumer || ' ' || id FROM "Seen Events" ORDER BY 1`)); pruned != 5001 || left != "[mail 1 payments young]" {
 			t.Errorf("pruned %d and left %.100s", pruned, left)

@@ -8,33 +8,9 @@ import (
 	"errors"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/relay/relay"
 )
-
-// Checkpoint is the point at which a route is. If the route moves on meanwhile, an excerpt from there may too.
-const Checkpoint relay.Point = "checkpoint"
-
-// Point is a place in history. One of its fields is set.
-type Point struct {
-	// Named is relay.Earliest, relay.Latest or Checkpoint.
-	Named relay.Point
-	// Time is when events were written. Where that is not sharp, an excerpt errs towards more events.
-	Time     time.Time
-	Position relay.Position
-}
-
-// Position returns the position that a point names, or "".
-func (r Request) Position(point Point) relay.Position {
-	if point.Named == Checkpoint {
-		return r.Live
-	}
-	return point.Position
-}
-
-// Endless reports whether the excerpt is to go on for ever.
-func (r Request) Endless() bool { return r.To == Point{} }
 
 const (
 	tokenPrefix = "pos:"

@@ -8,8 +8,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 func check(t *testing.T, err error) {
@@ -51,7 +50,7 @@ func TestAgreesWithTheHistoryChecker(t *testing.T) {
 			}
 		}
 		for i, delivery := range delivered {
-			check(t, ledger.Receive(Receipt{ID: delivery.ID, Log: delivery.Aggregate, Offset: strconv.Itoa(i)}))
+			check(t, ledger.Receive(relay.Receipt{ID: delivery.ID, Log: delivery.Aggregate, Offset: strconv.Itoa(i)}))
 		}
 		got, err := ledger.Judge(t.Context(), Limits{})
 		check(t, err)
@@ -70,7 +69,7 @@ func TestAnIDThatAWriterUsedTwiceIsOwedTwice(t *testing.T) {
 		}
 		check(t, ledger.Allow(&relay.Event{ID: "1", AggregateID: "a"}))
 		for range messages {
-			check(t, ledger.Receive(Receipt{ID: "1"}))
+			check(t, ledger.Receive(relay.Receipt{ID: "1"}))
 		}
 		if got, err := ledger.Judge(t.Context(), Limits{}); err != nil || [2]int64{got.Missing, got.Repeated} != want {
 			t.Errorf("with %d messages: %+v, %v", messages, got, err)
@@ -83,7 +82,7 @@ func TestACompactedLogCannotShowALoss(t *testing.T) {
 	for n := range 30 {
 		check(t, ledger.Owe(&relay.Event{ID: strconv.Itoa(n)}, relay.Lane{Destination: []string{"thinned", "whole"}[n%2]}))
 	}
-	got, err := ledger.Judge(t.Context(), Limits{Coverage: map[string]Coverage{"thinned": {Thinned: "compacted"}}})
+	got, err := ledger.Judge(t.Context(), Limits{Coverage: map[string]relay.Coverage{"thinned": {Compacted: "compacted"}}})
 	if err != nil || got.Missing != 15 || got.Dropped != 15 || len(got.Samples.Missing) != mostSamples {
 		t.Errorf("%+v, %v", got, err)
 	}
@@ -95,9 +94,9 @@ func TestRepeatsOfWhatALogHasTrimmedAreNotOutOfOrder(t *testing.T) {
 		check(t, ledger.Owe(&relay.Event{ID: strconv.FormatInt(n, 10), Time: time.Unix(n, 0)}, lane))
 	}
 	for _, id := range []string{"3", "0", "1", "2"} {
-		check(t, ledger.Receive(Receipt{ID: id}))
+		check(t, ledger.Receive(relay.Receipt{ID: id}))
 	}
-	got, err := ledger.Judge(t.Context(), Limits{Coverage: map[string]Coverage{"t": {Since: map[relay.Lane]time.Time{lane: time.Unix(2, 0)}}}})
+	got, err := ledger.Judge(t.Context(), Limits{Coverage: map[string]relay.Coverage{"t": {Since: map[relay.Lane]time.Time{lane: time.Unix(2, 0)}}}})
 	if err != nil || got.OutOfOrder != 1 {
 		t.Errorf("%+v, %v", got, err)
 	}
@@ -106,13 +105,13 @@ func TestRepeatsOfWhatALogHasTrimmedAreNotOutOfOrder(t *testing.T) {
 func TestOnlyAMessageFromBeforeTheHistoryIsExcused(t *testing.T) {
 	ledger := newSmallLedger(t)
 	check(t, ledger.Owe(&relay.Event{ID: "known", Time: time.Unix(10, 0)}, relay.Lane{}))
-	for _, receipt := range []Receipt{
+	for _, receipt := range []relay.Receipt{
 		{ID: "committed early", Written: time.Unix(15, 0)}, {ID: "known"}, {ID: "behind a known one", Written: time.Unix(15, 0)},
 		{ID: "too new", Written: time.Unix(30, 0), Log: "otherwise empty"},
 	} {
 		check(t, ledger.Receive(receipt))
 	}
-	got, err := ledger.Judge(t.Context(), Limits{Omissions: archive.Omissions{Partial: true, Before: time.Unix(20, 0)}})
+	got, err := ledger.Judge(t.Context(), Limits{Omissions: relay.Omissions{Partial: true, Before: time.Unix(20, 0)}})
 	if err != nil || got.Older != 1 || got.Extra != 2 {
 		t.Errorf("%+v, %v", got, err)
 	}

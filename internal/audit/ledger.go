@@ -71,7 +71,7 @@ func (l *Ledger) add(id string, kind, group uint64, m memo) error {
 
 // Owe takes, in the source's order, an event that the route's checkpoint has passed.
 func (l *Ledger) Owe(event *relay.Event, lane relay.Lane) error {
-	if event.Defect == nil && (l.oldest.IsZero() || event.Time.Before(l.oldest)) {
+	if event.Fault == nil && (l.oldest.IsZero() || event.Time.Before(l.oldest)) {
 		l.oldest = event.Time
 	}
 	return l.addEvent(event, owed, lane)
@@ -89,7 +89,7 @@ func (l *Ledger) addEvent(event *relay.Event, kind uint64, lane relay.Lane) erro
 func (l *Ledger) Excuse(id string) error { return l.add(id, parked, 0, memo{}) }
 
 // Receive takes a message, in its log's order.
-func (l *Ledger) Receive(receipt Receipt) error {
+func (l *Ledger) Receive(receipt relay.Receipt) error {
 	log, known := l.logs[receipt.Log]
 	if !known {
 		log = uint64(len(l.logs))

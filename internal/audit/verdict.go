@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
 )
 
 const (
@@ -19,11 +18,11 @@ const (
 
 // Limits say what neither side can be held to.
 type Limits struct {
-	// Omissions and Unordered are the source's; see archive.Excerpt.
-	archive.Omissions
+	// Omissions and Unordered are the source's; see relay.Range.
+	relay.Omissions
 	Unordered bool
 	// Coverage is each destination's.
-	Coverage map[string]Coverage
+	Coverage map[string]relay.Coverage
 }
 
 // Verdict counts events, apart from Messages, Extra, Repeated, Replayed and Older, which count messages.
@@ -169,7 +168,7 @@ func (j *judge) settle() error {
 func (j *judge) mayBeDropped(lane relay.Lane, written time.Time) bool {
 	coverage := j.Coverage[lane.Destination]
 	since, trimmed := coverage.Since[lane]
-	return coverage.Thinned != "" || trimmed && written.Before(since)
+	return coverage.Compacted != "" || trimmed && written.Before(since)
 }
 
 // judgeStranger tells a message that the source never had from one that it has forgotten.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestUnansweredRenewalOfCredentialsIsGivenUp(t *testing.T) {
@@ -25,10 +25,10 @@ func TestUnansweredRenewalOfCredentialsIsGivenUp(t *testing.T) {
 	}))
 	defer tokens.Close()
 	defer tokens.CloseClientConnections()
-	testbed.IsolateAWS()
+	testkit.IsolateAWS()
 	t.Setenv("AWS_ENDPOINT_URL_STS", tokens.URL)
-	loaded := testbed.Must(awsx.Load(t.Context(), awsx.Options{Region: "us-east-1", RoleARN: "arn:aws:iam::123456789012:role/relay"}))(t)
-	if err := testbed.Until(func() error {
+	loaded := testkit.Must(awsx.Load(t.Context(), awsx.Options{Region: "us-east-1", RoleARN: "arn:aws:iam::123456789012:role/relay"}))(t)
+	if err := testkit.Until(func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, err := loaded.Credentials.Retrieve(ctx)

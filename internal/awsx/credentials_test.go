@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const role = "arn:aws:iam::123456789012:role/relay"
@@ -45,7 +45,7 @@ func startIssuer(t *testing.T, way string) (*issuer, awsx.Options) {
 		}
 	}))
 	t.Cleanup(server.Close)
-	testbed.IsolateAWS()
+	testkit.IsolateAWS()
 	t.Setenv("AWS_ENDPOINT_URL_STS", server.URL)
 	options := awsx.Options{Region: "us-east-1"}
 	switch way {
@@ -54,7 +54,7 @@ func startIssuer(t *testing.T, way string) (*issuer, awsx.Options) {
 		return i, options
 	case "web identity":
 		file := filepath.Join(t.TempDir(), "token")
-		testbed.Check(t, os.WriteFile(file, []byte("dummy"), 0o600))
+		testkit.Check(t, os.WriteFile(file, []byte("dummy"), 0o600))
 		t.Setenv("AWS_WEB_IDENTITY_TOKEN_FILE", file)
 		t.Setenv("AWS_ROLE_ARN", role)
 	case "container":
@@ -73,11 +73,11 @@ func TestCredentialsAreRenewedEarlyButNotForEachRequest(t *testing.T) {
 				server, options := startIssuer(t, way)
 				synctest.Test(t, func(t *testing.T) {
 					server.expires.Store(new(time.Now().Add(life)))
-					credentials := testbed.Must(awsx.Load(t.Context(), options))(t).Credentials
+					credentials := testkit.Must(awsx.Load(t.Context(), options))(t).Credentials
 					server.expires.Store(new(time.Now().Add(renewal + life)))
 					for i, wait := range []time.Duration{0, renewal - time.Second, time.Second, 0} {
 						time.Sleep(wait)
-						if got, want := testbed.Must(credentials.Retrieve(t.Context()))(t).AccessKeyID, fmt.Sprint(1+i/2); got != want {
+						if got, want := testkit.Must(credentials.Retrieve(t.Context()))(t).AccessKeyID, fmt.Sprint(1+i/2); got != want {
 							t.Fatalf("step %d has the credentials of request %s, want %s", i, got, want)
 						}
 					}
@@ -97,7 +97,7 @@ func TestTemporaryErrorsOfSTSAreRetried(t *testing.T) {
 			for _, fault := range faults {
 				server.faults <- fault
 			}
-			if attempts := testbed.Must(awsx.Load(t.Context(), options))(t).Retryer().MaxAttempts(); attempts != 1 {
+			if attempts := testkit.Must(awsx.Load(t.Context(), options))(t).Retryer().MaxAttempts(); attempts != 1 {
 				t.Errorf("other calls make %d attempts", attempts)
 			}
 		})

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed/released"
+	"github.com/relay/relay/internal/testkit/released"
 	"github.com/relay/relay/internal/wire"
 )
 

@@ -13,7 +13,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/provision"
 )
 
 const tableCallTimeout = 15 * time.Second
@@ -62,7 +61,7 @@ func EnsureTable(ctx context.Context, client *dynamodb.Client, name string, keys
 		reply, err := client.DescribeTable(ctx, &dynamodb.DescribeTableInput{TableName: &name})
 		if Code(err) == "ResourceNotFoundException" {
 			if _, err = client.CreateTable(ctx, input); err == nil {
-				provision.Created(ctx, "DynamoDB table", name)
+				relay.RecordCreated(ctx, "DynamoDB table", name)
 			}
 			if err == nil || Code(err) == "ResourceInUseException" {
 				return false, nil

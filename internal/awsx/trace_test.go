@@ -7,14 +7,14 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/wire"
 )
 
 func TestTraceContextIsNeverPacked(t *testing.T) {
 	trace := []relay.Header{{Name: "tracestate", Value: "a=1"}, {Name: "traceparent", Value: "00-ab-cd-01"}}
 	for _, keys := range []wire.Keys{{Format: "raw"}, {Format: "envelope"}, {Format: "cloudevents"}, {Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: "binary"}}} {
-		format := testbed.Must(wire.ParseFormat(keys, wire.Raw, wire.Attributes))(t)
+		format := testkit.Must(wire.ParseFormat(keys, wire.Raw, wire.Attributes))(t)
 		for others := range 8 {
 			for place := range others + 1 {
 				for _, event := range []relay.Event{{Payload: []byte("{}")}, {Payload: []byte{0xff}, Replay: "again"}} {

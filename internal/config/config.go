@@ -15,7 +15,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/state"
 )
 
 // DefaultListen is where metrics and health are served unless "listen" says otherwise.
@@ -56,7 +55,7 @@ type Pipeline struct {
 // Source is what a source's type builds: the reader, and the store beside it.
 type Source struct {
 	relay.Source
-	Store func(route string) state.Store
+	Store func(route string) relay.Store
 }
 
 // RouteNames lists the pipeline's routes.

@@ -12,7 +12,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/sink/kafka"
 	"github.com/relay/relay/sink/sqs"
 	"github.com/relay/relay/sink/stdout"
@@ -31,6 +30,10 @@ type (
 	}
 )
 
+func (sourceKeys) Features() relay.SourceFeatures { return relay.SourceFeatures{} }
+
+func (sinkKeys[Keys]) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+
 func recorded[Keys any](build func(Keys) (relay.Sink, error)) config.Adapter[relay.Sink] {
 	return config.Adapt(func(keys Keys) (relay.Sink, error) {
 		_, err := build(keys)
@@ -41,7 +44,7 @@ func recorded[Keys any](build func(Keys) (relay.Sink, error)) config.Adapter[rel
 var adapters = config.Adapters{
 	Sources: map[string]config.Adapter[config.Source]{"postgres-poll": config.Adapt(func(keys postgres.PollConfig) (config.Source, error) {
 		_, err := postgres.NewPoll(keys)
-		return config.Source{Source: sourceKeys{keys: keys}, Store: func(string) state.Store { return nil }}, err
+		return config.Source{Source: sourceKeys{keys: keys}, Store: func(string) relay.Store { return nil }}, err
 	})},
 	Sinks: map[string]config.Adapter[relay.Sink]{"kafka": recorded(kafka.New), "sqs": recorded(sqs.New), "stdout": recorded(stdout.New)},
 }

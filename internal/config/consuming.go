@@ -4,17 +4,15 @@ import (
 	"fmt"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 )
 
-// checkConsumption refuses whatever would have a custody.Consumer use up an event that a sink wants and has not had.
+// checkConsumption refuses whatever would have a source with ConsumedBy use up an event that a sink wants and has not had.
 func (d *decoder) checkConsumption(source relay.Source, sourceAt place, start relay.Point, sinks []place) {
-	consuming, consumes := source.(custody.Consumer)
-	if !consumes || len(sinks) == 0 {
+	setting := featuresOf(source).ConsumedBy
+	if setting == "" || len(sinks) == 0 {
 		return
 	}
 	const otherwise = "use `progress: cursor` or type postgres-wal"
-	setting := consuming.ConsumedBy()
 	if len(sinks) > 1 {
 		d.refuse(sinks[1], "", fmt.Sprintf("a source with `%s` serves one sink, since a row that %s has had is no longer there for another; remove this sink, or %s",
 			setting, sinks[0].key, otherwise))
@@ -28,13 +26,20 @@ func (d *decoder) checkConsumption(source relay.Source, sourceAt place, start re
 	}
 }
 
-// AnchoredRoutes names the routes that have something like a replication slot. A consuming source keeps nothing for its route.
+// AnchoredRoutes names the routes that have something like a replication slot.
 func (c Config) AnchoredRoutes() (names []string) {
 	for _, pipeline := range c.Pipelines {
-		_, anchors := pipeline.Source.Source.(custody.Anchor)
-		if _, consumes := pipeline.Source.Source.(custody.Consumer); anchors && !consumes {
+		if pipeline.Source.Source.Features().SlotPerRoute {
 			names = append(names, pipeline.RouteKeys()...)
 		}
 	}
 	return names
+}
+
+// featuresOf allows for a source that a fault in the config kept from being built.
+func featuresOf(source relay.Source) relay.SourceFeatures {
+	if source == nil {
+		return relay.SourceFeatures{}
+	}
+	return source.Features()
 }

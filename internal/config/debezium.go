@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"context"
 	"reflect"
 	"slices"
 
@@ -10,19 +9,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/wire"
-)
-
-// Debezium's format needs more of a source than its events have, so sources and sinks are introduced here.
-type (
-	enveloper interface {
-		UseDebeziumEnvelope(name string)
-	}
-	outboxDescriber interface {
-		OutboxColumns(context.Context) (wire.Columns, error)
-	}
-	columnsUser interface {
-		LookUpColumns(func(context.Context) (wire.Columns, error))
-	}
 )
 
 // word is a key's value, or "". Faults are left to the decoding to report.
@@ -83,9 +69,9 @@ func (d *decoder) wantsEnvelopes(source, sink place) bool {
 // sourceFor returns the pipeline's source, or another like it that writes the change envelopes which the sink needs.
 func (d *decoder) sourceFor(pipeline Pipeline, sourceAt, sinkAt place, sink relay.Sink) relay.Source {
 	if !d.wantsEnvelopes(sourceAt, sinkAt) {
-		describer, describes := pipeline.Source.Source.(outboxDescriber)
-		if user, uses := sink.(columnsUser); uses && describes {
-			user.LookUpColumns(describer.OutboxColumns)
+		columns := featuresOf(pipeline.Source.Source).OutboxColumns
+		if sink != nil && columns != nil && sink.Features().UseOutboxColumns != nil {
+			sink.Features().UseOutboxColumns(columns)
 		}
 		return pipeline.Source.Source
 	}
@@ -93,14 +79,15 @@ func (d *decoder) sourceFor(pipeline Pipeline, sourceAt, sinkAt place, sink rela
 	if source.Source == nil && len(d.faults.found) == 0 {
 		d.refuse(sourceAt, "", "a file that it names changed while relay read it; try again")
 	}
-	writer, writes := source.Source.(enveloper)
+	useEnvelope := featuresOf(source.Source).UseDebeziumEnvelope
+	writes := useEnvelope != nil
 	switch converter := d.word(sinkAt, "converter"); {
 	case !writes && source.Source != nil:
 		d.refuse(sinkAt, "format", "Debezium's change envelope is only for type postgres-wal; use raw, envelope or cloudevents")
 	case converter != "" && converter != wire.JSONConverter:
 		d.refuse(sinkAt, "converter", "changes are written only as the converter json would, without schemas; remove the key")
 	case writes:
-		writer.UseDebeziumEnvelope(pipeline.Name)
+		useEnvelope(pipeline.Name)
 	}
 	return source.Source
 }

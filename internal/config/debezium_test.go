@@ -7,7 +7,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/sink/kafka"
 	"github.com/relay/relay/sink/stdout"
 )
@@ -22,13 +21,15 @@ type envelopingSource struct {
 	prefix string
 }
 
-func (s *envelopingSource) UseDebeziumEnvelope(name string) { s.prefix = name }
+func (s *envelopingSource) Features() relay.SourceFeatures {
+	return relay.SourceFeatures{UseDebeziumEnvelope: func(name string) { s.prefix = name }}
+}
 
 // describeDebezium gives the one route's format, topic and envelope prefix, or the error.
 func describeDebezium(source, sink string) string {
 	sources := func(build func() relay.Source) config.Adapter[config.Source] {
 		return config.Adapt(func(captureKeys) (config.Source, error) {
-			return config.Source{Source: build(), Store: func(string) state.Store { return nil }}, nil
+			return config.Source{Source: build(), Store: func(string) relay.Store { return nil }}, nil
 		})
 	}
 	loaded, err := config.Parse("f", fmt.Appendf(nil, `x-kafka: &kafka {type: kafka, brokers: [a:1]}

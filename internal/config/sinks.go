@@ -107,8 +107,8 @@ func (d *decoder) tuning(at place, shared targetKeys, own sinkKeys) route.Tuning
 
 // ownTimeout is 0 unless the sink's service needs another timeout than the usual one.
 func ownTimeout(sink relay.Sink) time.Duration {
-	if own, ok := sink.(interface{ DefaultTimeout() time.Duration }); ok {
-		return own.DefaultTimeout()
+	if sink != nil {
+		return sink.Features().DefaultTimeout
 	}
 	return 0
 }

@@ -12,12 +12,7 @@ import (
 // templateKeys are the keys, of any type of sink, whose values may have placeholders.
 var templateKeys = []string{"topic", "subject", "url", "detail_type", "cloudevents.source"}
 
-func shapeOf(source relay.Source) wire.Shape {
-	if shaper, knows := source.(interface{ EventShape() wire.Shape }); knows {
-		return shaper.EventShape()
-	}
-	return wire.Shape{}
-}
+func shapeOf(source relay.Source) relay.Shape { return featuresOf(source).Shape }
 
 // checkMatches refuses a filter or a template that no event of the pipeline's source can match. The sinks are in the order of its routes.
 func (d *decoder) checkMatches(pipeline Pipeline, sinks []place, targets []target) {
@@ -43,7 +38,7 @@ func (d *decoder) checkMatches(pipeline Pipeline, sinks []place, targets []targe
 	}
 }
 
-func (d *decoder) checkTemplates(sink place, shape wire.Shape) {
+func (d *decoder) checkTemplates(sink place, shape relay.Shape) {
 	for _, key := range templateKeys {
 		parent, name := sink, key
 		if outer, inner, nested := strings.Cut(key, "."); nested {
@@ -54,7 +49,7 @@ func (d *decoder) checkTemplates(sink place, shape wire.Shape) {
 			name = inner
 		}
 		for _, header := range wire.HeadersIn(d.word(parent, name)) {
-			if reason := shape.MissingHeader(header); reason != "" {
+			if reason := wire.MissingHeader(shape, header); reason != "" {
 				d.refuse(sink, key, "no event can fill its placeholder: "+reason+"; use {aggregate_type} or {event_type} instead")
 			}
 		}

@@ -6,23 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/panics"
 )
-
-// orphanFinder is a source whose database may keep history for routes that are gone.
-type orphanFinder interface {
-	// Orphans describes what is kept for none of the routes, each with its cure.
-	Orphans(ctx context.Context, routes []string) ([]string, error)
-}
-
-// leftoverFinder is a source that polls, whose routes may have slots that they do not read.
-type leftoverFinder interface {
-	// Leftovers describes those slots, each with a way to remove it that leaves its route alone.
-	Leftovers(ctx context.Context, routes []string) ([]string, error)
-}
 
 // ReportOrphans logs and counts the replication slots that no route of a matched config reads. It also
 // logs the stored routes that a new route may have been meant to continue; see identity.RenameAdvice.
@@ -37,14 +26,10 @@ func ReportOrphans(ctx context.Context, configuration config.Config, holder stri
 		known = append(known, pipeline.RouteKeys()...)
 	}
 	for _, pipeline := range configuration.Pipelines {
-		if finder, finds := pipeline.Source.Source.(orphanFinder); finds && pipeline.Unmatched == nil {
+		if find := pipeline.Source.Source.Features().Orphans; find != nil && pipeline.Unmatched == nil {
 			panics.Log(log, "looking for unused slots", func() {
-				found, _ := finder.Orphans(ctx, known) // The routes report a database that is down.
+				found, _ := find(ctx, relay.Usage{Routes: pipeline.RouteKeys(), Known: known}) // The routes report a database that is down.
 				orphans = append(orphans, found...)
-				if poller, polls := finder.(leftoverFinder); polls {
-					found, _ = poller.Leftovers(ctx, pipeline.RouteKeys())
-					orphans = append(orphans, found...)
-				}
 			})
 		}
 	}

@@ -20,7 +20,11 @@ func (buggySource) Pruner() (time.Duration, func(context.Context) (int64, string
 	return time.Hour, func(context.Context) (int64, string, error) { panic("a bug in pruning") }
 }
 
-func (buggySource) Orphans(context.Context, []string) ([]string, error) { panic("a bug in listing") }
+func (s buggySource) Features() relay.SourceFeatures {
+	return relay.SourceFeatures{Retention: s, Orphans: s.orphans}
+}
+
+func (buggySource) orphans(context.Context, relay.Usage) ([]string, error) { panic("a bug in listing") }
 
 func TestPanicInABackgroundTaskIsLogged(t *testing.T) {
 	var logged strings.Builder

@@ -14,15 +14,6 @@ import (
 	"github.com/relay/relay/internal/panics"
 )
 
-// pruningSource is a source that deletes its own history.
-type pruningSource interface {
-	// Hold keeps pruning from what the routes have not checkpointed.
-	Hold(ctx context.Context, routes []string) error
-	// Pruner returns zero if history is kept. Otherwise prune deletes what is
-	// due, and names a route that keeps it from deleting more.
-	Pruner() (retention time.Duration, prune func(context.Context) (rows int64, holder string, err error))
-}
-
 // holds registers every route of the config before anything is pruned, since
 // two pipelines may reach one table by different URLs.
 type holds struct {
@@ -36,7 +27,7 @@ func (h *holds) register(ctx context.Context) error {
 	defer h.mutex.Unlock()
 	for ; len(h.pending) > 0; h.pending = h.pending[1:] {
 		pipeline := h.pending[0]
-		if source, prunes := pipeline.Source.Source.(pruningSource); prunes {
+		if source := pipeline.Source.Source.Features().Retention; source != nil {
 			pipeline = h.matcher.Pipeline(ctx, pipeline)
 			err := pipeline.Unmatched
 			if err == nil {
@@ -66,8 +57,8 @@ func (d *Daemon) janitors(configuration config.Config) []*janitor {
 	shared := &holds{matcher: d.matcher, pending: configuration.Pipelines}
 	var janitors []*janitor
 	for _, pipeline := range configuration.Pipelines {
-		source, prunes := pipeline.Source.Source.(pruningSource)
-		if !prunes {
+		source := pipeline.Source.Source.Features().Retention
+		if source == nil {
 			continue
 		}
 		if retention, prune := source.Pruner(); retention > 0 {

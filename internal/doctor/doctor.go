@@ -10,11 +10,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/timeline"
 )
 
 // These keep a large config from flooding a database or a broker with connections.
@@ -29,7 +28,7 @@ type Subject struct {
 	Kind string
 	// Name is a pipeline's, or "pipeline/name".
 	Name     string
-	Findings []exam.Finding
+	Findings []relay.Finding
 }
 
 // Examine returns the subjects in the config's order. The timeout is for each.
@@ -44,7 +43,7 @@ func Examine(ctx context.Context, configuration config.Config, timeout time.Dura
 	addSink := func(kind, name string, sink relay.Sink, tuning route.Tuning) {
 		subject := add(kind, name)
 		sinks = append(sinks, func() {
-			subject.examine(ctx, timeout, func(ctx context.Context, report *exam.Report) { examineSink(ctx, report, name, sink, tuning) })
+			subject.examine(ctx, timeout, func(ctx context.Context, report *relay.Report) { examineSink(ctx, report, name, sink, tuning) })
 		})
 	}
 	for _, pipeline := range configuration.Pipelines {
@@ -52,7 +51,7 @@ func Examine(ctx context.Context, configuration config.Config, timeout time.Dura
 		var routes []func()
 		for _, settings := range pipeline.Routes {
 			subject := add("route", settings.Name)
-			line := timeline.Of(pipeline, settings, nil)
+			line := admin.Of(pipeline, settings, nil)
 			routes = append(routes, func() { subject.examineRoute(ctx, timeout, line, source) })
 			addSink("sink", settings.Name, settings.Sink, settings.Tuning)
 		}
@@ -60,7 +59,7 @@ func Examine(ctx context.Context, configuration config.Config, timeout time.Dura
 			addSink("target", pipeline.Name+"/"+target.Name, target.Sink, target.Tuning)
 		}
 		sources = append(sources, func() {
-			source.examine(ctx, timeout, func(ctx context.Context, report *exam.Report) { examineSource(ctx, report, configuration, pipeline) })
+			source.examine(ctx, timeout, func(ctx context.Context, report *relay.Report) { examineSource(ctx, report, configuration, pipeline) })
 			runAll(routes, routesAtOnce)
 		})
 	}
@@ -81,10 +80,10 @@ func runAll(tasks []func(), atOnce int) {
 }
 
 // examine keeps what was found even if the work panics or never returns.
-func (s *Subject) examine(ctx context.Context, timeout time.Duration, work func(context.Context, *exam.Report)) {
+func (s *Subject) examine(ctx context.Context, timeout time.Duration, work func(context.Context, *relay.Report)) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	report, done := &exam.Report{}, make(chan struct{})
+	report, done := &relay.Report{}, make(chan struct{})
 	go func() {
 		defer close(done)
 		defer func() {
@@ -108,37 +107,37 @@ func (s *Subject) examine(ctx context.Context, timeout time.Duration, work func(
 	s.Findings = report.Findings()
 }
 
-func examineSource(ctx context.Context, report *exam.Report, configuration config.Config, pipeline config.Pipeline) {
-	source, examines := pipeline.Source.Source.(exam.Source)
-	if !examines {
-		report.Skip(exam.Connection, "this type of source is checked only through its routes")
+func examineSource(ctx context.Context, report *relay.Report, configuration config.Config, pipeline config.Pipeline) {
+	check := pipeline.Source.Source.Features().Check
+	if check == nil {
+		report.Skip(relay.CheckConnection, "this type of source is checked only through its routes")
 		return
 	}
-	usage := exam.Usage{Routes: pipeline.RouteKeys(), Anchored: configuration.AnchoredRoutes()}
+	usage := relay.Usage{Routes: pipeline.RouteKeys(), WithSlots: configuration.AnchoredRoutes()}
 	for _, each := range configuration.Routes() {
 		usage.Known = append(usage.Known, each.Key)
 	}
 	for _, each := range configuration.Pipelines {
-		if heir, inherits := each.Source.Source.(exam.Heir); inherits && heir.Predecessor() != "" {
-			usage.Inherited = append(usage.Inherited, heir.Predecessor())
+		if slot := each.Source.Source.Features().TakeoverSlot; slot != "" {
+			usage.TakeoverSlots = append(usage.TakeoverSlots, slot)
 		}
 	}
-	source.Examine(ctx, report, usage)
+	check(ctx, report, usage)
 }
 
-func examineSink(ctx context.Context, report *exam.Report, name string, sink relay.Sink, tuning route.Tuning) {
+func examineSink(ctx context.Context, report *relay.Report, name string, sink relay.Sink, tuning route.Tuning) {
 	warn := func(kind, message string) { report.Warn(kind, "%s", message) }
-	if examiner, examines := sink.(exam.Sink); examines {
-		examiner.Examine(ctx, report, relay.WriteOptions{Route: name, Calls: tuning.InFlight, Timeout: tuning.Timeout, Warn: warn})
+	if check := sink.Features().Check; check != nil {
+		check(ctx, report, relay.WriteOptions{Route: name, Calls: tuning.InFlight, Timeout: tuning.Timeout, Warn: warn})
 		return
 	}
 	// No route has the empty scope, so this fences no running writer.
-	if writer, err := route.Connect(ctx, name, sink, &tuning, "", warn); !report.Failed(exam.Connection, err) {
+	if writer, err := route.Connect(ctx, name, sink, &tuning, "", warn); !report.Failed(relay.CheckConnection, err) {
 		writer.Close()
-		report.Pass(exam.Connection, "connected without sending anything")
+		report.Pass(relay.CheckConnection, "connected without sending anything")
 	}
 }
 
-func (s *Subject) has(matches func(exam.Finding) bool) bool {
+func (s *Subject) has(matches func(relay.Finding) bool) bool {
 	return slices.ContainsFunc(s.Findings, matches)
 }

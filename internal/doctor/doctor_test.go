@@ -10,23 +10,21 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
 )
 
 // scripted is a sink whose examination is a function.
 type scripted struct {
 	relay.Sink
-	work func(*exam.Report)
+	work func(*relay.Report)
 }
 
-func (s scripted) Examine(_ context.Context, report *exam.Report, _ relay.WriteOptions) {
+func (s scripted) Examine(_ context.Context, report *relay.Report, _ relay.WriteOptions) {
 	s.work(report)
 }
 
-func examineTargets(works ...func(*exam.Report)) Result {
+func examineTargets(works ...func(*relay.Report)) Result {
 	pipeline := config.Pipeline{Name: "app"}
 	for i, work := range works {
 		pipeline.Targets = append(pipeline.Targets, &route.Target{Name: fmt.Sprint(i), Sink: scripted{work: work}})
@@ -38,9 +36,9 @@ func TestHangsAndPanicsCostOneDeadlineAndHideNothingElse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
-		hang := func(report *exam.Report) { report.Pass("first", "fine"); <-release }
+		hang := func(report *relay.Report) { report.Pass("first", "fine"); <-release }
 		began := time.Now()
-		result := examineTargets(hang, hang, func(*exam.Report) { panic("oops") }, func(report *exam.Report) { report.Warn("risk", "a; b") })
+		result := examineTargets(hang, hang, func(*relay.Report) { panic("oops") }, func(report *relay.Report) { report.Warn("risk", "a; b") })
 		var got []string
 		for _, entry := range result.Findings {
 			got = append(got, fmt.Sprint(entry.Name, " ", entry.Check, " ", entry.Level))
@@ -53,7 +51,7 @@ func TestHangsAndPanicsCostOneDeadlineAndHideNothingElse(t *testing.T) {
 }
 
 func TestTextIsColouredOnlyOnAScreenAndKeepsAServersWordsText(t *testing.T) {
-	result := examineTargets(func(report *exam.Report) {
+	result := examineTargets(func(report *relay.Report) {
 		report.Pass("connection", "fine")
 		report.Fail("topic", "no \x1b[2J; make it")
 	})
@@ -74,7 +72,13 @@ func TestTextIsColouredOnlyOnAScreenAndKeepsAServersWordsText(t *testing.T) {
 // overtaken is a route whose source has always just dropped the position that was asked for.
 type overtaken struct {
 	relay.Source
-	state.Store
+}
+
+func (overtaken) Features() relay.SourceFeatures { return relay.SourceFeatures{} }
+
+// storeAt has a checkpoint at a position.
+type storeAt struct {
+	relay.Store
 	now relay.Position
 }
 
@@ -82,17 +86,17 @@ func (overtaken) Open(context.Context, relay.ReadOptions) (relay.Reader, error) 
 	return nil, relay.ErrGap
 }
 
-func (o overtaken) Load(context.Context) (record state.Record, _ error) {
+func (o storeAt) Load(context.Context) (record relay.RouteRecord, _ error) {
 	record.Position = o.now
 	return record, nil
 }
 
 func TestALeaderThatMovesOnDuringTheCheckIsNoGap(t *testing.T) {
-	var stored state.Checkpoint
+	var stored relay.Checkpoint
 	stored.Position = "1"
-	for now, want := range map[relay.Position]exam.Level{"1": exam.Failure, "2": exam.OK} {
-		var report exam.Report
-		examineHistory(t.Context(), &report, route.Config{Source: overtaken{}, Store: overtaken{now: now}}, stored)
+	for now, want := range map[relay.Position]relay.Level{"1": relay.LevelFailure, "2": relay.LevelOK} {
+		var report relay.Report
+		examineHistory(t.Context(), &report, route.Config{Source: overtaken{}, Store: storeAt{now: now}}, stored)
 		if got := report.Findings()[0]; got.Level != want {
 			t.Errorf("at %s: %v", now, got)
 		}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/term"
 )
 
@@ -21,47 +21,47 @@ type Result struct {
 type Entry struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
-	exam.Finding
+	relay.Finding
 }
 
 // Sum lists and counts the subjects' findings.
 func Sum(subjects []*Subject) Result {
-	result, counts := Result{Findings: []Entry{}}, map[exam.Level]int{}
+	result, counts := Result{Findings: []Entry{}}, map[relay.Level]int{}
 	for _, subject := range subjects {
 		for _, finding := range subject.Findings {
 			result.Findings = append(result.Findings, Entry{subject.Kind, subject.Name, finding})
 			counts[finding.Level]++
 		}
 	}
-	result.Passed, result.Skipped, result.Warnings, result.Failures = counts[exam.OK], counts[exam.Skipped], counts[exam.Warning], counts[exam.Failure]
+	result.Passed, result.Skipped, result.Warnings, result.Failures = counts[relay.LevelOK], counts[relay.LevelSkipped], counts[relay.LevelWarning], counts[relay.LevelFailure]
 	return result
 }
 
-var marks = map[exam.Level]term.Cell{
-	exam.OK:      {Text: "ok", Style: term.Good},
-	exam.Skipped: {Text: "skip", Style: term.Faint},
-	exam.Warning: {Text: "WARN", Style: term.Warning},
-	exam.Failure: {Text: "FAIL", Style: term.Bad},
+var marks = map[relay.Level]term.Cell{
+	relay.LevelOK:      {Text: "ok", Style: term.Good},
+	relay.LevelSkipped: {Text: "skip", Style: term.Faint},
+	relay.LevelWarning: {Text: "WARN", Style: term.Warning},
+	relay.LevelFailure: {Text: "FAIL", Style: term.Bad},
 }
 
 // Text has a heading for each subject, and a line for each finding and each cure. A fault that several subjects share is spelled out once.
 func (r Result) Text(screen term.Screen) string {
 	var rows [][]term.Cell
 	var heading string
-	firstWith := map[exam.Finding]string{}
+	firstWith := map[relay.Finding]string{}
 	for _, entry := range r.Findings {
 		if next := strings.TrimSpace(entry.Kind + " " + entry.Name); next != heading {
 			heading = next
 			rows = append(rows, nil, term.Cells(term.Heading, heading))
 		}
 		if first, repeated := firstWith[entry.Finding]; repeated {
-			entry.Message, entry.Cure = "the same as for "+first, ""
-		} else if entry.Cure != "" {
+			entry.Message, entry.Fix = "the same as for "+first, ""
+		} else if entry.Fix != "" {
 			firstWith[entry.Finding] = heading
 		}
 		rows = append(rows, []term.Cell{{}, marks[entry.Level], {Text: entry.Check}, {Text: entry.Message}})
-		if entry.Cure != "" {
-			rows = append(rows, []term.Cell{{}, {}, {}, {Text: "fix: " + entry.Cure, Style: term.Heading}})
+		if entry.Fix != "" {
+			rows = append(rows, []term.Cell{{}, {}, {}, {Text: "fix: " + entry.Fix, Style: term.Heading}})
 		}
 	}
 	total := term.Cell{Text: fmt.Sprintf("%d passed, %d skipped, %s, %s", r.Passed, r.Skipped, count(r.Warnings, "warning"), count(r.Failures, "failure")), Style: term.Good}

@@ -5,15 +5,15 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 // largePin is the WAL from which a saved checkpoint is worth a warning.
 const largePin = 1 << 30
 
-func examinePins(ctx context.Context, report *exam.Report, line timeline.Timeline) {
+func examinePins(ctx context.Context, report *relay.Report, line admin.Timeline) {
 	const check = "saved"
 	view, err := line.View(ctx)
 	if report.Failed(check, err) {

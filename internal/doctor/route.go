@@ -9,46 +9,45 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/timeline"
 )
 
 // examineRoute follows the source's examination, and does not repeat its failures.
-func (s *Subject) examineRoute(ctx context.Context, timeout time.Duration, line timeline.Timeline, source *Subject) {
+func (s *Subject) examineRoute(ctx context.Context, timeout time.Duration, line admin.Timeline, source *Subject) {
 	const blocked = "not checked until the source's failures are cured"
-	if source.has(func(f exam.Finding) bool {
-		return f.Level == exam.Failure && (f.Check == exam.Connection || f.Check == exam.State)
+	if source.has(func(f relay.Finding) bool {
+		return f.Level == relay.LevelFailure && (f.Check == relay.CheckConnection || f.Check == relay.CheckState)
 	}) {
-		s.Findings = []exam.Finding{{Check: exam.State, Level: exam.Skipped, Message: blocked}}
+		s.Findings = []relay.Finding{{Check: relay.CheckState, Level: relay.LevelSkipped, Message: blocked}}
 		return
 	}
-	s.examine(ctx, timeout, func(ctx context.Context, report *exam.Report) { examineState(ctx, report, line) })
+	s.examine(ctx, timeout, func(ctx context.Context, report *relay.Report) { examineState(ctx, report, line) })
 	var own Subject
 	for _, finding := range s.Findings {
-		if finding.Level == exam.Failure && source.has(func(f exam.Finding) bool {
-			return f.Level == exam.Failure && strings.HasSuffix(finding.Message, f.Message)
+		if finding.Level == relay.LevelFailure && source.has(func(f relay.Finding) bool {
+			return f.Level == relay.LevelFailure && strings.HasSuffix(finding.Message, f.Message)
 		}) {
-			finding = exam.Finding{Check: finding.Check, Level: exam.Skipped, Message: blocked}
+			finding = relay.Finding{Check: finding.Check, Level: relay.LevelSkipped, Message: blocked}
 		}
-		if !own.has(func(f exam.Finding) bool { return f == finding }) {
+		if !own.has(func(f relay.Finding) bool { return f == finding }) {
 			own.Findings = append(own.Findings, finding)
 		}
 	}
 	s.Findings = own.Findings
 }
 
-func examineState(ctx context.Context, report *exam.Report, line timeline.Timeline) {
+func examineState(ctx context.Context, report *relay.Report, line admin.Timeline) {
 	settings := line.Config
 	defer settings.Store.Close()
-	if report.Failed(exam.State, line.Unmatched) {
+	if report.Failed(relay.CheckState, line.Unmatched) {
 		return
 	}
 	record, err := settings.Store.Load(ctx)
-	if report.Failed(exam.State, err) {
+	if report.Failed(relay.CheckState, err) {
 		return
 	}
 	status := line.StatusIn(record)
@@ -81,17 +80,17 @@ func examineState(ctx context.Context, report *exam.Report, line timeline.Timeli
 	if at.Position != "" {
 		examineHistory(ctx, report, settings, at)
 	}
-	if source, examines := settings.Source.(exam.Source); examines {
-		source.ExamineRoute(ctx, report, settings.Key, record.Position)
+	if check := settings.Source.Features().CheckRoute; check != nil {
+		check(ctx, report, settings.Key, record.Position)
 	}
 	examineParked(ctx, report, settings)
-	if timeline.KeptIn(line.Key, record.Notes) != nil {
+	if admin.KeptIn(line.Key, record.Notes) != nil {
 		examinePins(ctx, report, line)
 	}
 }
 
-func examineHistory(ctx context.Context, report *exam.Report, settings route.Config, stored state.Checkpoint) {
-	err := fmt.Errorf("%w: %s", relay.ErrGap, stored.Gap)
+func examineHistory(ctx context.Context, report *relay.Report, settings route.Config, stored relay.Checkpoint) {
+	err := stored.StoredGap()
 	if stored.Gap == "" {
 		err = tryOpening(ctx, settings, stored)
 	}
@@ -102,14 +101,14 @@ func examineHistory(ctx context.Context, report *exam.Report, settings route.Con
 		}
 	}
 	if errors.Is(err, relay.ErrGap) {
-		report.Gap(settings.Name, settings.Source, err)
-	} else if !report.Failed(exam.History, err) {
-		report.Pass(exam.History, "the source has all that follows the checkpoint")
+		report.Gap(settings.Name, settings.Source.Features(), err)
+	} else if !report.Failed(relay.CheckHistory, err) {
+		report.Pass(relay.CheckHistory, "the source has all that follows the checkpoint")
 	}
 }
 
 // tryOpening names no route, so the reader holds nothing back and takes nothing from the leader.
-func tryOpening(ctx context.Context, settings route.Config, at state.Checkpoint) error {
+func tryOpening(ctx context.Context, settings route.Config, at relay.Checkpoint) error {
 	reader, err := settings.Source.Open(ctx, relay.ReadOptions{
 		From: at.Position, Settled: at.Settled, Lease: settings.LeaseTTL, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(error) {},
 	})
@@ -119,11 +118,11 @@ func tryOpening(ctx context.Context, settings route.Config, at state.Checkpoint)
 	return err
 }
 
-func examineParked(ctx context.Context, report *exam.Report, settings route.Config) {
+func examineParked(ctx context.Context, report *relay.Report, settings route.Config) {
 	var events, bytes int
 	var reason string
-	list := func(after uint64) ([]state.Parked, error) { return settings.Store.ListParked(ctx, after) }
-	err := route.EachParked(list, func(_ state.Parked, summary state.Summary) {
+	list := func(after uint64) ([]relay.ParkedEvent, error) { return settings.Store.ListParked(ctx, after) }
+	err := route.EachParked(list, func(_ relay.ParkedEvent, summary state.Summary) {
 		if events, bytes = events+1, bytes+summary.Size; reason == "" {
 			reason = summary.Reason
 		}

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/wire"
 )
@@ -14,10 +13,10 @@ import (
 // SinkFaults lists the failures of a sink that `relay init` would not fix, each as "problem; fix". It changes nothing.
 func SinkFaults(ctx context.Context, name string, sink relay.Sink, tuning route.Tuning) (faults []string) {
 	var subject Subject
-	subject.examine(ctx, tuning.Timeout, func(ctx context.Context, report *exam.Report) { examineSink(ctx, report, name, sink, tuning) })
+	subject.examine(ctx, tuning.Timeout, func(ctx context.Context, report *relay.Report) { examineSink(ctx, report, name, sink, tuning) })
 	for _, finding := range subject.Findings {
-		text := finding.Message + "; " + finding.Cure
-		if finding.Level != exam.Failure || slices.ContainsFunc([]string{"`relay init`", wire.ErrNeedsColumns.Error()}, func(part string) bool { return strings.Contains(text, part) }) {
+		text := finding.Message + "; " + finding.Fix
+		if finding.Level != relay.LevelFailure || slices.ContainsFunc([]string{"`relay init`", wire.ErrNeedsColumns.Error()}, func(part string) bool { return strings.Contains(text, part) }) {
 			continue
 		}
 		if finding.Check != "deadline" {

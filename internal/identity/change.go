@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/relay/relay/internal/ordering"
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -13,14 +13,15 @@ const ChangeSuffix = "@.changed"
 
 // Change is where a route was when it got another destination, filter or format.
 type Change struct {
-	ordering.Checkpoint
-	At time.Time
+	Position relay.Position
+	Settled  []relay.Mark
+	At       time.Time
 }
 
 // RecordChange replaces the route's last Change.
 func (stores Stores) RecordChange(ctx context.Context, key string, change Change) error {
-	return stores.With(key+ChangeSuffix, func(store state.Store) error {
-		if err := store.Reset(ctx, state.Checkpoint{Checkpoint: change.Checkpoint}); err != nil {
+	return stores.With(key+ChangeSuffix, func(store relay.Store) error {
+		if err := store.Reset(ctx, relay.Checkpoint{Position: change.Position, Settled: change.Settled}); err != nil {
 			return err
 		}
 		return store.Note(ctx, state.Began, change.At.UTC().Format(time.RFC3339Nano))
@@ -31,12 +32,12 @@ func (stores Stores) RecordChange(ctx context.Context, key string, change Change
 func (stores Stores) LastChange(ctx context.Context, key string) (Change, error) {
 	record, err := stores.load(ctx, key+ChangeSuffix)
 	at, _ := time.Parse(time.RFC3339Nano, record.Notes[state.Began]) // Without the note, only the position is known.
-	return Change{record.Checkpoint.Checkpoint, at}, err
+	return Change{record.Position, record.Settled, at}, err
 }
 
 // ForgetChange removes the route's last Change.
 func (stores Stores) ForgetChange(ctx context.Context, key string) error {
-	return stores.With(key+ChangeSuffix, func(store state.Store) error {
+	return stores.With(key+ChangeSuffix, func(store relay.Store) error {
 		_, err := store.Drop(ctx)
 		return err
 	})

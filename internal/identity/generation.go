@@ -4,24 +4,24 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay"
 )
 
 // retiredKey names the record whose notes have the last generation of each destination's routes that were torn down.
 const retiredKey = "@retired"
 
 // Stores returns the store of each key in one database.
-type Stores func(key string) state.Store
+type Stores func(key string) relay.Store
 
 // With runs work on a key's store, and then closes it.
-func (stores Stores) With(key string, work func(state.Store) error) error {
+func (stores Stores) With(key string, work func(relay.Store) error) error {
 	store := stores(key)
 	defer store.Close()
 	return work(store)
 }
 
-func (stores Stores) load(ctx context.Context, key string) (record state.Record, err error) {
-	err = stores.With(key, func(store state.Store) error {
+func (stores Stores) load(ctx context.Context, key string) (record relay.RouteRecord, err error) {
+	err = stores.With(key, func(store relay.Store) error {
 		record, err = store.Load(ctx)
 		return err
 	})
@@ -29,25 +29,25 @@ func (stores Stores) load(ctx context.Context, key string) (record state.Record,
 }
 
 // retiredTopic is the route's destination, or its name if that is all that is known.
-func retiredTopic(route Naming) state.Topic {
+func retiredTopic(route Naming) relay.NoteKey {
 	if route.Known() {
-		return state.Topic(route.Destination)
+		return relay.NoteKey(route.Destination)
 	}
-	return state.Topic(route.Name)
+	return relay.NoteKey(route.Name)
 }
 
-func retiredGeneration(notes state.Notes, route Naming) uint32 {
+func retiredGeneration(notes relay.Notes, route Naming) uint32 {
 	generation, _ := strconv.ParseUint(notes[retiredTopic(route)], 10, 32) // No note means no generation.
 	return uint32(generation)
 }
 
 // Retire keeps the generation of a route that is about to be dropped, for LeastGeneration.
-func (stores Stores) Retire(ctx context.Context, key string, record state.Record) error {
+func (stores Stores) Retire(ctx context.Context, key string, record relay.RouteRecord) error {
 	route := In(key, record.Notes).Naming
 	if record.Generation == 0 {
 		return nil
 	}
-	return stores.With(retiredKey, func(store state.Store) error {
+	return stores.With(retiredKey, func(store relay.Store) error {
 		retired, err := store.Load(ctx)
 		if err != nil || retiredGeneration(retired.Notes, route) >= record.Generation {
 			return err
@@ -59,9 +59,9 @@ func (stores Stores) Retire(ctx context.Context, key string, record state.Record
 // LeastGeneration is the lowest generation with which a route may begin to send to its destination.
 // With a lower one, its sequences could fall below those that another route has sent there.
 func (stores Stores) LeastGeneration(ctx context.Context, key string, route Naming) (least uint32, err error) {
-	var retired state.Record
-	var entries []state.Entry
-	err = stores.With(retiredKey, func(store state.Store) error {
+	var retired relay.RouteRecord
+	var entries []relay.RouteEntry
+	err = stores.With(retiredKey, func(store relay.Store) error {
 		if retired, err = store.Load(ctx); err == nil {
 			entries, err = store.List(ctx)
 		}

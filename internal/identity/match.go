@@ -5,17 +5,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay"
 )
 
 // Stored is a route that has state.
 type Stored struct {
-	state.Entry
+	relay.RouteEntry
 	Record
 }
 
 // Read parses a store's listing.
-func Read(entries []state.Entry) []Stored {
+func Read(entries []relay.RouteEntry) []Stored {
 	stored := make([]Stored, len(entries))
 	for i, entry := range entries {
 		stored[i] = Stored{entry, Parse(entry.Key, entry.Identity)}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay"
 )
 
 // naming reads "a:T1" as the sink a, sending to the topic T1. The topic "out" is stdout, and "?" is not known.
@@ -31,7 +31,7 @@ func stored(text string) Stored {
 		record = record.As(naming(step))
 	}
 	record.Renamed = renamed
-	return Read([]state.Entry{{Key: key, Identity: record.Encode(), Generation: 1}})[0]
+	return Read([]relay.RouteEntry{{Key: key, Identity: record.Encode(), Generation: 1}})[0]
 }
 
 func TestMatchAll(t *testing.T) {
@@ -75,7 +75,7 @@ func TestMatchAll(t *testing.T) {
 }
 
 func TestReusedNameFindsItsStateBeforeItsNoteIsWritten(t *testing.T) {
-	all := append(Read([]state.Entry{{Key: "p/a~2"}}), stored("a:T1>b:T1"))
+	all := append(Read([]relay.RouteEntry{{Key: "p/a~2"}}), stored("a:T1>b:T1"))
 	if key := MatchAll([]Naming{naming("a:T2"), naming("b:T1")}, nil, all)[0].Key; key != "p/a~2" {
 		t.Errorf("the key is %s", key)
 	}
@@ -119,7 +119,7 @@ func TestLoginDecidesARename(t *testing.T) {
 		{with("a:T", "short"), with("a:T", "brief"), "p/a"},
 		{with("a:T", "short"), with("b:T", "short"), "p/a"},
 	} {
-		all := []Stored{{state.Entry{Key: "p/a", Generation: 1}, Record{Naming: c.before}}}
+		all := []Stored{{relay.RouteEntry{Key: "p/a", Generation: 1}, Record{Naming: c.before}}}
 		if key := MatchAll([]Naming{c.after}, nil, all)[0].Key; key != c.key {
 			t.Errorf("%+v to %+v: the key is %s", c.before, c.after, key)
 		}

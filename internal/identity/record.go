@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -39,7 +40,7 @@ func Parse(key, note string) Record {
 }
 
 // In is Parse for a route's notes.
-func In(key string, notes state.Notes) Record { return Parse(key, notes[state.Identity]) }
+func In(key string, notes relay.Notes) Record { return Parse(key, notes[state.Identity]) }
 
 // Encode is the reverse of Parse.
 func (r Record) Encode() string {

@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/provision"
 )
 
 // objectsSQL lists the kinds of object that a set-up script can create. The column "written" is true for those that were
@@ -64,14 +63,14 @@ func runScript(ctx context.Context, config *Config, statements string) (results 
 	return results[3:], nil // Those before are the prologue's.
 }
 
-// Migrate runs a set-up script as one transaction, and tells provision.Created what that made.
+// Migrate runs a set-up script as one transaction, and tells relay.RecordCreated what that made.
 func Migrate(ctx context.Context, config *Config, script string) error {
 	results, err := runScript(ctx, config, noteObjectsSQL+script+newObjectsSQL+"COMMIT")
 	if err != nil {
 		return err
 	}
 	for _, row := range results[len(results)-2].Rows {
-		provision.Created(ctx, string(row[0]), string(row[1]))
+		relay.RecordCreated(ctx, string(row[0]), string(row[1]))
 	}
 	return nil
 }

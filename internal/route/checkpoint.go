@@ -7,43 +7,31 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/state"
 )
 
 // freshCheckpoint starts a route anew. Its new scope keeps a broker from
 // dropping events that are sent again on purpose.
-func freshCheckpoint(position relay.Position, generation uint32) state.Checkpoint {
-	checkpoint := state.Checkpoint{Generation: max(1, generation), Scope: rand.Text()}
+func freshCheckpoint(position relay.Position, generation uint32) relay.Checkpoint {
+	checkpoint := relay.Checkpoint{Generation: max(1, generation), Scope: rand.Text()}
 	checkpoint.Position = position
 	return checkpoint
 }
 
 // FirstPosition is where a route with no checkpoint would begin now.
 func FirstPosition(ctx context.Context, config Config) (relay.Position, error) {
-	if beginner, begins := config.Source.(custody.Beginner); begins {
-		return beginner.Begin(ctx, config.Key, config.Start)
-	}
-	return config.Source.Locate(ctx, config.Start)
+	return config.Source.Start(ctx, config.Key, config.Start)
 }
 
-// fadingGap is the value of state.Checkpoint.Gap for a session's error.
+// fadingGap is the value of relay.Checkpoint.Gap for a session's error.
 func fadingGap(err error) string {
-	if !errors.Is(err, custody.ErrFadingGap) {
-		return ""
+	if gap := relay.GapOf(err); gap.Sticky {
+		return gap.Stored()
 	}
-	return strings.TrimPrefix(err.Error(), relay.ErrGap.Error()+": ")
-}
-
-func storedGap(checkpoint state.Checkpoint) error {
-	if checkpoint.Gap == "" {
-		return nil
-	}
-	return fmt.Errorf("%w: %s", relay.ErrGap, checkpoint.Gap)
+	return ""
 }
 
 // UnfinishedReset is the stored gap of a route that a reset has stopped.
@@ -56,11 +44,11 @@ type ResetPlan struct {
 
 	config Config
 	point  relay.Point
-	stored state.Checkpoint
+	stored relay.Checkpoint
 }
 
 // HasUnreadablePosition takes the results of a store's Load. It is true if the store answered, and not even the position could be decoded.
-func HasUnreadablePosition(record state.Record, err error) bool {
+func HasUnreadablePosition(record relay.RouteRecord, err error) bool {
 	return err != nil && record.Position == "" && record.Renewal != "" && relay.ResultOf(err).Outcome == relay.Misconfigured
 }
 
@@ -68,9 +56,9 @@ func HasUnreadablePosition(record state.Record, err error) bool {
 func PlanReset(ctx context.Context, config Config, point relay.Point) (ResetPlan, error) {
 	record, err := config.Store.Load(ctx)
 	stored := record.Checkpoint
-	plan := ResetPlan{Gap: storedGap(stored), config: config, point: point, stored: stored}
+	plan := ResetPlan{Gap: stored.StoredGap(), config: config, point: point, stored: stored}
 	if HasUnreadablePosition(record, err) {
-		plan.Gap = fmt.Errorf("%w: the stored checkpoint is damaged", relay.ErrGap)
+		plan.Gap = relay.Gapf("the stored checkpoint is damaged")
 		return plan, nil
 	}
 	if stored.Position == "" && err == nil {
@@ -99,14 +87,14 @@ func PlanReset(ctx context.Context, config Config, point relay.Point) (ResetPlan
 // Apply moves the checkpoint. A running leader notices at its next write.
 func (p ResetPlan) Apply(ctx context.Context) error {
 	return p.ApplyBy(ctx, func(stop func() error) (relay.Position, error) {
-		if anchor, anchored := p.config.Source.(custody.Anchor); anchored {
-			return anchor.Restart(ctx, p.config.Key, p.point, stop)
+		if restart := p.config.Source.Features().Restart; restart != nil {
+			return restart(ctx, p.config.Key, p.point, stop)
 		}
-		return p.config.Source.Locate(ctx, p.point)
+		return p.config.Source.Start(ctx, p.config.Key, p.point)
 	})
 }
 
-// ApplyBy is Apply for a position that the caller finds, as custody.Anchor's Restart would.
+// ApplyBy is Apply for a position that the caller finds, as SourceFeatures.Restart would.
 func (p ResetPlan) ApplyBy(ctx context.Context, find func(stop func() error) (relay.Position, error)) error {
 	position, err := p.locate(ctx, find)
 	if err != nil {

@@ -14,7 +14,6 @@ import (
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/resilience"
-	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/tracing"
 )
 
@@ -29,7 +28,7 @@ type Config struct {
 	Key    string
 	Source relay.Source
 	Sink   relay.Sink
-	Store  state.Store
+	Store  relay.Store
 	// Identity is what the route reads and sends, and Stores has the other routes' state. A replay has neither.
 	Identity identity.Fingerprint
 	Stores   identity.Stores
@@ -41,6 +40,8 @@ type Config struct {
 	Start    relay.Point
 	LeaseTTL time.Duration
 	Filter   Filter
+	// Selects is set if the source leaves some events out by itself, as that of a replay does.
+	Selects  func(*relay.Event) bool
 	OnReject Policy
 	// DeadLetter takes expired events, and rejected ones if that is the policy. It may be nil otherwise.
 	DeadLetter *Target

@@ -7,7 +7,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/state"
 )
 
 var confirmationBackoff = backoff.Policy{Base: 200 * time.Millisecond, Max: 5 * time.Second}
@@ -15,15 +14,15 @@ var confirmationBackoff = backoff.Policy{Base: 200 * time.Millisecond, Max: 5 * 
 // confirmation holds checkpoints back until a relay.Confirmer has vouched for the events that they pass.
 // A checkpoint that is never confirmed is never stored, so the next session sends those events again.
 type confirmation struct {
-	sink relay.Confirmer // nil for any other sink
+	sink func(context.Context) error // nil for any other sink
 	// waiting has the writes that have been taken from the window and not offered to the keeper.
-	waiting []state.Write
+	waiting []relay.StoreWrite
 	failure error
 }
 
 func newConfirmation(writer relay.Writer) (c confirmation) {
-	if _, transacts := writer.(relay.Transactor); !transacts {
-		c.sink, _ = writer.(relay.Confirmer)
+	if features := writer.Features(); features.Transactor == nil {
+		c.sink = features.Confirm
 	}
 	return c
 }
@@ -78,7 +77,7 @@ func (p *pump) confirmLast() error {
 func (p *pump) confirm(ctx context.Context, timeout time.Duration) error {
 	for failures := 1; ; failures++ {
 		asking, cancel := context.WithTimeout(ctx, timeout)
-		err := p.confirmation.sink.Confirm(asking)
+		err := p.confirmation.sink(asking)
 		cancel()
 		if outcome := relay.ResultOf(err).Outcome; outcome != relay.Retry && outcome != relay.Throttled {
 			return err
@@ -94,20 +93,20 @@ func (p *pump) confirm(ctx context.Context, timeout time.Duration) error {
 
 // confirmEachCall is for a dead-letter target, whose accepted events are settled at once.
 func confirmEachCall(writer relay.Writer) relay.Writer {
-	if confirmer, confirms := writer.(relay.Confirmer); confirms {
-		return confirmedWriter{writer, confirmer}
+	if confirm := writer.Features().Confirm; confirm != nil {
+		return confirmedWriter{writer, confirm}
 	}
 	return writer
 }
 
 type confirmedWriter struct {
 	relay.Writer
-	confirmer relay.Confirmer
+	confirm func(context.Context) error
 }
 
 func (w confirmedWriter) Publish(ctx context.Context, lane relay.Lane, events []*relay.Event) []relay.Result {
 	results := w.Writer.Publish(ctx, lane, events)
-	if err := w.confirmer.Confirm(ctx); err != nil {
+	if err := w.confirm(ctx); err != nil {
 		for i := range results {
 			if results[i].Outcome == relay.Accepted {
 				results[i] = relay.ResultOf(err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/state"
 )
@@ -29,7 +30,7 @@ type conflictNote struct {
 }
 
 // ConflictIn describes a standby whose config disagrees with the leader's, or is empty.
-func ConflictIn(notes state.Notes, leader string) string {
+func ConflictIn(notes relay.Notes, leader string) string {
 	var note conflictNote
 	if text := notes[state.Conflict]; text == "" || json.Unmarshal([]byte(text), &note) != nil || note.Holder == leader || time.Since(note.At) > conflictLife {
 		return ""
@@ -38,7 +39,7 @@ func ConflictIn(notes state.Notes, leader string) string {
 }
 
 // ConflictWith describes a leader whose config disagrees with this one, or is empty.
-func ConflictWith(config Config, notes state.Notes, leader string) string {
+func ConflictWith(config Config, notes relay.Notes, leader string) string {
 	difference := config.Identity.Difference(identity.In(config.Key, notes).Fingerprint)
 	if difference == "" || leader == "" {
 		return ""
@@ -48,14 +49,14 @@ func ConflictWith(config Config, notes state.Notes, leader string) string {
 
 // rival is a leader whose config disagrees with this instance's.
 type rival struct {
-	held *state.HeldError
+	held *relay.LeaseHeldError
 	// waitUntil is when this instance may take the lease, if nobody holds it until then.
 	waitUntil time.Time
 	// outage is set from an error of the store until its next answer.
 	outage bool
 }
 
-// waitForRival returns a *state.HeldError until the rival has stopped, and has had the time to come back.
+// waitForRival returns a *relay.LeaseHeldError until the rival has stopped, and has had the time to come back.
 func (r *Route) waitForRival(ctx context.Context) error {
 	record, err := r.config.Store.Load(ctx)
 	if err != nil {
@@ -69,7 +70,7 @@ func (r *Route) waitForRival(ctx context.Context) error {
 	case record.Holder != "" && ConflictWith(r.config, record.Notes, record.Holder) == "":
 		return nil
 	case record.Holder != "":
-		return &state.HeldError{Holder: record.Holder, Notes: record.Notes}
+		return &relay.LeaseHeldError{Holder: record.Holder, Notes: record.Notes}
 	case time.Now().Before(r.rival.waitUntil):
 		return r.rival.held
 	}
@@ -77,7 +78,7 @@ func (r *Route) waitForRival(ctx context.Context) error {
 }
 
 // checkLeader compares the leader's config with this one, and reports any conflict to both instances.
-func (r *Route) checkLeader(ctx context.Context, held *state.HeldError) {
+func (r *Route) checkLeader(ctx context.Context, held *relay.LeaseHeldError) {
 	conflict := ConflictWith(r.config, held.Notes, held.Holder)
 	if conflict == "" {
 		r.endRivalry(ctx)

@@ -12,10 +12,10 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/tracing"
+	"github.com/relay/relay/ordering"
 )
 
 // The headers that a dead letter gains.
@@ -131,7 +131,7 @@ func (p *pump) forward(letters []deadLetter) []relay.Result {
 func (d deadLetter) stamped(route string) *relay.Event {
 	event := *d.Event
 	own := []relay.Header{{Name: reasonHeader, Value: state.Abridge(d.reason.Error())}, {Name: routeHeader, Value: route}}
-	event.Defect, event.Headers = nil, slices.Concat(own, slices.DeleteFunc(slices.Clone(event.Headers), func(header relay.Header) bool {
+	event.Fault, event.Headers = nil, slices.Concat(own, slices.DeleteFunc(slices.Clone(event.Headers), func(header relay.Header) bool {
 		return header.Name == reasonHeader || header.Name == routeHeader
 	}))
 	return &event

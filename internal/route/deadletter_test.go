@@ -23,7 +23,7 @@ func TestADeadLetterTargetsWarningNamesIt(t *testing.T) {
 		var log strings.Builder
 		w.log = slog.NewTextHandler(&log, nil)
 		target := newWorld(w.t, "target")
-		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Name: "rejects", Sink: warningSink{target}, Tuning: target.config.Tuning}
+		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Name: "rejects", Sink: warningSink{modelSink{target}}, Tuning: target.config.Tuning}
 		w.onEvent = failing("a1", errPoison)
 		w.commit("a1")
 		running := w.start("a")

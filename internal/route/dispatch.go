@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/tracing"
+	"github.com/relay/relay/ordering"
 )
 
 type answer struct {

@@ -17,7 +17,7 @@ import (
 func (w *world) expireInto(ttl time.Duration) *world {
 	target := newWorld(w.t, "target")
 	target.limits = w.limits
-	w.config.TTL, w.config.DeadLetter = ttl, &route.Target{Name: "expired", Sink: target, Tuning: target.config.Tuning}
+	w.config.TTL, w.config.DeadLetter = ttl, &route.Target{Name: "expired", Sink: modelSink{target}, Tuning: target.config.Tuning}
 	return target
 }
 

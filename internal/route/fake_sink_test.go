@@ -9,6 +9,11 @@ import (
 	"github.com/relay/relay"
 )
 
+// modelSink is the world as a sink.
+type modelSink struct{ *world }
+
+func (modelSink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+
 func (w *world) Connect(context.Context, relay.WriteOptions) (relay.Writer, error) {
 	if err := w.hook(&w.onConnect); err != nil || w.transactions == nil {
 		return &modelWriter{world: w}, err
@@ -25,6 +30,8 @@ type modelWriter struct {
 }
 
 func (*modelWriter) Close() {}
+
+func (*modelWriter) Features() relay.WriterFeatures { return relay.WriterFeatures{} }
 
 func (w *modelWriter) Limits() relay.CallLimits { return w.limits }
 
@@ -91,6 +98,8 @@ type modelTransactor struct {
 	*modelWriter
 	token string
 }
+
+func (t *modelTransactor) Features() relay.WriterFeatures { return relay.WriterFeatures{Transactor: t} }
 
 func (t *modelTransactor) Prepare(context.Context) (string, error) {
 	t.with(func() {

@@ -7,32 +7,32 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay"
 )
 
 type modelStore struct{ *world }
 
-func (s modelStore) record() state.Record {
-	record := state.Record{Checkpoint: s.stored, Notes: maps.Clone(s.notes), Renewal: strconv.FormatInt(s.expires.UnixNano(), 10)}
+func (s modelStore) record() relay.RouteRecord {
+	record := relay.RouteRecord{Checkpoint: s.stored, Notes: maps.Clone(s.notes), Renewal: strconv.FormatInt(s.expires.UnixNano(), 10)}
 	if time.Now().Before(s.expires) {
 		record.Holder = s.lease.Holder
 	}
 	return record
 }
 
-func (s modelStore) Acquire(_ context.Context, holder string, ttl time.Duration) (lease state.Lease, record state.Record, err error) {
+func (s modelStore) Acquire(_ context.Context, holder string, ttl time.Duration) (lease relay.Lease, record relay.RouteRecord, err error) {
 	s.with(func() {
 		if record = s.record(); record.Holder != "" && record.Holder != holder {
-			err = &state.HeldError{Holder: record.Holder, Notes: record.Notes}
+			err = &relay.LeaseHeldError{Holder: record.Holder, Notes: record.Notes}
 			return
 		}
-		s.lease, s.expires = state.Lease{Holder: holder, Epoch: s.lease.Epoch + 1, TTL: ttl}, time.Now().Add(ttl)
+		s.lease, s.expires = relay.Lease{Holder: holder, Epoch: s.lease.Epoch + 1, TTL: ttl}, time.Now().Add(ttl)
 		lease = s.lease
 	})
 	return lease, record, err
 }
 
-func (s modelStore) Renew(ctx context.Context, lease state.Lease, write state.Write) (notes state.Notes, _ error) {
+func (s modelStore) Renew(ctx context.Context, lease relay.Lease, write relay.StoreWrite) (notes relay.Notes, _ error) {
 	var hangs bool
 	if s.with(func() { hangs = s.storeHangs }); hangs {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
@@ -42,7 +42,7 @@ func (s modelStore) Renew(ctx context.Context, lease state.Lease, write state.Wr
 	err := s.hook(&s.onRenew)
 	s.with(func() {
 		if err == nil && lease != s.lease {
-			err = state.ErrLeaseLost
+			err = relay.ErrLeaseLost
 		}
 		if err != nil {
 			return
@@ -63,11 +63,11 @@ func (s modelStore) Renew(ctx context.Context, lease state.Lease, write state.Wr
 	return notes, err
 }
 
-func (s modelStore) Extend(ctx context.Context, lease state.Lease) (state.Notes, error) {
-	return s.Renew(ctx, lease, state.Write{})
+func (s modelStore) Extend(ctx context.Context, lease relay.Lease) (relay.Notes, error) {
+	return s.Renew(ctx, lease, relay.StoreWrite{})
 }
 
-func (s modelStore) Release(_ context.Context, lease state.Lease) error {
+func (s modelStore) Release(_ context.Context, lease relay.Lease) error {
 	s.with(func() {
 		if lease == s.lease {
 			s.expires = time.Time{}
@@ -76,7 +76,7 @@ func (s modelStore) Release(_ context.Context, lease state.Lease) error {
 	return nil
 }
 
-func (s modelStore) Assign(_ context.Context, term state.Lease, holder string, ttl time.Duration) error {
+func (s modelStore) Assign(_ context.Context, term relay.Lease, holder string, ttl time.Duration) error {
 	s.with(func() {
 		if term.Holder == s.lease.Holder && term.Epoch == s.lease.Epoch && !s.expires.IsZero() {
 			s.lease.Holder, s.expires = holder, time.Now().Add(ttl)
@@ -85,19 +85,19 @@ func (s modelStore) Assign(_ context.Context, term state.Lease, holder string, t
 	return nil
 }
 
-func (modelStore) List(context.Context, ...string) ([]state.Entry, error) { return nil, nil }
+func (modelStore) List(context.Context, ...string) ([]relay.RouteEntry, error) { return nil, nil }
 
-func (s modelStore) Load(context.Context) (record state.Record, _ error) {
+func (s modelStore) Load(context.Context) (record relay.RouteRecord, _ error) {
 	s.with(func() { record = s.record() })
 	return record, nil
 }
 
-func (s modelStore) Note(_ context.Context, topic state.Topic, value string) error {
+func (s modelStore) Note(_ context.Context, topic relay.NoteKey, value string) error {
 	s.with(func() { s.notes[topic] = value })
 	return nil
 }
 
-func (s modelStore) ListParked(_ context.Context, after uint64) (page []state.Parked, _ error) {
+func (s modelStore) ListParked(_ context.Context, after uint64) (page []relay.ParkedEvent, _ error) {
 	s.with(func() {
 		for _, ordinal := range slices.Sorted(maps.Keys(s.parked)) {
 			if ordinal > after && ordinal <= s.stored.LastParked {
@@ -108,7 +108,7 @@ func (s modelStore) ListParked(_ context.Context, after uint64) (page []state.Pa
 	return page, nil
 }
 
-func (s modelStore) ReadParked(_ context.Context, ordinals []uint64) (found []state.Parked, _ error) {
+func (s modelStore) ReadParked(_ context.Context, ordinals []uint64) (found []relay.ParkedEvent, _ error) {
 	s.with(func() {
 		for _, ordinal := range slices.Sorted(slices.Values(ordinals)) {
 			if parked, stored := s.parked[ordinal]; stored {
@@ -124,7 +124,7 @@ func (s modelStore) SkipParked(_ context.Context, ordinal uint64) error {
 	return nil
 }
 
-func (s modelStore) Reset(_ context.Context, checkpoint state.Checkpoint) error {
+func (s modelStore) Reset(_ context.Context, checkpoint relay.Checkpoint) error {
 	s.with(func() {
 		checkpoint.LastParked = s.stored.LastParked
 		s.stored, s.lease.Epoch = checkpoint, s.lease.Epoch+1

@@ -21,7 +21,6 @@ import (
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/state"
 )
 
 // world is a model source, sink and store for a route on a simulated clock.
@@ -49,12 +48,12 @@ type world struct {
 	transactions    *modelTransactions
 	calls, open     int
 	mostOpen, opens int
-	stored          state.Checkpoint
+	stored          relay.Checkpoint
 	saves           int
 	storeHangs      bool
-	parked          map[uint64]state.Parked
-	notes           state.Notes
-	lease           state.Lease
+	parked          map[uint64]relay.ParkedEvent
+	notes           relay.Notes
+	lease           relay.Lease
 	expires         time.Time
 }
 
@@ -65,9 +64,9 @@ func simulate(t *testing.T, test func(*world)) {
 }
 
 func newWorld(t *testing.T, name string) *world {
-	w := &world{t: t, limits: relay.CallLimits{Events: 1, Bytes: 1 << 20}, parked: map[uint64]state.Parked{}, notes: state.Notes{}}
+	w := &world{t: t, limits: relay.CallLimits{Events: 1, Bytes: 1 << 20}, parked: map[uint64]relay.ParkedEvent{}, notes: relay.Notes{}}
 	w.config = route.Config{
-		Name: name, Key: name, Source: w, Sink: w, Store: modelStore{w}, Start: relay.Earliest, LeaseTTL: 3 * time.Second, OnReject: route.Park,
+		Name: name, Key: name, Source: modelSource{w}, Sink: modelSink{w}, Store: modelStore{w}, Start: relay.Earliest, LeaseTTL: 3 * time.Second, OnReject: route.Park,
 		Tuning: route.Tuning{
 			InFlight: 4, Reserved: 1, Buffer: 1 << 20, Timeout: 10 * time.Second, Backoff: backoff.Policy{Base: 100 * time.Millisecond, Max: 30 * time.Second},
 			Breaker: resilience.BreakerSettings{MinCalls: 10, FailurePercent: 90, OpenFor: 2 * time.Second}, MaxAttempts: 20,
@@ -180,12 +179,24 @@ func index(position relay.Position) int {
 	return number
 }
 
-func (w *world) Locate(_ context.Context, point relay.Point) (position relay.Position, _ error) {
-	if position = "0"; point == relay.Latest {
-		w.with(func() { position = relay.Position(strconv.Itoa(len(w.events))) })
+// modelSource is the world as a source.
+type modelSource struct{ *world }
+
+func (w modelSource) Start(ctx context.Context, _ string, at relay.Point) (relay.Position, error) {
+	if at == relay.Latest {
+		return w.End(ctx)
 	}
+	return "0", nil
+}
+
+func (w modelSource) End(context.Context) (position relay.Position, _ error) {
+	w.with(func() { position = relay.Position(strconv.Itoa(len(w.events))) })
 	return position, nil
 }
+
+func (w modelSource) Store(string) relay.Store { return modelStore{w.world} }
+
+func (modelSource) Features() relay.SourceFeatures { return relay.SourceFeatures{} }
 
 func (w *world) Reached(at, end relay.Position) bool { return at != "" && index(at) >= index(end) }
 
@@ -224,3 +235,7 @@ func (r *modelReader) page() (batch relay.Batch) {
 }
 
 func (*modelReader) Close() {}
+
+func (*modelReader) Commit(relay.Committed) {}
+
+func (*modelReader) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }

@@ -9,9 +9,9 @@ import (
 	"sync"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/ordering"
 )
 
 var errReachedEnd = errors.New("the reader has reached its end")
@@ -84,7 +84,7 @@ func (f *feed) read(ctx context.Context, into *reading) error {
 
 // item finds an event's place. An event that has none is given a Refusal.
 func (f *feed) item(ctx context.Context, event *relay.Event) (ordering.Item, error) {
-	refused := ordering.Item{Event: event, Refusal: event.Defect}
+	refused := ordering.Item{Event: event, Refusal: event.Err()}
 	if refused.Refusal == nil {
 		refused.Refusal = wire.CheckKeys(event)
 	}

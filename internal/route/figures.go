@@ -8,7 +8,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/resilience"
 )
 
@@ -21,7 +20,7 @@ type Figures struct {
 	// Halt is set while the route is halted, and Leader may be while it stands by.
 	Halt   error
 	Leader string
-	// Consumes is set if the source is a custody.Consumer.
+	// Consumes is set if the source removes each event once the sink has it.
 	Consumes bool
 
 	Delivered float64
@@ -89,7 +88,7 @@ func (r *Route) Figures() Figures {
 		Parked:  ParkedReport{Events: level(m.parkedEvents), MaxEvents: tuning.Parked.Events, Oldest: []ParkedAggregate{}},
 		Gauges:  m.source.levels(),
 	}
-	_, f.Consumes = r.config.Source.(custody.Consumer)
+	f.Consumes = r.config.Source.Features().ConsumedBy != ""
 	if listed := m.parked.Load(); listed != nil && f.Parked.Events > 0 {
 		f.Parked.Aggregates, f.Parked.Oldest = listed.Aggregates, listed.Oldest
 	}

@@ -42,7 +42,7 @@ func (f Filter) Undecided(event *relay.Event) bool {
 }
 
 func (f Filter) judge(event *relay.Event) (kept, unsure bool) {
-	stub := event.Defect != nil
+	stub := event.Fault != nil
 	meets := func(values []string, value string) bool {
 		if len(values) > 0 && stub && value == "" {
 			unsure = true

@@ -30,8 +30,8 @@ func TestFilterKeeps(t *testing.T) {
 		"an empty event type":     {relay.Event{AggregateType: "flight", Headers: region("eu")}, false},
 		"another value":           {relay.Event{AggregateType: "flight", Type: "Booked", Headers: region("us")}, false},
 		"no header":               {relay.Event{AggregateType: "flight", Type: "Booked"}, false},
-		"a stub that may meet it": {relay.Event{AggregateType: "flight", Defect: defect}, true},
-		"a stub that cannot":      {relay.Event{AggregateType: "hotel", Defect: defect}, false},
+		"a stub that may meet it": {relay.Event{AggregateType: "flight", Fault: &relay.Fault{Err: defect}}, true},
+		"a stub that cannot":      {relay.Event{AggregateType: "hotel", Fault: &relay.Fault{Err: defect}}, false},
 	} {
 		if filter.Keeps(&test.event) != test.kept || !(route.Filter{}).Keeps(&test.event) {
 			t.Errorf("%s: kept should be %t", name, test.kept)

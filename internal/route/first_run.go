@@ -5,22 +5,21 @@ import (
 	"context"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/state"
 )
 
 // noteEarliest stores the earliest position for a route that has not run. It replaces the note of an
 // earlier `relay init` for the same table only if the partitions or triggers have changed and no event was removed since.
 // A route that starts at latest is owed no event from before its first run, so it gets no note.
-func noteEarliest(ctx context.Context, config Config, store state.Store, noted relay.Position) error {
-	checker, checks := config.Source.(custody.RemovalChecker)
-	if !checks || config.Start != relay.Earliest {
+func noteEarliest(ctx context.Context, config Config, store relay.Store, noted relay.Position) error {
+	checker := config.Source.Features().Removals
+	if checker == nil || config.Start != relay.Earliest {
 		if noted == "" {
 			return nil
 		}
 		return store.Note(ctx, state.Earliest, "")
 	}
-	position, err := config.Source.Locate(ctx, relay.Earliest)
+	position, err := checker.Earliest(ctx)
 	if err != nil {
 		return err
 	}
@@ -50,8 +49,8 @@ func FirstCheckpoint(ctx context.Context, config Config, note string) (relay.Pos
 // GapBeforeFirstRun takes the note state.Earliest of a route that has not run. It returns
 // the noted position if the route will halt there because events were removed, and otherwise "".
 func GapBeforeFirstRun(ctx context.Context, config Config, note string) (relay.Position, error) {
-	checker, checks := config.Source.(custody.RemovalChecker)
-	if !checks || note == "" || config.Start != relay.Earliest {
+	checker := config.Source.Features().Removals
+	if checker == nil || note == "" || config.Start != relay.Earliest {
 		return "", nil
 	}
 	if removed, err := checker.RemovedSince(ctx, relay.Position(note)); !removed {

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/resilience"
+	"github.com/relay/relay/ordering"
 )
 
 // limit is a value of the label "limit".

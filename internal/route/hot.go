@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/ordering"
 )
 
 const (

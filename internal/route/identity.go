@@ -63,7 +63,7 @@ func (s *session) storeIdentity(ctx context.Context) error {
 		}
 	}
 	note = after.Encode()
-	if err := s.keeper.withStore(ctx, func(ctx context.Context, store state.Store) error { return store.Note(ctx, state.Identity, note) }); err != nil {
+	if err := s.keeper.withStore(ctx, func(ctx context.Context, store relay.Store) error { return store.Note(ctx, state.Identity, note) }); err != nil {
 		return err
 	}
 	s.identityNote.Store(&note)
@@ -87,7 +87,7 @@ func (s *session) applyChange(ctx context.Context, before identity.Fingerprint) 
 		return nil
 	}
 	s.log.Info("the route's config has changed, and applies from its checkpoint on", "change", now.Difference(before))
-	if err := s.config.Stores.RecordChange(ctx, s.config.Key, identity.Change{Checkpoint: s.stored.Checkpoint, At: time.Now()}); err != nil {
+	if err := s.config.Stores.RecordChange(ctx, s.config.Key, identity.Change{Position: s.stored.Position, Settled: s.stored.Settled, At: time.Now()}); err != nil {
 		return err
 	}
 	if now.Destination == before.Destination {
@@ -99,7 +99,7 @@ func (s *session) applyChange(ctx context.Context, before identity.Fingerprint) 
 	// This database may be a copy, whose original still sends to the old topic. A new scope gives another
 	// transactional id, so neither fences the other. The events of a pending transaction go to the new topic.
 	s.stored.Scope, s.stored.Pending = rand.Text(), nil
-	return s.keeper.flush(ctx, state.Write{Checkpoint: new(s.stored)})
+	return s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: new(s.stored)})
 }
 
 // raiseGeneration keeps the route's sequences from falling below those that its destination has had from other routes.

@@ -8,15 +8,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/state"
 )
 
 const (
 	// checkpointEvery bounds what a crash repeats while events flow.
 	checkpointEvery = 200 * time.Millisecond
-	// longestRenewalPause is the limit of state.Lease.RenewalPause.
+	// longestRenewalPause is the limit of relay.Lease.RenewalPause.
 	longestRenewalPause = time.Second
 	// One write parks or unparks no more than this, so that a failed one has little to repeat.
 	parkedPerWrite, parkedBytesPerWrite = 100, 4 << 20
@@ -26,27 +26,25 @@ const (
 
 // keeper renews one term of a lease, and stores checkpoints with the renewals.
 type keeper struct {
-	lease state.Lease
+	lease relay.Lease
 	// renewed is when the last successful write was asked for. The store
 	// counts from later than that, so this side always gives up first.
 	renewed atomic.Pointer[time.Time]
-	notes   atomic.Pointer[state.Notes]
-	// confirmer, once set, hears of each position that has been stored.
-	confirmer atomic.Pointer[custody.Confirmer]
-	// remover, once set, hears of the settled events that have been stored.
-	remover atomic.Pointer[custody.Remover]
+	notes   atomic.Pointer[relay.Notes]
+	// reader, once set, is told of each checkpoint that has been stored.
+	reader atomic.Pointer[relay.Reader]
 	// hurry asks for a renewal ahead of time, and written tells of each success.
 	hurry, written chan struct{}
 
 	// storeTurn is a lock. A simulated clock would stand still while anything waited for a mutex.
 	storeTurn chan struct{}
-	store     state.Store
+	store     relay.Store
 	// uploads is the route's, and is used only by write.
 	uploads *uploads
 
 	mutex sync.Mutex
 	// latest is the last checkpoint that was offered, and next has it until it is taken up as current.
-	latest        state.Checkpoint
+	latest        relay.Checkpoint
 	next, current *offer
 	// partial is set once current has needed more than one write, and unsure while a write that failed may have landed.
 	partial, unsure bool
@@ -54,11 +52,11 @@ type keeper struct {
 
 // offer is one or more writes merged.
 type offer struct {
-	state.Write
+	relay.StoreWrite
 	stored chan struct{}
 }
 
-func newKeeper(store state.Store, lease state.Lease, record state.Record, asked time.Time, uploads *uploads) *keeper {
+func newKeeper(store relay.Store, lease relay.Lease, record relay.RouteRecord, asked time.Time, uploads *uploads) *keeper {
 	uploads.begin(lease, record.Checkpoint)
 	k := &keeper{
 		store: store, uploads: uploads, lease: lease, latest: record.Checkpoint,
@@ -74,10 +72,10 @@ func (k *keeper) maySend() bool {
 	return time.Since(*k.renewed.Load()) < k.lease.TTL*9/10
 }
 
-func (k *keeper) note(topic state.Topic) string { return (*k.notes.Load())[topic] }
+func (k *keeper) note(topic relay.NoteKey) string { return (*k.notes.Load())[topic] }
 
 // withStore takes turns with the renewals, so the work must be brief.
-func (k *keeper) withStore(ctx context.Context, work func(context.Context, state.Store) error) error {
+func (k *keeper) withStore(ctx context.Context, work func(context.Context, relay.Store) error) error {
 	k.storeTurn <- struct{}{}
 	defer func() { <-k.storeTurn }()
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
@@ -86,10 +84,10 @@ func (k *keeper) withStore(ctx context.Context, work func(context.Context, state
 }
 
 // withStoreAtLength is withStore for work that may move much data. It sets no deadline, and extends the lease meanwhile.
-func (k *keeper) withStoreAtLength(ctx context.Context, work func(context.Context, state.Store) error) error {
+func (k *keeper) withStoreAtLength(ctx context.Context, work func(context.Context, relay.Store) error) error {
 	k.storeTurn <- struct{}{}
 	defer func() { <-k.storeTurn }()
-	extension := state.Extension{Store: k.store, Lease: k.lease, Renewed: *k.renewed.Load(), Extended: func(asked time.Time, notes state.Notes) {
+	extension := state.Extension{Store: k.store, Lease: k.lease, Renewed: *k.renewed.Load(), Extended: func(asked time.Time, notes relay.Notes) {
 		// A retry follows a skip. It waits for the renewal, since the route may still have the skipped event in memory until then.
 		notes[state.Retry] = k.note(state.Retry)
 		k.notes.Store(&notes)
@@ -109,7 +107,7 @@ func (k *keeper) noteRenewal(asked time.Time) {
 // offer hands over a write with a checkpoint, and returns a channel that is closed
 // once it is stored. One that is not urgent waits for the renewal, or relay's own
 // writes would keep an idle route busy.
-func (k *keeper) offer(write state.Write, urgent bool) <-chan struct{} {
+func (k *keeper) offer(write relay.StoreWrite, urgent bool) <-chan struct{} {
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
 	if k.next == nil {
@@ -123,7 +121,7 @@ func (k *keeper) offer(write state.Write, urgent bool) <-chan struct{} {
 }
 
 // flush returns once the write is stored. The context must end with the term.
-func (k *keeper) flush(ctx context.Context, write state.Write) error {
+func (k *keeper) flush(ctx context.Context, write relay.StoreWrite) error {
 	select {
 	case <-k.offer(write, true):
 		return nil
@@ -132,7 +130,7 @@ func (k *keeper) flush(ctx context.Context, write state.Write) error {
 	}
 }
 
-func (k *keeper) lastOffered() state.Checkpoint {
+func (k *keeper) lastOffered() relay.Checkpoint {
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
 	return k.latest
@@ -148,7 +146,7 @@ func signal(channel chan<- struct{}) {
 // run renews until stop is closed, or returns why the term is over. A write
 // under way is left to finish, unless the context ends.
 func (k *keeper) run(ctx context.Context, stop <-chan struct{}, renewed func()) error {
-	usual := k.lease.RenewalPause()
+	usual := state.RenewalPause(k.lease)
 	// Extensions can keep the lease while every write fails, so the failures are timed as well.
 	var firstFailure time.Time
 	for pause := usual; ; {
@@ -163,7 +161,7 @@ func (k *keeper) run(ctx context.Context, stop <-chan struct{}, renewed func()) 
 			pause, firstFailure = usual, time.Time{}
 			signal(k.written)
 			renewed()
-		case errors.Is(err, state.ErrLeaseLost), isHalt(err):
+		case errors.Is(err, relay.ErrLeaseLost), isHalt(err):
 			return err
 		case !k.maySend():
 			return fmt.Errorf("cannot renew the lease: %w", err)
@@ -177,7 +175,7 @@ func (k *keeper) run(ctx context.Context, stop <-chan struct{}, renewed func()) 
 
 // write renews the lease, and stores as much of what was offered as one write may hold.
 func (k *keeper) write(ctx context.Context) error {
-	var part state.Write
+	var part relay.StoreWrite
 	if k.takeUp() {
 		part = k.current.firstPart()
 	}
@@ -186,7 +184,7 @@ func (k *keeper) write(ctx context.Context) error {
 	if mayBeSlow(part) {
 		withStore = k.withStoreAtLength
 	}
-	err := withStore(ctx, func(ctx context.Context, store state.Store) error {
+	err := withStore(ctx, func(ctx context.Context, store relay.Store) error {
 		if k.unsure && part.Checkpoint != nil && len(part.Park) > 0 {
 			if err := k.respectSkips(ctx, store, part.Park); err != nil {
 				return err
@@ -213,11 +211,8 @@ func (k *keeper) write(ctx context.Context) error {
 		signal(k.hurry)
 		return nil
 	}
-	if confirmer := k.confirmer.Load(); confirmer != nil {
-		(*confirmer).Confirm(part.Checkpoint.Position)
-	}
-	if remover := k.remover.Load(); remover != nil {
-		(*remover).Remove(part.Checkpoint.Settled)
+	if reader := k.reader.Load(); reader != nil {
+		(*reader).Commit(relay.Committed{Position: part.Checkpoint.Position, Settled: part.Checkpoint.Settled})
 	}
 	close(k.current.stored)
 	// The call to hurry for the next offer may have been used up on this one.
@@ -229,15 +224,15 @@ func (k *keeper) write(ctx context.Context) error {
 }
 
 // mayBeSlow reports a write whose time depends on the link's speed or the store's capacity.
-func mayBeSlow(write state.Write) bool {
+func mayBeSlow(write relay.StoreWrite) bool {
 	c := write.Checkpoint
 	return len(write.Park) > 0 || len(write.Unpark) > 0 || c != nil && (len(c.Settled) > largeSettled || len(c.Position)+len(c.Pending) > state.LargeCheckpoint)
 }
 
 // respectSkips keeps a write that is repeated from parking again what an operator has skipped since it first landed.
-func (k *keeper) respectSkips(ctx context.Context, store state.Store, parking []state.Parked) error {
+func (k *keeper) respectSkips(ctx context.Context, store relay.Store, parking []relay.ParkedEvent) error {
 	// After this renewal, the first write can no longer land.
-	if _, err := store.Renew(ctx, k.lease, state.Write{}); err != nil {
+	if _, err := store.Renew(ctx, k.lease, relay.StoreWrite{}); err != nil {
 		return err
 	}
 	record, err := store.Load(ctx)
@@ -257,8 +252,8 @@ func (k *keeper) takeUp() bool {
 	return k.current != nil
 }
 
-// firstPart keeps the order of a state.Write: its checkpoint comes with the last part.
-func (o *offer) firstPart() (part state.Write) {
+// firstPart keeps the order of a relay.StoreWrite: its checkpoint comes with the last part.
+func (o *offer) firstPart() (part relay.StoreWrite) {
 	count, bytes := 0, 0
 	for ; count < min(len(o.Park), parkedPerWrite) && bytes < parkedBytesPerWrite; count++ {
 		bytes += len(o.Park[count].Body)
@@ -278,7 +273,7 @@ func (k *keeper) finish(ctx context.Context) error {
 	var err error
 	for err == nil && k.takeUp() {
 		// The first try may only have found that the connection was dead.
-		if err = k.write(ctx); err != nil && !errors.Is(err, state.ErrLeaseLost) && backoff.Sleep(ctx, min(k.lease.TTL/30, 100*time.Millisecond)) {
+		if err = k.write(ctx); err != nil && !errors.Is(err, relay.ErrLeaseLost) && backoff.Sleep(ctx, min(k.lease.TTL/30, 100*time.Millisecond)) {
 			err = k.write(ctx)
 		}
 	}

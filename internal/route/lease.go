@@ -6,26 +6,27 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state"
 )
 
 // acquire takes the lease if it is free, or if its holder has reserved it and is waiting to try again.
-func (r *Route) acquire(ctx context.Context) (state.Lease, state.Record, error) {
+func (r *Route) acquire(ctx context.Context) (relay.Lease, relay.RouteRecord, error) {
 	store, holder, ttl := r.config.Store, r.host.Holder, r.config.LeaseTTL
 	if r.rival != nil {
 		if err := r.waitForRival(ctx); err != nil {
-			return state.Lease{}, state.Record{}, err
+			return relay.Lease{}, relay.RouteRecord{}, err
 		}
 	}
 	lease, record, err := store.Acquire(ctx, holder, ttl)
-	held, isHeld := errors.AsType[*state.HeldError](err)
+	held, isHeld := errors.AsType[*relay.LeaseHeldError](err)
 	if err == nil || isHeld {
 		r.ended = nil
 	}
 	if !isHeld || held.Notes[state.Reserved] == r.triedReservation || ConflictWith(r.config, held.Notes, held.Holder) != "" {
 		return lease, record, err
 	}
-	var term state.Lease
+	var term relay.Lease
 	if _, noteErr := fmt.Sscanf(held.Notes[state.Reserved], "%q %d", &term.Holder, &term.Epoch); noteErr != nil || term.Holder != held.Holder {
 		return lease, record, err
 	}
@@ -60,7 +61,7 @@ func (r *Route) release() {
 
 // TakeoverTime is how long a standby may need to take a lease that has become free, with room for a slow machine.
 // A standby in conflict waits longer, and its note may be missing if the leader has only just gone.
-func TakeoverTime(notes state.Notes, leaderJustGone bool) time.Duration {
+func TakeoverTime(notes relay.Notes, leaderJustGone bool) time.Duration {
 	const usual = 5 * standbyPause
 	if leaderJustGone || ConflictIn(notes, "") != "" {
 		return 2*usual + comebackTime

@@ -24,11 +24,11 @@ func (s *killedStore) lastWrite(write func() error) error {
 	return write()
 }
 
-func (s *killedStore) Assign(ctx context.Context, term state.Lease, holder string, ttl time.Duration) error {
+func (s *killedStore) Assign(ctx context.Context, term relay.Lease, holder string, ttl time.Duration) error {
 	return s.lastWrite(func() error { return s.modelStore.Assign(ctx, term, holder, ttl) })
 }
 
-func (s *killedStore) Note(ctx context.Context, topic state.Topic, value string) error {
+func (s *killedStore) Note(ctx context.Context, topic relay.NoteKey, value string) error {
 	if topic != state.Reserved {
 		return s.modelStore.Note(ctx, topic, value)
 	}

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/ordering"
 )
 
 // lot is a session's index of the route's parked events. The events themselves
@@ -19,7 +19,7 @@ type lot struct {
 	events, bytes int
 
 	// The changes that are yet to be offered to the keeper.
-	park   []state.Parked
+	park   []relay.ParkedEvent
 	unpark []uint64
 	// unstored has the events that the store may not have yet, and storing the offers that will put them there.
 	unstored      map[uint64]unstored
@@ -75,26 +75,26 @@ type outing struct {
 }
 
 type unstored struct {
-	state.Parked
+	relay.ParkedEvent
 	// lane is known if the event is sendable.
 	lane     relay.Lane
 	sendable bool
 }
 
 type storing struct {
-	events []state.Parked
+	events []relay.ParkedEvent
 	stored <-chan struct{}
 }
 
 // EachParked visits a route's parked events in order, without their bodies.
-func EachParked(list func(after uint64) ([]state.Parked, error), visit func(state.Parked, state.Summary)) error {
+func EachParked(list func(after uint64) ([]relay.ParkedEvent, error), visit func(relay.ParkedEvent, state.Summary)) error {
 	for after := uint64(0); ; {
 		page, err := list(after)
 		if err != nil || len(page) == 0 {
 			return err
 		}
 		for _, parked := range page {
-			summary, err := parked.Describe()
+			summary, err := state.Describe(parked)
 			if err != nil {
 				return err
 			}
@@ -106,7 +106,7 @@ func EachParked(list func(after uint64) ([]state.Parked, error), visit func(stat
 
 func (s *session) loadLot(ctx context.Context) (*lot, error) {
 	l := &lot{bays: map[string]*bay{}, last: s.stored.LastParked, unstored: map[uint64]unstored{}, out: map[*relay.Event]*outing{}}
-	err := s.eachParked(ctx, l.last, func(parked state.Parked, summary state.Summary) {
+	err := s.eachParked(ctx, l.last, func(parked relay.ParkedEvent, summary state.Summary) {
 		if b := l.add(summary.Aggregate, spot{parked.Ordinal, summary.Size, parked.Ref != ""}); len(b.spots) == 1 {
 			b.first = summary
 		}
@@ -121,10 +121,10 @@ func (s *session) loadLot(ctx context.Context) (*lot, error) {
 	return l, err
 }
 
-func (s *session) eachParked(ctx context.Context, last uint64, visit func(state.Parked, state.Summary)) error {
-	return EachParked(func(after uint64) (page []state.Parked, err error) {
+func (s *session) eachParked(ctx context.Context, last uint64, visit func(relay.ParkedEvent, state.Summary)) error {
+	return EachParked(func(after uint64) (page []relay.ParkedEvent, err error) {
 		if after < last {
-			err = s.keeper.withStoreAtLength(ctx, func(ctx context.Context, store state.Store) error {
+			err = s.keeper.withStoreAtLength(ctx, func(ctx context.Context, store relay.Store) error {
 				page, err = store.ListParked(ctx, after)
 				return err
 			})
@@ -204,7 +204,7 @@ func (l *lot) admit(item ordering.Item, reason string, limits ParkedLimits) bool
 	l.last++
 	b := l.add(state.AggregateKey(event), spot{parked.Ordinal, len(parked.Body), parked.Ref != ""})
 	if b.aggregate = item.Aggregate; len(b.spots) == 1 {
-		b.first, _ = parked.Describe() // It has just been encoded.
+		b.first, _ = state.Describe(parked) // It has just been encoded.
 	}
 	// A live event can fail while the last of a bay's is still on its way to the dead-letter target.
 	b.emptying = false
@@ -218,7 +218,7 @@ func (l *lot) takeBack(event *relay.Event, retried *outing, reason string) {
 	b := retried.bay
 	delete(l.out, event)
 	b.outside, b.stuck, b.emptying = b.outside-1, true, false
-	if retried.redacted && (event.Defect != nil || state.AggregateKey(event) != b.key) {
+	if retried.redacted && (event.Fault != nil || state.AggregateKey(event) != b.key) {
 		// The store keeps all of it, for a config that lets it be sent, and keeps it in its aggregate.
 		if reason != "" {
 			b.first, l.listed = screenSummary(b.first, event), false
@@ -229,15 +229,15 @@ func (l *lot) takeBack(event *relay.Event, retried *outing, reason string) {
 	outdated := b.first.Reason == "" || retried.redacted
 	if stub := retried.stub; stub != nil {
 		// The source keeps an event that the sink refuses, so that it can be repaired further.
-		if event.Defect == nil {
+		if event.Fault == nil {
 			event = stub
 		}
-		outdated = state.Abridge(reason) != b.first.Reason || event.Ref != stub.Ref
+		outdated = state.Abridge(reason) != b.first.Reason || event.Ref() != stub.Ref()
 	}
 	if reason != "" && outdated {
 		parked := state.NewParked(retried.ordinal, event, reason, time.Now())
 		parked.Amends = true
-		b.first, _ = parked.Describe() // It has just been encoded.
+		b.first, _ = state.Describe(parked) // It has just been encoded.
 		l.park, l.listed = append(l.park, parked), false
 	}
 }
@@ -266,12 +266,12 @@ func (l *lot) changed() bool { return len(l.park) > 0 || len(l.unpark) > 0 }
 
 func (l *lot) retrying() bool { return len(l.due) > 0 || len(l.out) > 0 || l.loading }
 
-func (l *lot) takeChanges() (park []state.Parked, unpark []uint64) {
+func (l *lot) takeChanges() (park []relay.ParkedEvent, unpark []uint64) {
 	park, unpark, l.park, l.unpark = l.park, l.unpark, nil, nil
 	return park, unpark
 }
 
-func (l *lot) offered(events []state.Parked, stored <-chan struct{}) {
+func (l *lot) offered(events []relay.ParkedEvent, stored <-chan struct{}) {
 	if len(events) > 0 {
 		l.storing = append(l.storing, storing{events, stored})
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/state"
@@ -20,22 +21,22 @@ var (
 )
 
 // Pause forces a route's breaker open, until Resume. It returns once the leader, if there is one, has seen that.
-func Pause(ctx context.Context, store state.Store) error {
+func Pause(ctx context.Context, store relay.Store) error {
 	return order(ctx, store, state.Breaker, state.Paused)
 }
 
 // Resume ends a pause, and closes the breaker whatever opened it.
-func Resume(ctx context.Context, store state.Store) error {
+func Resume(ctx context.Context, store relay.Store) error {
 	return order(ctx, store, state.Breaker, rand.Text())
 }
 
 // RetryParked has the leader, or else the next one, try every parked aggregate again.
-func RetryParked(ctx context.Context, store state.Store) error {
+func RetryParked(ctx context.Context, store relay.Store) error {
 	return order(ctx, store, state.Retry, rand.Text())
 }
 
 // order leaves a note. The first renewal after it brings it to the leader, so by the second it has been read.
-func order(ctx context.Context, store state.Store, topic state.Topic, value string) error {
+func order(ctx context.Context, store relay.Store, topic relay.NoteKey, value string) error {
 	if err := store.Note(ctx, topic, value); err != nil {
 		return err
 	}
@@ -51,7 +52,7 @@ func order(ctx context.Context, store state.Store, topic state.Topic, value stri
 }
 
 // inSession reports whether the route has a leader that is renewing the lease, and is not between two attempts.
-func inSession(record state.Record) bool {
+func inSession(record relay.RouteRecord) bool {
 	report := ReportIn(record.Notes)
 	return record.Holder != "" && (report.Holder != record.Holder || report.At.IsZero())
 }
@@ -123,7 +124,7 @@ func (s *session) postLoad() {
 	}
 }
 
-func (r *Route) bid(ctx context.Context, notes state.Notes) {
+func (r *Route) bid(ctx context.Context, notes relay.Notes) {
 	theirs, _ := strconv.ParseInt(notes[state.Load], 10, 64)
 	// Only a leader with the same config may hand the route over.
 	leader := identity.In(r.config.Key, notes)
@@ -137,7 +138,7 @@ func (r *Route) bid(ctx context.Context, notes state.Notes) {
 }
 
 // accepts refuses a bid from a standby that has not compared its config with this leader's.
-func (r *Route) accepts(notes state.Notes) bool {
+func (r *Route) accepts(notes relay.Notes) bool {
 	var theirs int64
 	var bidder, nonce, compared string
 	if _, err := fmt.Sscanf(notes[state.Bid], "%d %q %s %s", &theirs, &bidder, &nonce, &compared); err != nil || compared != identity.Hash(notes[state.Identity]) {

@@ -62,13 +62,13 @@ func (c *closeCounter) Open(ctx context.Context, options relay.ReadOptions) (rel
 	return countedReader{reader, c}, err
 }
 
-func (countedReader) Confirm(relay.Position) { panic("a bug") }
+func (countedReader) Commit(relay.Committed) { panic("a bug") }
 
 func (r countedReader) Close() { r.source.open.Add(-1) }
 
 func TestPanicInTheLastWriteStillClosesTheReader(t *testing.T) {
 	simulate(t, func(w *world) {
-		source := &closeCounter{Source: w}
+		source := &closeCounter{Source: modelSource{w}}
 		w.config.Source = source
 		w.commit("a1")
 		i := w.start("a")

@@ -10,11 +10,10 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/ordering"
 )
 
 // eventsPerLoad bounds one read of parked events, as the session's batch size does in bytes.
@@ -35,7 +34,7 @@ func (p *pump) Take(item ordering.Item, reason error, receipt ordering.Receipt) 
 		return ordering.Kept
 	}
 	// A stub that only points at its event would make a dead letter with nothing in it.
-	whole := event.Defect == nil || event.Ref == "" && event.Payload != nil
+	whole := event.Forwardable()
 	if reason != nil && (p.config.OnReject == DeadLetter || errors.Is(reason, errExpired)) && whole && !event.Barrier {
 		if p.config.Filter.Undecided(event) {
 			return p.park(item, fmt.Errorf("%w; it was kept from the dead-letter target, since the filter cannot tell whether it is this sink's", reason))
@@ -65,8 +64,8 @@ func (p *pump) park(item ordering.Item, reason error) ordering.Fate {
 		p.end(relay.Rejected.Wrap(fmt.Errorf("a %s of %.100q has to wait for its parked events; %s", event.Type, event.AggregateType, release)))
 	case reason != nil && (p.config.OnReject == Halt || event.Barrier):
 		p.end(rejection(event, reason, repair))
-	case event.Defect != nil && event.Ref == "" && event.Payload == nil:
-		p.end(rejection(event, event.Defect, "there is no copy of it to park, so raise the limit or leave the event out"))
+	case !event.Parkable():
+		p.end(rejection(event, event.Err(), "there is no copy of it to park, so raise the limit or leave the event out"))
 	case !p.lot.admit(item, text, p.tuning.Parked):
 		p.end(rejection(event, cmp.Or(reason, errors.New("its aggregate is parked")), fmt.Sprintf(
 			"there is no room to park it beside %d events of %d bytes, so raise parked.max_events and parked.max_bytes, or %s", p.lot.events, p.lot.bytes, release)))
@@ -113,7 +112,7 @@ func (p *pump) loadParked() {
 	var portions []portion
 	var waiting []*bay
 	var ordinals []uint64
-	var held []state.Parked
+	var held []relay.ParkedEvent
 	for bytes := l.outBytes(); len(l.due) > 0 && len(ordinals)+len(held) < eventsPerLoad && len(waiting) < 2*eventsPerLoad && bytes < p.batchBytes; l.due = l.due[1:] {
 		b := l.due[0]
 		if b.outside == 0 && (len(b.spots) == 0 || b.stuck && !b.fresh) {
@@ -134,7 +133,7 @@ func (p *pump) loadParked() {
 				break
 			}
 			if parked, inMemory := l.unstored[at.ordinal]; inMemory {
-				held = append(held, parked.Parked)
+				held = append(held, parked.ParkedEvent)
 			} else {
 				ordinals = append(ordinals, at.ordinal)
 			}
@@ -169,7 +168,7 @@ func (p *pump) recount() {
 	l.doubtful, l.loading = false, true
 	p.spawn(func() func() {
 		var stored []uint64
-		err := p.eachParked(p.term, last, func(parked state.Parked, _ state.Summary) { stored = append(stored, parked.Ordinal) })
+		err := p.eachParked(p.term, last, func(parked relay.ParkedEvent, _ state.Summary) { stored = append(stored, parked.Ordinal) })
 		return func() {
 			if l.loading = false; err != nil {
 				p.stop(err)
@@ -181,9 +180,9 @@ func (p *pump) recount() {
 }
 
 // readParked runs on a goroutine of its own.
-func (p *pump) readParked(ordinals []uint64, held []state.Parked) (map[uint64]revived, error) {
-	var found []state.Parked
-	err := p.keeper.withStoreAtLength(p.term, func(ctx context.Context, store state.Store) (err error) {
+func (p *pump) readParked(ordinals []uint64, held []relay.ParkedEvent) (map[uint64]revived, error) {
+	var found []relay.ParkedEvent
+	err := p.keeper.withStoreAtLength(p.term, func(ctx context.Context, store relay.Store) (err error) {
 		if len(ordinals) > 0 {
 			found, err = store.ReadParked(ctx, ordinals)
 		}
@@ -203,13 +202,13 @@ type revived struct {
 }
 
 // revive reads the stubs' events from the source again, and applies today's config to all.
-func (p *pump) revive(parked []state.Parked) (_ map[uint64]revived, err error) {
+func (p *pump) revive(parked []relay.ParkedEvent) (_ map[uint64]revived, err error) {
 	events, stubs := make([]*relay.Event, len(parked)), make([]*relay.Event, len(parked))
 	for i, each := range parked {
-		events[i], err = each.Event()
-		if reloader, reloads := p.config.Source.(custody.Reloader); err == nil && reloads && events[i].Ref != "" {
+		events[i], err = state.Event(each)
+		if fetch := p.config.Source.Features().Fetch; err == nil && fetch != nil && events[i].Ref() != "" {
 			stubs[i] = new(*events[i])
-			events[i], err = reloader.Reload(p.term, events[i])
+			events[i], err = fetch(p.term, events[i])
 		}
 		if err != nil {
 			return nil, err
@@ -258,7 +257,7 @@ func (p *pump) returnToWindow(next portion, items map[uint64]revived) {
 		if !inMemory {
 			break
 		}
-		event, err := parked.Event()
+		event, err := state.Event(parked.ParkedEvent)
 		if err != nil || !parked.sendable {
 			break // Its lane has to be found again, which takes a load.
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 )
 
 var errPoison = relay.Rejected.Wrap(errors.New("poison"))
@@ -32,8 +32,10 @@ func onEachSink(t *testing.T, test func(*world)) {
 }
 
 func (w *world) parkedIDs() (ids []string) {
-	list := func(after uint64) ([]state.Parked, error) { return w.config.Store.ListParked(w.t.Context(), after) }
-	testbed.Check(w.t, route.EachParked(list, func(_ state.Parked, summary state.Summary) { ids = append(ids, summary.ID) }))
+	list := func(after uint64) ([]relay.ParkedEvent, error) {
+		return w.config.Store.ListParked(w.t.Context(), after)
+	}
+	testkit.Check(w.t, route.EachParked(list, func(_ relay.ParkedEvent, summary state.Summary) { ids = append(ids, summary.ID) }))
 	return ids
 }
 
@@ -45,7 +47,7 @@ func (w *world) expectParked(want string) {
 }
 
 func (w *world) retry() {
-	testbed.Check(w.t, route.RetryParked(w.t.Context(), w.config.Store))
+	testkit.Check(w.t, route.RetryParked(w.t.Context(), w.config.Store))
 	pass(5 * time.Second)
 }
 
@@ -53,7 +55,7 @@ func (w *world) retry() {
 func (w *world) audit() history.Report {
 	w.t.Helper()
 	report := w.history(nil)
-	testbed.Check(w.t, report.Err())
+	testkit.Check(w.t, report.Err())
 	return report
 }
 
@@ -110,11 +112,11 @@ func TestRejectedEventParksOnlyItsAggregate(t *testing.T) {
 func TestSkipReleasesTheEventsBehind(t *testing.T) {
 	onEachSink(t, func(w *world) {
 		w.commit("a1", "a2")
-		w.events[0].Defect, w.events[0].Payload = errDown, []byte("raw")
+		w.events[0].Fault, w.events[0].Payload = &relay.Fault{Err: errDown}, []byte("raw")
 		w.start("a")
 		w.retry()
 		w.expectParked("a1 a2")
-		testbed.Check(w.t, w.config.Store.SkipParked(w.t.Context(), 1))
+		testkit.Check(w.t, w.config.Store.SkipParked(w.t.Context(), 1))
 		w.retry()
 		w.expectSent("a2")
 		w.expectParked("")
@@ -123,11 +125,11 @@ func TestSkipReleasesTheEventsBehind(t *testing.T) {
 
 // skippedUnheard loses the reply to the first write that parks, and meanwhile skips its first event.
 type skippedUnheard struct {
-	state.Store
+	relay.Store
 	done bool
 }
 
-func (s *skippedUnheard) Renew(ctx context.Context, lease state.Lease, write state.Write) (state.Notes, error) {
+func (s *skippedUnheard) Renew(ctx context.Context, lease relay.Lease, write relay.StoreWrite) (relay.Notes, error) {
 	notes, err := s.Store.Renew(ctx, lease, write)
 	if err != nil || s.done || len(write.Park) == 0 {
 		return notes, err
@@ -140,7 +142,7 @@ func TestRepeatedWriteDoesNotUndoASkip(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.config.Store = &skippedUnheard{Store: w.config.Store}
 		w.commit("a1", "a2")
-		w.events[0].Defect, w.events[0].Payload = errDown, []byte("raw")
+		w.events[0].Fault, w.events[0].Payload = &relay.Fault{Err: errDown}, []byte("raw")
 		w.start("a")
 		pass(5 * time.Second)
 		w.expectSent("a2")
@@ -172,7 +174,7 @@ func TestWhatCannotBeParkedHalts(t *testing.T) {
 		"raise parked.max_events": func(w *world) { w.config.Parked.Events = 1 },
 		"and parked.max_bytes":    func(w *world) { w.config.Parked.Bytes = 200 },
 		"has to wait for its":     func(w *world) { w.events[1].Barrier, w.events[1].AggregateID = true, "x" },
-		"no copy":                 func(w *world) { w.events[1].Defect = errDown },
+		"no copy":                 func(w *world) { w.events[1].SetFault(errDown) },
 	} {
 		simulate(t, func(w *world) {
 			w.onEvent = failing("a1", errPoison)
@@ -246,7 +248,7 @@ func TestDeadLetters(t *testing.T) {
 		target := newWorld(w.t, "target")
 		var reason string
 		target.onEvent = func(context.Context, *relay.Event) error { return errDown }
-		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Name: "rejects", Sink: target, Tuning: target.config.Tuning}
+		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Name: "rejects", Sink: modelSink{target}, Tuning: target.config.Tuning}
 		w.onEvent = func(_ context.Context, event *relay.Event) error {
 			if event.ID[1] == '1' {
 				return errPoison
@@ -330,13 +332,13 @@ func TestOutageMakesNoDeadLettersOfParkedEvents(t *testing.T) {
 		w.commit("a1", "a2", "a3")
 		first := w.start("a")
 		pass(time.Second)
-		testbed.Check(w.t, w.config.Store.SkipParked(w.t.Context(), 2))
+		testkit.Check(w.t, w.config.Store.SkipParked(w.t.Context(), 2))
 		if w.retry(); first.metric("relay_parked_events") != 2 {
 			t.Error("a skipped event is still counted")
 		}
 		first.stop()
 		target := newWorld(w.t, "target")
-		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Sink: target, Tuning: target.config.Tuning}
+		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Sink: modelSink{target}, Tuning: target.config.Tuning}
 		w.onEvent = func(context.Context, *relay.Event) error { return errDown }
 		w.start("b")
 		pass(time.Minute)
@@ -347,14 +349,16 @@ func TestOutageMakesNoDeadLettersOfParkedEvents(t *testing.T) {
 
 // repairable is a source whose stubs can be read again, once whole is set.
 type repairable struct {
-	*world
+	modelSource
 	whole   *relay.Event
 	reloads int
 	// gate, if set, holds each reload until it is closed.
 	gate chan struct{}
 }
 
-func (s *repairable) Reload(_ context.Context, stub *relay.Event) (event *relay.Event, _ error) {
+func (s *repairable) Features() relay.SourceFeatures { return relay.SourceFeatures{Fetch: s.fetch} }
+
+func (s *repairable) fetch(_ context.Context, stub *relay.Event) (event *relay.Event, _ error) {
 	if s.gate != nil {
 		<-s.gate
 	}
@@ -368,11 +372,11 @@ func (s *repairable) Reload(_ context.Context, stub *relay.Event) (event *relay.
 }
 
 func (w *world) commitStubs(count int) *repairable {
-	source := &repairable{world: w}
+	source := &repairable{modelSource: modelSource{w}}
 	w.config.Source = source
 	w.commitMany(count)
 	for _, event := range w.events {
-		event.Defect, event.Ref = errDown, event.ID
+		event.Fault = &relay.Fault{Err: errDown, Ref: event.ID}
 	}
 	return source
 }

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/ordering"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/ordering"
 )
 
 // mostSettledAhead bounds the checkpoint behind a stuck event.
@@ -60,7 +60,7 @@ type pump struct {
 	// What has changed since the keeper was last offered a checkpoint.
 	delivered, moved bool
 	// heeded are the notes that have been acted on.
-	heeded state.Notes
+	heeded relay.Notes
 }
 
 func newPump(s *session, writer relay.Writer, parked *lot) *pump {
@@ -77,9 +77,9 @@ func newPump(s *session, writer relay.Writer, parked *lot) *pump {
 		doubted:  s.Status().State == Halted,
 		heeded:   *s.keeper.notes.Load(),
 	}
-	p.transaction.writer, _ = writer.(relay.Transactor)
+	p.transaction.writer = writer.Features().Transactor
 	p.confirmation = newConfirmation(writer)
-	p.window = ordering.New(p.limits(), s.stored.Checkpoint, p)
+	p.window = ordering.New(p.limits(), ordering.Checkpoint{Position: s.stored.Position, Settled: s.stored.Settled}, p)
 	return p
 }
 
@@ -379,14 +379,16 @@ func (p *pump) offerCheckpoint() {
 }
 
 // nextWrite takes all that has changed. The caller must have it stored.
-func (p *pump) nextWrite() state.Write {
+func (p *pump) nextWrite() relay.StoreWrite {
 	checkpoint := p.stored
-	checkpoint.Checkpoint, checkpoint.Gap, checkpoint.LastParked = p.window.Checkpoint(), fadingGap(p.ending), p.lot.last
-	if remover := p.keeper.remover.Load(); remover != nil {
-		checkpoint.Settled = append((*remover).Lingering(checkpoint.Position), checkpoint.Settled...)
+	progress := p.window.Checkpoint()
+	checkpoint.Position, checkpoint.Settled = progress.Position, progress.Settled
+	checkpoint.Gap, checkpoint.LastParked = fadingGap(p.ending), p.lot.last
+	if reader := p.keeper.reader.Load(); reader != nil && (*reader).Features().AwaitingRemoval != nil {
+		checkpoint.Settled = append((*reader).Features().AwaitingRemoval(checkpoint.Position), checkpoint.Settled...)
 		slices.SortFunc(checkpoint.Settled, relay.Mark.Compare)
 	}
-	write := state.Write{Checkpoint: &checkpoint}
+	write := relay.StoreWrite{Checkpoint: &checkpoint}
 	write.Park, write.Unpark = p.lot.takeChanges()
 	p.delivered, p.moved = false, false
 	return write

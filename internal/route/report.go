@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/state"
 )
@@ -25,13 +26,13 @@ type Report struct {
 }
 
 // ReportIn returns the zero Report if the notes have none.
-func ReportIn(notes state.Notes) (report Report) {
+func ReportIn(notes relay.Notes) (report Report) {
 	_ = json.Unmarshal([]byte(notes[state.Report]), &report)
 	return report
 }
 
 // Notes are as this instance last saw them, whether it leads or not. Any goroutine may call it.
-func (r *Route) Notes() state.Notes {
+func (r *Route) Notes() relay.Notes {
 	if notes := r.notes.Load(); notes != nil {
 		return *notes
 	}
@@ -89,8 +90,8 @@ func (s *session) post(report Report) {
 }
 
 // note gives up quietly: if the store is failing, the next renewal will show that.
-func (s *session) note(topic state.Topic, value string) {
-	_ = s.keeper.withStore(context.Background(), func(ctx context.Context, store state.Store) error {
+func (s *session) note(topic relay.NoteKey, value string) {
+	_ = s.keeper.withStore(context.Background(), func(ctx context.Context, store relay.Store) error {
 		ctx, cancel := context.WithTimeout(ctx, s.config.LeaseTTL/2)
 		defer cancel()
 		return store.Note(ctx, topic, value)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // comeBackIn is an error for which the model sink sets RetryAfter.
@@ -45,10 +45,10 @@ func TestResumeEndsRetryAfter(t *testing.T) {
 		w.commit("a1")
 		w.start("a")
 		pass(time.Second)
-		testbed.Check(w.t, route.Pause(w.t.Context(), w.config.Store))
+		testkit.Check(w.t, route.Pause(w.t.Context(), w.config.Store))
 		pass(5 * time.Second)
 		w.expectSent("")
-		testbed.Check(w.t, route.Resume(w.t.Context(), w.config.Store))
+		testkit.Check(w.t, route.Resume(w.t.Context(), w.config.Store))
 		pass(5 * time.Second)
 		w.expectSent("a1")
 	})
@@ -58,7 +58,7 @@ func TestRetryAfterHoldsDeadLetters(t *testing.T) {
 	simulate(t, func(w *world) {
 		target := newWorld(w.t, "target")
 		target.askOnce(time.Minute)
-		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Name: "rejects", Sink: target, Tuning: target.config.Tuning}
+		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Name: "rejects", Sink: modelSink{target}, Tuning: target.config.Tuning}
 		w.onEvent = failing("a1", errPoison)
 		w.commit("a1")
 		w.start("a")

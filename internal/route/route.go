@@ -45,10 +45,10 @@ type Route struct {
 	governor *governor
 	hot      hotSpots
 	uploads  uploads
-	notes    atomic.Pointer[state.Notes]
+	notes    atomic.Pointer[relay.Notes]
 	draining bool
 	// ended is the term of the last session, while this instance may still have its lease.
-	ended *state.Lease
+	ended *relay.Lease
 	// triedReservation is the last Reserved note that this instance has acted on.
 	triedReservation string
 	// rival is nil unless this instance stands by for a leader with another config.
@@ -127,14 +127,14 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 			}
 			if draining && until == "" {
 				// A source whose history has ended has no latest point. The route delivers the rest, and halts at the gap.
-				if until, err = r.config.Source.Locate(ctx, relay.Latest); err != nil && (!isHalt(err) || !r.hasGap(ctx)) {
+				if until, err = r.config.Source.End(ctx); err != nil && (!isHalt(err) || !r.hasGap(ctx)) {
 					return err
 				}
 			}
 			return r.attempt(ctx, until)
 		})
 		pause := standbyPause
-		held, isStandby := errors.AsType[*state.HeldError](err)
+		held, isStandby := errors.AsType[*relay.LeaseHeldError](err)
 		switch {
 		case err == nil && draining:
 			return nil
@@ -201,7 +201,7 @@ func (r *Route) interrupted(ctx context.Context) error {
 func (r *Route) attempt(ctx context.Context, until relay.Position) error {
 	asked := time.Now()
 	lease, record, err := r.acquire(ctx)
-	if held, isHeld := errors.AsType[*state.HeldError](err); isHeld && until != "" {
+	if held, isHeld := errors.AsType[*relay.LeaseHeldError](err); isHeld && until != "" {
 		return r.drainedByLeader(ctx, held, until)
 	}
 	if err != nil {
@@ -216,7 +216,7 @@ func (r *Route) attempt(ctx context.Context, until relay.Position) error {
 }
 
 // drainedByLeader returns nil once the leader has done a drain's work, and until then the error that it is given.
-func (r *Route) drainedByLeader(ctx context.Context, held *state.HeldError, until relay.Position) error {
+func (r *Route) drainedByLeader(ctx context.Context, held *relay.LeaseHeldError, until relay.Position) error {
 	stored, err := r.config.Store.Load(ctx)
 	if err != nil {
 		return held

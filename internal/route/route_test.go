@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/route"
 )
 
@@ -140,7 +139,7 @@ func TestRejectedEventHaltsUntilItIsRepaired(t *testing.T) {
 		},
 		"by the source": func(w *world, err error) {
 			repaired := *w.events[2]
-			repaired.Defect, w.events[2] = err, &repaired
+			repaired.Fault, w.events[2] = &relay.Fault{Err: err}, &repaired
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -348,7 +347,7 @@ func TestResetChangesTheScopeAndOnlyAGapRaisesTheGeneration(t *testing.T) {
 }
 
 func TestOnlyAResetClearsAFadingGap(t *testing.T) {
-	for gap, sent := range map[error]string{relay.ErrGap: "a1", custody.ErrFadingGap: ""} {
+	for gap, sent := range map[error]string{relay.ErrGap: "a1", relay.StickyGapf("it will not last"): ""} {
 		simulate(t, func(w *world) {
 			w.onOpen = func() error { return fmt.Errorf("%w: it fell back", gap) }
 			w.commit("a1")

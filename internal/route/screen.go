@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/wire"
 )
@@ -14,22 +13,16 @@ import (
 // screenBytes bounds the parked events that a listing has in memory at once.
 const screenBytes = 8 << 20
 
-// Selector is a Source that leaves some events out by itself, as a replay's does.
-type Selector interface {
-	Selects(*relay.Event) bool
-}
-
 // Screen applies today's config to parked events, which may have been stored under another. For each it returns
 // the same pointer, a copy without the columns that may not be sent, or nil if the filter leaves the event out.
 func (c Config) Screen(ctx context.Context, events []*relay.Event) (screened []*relay.Event, err error) {
-	if redactor, redacts := c.Source.(custody.Redactor); !redacts || len(events) == 0 {
+	if redact := c.Source.Features().Redact; redact == nil || len(events) == 0 {
 		screened = slices.Clone(events)
-	} else if screened, err = redactor.Redact(ctx, events); err != nil {
+	} else if screened, err = redact(ctx, events); err != nil {
 		return nil, err
 	}
-	selector, selects := c.Source.(Selector)
 	for i, event := range events {
-		if !c.Filter.Keeps(event) || selects && !selector.Selects(event) {
+		if !c.Filter.Keeps(event) || c.Selects != nil && !c.Selects(event) {
 			screened[i] = nil
 		}
 	}
@@ -38,17 +31,12 @@ func (c Config) Screen(ctx context.Context, events []*relay.Event) (screened []*
 
 // screensSummaries reports whether Screen can change what a listing shows. If not, a listing reads no bodies.
 func (c Config) screensSummaries() bool {
-	_, selects := c.Source.(Selector)
-	redactor, redacts := c.Source.(custody.Redactor)
-	return selects || !c.Filter.keepsAll() || redacts && redactor.HidesColumns()
+	return c.Selects != nil || !c.Filter.keepsAll() || c.Source.Features().HidesColumns
 }
 
 // mappingChanged returns a test for a parked event that may have been made from columns that are not mapped now.
 func (c Config) mappingChanged() func(state.Summary) bool {
-	var today string
-	if mapper, maps := c.Source.(custody.Mapper); maps {
-		today = mapper.MappingID()
-	}
+	today := c.Source.Features().MappingID
 	return func(summary state.Summary) bool { return today != "" && summary.Mapping != today }
 }
 
@@ -63,14 +51,14 @@ type Shown struct {
 }
 
 // Show screens parked events that have their bodies.
-func (c Config) Show(ctx context.Context, parked []state.Parked) (_ []Shown, err error) {
+func (c Config) Show(ctx context.Context, parked []relay.ParkedEvent) (_ []Shown, err error) {
 	shown, events := make([]Shown, len(parked)), make([]*relay.Event, len(parked))
 	for i, each := range parked {
 		shown[i].Ordinal = each.Ordinal
-		if shown[i].Summary, err = each.Describe(); err != nil {
+		if shown[i].Summary, err = state.Describe(each); err != nil {
 			return nil, err
 		}
-		if events[i], err = each.Event(); err != nil {
+		if events[i], err = state.Event(each); err != nil {
 			return nil, err
 		}
 	}
@@ -92,8 +80,8 @@ func screenSummary(summary state.Summary, screened *relay.Event) state.Summary {
 	summary.ID, summary.EventType = state.Abridge(screened.ID), state.Abridge(screened.Type)
 	summary.AggregateType, summary.AggregateID = state.Abridge(screened.AggregateType), state.Abridge(wire.Text(screened.AggregateID))
 	switch {
-	case screened.Defect != nil:
-		summary.Reason = state.Abridge(screened.Defect.Error())
+	case screened.Fault != nil:
+		summary.Reason = state.Abridge(screened.Err().Error())
 	case summary.Reason != "":
 		summary.Reason = "the reason may quote a column that is now excluded, so it is not shown until the next retry"
 	}
@@ -104,8 +92,8 @@ func screenSummary(summary state.Summary, screened *relay.Event) state.Summary {
 func (c Config) ListParked(ctx context.Context, visit func(Shown)) error {
 	var pages [][]uint64
 	screens, remapped, bytes := c.screensSummaries(), c.mappingChanged(), 0
-	list := func(after uint64) ([]state.Parked, error) { return c.Store.ListParked(ctx, after) }
-	err := EachParked(list, func(parked state.Parked, summary state.Summary) {
+	list := func(after uint64) ([]relay.ParkedEvent, error) { return c.Store.ListParked(ctx, after) }
+	err := EachParked(list, func(parked relay.ParkedEvent, summary state.Summary) {
 		// Once one event has to be read, so do all after it, which keeps them in order.
 		if screens = screens || remapped(summary); !screens {
 			visit(Shown{Ordinal: parked.Ordinal, Summary: summary})
@@ -124,7 +112,7 @@ func (c Config) ListParked(ctx context.Context, visit func(Shown)) error {
 		if err != nil {
 			return err
 		}
-		slices.SortFunc(parked, func(a, b state.Parked) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
+		slices.SortFunc(parked, func(a, b relay.ParkedEvent) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
 		shown, err := c.Show(ctx, parked)
 		if err != nil {
 			return err
@@ -143,8 +131,8 @@ func (s *session) screenListed(ctx context.Context, listed []*bay) error {
 		if !screens && !remapped(b.first) {
 			continue
 		}
-		var parked []state.Parked
-		err := s.keeper.withStoreAtLength(ctx, func(ctx context.Context, store state.Store) (err error) {
+		var parked []relay.ParkedEvent
+		err := s.keeper.withStoreAtLength(ctx, func(ctx context.Context, store relay.Store) (err error) {
 			parked, err = store.ReadParked(ctx, []uint64{b.spots[0].ordinal})
 			return err
 		})

@@ -11,7 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestStubReachesTheDeadLetterTargetOnlyIfTheFilterKeepsIt(t *testing.T) {
@@ -22,7 +22,7 @@ func TestStubReachesTheDeadLetterTargetOnlyIfTheFilterKeepsIt(t *testing.T) {
 		w.commitWith("wanted", "no", "b1")
 		w.commit("c1", "d1")
 		for _, event := range w.events {
-			event.Defect, event.Payload = errors.New("malformed"), []byte("row")
+			event.Fault, event.Payload = &relay.Fault{Err: errors.New("malformed")}, []byte("row")
 		}
 		w.events[3].AllHeaders = true
 		w.start("a")
@@ -35,7 +35,9 @@ func TestStubReachesTheDeadLetterTargetOnlyIfTheFilterKeepsIt(t *testing.T) {
 // redactingSource hides the word "secret" in payloads. An event whose key has it can no longer be sent.
 type redactingSource struct{ relay.Source }
 
-func (redactingSource) HidesColumns() bool { return true }
+func (s redactingSource) Features() relay.SourceFeatures {
+	return relay.SourceFeatures{Redact: s.Redact, HidesColumns: true}
+}
 
 func (redactingSource) Redact(_ context.Context, events []*relay.Event) ([]*relay.Event, error) {
 	events = slices.Clone(events)
@@ -43,7 +45,7 @@ func (redactingSource) Redact(_ context.Context, events []*relay.Event) ([]*rela
 		if string(event.Payload) == "secret" {
 			events[i] = new(*event)
 			if events[i].Payload = []byte("clean"); strings.Contains(event.AggregateID, "secret") {
-				events[i].AggregateID, events[i].Defect = "", errors.New("its key is hidden")
+				events[i].AggregateID, events[i].Fault = "", &relay.Fault{Err: errors.New("its key is hidden")}
 			}
 		}
 	}
@@ -64,11 +66,11 @@ func TestParkedEventsAreScreenedByTheConfigOfToday(t *testing.T) {
 		first := w.start("a")
 		pass(time.Second)
 		first.stop()
-		w.config.Source, w.config.Filter = redactingSource{w}, onlyWanted
+		w.config.Source, w.config.Filter = redactingSource{modelSource{w}}, onlyWanted
 		expectNoSecret := func(i *instance) {
 			t.Helper()
 			shown := fmt.Sprint(i.Figures().Parked, i.Status())
-			testbed.Check(t, w.config.ListParked(t.Context(), func(parked route.Shown) { shown += fmt.Sprint(parked.Summary) }))
+			testkit.Check(t, w.config.ListParked(t.Context(), func(parked route.Shown) { shown += fmt.Sprint(parked.Summary) }))
 			if strings.Contains(shown, "secret") || !strings.Contains(shown, "a1") {
 				t.Errorf("it shows %s", shown)
 			}
@@ -96,7 +98,7 @@ func TestParkedEventsAreScreenedByTheConfigOfToday(t *testing.T) {
 
 		// The event whose key was hidden is still whole.
 		second.stop()
-		w.config.Source, w.onEvent = w, nil
+		w.config.Source, w.onEvent = modelSource{w}, nil
 		w.start("c")
 		pass(2 * time.Second)
 		w.expectSent("a1 b1")

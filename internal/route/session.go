@@ -3,7 +3,6 @@ package route
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/state"
 )
@@ -32,7 +30,7 @@ const largestBatch = 4 << 20
 type session struct {
 	*Route
 	keeper *keeper
-	stored state.Checkpoint
+	stored relay.Checkpoint
 	until  relay.Position
 	// identityNote is set once the session has stored the route's identity.
 	identityNote atomic.Pointer[string]
@@ -69,10 +67,10 @@ func (s *session) run(ctx context.Context) error {
 	if err != nil && term.Err() != nil && !isHalt(err) {
 		err = context.Cause(term)
 	}
-	if errors.Is(err, custody.ErrFadingGap) {
+	if relay.GapOf(err).Sticky {
 		last := s.keeper.lastOffered()
 		last.Gap = fadingGap(err)
-		s.keeper.offer(state.Write{Checkpoint: &last}, false)
+		s.keeper.offer(relay.StoreWrite{Checkpoint: &last}, false)
 	}
 	close(stopKeeper)
 	<-keeperDone
@@ -98,7 +96,7 @@ func (s *session) relay(ctx context.Context) error {
 	if err := s.storeIdentity(ctx); err != nil {
 		return err
 	}
-	if err := storedGap(s.stored); err != nil {
+	if err := s.stored.StoredGap(); err != nil {
 		return err
 	}
 	if s.stored.Position == "" {
@@ -161,7 +159,7 @@ func (s *session) begin(ctx context.Context) error {
 	fresh := freshCheckpoint(position, s.stored.Generation)
 	fresh.LastParked = s.stored.LastParked
 	s.stored = fresh
-	if err = s.keeper.flush(ctx, state.Write{Checkpoint: &fresh}); err == nil && s.keeper.note(state.Earliest) != "" {
+	if err = s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: &fresh}); err == nil && s.keeper.note(state.Earliest) != "" {
 		s.note(state.Earliest, "")
 	}
 	return err
@@ -191,12 +189,7 @@ func (s *session) openReader(ctx context.Context) error {
 		return err
 	}
 	s.reader = reader
-	if confirmer, confirms := reader.(custody.Confirmer); confirms {
-		s.keeper.confirmer.Store(&confirmer)
-	}
-	if remover, removes := reader.(custody.Remover); removes {
-		s.keeper.remover.Store(&remover)
-	}
+	s.keeper.reader.Store(&reader)
 	return nil
 }
 

@@ -77,9 +77,9 @@ func (s *sim) checkCall(w *simWriter, lane relay.Lane, events []*relay.Event) {
 }
 
 // checkWrite judges the store after each write that it has taken.
-func (s *sim) checkWrite(p *process, write state.Write) {
+func (s *sim) checkWrite(p *process, write relay.StoreWrite) {
 	for _, parked := range write.Park {
-		summary, err := parked.Describe()
+		summary, err := state.Describe(parked)
 		if err != nil {
 			s.fail("%v", err)
 		}

@@ -16,7 +16,7 @@ import (
 func TestNothingOvertakesAnEventOnItsWayToTheTarget(t *testing.T) {
 	onEachSink(t, func(w *world) {
 		target := newWorld(w.t, "target")
-		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Sink: target, Tuning: target.config.Tuning}
+		w.config.OnReject, w.config.DeadLetter = route.DeadLetter, &route.Target{Sink: modelSink{target}, Tuning: target.config.Tuning}
 		w.onEvent, target.onEvent = failing("a2", errPoison), failing("a2", errDown)
 		w.commit("a1", "a2", "a3", "c1")
 		first := w.start("a")
@@ -36,7 +36,7 @@ func TestNothingOvertakesAnEventOnItsWayToTheTarget(t *testing.T) {
 func TestNothingOvertakesAnExpiredEventOnItsWayToTheTarget(t *testing.T) {
 	onEachSink(t, func(w *world) {
 		target := newWorld(w.t, "target")
-		w.config.TTL, w.config.DeadLetter = time.Minute, &route.Target{Sink: target, Tuning: target.config.Tuning}
+		w.config.TTL, w.config.DeadLetter = time.Minute, &route.Target{Sink: modelSink{target}, Tuning: target.config.Tuning}
 		target.onEvent = failing("a1", errDown)
 		w.commit("a1", "a2")
 		pass(time.Hour)
@@ -56,11 +56,11 @@ func TestNothingOvertakesAnExpiredEventOnItsWayToTheTarget(t *testing.T) {
 func TestHaltBehindAnEventOnItsWayToTheTargetIsCleared(t *testing.T) {
 	onEachSink(t, func(w *world) {
 		target := newWorld(w.t, "target")
-		w.config.TTL, w.config.DeadLetter, w.config.OnReject = time.Minute, &route.Target{Sink: target, Tuning: target.config.Tuning}, route.Halt
+		w.config.TTL, w.config.DeadLetter, w.config.OnReject = time.Minute, &route.Target{Sink: modelSink{target}, Tuning: target.config.Tuning}, route.Halt
 		w.commit("a1")
 		pass(time.Hour)
 		w.commit("a2", "b1", "a3")
-		w.events[2].Defect = errPoison
+		w.events[2].SetFault(errPoison)
 		w.start("a")
 		pass(time.Second)
 		w.expectSent("a2")
@@ -125,7 +125,7 @@ func TestTargetIsNotRetriedWithOtherEvents(t *testing.T) {
 			return nil
 		}
 		w.limits.Events, w.limits.Serial, w.oneDestination = 10, true, true
-		w.config.TTL, w.config.DeadLetter = time.Minute, &route.Target{Sink: target, Tuning: target.config.Tuning}
+		w.config.TTL, w.config.DeadLetter = time.Minute, &route.Target{Sink: modelSink{target}, Tuning: target.config.Tuning}
 		w.commit("a1", "a2", "c1")
 		w.events[0].Type = "its own topic"
 		pass(time.Hour)

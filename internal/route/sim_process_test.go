@@ -81,7 +81,7 @@ func (s *sim) keepRunning(slot int) {
 func (p *process) newRoute() *route.Route {
 	s := p.sim
 	config := s.config
-	config.Source, config.Sink, config.Store = simSource{s.world, p}, simSink{s.world, p}, &simStore{modelStore: modelStore{s.world}, p: p}
+	config.Source, config.Sink, config.Store = simSource{modelSource{s.world}, p}, simSink{s.world, p}, &simStore{modelStore: modelStore{s.world}, p: p}
 	if config.OnReject == route.DeadLetter {
 		config.DeadLetter = &route.Target{Name: "target", Sink: simSink{s.target, p}, Tuning: config.Tuning}
 	}

@@ -40,13 +40,15 @@ func (m simSink) Connect(ctx context.Context, options relay.WriteOptions) (relay
 	return exchange(ctx, m.p, sinkPeer, "connect to "+m.role(), func() (relay.Writer, error) {
 		model, err := m.world.Connect(ctx, options)
 		writer := &simWriter{Writer: model, sink: m, busy: map[string]bool{}, owed: map[relay.Lane][]string{}}
-		if transactor, transacts := model.(relay.Transactor); transacts {
+		if transactor := model.Features().Transactor; transactor != nil {
 			m.p.sim.note(m.p.name, "fences the other writers")
 			return simTransactor{writer, transactor}, err
 		}
 		return writer, err
 	})
 }
+
+func (simSink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
 
 func (m simSink) role() string {
 	if m.world == m.p.sim.target {
@@ -137,6 +139,8 @@ type simTransactor struct {
 	*simWriter
 	model relay.Transactor
 }
+
+func (t simTransactor) Features() relay.WriterFeatures { return relay.WriterFeatures{Transactor: t} }
 
 func (t simTransactor) Prepare(ctx context.Context) (string, error) {
 	return exchange(ctx, t.sink.p, sinkPeer, "prepare", func() (string, error) { return t.model.Prepare(ctx) })

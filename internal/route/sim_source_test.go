@@ -11,12 +11,16 @@ import (
 
 // simSource is the model source as one process reaches it.
 type simSource struct {
-	*world
+	modelSource
 	p *process
 }
 
-func (m simSource) Locate(ctx context.Context, point relay.Point) (relay.Position, error) {
-	return exchange(ctx, m.p, sourcePeer, "locate", func() (relay.Position, error) { return m.world.Locate(ctx, point) })
+func (m simSource) Start(ctx context.Context, route string, at relay.Point) (relay.Position, error) {
+	return exchange(ctx, m.p, sourcePeer, "locate", func() (relay.Position, error) { return m.modelSource.Start(ctx, route, at) })
+}
+
+func (m simSource) End(ctx context.Context) (relay.Position, error) {
+	return m.Start(ctx, "", relay.Latest)
 }
 
 func (m simSource) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
@@ -53,8 +57,8 @@ type confirmingReader struct{ simReader }
 
 func (r confirmingReader) Next(ctx context.Context) (relay.Batch, error) { return r.next(ctx, r.page) }
 
-func (r confirmingReader) Confirm(position relay.Position) {
-	s := r.p.sim
+func (r confirmingReader) Commit(committed relay.Committed) {
+	s, position := r.p.sim, committed.Position
 	s.locked(func() {
 		if !r.p.dead && index(position) > index(s.stored.Position) {
 			s.fail("the source is told of position %s, but %s is stored", position, s.stored.Position)
@@ -96,7 +100,11 @@ func (r *removingReader) Next(ctx context.Context) (relay.Batch, error) {
 	})
 }
 
-func (r *removingReader) Lingering(before relay.Position) (marks []relay.Mark) {
+func (r *removingReader) Features() relay.ReaderFeatures {
+	return relay.ReaderFeatures{AwaitingRemoval: r.awaitingRemoval}
+}
+
+func (r *removingReader) awaitingRemoval(before relay.Position) (marks []relay.Mark) {
 	r.p.sim.locked(func() {
 		for _, e := range r.left {
 			if e.page <= index(before) {
@@ -107,8 +115,8 @@ func (r *removingReader) Lingering(before relay.Position) (marks []relay.Mark) {
 	return marks
 }
 
-func (r *removingReader) Remove(settled []relay.Mark) {
-	s := r.p.sim
+func (r *removingReader) Commit(committed relay.Committed) {
+	s, settled := r.p.sim, committed.Settled
 	s.locked(func() {
 		for _, mark := range settled {
 			if !r.p.dead && !s.passed[mark.Minor] {

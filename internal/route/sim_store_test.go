@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay"
 )
 
 const storedLine = "stores position %s, settled %v, last parked %d, pending %t"
@@ -14,14 +14,14 @@ const storedLine = "stores position %s, settled %v, last parked %d, pending %t"
 type simStore struct {
 	modelStore
 	p *process
-	// A write that was given up on must not land after a later one; see state.Store.
+	// A write that was given up on must not land after a later one; see relay.Store.
 	asked, landed int
 }
 
-func (m *simStore) Acquire(ctx context.Context, holder string, ttl time.Duration) (state.Lease, state.Record, error) {
+func (m *simStore) Acquire(ctx context.Context, holder string, ttl time.Duration) (relay.Lease, relay.RouteRecord, error) {
 	type term struct {
-		lease  state.Lease
-		record state.Record
+		lease  relay.Lease
+		record relay.RouteRecord
 	}
 	s := m.p.sim
 	won, err := exchange(ctx, m.p, storePeer, "acquire", func() (won term, err error) {
@@ -36,12 +36,12 @@ func (m *simStore) Acquire(ctx context.Context, holder string, ttl time.Duration
 	return won.lease, won.record, err
 }
 
-func (m *simStore) Renew(ctx context.Context, lease state.Lease, write state.Write) (state.Notes, error) {
+func (m *simStore) Renew(ctx context.Context, lease relay.Lease, write relay.StoreWrite) (relay.Notes, error) {
 	m.asked++
 	s, number := m.p.sim, m.asked
-	return exchange(ctx, m.p, storePeer, "renew", func() (state.Notes, error) {
+	return exchange(ctx, m.p, storePeer, "renew", func() (relay.Notes, error) {
 		if number < m.landed {
-			return nil, state.ErrLeaseLost
+			return nil, relay.ErrLeaseLost
 		}
 		m.landed = number
 		// A store without transactions may stop between any two parts.
@@ -49,10 +49,10 @@ func (m *simStore) Renew(ctx context.Context, lease state.Lease, write state.Wri
 		torn := parts > 0 && s.strikes(random, tornWrite)
 		if torn {
 			done := 1 + random.IntN(parts)
-			write = state.Write{Park: write.Park[:min(done, len(write.Park))], Unpark: write.Unpark[:max(0, done-len(write.Park))]}
+			write = relay.StoreWrite{Park: write.Park[:min(done, len(write.Park))], Unpark: write.Unpark[:max(0, done-len(write.Park))]}
 		}
 		notes, err := m.modelStore.Renew(ctx, lease, write)
-		if errors.Is(err, state.ErrLeaseLost) {
+		if errors.Is(err, relay.ErrLeaseLost) {
 			s.counts["writes of a deposed leader refused"]++
 			s.note(m.p.name, "is refused a write in epoch %d", lease.Epoch)
 			return nil, err
@@ -64,35 +64,35 @@ func (m *simStore) Renew(ctx context.Context, lease state.Lease, write state.Wri
 	})
 }
 
-func (m *simStore) Extend(ctx context.Context, lease state.Lease) (state.Notes, error) {
-	return exchange(ctx, m.p, storePeer, "extend", func() (state.Notes, error) { return m.modelStore.Extend(ctx, lease) })
+func (m *simStore) Extend(ctx context.Context, lease relay.Lease) (relay.Notes, error) {
+	return exchange(ctx, m.p, storePeer, "extend", func() (relay.Notes, error) { return m.modelStore.Extend(ctx, lease) })
 }
 
-func (m *simStore) Release(ctx context.Context, lease state.Lease) error {
+func (m *simStore) Release(ctx context.Context, lease relay.Lease) error {
 	return send(ctx, m.p, storePeer, "release", func() error {
 		m.p.sim.note(m.p.name, "releases epoch %d", lease.Epoch)
 		return m.modelStore.Release(ctx, lease)
 	})
 }
 
-func (m *simStore) Assign(ctx context.Context, term state.Lease, holder string, ttl time.Duration) error {
+func (m *simStore) Assign(ctx context.Context, term relay.Lease, holder string, ttl time.Duration) error {
 	return send(ctx, m.p, storePeer, "assign", func() error {
 		m.p.sim.note(m.p.name, "assigns epoch %d to %s", term.Epoch, holder)
 		return m.modelStore.Assign(ctx, term, holder, ttl)
 	})
 }
 
-func (m *simStore) Note(ctx context.Context, topic state.Topic, value string) error {
+func (m *simStore) Note(ctx context.Context, topic relay.NoteKey, value string) error {
 	return send(ctx, m.p, storePeer, "note", func() error { return m.modelStore.Note(ctx, topic, value) })
 }
 
-func (m *simStore) ListParked(ctx context.Context, after uint64) ([]state.Parked, error) {
-	return exchange(ctx, m.p, storePeer, "list parked", func() ([]state.Parked, error) {
+func (m *simStore) ListParked(ctx context.Context, after uint64) ([]relay.ParkedEvent, error) {
+	return exchange(ctx, m.p, storePeer, "list parked", func() ([]relay.ParkedEvent, error) {
 		page, err := m.modelStore.ListParked(ctx, after)
 		return page[:min(len(page), 16)], err
 	})
 }
 
-func (m *simStore) ReadParked(ctx context.Context, ordinals []uint64) ([]state.Parked, error) {
-	return exchange(ctx, m.p, storePeer, "read parked", func() ([]state.Parked, error) { return m.modelStore.ReadParked(ctx, ordinals) })
+func (m *simStore) ReadParked(ctx context.Context, ordinals []uint64) ([]relay.ParkedEvent, error) {
+	return exchange(ctx, m.p, storePeer, "read parked", func() ([]relay.ParkedEvent, error) { return m.modelStore.ReadParked(ctx, ordinals) })
 }

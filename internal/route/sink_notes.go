@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/state"
 )
 
 const (
@@ -27,11 +26,11 @@ func (s leaderSink) Connect(ctx context.Context, options relay.WriteOptions) (re
 
 // WithNotes returns a sink that reads a route's notes and stores none. A replay or an audit
 // uses it to place each event where that route does.
-func WithNotes(sink relay.Sink, notes state.Notes) relay.Sink { return sinkWithNotes{sink, notes} }
+func WithNotes(sink relay.Sink, notes relay.Notes) relay.Sink { return sinkWithNotes{sink, notes} }
 
 type sinkWithNotes struct {
 	relay.Sink
-	notes state.Notes
+	notes relay.Notes
 }
 
 func (s sinkWithNotes) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
@@ -39,14 +38,14 @@ func (s sinkWithNotes) Connect(ctx context.Context, options relay.WriteOptions) 
 	return s.Sink.Connect(ctx, options)
 }
 
-// sinkNotes implements relay.Notes. Without a keeper, it keeps new values only in memory.
+// sinkNotes implements relay.SinkNotes. Without a keeper, it keeps new values only in memory.
 type sinkNotes struct {
 	keeper *keeper
 	values map[string]string
 	bytes  int
 }
 
-func newSinkNotes(all state.Notes, keeper *keeper) *sinkNotes {
+func newSinkNotes(all relay.Notes, keeper *keeper) *sinkNotes {
 	notes := &sinkNotes{keeper: keeper, values: map[string]string{}}
 	for topic, value := range all {
 		if key, ofSink := strings.CutPrefix(string(topic), sinkNotePrefix); ofSink {
@@ -63,8 +62,8 @@ func (n *sinkNotes) Set(ctx context.Context, key, value string) error {
 		return relay.ErrNotesFull
 	}
 	if n.keeper != nil {
-		err := n.keeper.withStore(ctx, func(ctx context.Context, store state.Store) error {
-			return store.Note(ctx, state.Topic(sinkNotePrefix+key), value)
+		err := n.keeper.withStore(ctx, func(ctx context.Context, store relay.Store) error {
+			return store.Note(ctx, relay.NoteKey(sinkNotePrefix+key), value)
 		})
 		if err != nil {
 			return err

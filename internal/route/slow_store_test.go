@@ -5,10 +5,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const (
@@ -18,9 +18,9 @@ const (
 )
 
 // slowStore is the store behind a link that carries a byte of a body each millisecond.
-type slowStore struct{ state.Store }
+type slowStore struct{ relay.Store }
 
-func transfer(ctx context.Context, events []state.Parked) error {
+func transfer(ctx context.Context, events []relay.ParkedEvent) error {
 	for _, parked := range events {
 		if !backoff.Sleep(ctx, time.Duration(len(parked.Body))*transferTime/largePayload) {
 			return ctx.Err()
@@ -29,14 +29,14 @@ func transfer(ctx context.Context, events []state.Parked) error {
 	return nil
 }
 
-func (s slowStore) Renew(ctx context.Context, lease state.Lease, write state.Write) (state.Notes, error) {
+func (s slowStore) Renew(ctx context.Context, lease relay.Lease, write relay.StoreWrite) (relay.Notes, error) {
 	if err := transfer(ctx, write.Park); err != nil {
 		return nil, err
 	}
 	return s.Store.Renew(ctx, lease, write)
 }
 
-func (s slowStore) ReadParked(ctx context.Context, ordinals []uint64) ([]state.Parked, error) {
+func (s slowStore) ReadParked(ctx context.Context, ordinals []uint64) ([]relay.ParkedEvent, error) {
 	found, _ := s.Store.ReadParked(ctx, ordinals)
 	return found, transfer(ctx, found)
 }
@@ -89,7 +89,7 @@ func TestPauseAndStopAreHeardWhileALargeEventIsParked(t *testing.T) {
 		w.rejectLargeEvent()
 		leader := w.start("a")
 		pass(5 * time.Second)
-		testbed.Check(w.t, route.Pause(w.t.Context(), w.config.Store))
+		testkit.Check(w.t, route.Pause(w.t.Context(), w.config.Store))
 		w.commit("d1")
 		pass(5 * time.Second)
 		w.expectSent("a1 c1")

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/wire"
@@ -76,7 +75,7 @@ func (r *Route) due(kind string, period time.Duration) bool {
 	return true
 }
 
-func (r *Route) becomeStandby(held *state.HeldError) {
+func (r *Route) becomeStandby(held *relay.LeaseHeldError) {
 	r.hot.report.Store(nil)
 	r.governor.breaker.Close()
 	r.metrics.showPaused(held.Notes[state.Breaker] == state.Paused)
@@ -151,7 +150,7 @@ func WithCure(config Config, err error) error {
 	if !errors.Is(err, relay.ErrGap) {
 		return err
 	}
-	return fmt.Errorf("%w. To accept it, run %s", err, custody.GapResets(config.Name, config.Source, err))
+	return fmt.Errorf("%w. To accept it, run %s", err, config.Source.Features().GapResets(config.Name, err))
 }
 
 // rejection names an event that cannot be delivered.

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/state"
 )
 
 // switchPatience is how long reading waits for a switch while a call has failed and no event settles.
@@ -20,7 +18,7 @@ var errSwitchDue = errors.New("every event of the old source is settled")
 // switchWait is a pump's wait for a moment at which its route can change source type.
 type switchWait struct {
 	// reader is nil unless a switch is under way.
-	reader custody.Switcher
+	reader relay.Switcher
 	// deadline is zero until a call fails during the wait. It moves whenever unsettled changes.
 	deadline  time.Time
 	unsettled int
@@ -54,7 +52,7 @@ func (p *pump) waitsToSwitch(now time.Time) bool {
 // deliver runs the session's pump. If the checkpoint is of another source type, a first pump runs until the switch.
 func (s *session) deliver(ctx context.Context, writer relay.Writer, parked *lot) error {
 	first := newPump(s, writer, parked)
-	first.switchWait.reader, _ = s.reader.(custody.Switcher)
+	first.switchWait.reader = s.reader.Features().Switcher
 	err := first.run(ctx)
 	if !errors.Is(err, errSwitchDue) {
 		return err
@@ -73,20 +71,19 @@ func (s *session) deliver(ctx context.Context, writer relay.Writer, parked *lot)
 
 // switchSource stores the new type's position and the next generation in one write, and closes the old reader.
 // Until that write the checkpoint is wholly the old type's, so a crash or another edit of the config needs no repair.
-func (s *session) switchSource(ctx context.Context, reader custody.Switcher) error {
+func (s *session) switchSource(ctx context.Context, reader relay.Switcher) error {
 	position, err := reader.Switch(ctx)
 	if err != nil {
 		return err
 	}
 	// With progress delete or mark, the old reader removes its last rows only once they are stored as settled.
 	next := s.keeper.lastOffered()
-	if err := s.keeper.flush(ctx, state.Write{Checkpoint: new(next)}); err != nil {
+	if err := s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: new(next)}); err != nil {
 		return err
 	}
-	s.keeper.confirmer.Store(nil)
-	s.keeper.remover.Store(nil)
+	s.keeper.reader.Store(nil)
 	next.Position, next.Settled, next.Generation = position, nil, next.Generation+1
-	if err := s.keeper.flush(ctx, state.Write{Checkpoint: &next}); err != nil {
+	if err := s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: &next}); err != nil {
 		return err
 	}
 	s.stored = next
@@ -98,6 +95,6 @@ func (s *session) switchSource(ctx context.Context, reader custody.Switcher) err
 
 // changesSourceType reports whether a move between two positions needs a new generation to keep sequences rising.
 func changesSourceType(source relay.Source, from, to relay.Position) bool {
-	switchable, can := source.(custody.Switchable)
-	return can && from != "" && !switchable.SameType(from, to)
+	sameType := source.Features().SameType
+	return sameType != nil && from != "" && !sameType(from, to)
 }

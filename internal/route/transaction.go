@@ -65,7 +65,7 @@ func (p *pump) commitIfDue(now time.Time) {
 				p.stop(fmt.Errorf("cannot commit the transaction: %w", err))
 				return
 			}
-			p.lot.offered(next.Park, p.keeper.offer(state.Write{Checkpoint: next.Checkpoint, Unpark: next.Unpark}, true))
+			p.lot.offered(next.Park, p.keeper.offer(relay.StoreWrite{Checkpoint: next.Checkpoint, Unpark: next.Unpark}, true))
 			p.metrics.delivered.Add(float64(t.accepted))
 			t.open, t.committing, t.accepted = false, false, 0
 		}
@@ -73,7 +73,7 @@ func (p *pump) commitIfDue(now time.Time) {
 }
 
 // commit runs on a goroutine of its own, while nothing else offers a checkpoint.
-func (p *pump) commit(next state.Write, timeout time.Duration) error {
+func (p *pump) commit(next relay.StoreWrite, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(p.calls, timeout+writeTimeout)
 	defer cancel()
 	token, err := p.transaction.writer.Prepare(ctx)
@@ -83,7 +83,7 @@ func (p *pump) commit(next state.Write, timeout time.Duration) error {
 	standing := p.keeper.lastOffered()
 	standing.Pending = state.EncodePending(token, *next.Checkpoint, next.Unpark)
 	// The write names the epoch, so a deposed leader gets no further than this.
-	if err := p.keeper.flush(ctx, state.Write{Park: next.Park, Checkpoint: &standing}); err != nil {
+	if err := p.keeper.flush(ctx, relay.StoreWrite{Park: next.Park, Checkpoint: &standing}); err != nil {
 		return err
 	}
 	return p.transaction.writer.Commit(ctx)
@@ -91,13 +91,13 @@ func (p *pump) commit(next state.Write, timeout time.Duration) error {
 
 // resolvePending settles what an earlier session was committing. Connecting the writer has ended its transaction.
 func (s *session) resolvePending(ctx context.Context, writer relay.Writer) error {
-	token, next, unpark, err := s.stored.DecodePending()
+	token, next, unpark, err := state.DecodePending(s.stored)
 	if err != nil {
 		return err
 	}
 	committed := false
 	// With exactly_once turned off since, repeating the transaction's events is in order.
-	if transactor, transacts := writer.(relay.Transactor); transacts {
+	if transactor := writer.Features().Transactor; transactor != nil {
 		asking, cancel := context.WithTimeout(ctx, s.tuned.Load().Timeout)
 		defer cancel()
 		if committed, err = transactor.Committed(asking, token); err != nil {
@@ -109,5 +109,5 @@ func (s *session) resolvePending(ctx context.Context, writer relay.Writer) error
 	} else {
 		unpark = nil
 	}
-	return s.keeper.flush(ctx, state.Write{Checkpoint: new(s.stored), Unpark: unpark})
+	return s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: new(s.stored), Unpark: unpark})
 }

@@ -14,7 +14,7 @@ import (
 var operations = []string{"insert", "update", "delete", "truncate", "snapshot", "tombstone"}
 
 // Unmatched returns the key, under "filter", of a condition that no event of the shape can meet, and says why. It returns "" if there is none.
-func (f Filter) Unmatched(shape wire.Shape) (key, problem string) {
+func (f Filter) Unmatched(shape relay.Shape) (key, problem string) {
 	disjoint := func(wanted, possible []string) bool {
 		return len(wanted) > 0 && possible != nil && !slices.ContainsFunc(wanted, func(value string) bool { return slices.Contains(possible, value) })
 	}
@@ -33,7 +33,7 @@ func (f Filter) Unmatched(shape wire.Shape) (key, problem string) {
 		}
 	}
 	for _, condition := range f.Headers {
-		if reason := shape.MissingHeader(condition.Name); reason != "" {
+		if reason := wire.MissingHeader(shape, condition.Name); reason != "" {
 			return "header", "matches no event: " + reason + "; filter by aggregate_type or event_type instead, or remove the key"
 		}
 		if values := shape.Headers[condition.Name]; disjoint(condition.Values, values) {
@@ -43,18 +43,13 @@ func (f Filter) Unmatched(shape wire.Shape) (key, problem string) {
 	return "", ""
 }
 
-// tableShaper is a Source whose table can rule out more events than its config does.
-type tableShaper interface {
-	TableShape(context.Context) (wire.Shape, error)
-}
-
 // checkFilter halts a route that would otherwise leave out every event, because the table lacks what the filter asks about.
 func (c Config) checkFilter(ctx context.Context) error {
-	source, knows := c.Source.(tableShaper)
-	if !knows || c.Filter.keepsAll() {
+	tableShape := c.Source.Features().TableShape
+	if tableShape == nil || c.Filter.keepsAll() {
 		return nil
 	}
-	shape, err := source.TableShape(ctx)
+	shape, err := tableShape(ctx)
 	if key, problem := c.Filter.Unmatched(shape); err == nil && key != "" {
 		return relay.Misconfigured.Wrap(fmt.Errorf("filter.%s %s", key, problem))
 	}

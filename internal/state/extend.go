@@ -5,12 +5,13 @@ import (
 	"errors"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/panics"
 )
 
 // RenewalPause is the time between two renewals. Its limit keeps a long lease from making an operator's note slow to arrive.
-func (l Lease) RenewalPause() time.Duration { return min(l.TTL/4, time.Second) }
+func RenewalPause(l relay.Lease) time.Duration { return min(l.TTL/4, time.Second) }
 
 // LargeCheckpoint is the size, in bytes, past which a checkpoint may take longer to transfer than a renewal can wait.
 const LargeCheckpoint = 16 << 10
@@ -25,12 +26,12 @@ func TransferTime(timeout time.Duration, bytes int) time.Duration {
 
 // Extension keeps a term alive during a call to the store that may take longer than the lease.
 type Extension struct {
-	Store Store
-	Lease Lease
+	Store relay.Store
+	Lease relay.Lease
 	// Renewed is when the term's last successful write was asked for.
 	Renewed time.Time
 	// Extended, if it is set, hears of each success, with the time at which that was asked for.
-	Extended func(asked time.Time, notes Notes)
+	Extended func(asked time.Time, notes relay.Notes)
 }
 
 // During runs work, and extends the term once a renewal is overdue. If the term is
@@ -55,13 +56,13 @@ func (e Extension) During(ctx context.Context, work func(context.Context) error)
 
 // extend returns when the context ends or the term does. Any other failure is left for the work to meet.
 func (e Extension) extend(ctx context.Context) error {
-	usual := e.Lease.RenewalPause()
+	usual := RenewalPause(e.Lease)
 	// Extending may take a connection of its own, so work that ends promptly is spared it.
 	pause := max(time.Until(e.Renewed.Add(usual*4/3)), usual/3)
 	for backoff.Sleep(ctx, pause) {
 		asked := time.Now()
 		notes, err := e.Store.Extend(ctx, e.Lease)
-		if errors.Is(err, ErrLeaseLost) {
+		if errors.Is(err, relay.ErrLeaseLost) {
 			return err
 		}
 		if pause = usual * 2 / 5; err == nil {

@@ -16,18 +16,6 @@ import (
 
 const parkedVersion = 1
 
-// Parked is an event that waits in the store.
-type Parked struct {
-	// Ordinal rises with each event that a route parks.
-	Ordinal uint64
-	// Ref is the event's relay.Event.Ref, by which a source spares its row.
-	Ref string
-	// Summary is a few kilobytes at most. Body is the whole event.
-	Summary, Body []byte
-	// Amends is for a Write: the event is stored only in place of itself, and so not if it has been skipped.
-	Amends bool
-}
-
 // Summary says what a parked event is and why it is parked. Its texts may be cut short.
 type Summary struct {
 	Version int `json:"version"`
@@ -83,11 +71,11 @@ func Abridge(text string) string {
 }
 
 // NewParked encodes an event.
-func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time) Parked {
+func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time) relay.ParkedEvent {
 	head := body{
 		ID: event.ID, AggregateType: event.AggregateType, AggregateID: wire.Text(event.AggregateID), EventType: event.Type,
 		Time: [2]int64{event.Time.Unix(), int64(event.Time.Nanosecond())}, Sequence: event.Sequence, Replay: event.Replay, Null: event.Payload == nil,
-		RefOrigin: event.RefOrigin, Origin: event.Origin,
+		Origin: event.Origin,
 	}
 	if head.AggregateID != event.AggregateID {
 		head.BinaryKey = []byte(event.AggregateID)
@@ -95,15 +83,18 @@ func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time)
 	for _, header := range event.Headers {
 		head.Headers = append(head.Headers, [2]string{header.Name, header.Value})
 	}
-	if event.Defect != nil {
-		head.Defect = event.Defect.Error()
+	if event.Fault != nil {
+		head.RefOrigin = event.Fault.RefOrigin
+	}
+	if err := event.Err(); err != nil {
+		head.Defect = err.Error()
 	}
 	var mapping string
 	if event.Origin != nil {
 		mapping = event.Origin.Mapping
 	}
 	line, _ := json.Marshal(head) // Strings and numbers always encode.
-	parked := Parked{Ordinal: ordinal, Ref: event.Ref, Body: append(append(line, '\n'), event.Payload...)}
+	parked := relay.ParkedEvent{Ordinal: ordinal, Ref: event.Ref(), Body: append(append(line, '\n'), event.Payload...)}
 	parked.Summary, _ = json.Marshal(Summary{ // As does the present time.
 		Version: parkedVersion, Aggregate: AggregateKey(event), Size: len(parked.Body), ParkedAt: now.UTC(), Reason: Abridge(reason),
 		ID: Abridge(event.ID), AggregateType: Abridge(event.AggregateType), AggregateID: Abridge(head.AggregateID), EventType: Abridge(event.Type),
@@ -112,32 +103,32 @@ func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time)
 	return parked
 }
 
-func (p Parked) unreadable(cause error) error {
+func unreadable(p relay.ParkedEvent, cause error) error {
 	return relay.Misconfigured.Wrap(fmt.Errorf("cannot read parked event number %d: %w; upgrade relay, or restore its state from a backup", p.Ordinal, cause))
 }
 
 // Describe decodes the Summary.
-func (p Parked) Describe() (Summary, error) {
+func Describe(p relay.ParkedEvent) (Summary, error) {
 	var summary Summary
 	if err := json.Unmarshal(p.Summary, &summary); err != nil {
-		return summary, p.unreadable(err)
+		return summary, unreadable(p, err)
 	}
 	if summary.Version != parkedVersion {
-		return summary, p.unreadable(fmt.Errorf("it has format %d", summary.Version))
+		return summary, unreadable(p, fmt.Errorf("it has format %d", summary.Version))
 	}
 	return summary, nil
 }
 
 // Event decodes the Body, whose memory the event shares.
-func (p Parked) Event() (*relay.Event, error) {
+func Event(p relay.ParkedEvent) (*relay.Event, error) {
 	line, payload, _ := bytes.Cut(p.Body, []byte("\n"))
 	var head body
 	if err := json.Unmarshal(line, &head); err != nil {
-		return nil, p.unreadable(err)
+		return nil, unreadable(p, err)
 	}
 	event := &relay.Event{
 		ID: head.ID, AggregateType: head.AggregateType, AggregateID: head.AggregateID, Type: head.EventType,
-		Time: time.Unix(head.Time[0], head.Time[1]).UTC(), Sequence: head.Sequence, Replay: head.Replay, Ref: p.Ref, RefOrigin: head.RefOrigin,
+		Time: time.Unix(head.Time[0], head.Time[1]).UTC(), Sequence: head.Sequence, Replay: head.Replay,
 		Origin: head.Origin,
 	}
 	if head.BinaryKey != nil {
@@ -149,8 +140,8 @@ func (p Parked) Event() (*relay.Event, error) {
 	if !head.Null {
 		event.Payload = payload
 	}
-	if head.Defect != "" {
-		event.Defect = errors.New(head.Defect)
+	if head.Defect != "" || p.Ref != "" {
+		event.Fault = &relay.Fault{Err: errors.New(head.Defect), Ref: p.Ref, RefOrigin: head.RefOrigin}
 	}
 	return event, nil
 }

@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/relay/relay/integration/testbed/browser"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/browser"
+	"github.com/relay/relay/internal/testkit"
 )
 
 var screenshots = flag.String("screenshots", "", "leave pictures of the page in this `folder`")
@@ -147,5 +147,5 @@ func TestAnotherProcessAnswersAfterAnOutage(t *testing.T) {
 	tab.Await("main", "This instance is a standby", "other:2:def leads this route")
 	picture(tab, "standby")
 	tab.Click(".attention button")
-	testbed.Eventually(t, "the command is selected", func() bool { return browser.Eval[string](tab, "String(getSelection())") == "relay status" })
+	testkit.Eventually(t, "the command is selected", func() bool { return browser.Eval[string](tab, "String(getSelection())") == "relay status" })
 }

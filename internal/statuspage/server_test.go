@@ -18,10 +18,9 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // stage serves the page for routes whose figures and samples the test makes.
@@ -97,7 +96,7 @@ func (s *stage) request(method, target string) *httptest.ResponseRecorder {
 
 func expectJSON[Value any](t *testing.T, value Value, want string) {
 	t.Helper()
-	if got := string(testbed.Must(json.Marshal(value))(t)); got != want {
+	if got := string(testkit.Must(json.Marshal(value))(t)); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
@@ -146,7 +145,7 @@ func TestReportsInMemoryAreBounded(t *testing.T) {
 			s.mux.ServeHTTP(stalled{httptest.NewRecorder(), body}, httptest.NewRequest(http.MethodGet, "/api/status", nil))
 		})
 	}
-	testbed.Eventually(t, "all are being served", func() bool { return len(s.reporting) == mostReports })
+	testkit.Eventually(t, "all are being served", func() bool { return len(s.reporting) == mostReports })
 	busy := s.request(http.MethodGet, "/api/status").Code
 	unread.Close()
 	clients.Wait()
@@ -193,7 +192,7 @@ func TestHistoryIsBounded(t *testing.T) {
 // expectInRunbook ties the page to the runbook, whose commands the integration tests hold against the binary.
 func expectInRunbook(t *testing.T, p problem) {
 	t.Helper()
-	runbook := string(testbed.Must(os.ReadFile("../../docs/runbook.md"))(t))
+	runbook := string(testkit.Must(os.ReadFile("../../docs/runbook.md"))(t))
 	for _, each := range p.Commands {
 		if !strings.Contains(runbook, "`"+strings.ReplaceAll(each.Run, "p/s", "ROUTE")+"`") {
 			t.Errorf("the runbook does not have %q", each.Run)
@@ -237,7 +236,7 @@ func TestEveryBadStateHasItsCommand(t *testing.T) {
 	}{
 		{func(*route.Figures) {}, ""},
 		{func(f *route.Figures) { f.State, f.Reason = route.Standby, "held" }, ""},
-		{halted(fmt.Errorf("slot: %w", custody.ErrFadingGap)), "critical gap: relay checkpoint reset p/s --to earliest"},
+		{halted(fmt.Errorf("slot: %w", relay.StickyGapf("it will not last"))), "critical gap: relay checkpoint reset p/s --to earliest"},
 		{halted(relay.Rejected.Wrap(errors.New("gap: run `relay teardown p/s --yes`"))), "critical halted: relay parked list p/s"},
 		{halted(relay.Misconfigured.Wrap(errors.New("denied"))), "critical halted: relay doctor"},
 		{func(f *route.Figures) { f.State = route.Reconnecting }, "critical reconnecting: relay doctor"},
@@ -286,7 +285,7 @@ func TestAShellTakesAnEventsIDAsOneWord(t *testing.T) {
 		return commands[len(commands)-1].Run
 	}
 	for id, want := range map[string]string{"a-1": "a-1", "it's; echo $(echo no) `echo no` * ~ é": "it's; echo $(echo no) `echo no` * ~ é", "--json": "--|--json"} {
-		got := testbed.Must(exec.Command("sh", "-c", `relay() { printf '%s|' "$@"; }; `+skip(id)).Output())(t)
+		got := testkit.Must(exec.Command("sh", "-c", `relay() { printf '%s|' "$@"; }; `+skip(id)).Output())(t)
 		if string(got) != "-c|my app.yaml|parked|skip|p/s|"+want+"|" {
 			t.Errorf("%q gave %q", id, got)
 		}

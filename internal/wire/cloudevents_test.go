@@ -5,13 +5,14 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/cloudtest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/cloudtest"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/wire"
 )
 
 func cloudEvents(t *testing.T, keys relay.CloudEvents, binding wire.Binding) wire.Format {
-	return testbed.Must(wire.ParseFormat(wire.Keys{Format: "cloudevents", CloudEvents: keys}, wire.Raw, binding))(t)
+	return testkit.Must(wire.ParseFormat(wire.Keys{Format: "cloudevents", CloudEvents: keys}, wire.Raw, binding))(t)
 }
 
 func TestHTTPBindingIsReadByTheSDK(t *testing.T) {

@@ -41,7 +41,7 @@ const (
 // debezium writes what the outbox router and a Kafka Connect converter would.
 type debezium struct {
 	converter string
-	columns   Columns
+	columns   relay.OutboxColumns
 }
 
 func parseConverter(name string) (debezium, error) {
@@ -52,21 +52,11 @@ func parseConverter(name string) (debezium, error) {
 	return debezium{}, &relay.ConfigError{Key: "converter", Problem: fmt.Sprintf("unknown converter %q; use string, json, json-expanded or json-schema", name)}
 }
 
-// Column is what Debezium's JSON converters show of an outbox's column.
-type Column struct {
-	// Type is Postgres's name for it, as format_type gives it.
-	Type     string
-	Nullable bool
-}
-
 // ErrNeedsColumns is wrapped by the error of a sink that could not learn the Columns.
 var ErrNeedsColumns = errors.New("the converter needs the types of the outbox's columns")
 
-// Columns are those that hold the aggregate's id and the payload.
-type Columns struct{ Key, Payload Column }
-
 // UsualColumns are those of Debezium's example, and of the table that relay makes.
-var UsualColumns = Columns{Key: Column{Type: "text"}, Payload: Column{Type: "jsonb", Nullable: true}}
+var UsualColumns = relay.OutboxColumns{Key: relay.OutboxColumn{Type: "text"}, Payload: relay.OutboxColumn{Type: "jsonb", Nullable: true}}
 
 var connectTypes = map[string]struct{ name, logical string }{
 	"smallint": {"int16", ""}, "integer": {"int32", ""}, "bigint": {"int64", ""}, "bytea": {"bytes", ""},
@@ -79,7 +69,7 @@ func (f Format) NeedsColumns() bool {
 }
 
 // WithColumns returns the format for an outbox that may not have the UsualColumns.
-func (f Format) WithColumns(columns Columns) Format {
+func (f Format) WithColumns(columns relay.OutboxColumns) Format {
 	f.debezium.columns = columns
 	return f
 }
@@ -128,7 +118,7 @@ func (d debezium) convert(payload []byte) []byte {
 }
 
 // appendValue writes a column's value, or nil for NULL, as the JSON converter does.
-func (d debezium) appendValue(out []byte, column Column, value []byte) []byte {
+func (d debezium) appendValue(out []byte, column relay.OutboxColumn, value []byte) []byte {
 	connect := connectTypes[column.Type]
 	if d.converter == schemaConverter {
 		out = fmt.Appendf(out, `{"schema":{"type":"%s","optional":%t`, cmp.Or(connect.name, "string"), column.Nullable)

@@ -7,8 +7,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/outbox"
 	"github.com/relay/relay/outbox/dynamooutbox"
 )
@@ -22,12 +23,12 @@ func TestExamples(t *testing.T) {
 	t.Setenv("AWS_REGION", "us-east-1")
 	holders := map[string]string{"flights": "outbox", "outbox": "event_type"}
 	for table := range holders {
-		testbed.Must(awsx.EnsureTable(t.Context(), moto.Client, table, "id"))(t)
+		testkit.Must(awsx.EnsureTable(t.Context(), moto.Client, table, "id"))(t)
 	}
 	ExampleAttribute()
 	ExamplePut()
 	for table, attribute := range holders {
-		if items := testbed.Must(moto.Client.Scan(t.Context(), &dynamodb.ScanInput{TableName: &table}))(t).Items; len(items) != 1 || items[0][attribute] == nil {
+		if items := testkit.Must(moto.Client.Scan(t.Context(), &dynamodb.ScanInput{TableName: &table}))(t).Items; len(items) != 1 || items[0][attribute] == nil {
 			t.Errorf("%s has %v", table, items)
 		}
 	}
@@ -35,7 +36,7 @@ func TestExamples(t *testing.T) {
 
 func TestPutDoesNotOverwriteAnEvent(t *testing.T) {
 	moto := testbed.SharedMoto(t)
-	put := testbed.Must(dynamooutbox.Put(t.Context(), moto.NewTable(t, "id"), outbox.Event{Type: "Booked"}))(t)
+	put := testkit.Must(dynamooutbox.Put(t.Context(), moto.NewTable(t, "id"), outbox.Event{Type: "Booked"}))(t)
 	for _, refused := range []bool{false, true} {
 		_, err := moto.Client.TransactWriteItems(t.Context(), &dynamodb.TransactWriteItemsInput{TransactItems: []types.TransactWriteItem{put}})
 		if _, cancelled := errors.AsType[*types.TransactionCanceledException](err); cancelled != refused || !refused && err != nil {

@@ -12,8 +12,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"go.opentelemetry.io/otel/propagation"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/drivers"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/drivers"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/outbox"
 	"github.com/relay/relay/outbox/pgoutbox"
 )
@@ -67,14 +68,14 @@ func TestPayloadsSurviveEveryColumnTypeAndDriver(t *testing.T) {
 			writer, together := pgoutbox.Writer{Table: "My App.it's " + columnType, Lock: true}, []outbox.Event{}
 			for _, payload := range payloads {
 				together = append(together, event("a", payload))
-				testbed.Check(t, transact(t.Context(), client, writer, commit, event("a", payload)))
+				testkit.Check(t, transact(t.Context(), client, writer, commit, event("a", payload)))
 			}
-			testbed.Check(t, transact(t.Context(), client, writer, commit, together...))
+			testkit.Check(t, transact(t.Context(), client, writer, commit, together...))
 			if got := testbed.Column[[]byte](db, "SELECT "+column+" FROM "+name+" ORDER BY seq"); !reflect.DeepEqual(got, append(payloads, payloads...)) {
 				t.Errorf("%s: got %q", columnType, got)
 			}
 		}
-		testbed.Check(t, transact(t.Context(), client, pgoutbox.Writer{MessagePrefix: "outbox"}, commit, event("a", documents[2])))
+		testkit.Check(t, transact(t.Context(), client, pgoutbox.Writer{MessagePrefix: "outbox"}, commit, event("a", documents[2])))
 	})
 }
 
@@ -89,7 +90,7 @@ func TestLockMakesWritersTakeTurnsAndRollbackLeavesNothing(t *testing.T) {
 					t.Error(err)
 				}
 			})
-			testbed.Eventually(t, "the second writer waits", func() bool {
+			testkit.Eventually(t, "the second writer waits", func() bool {
 				return db.Number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'") == 1
 			})
 			// It waits for "a" before it takes "b".
@@ -109,7 +110,7 @@ func TestTraceContextIsAddedToACopy(t *testing.T) {
 	ctx := propagation.TraceContext{}.Extract(t.Context(), propagation.MapCarrier{"traceparent": parent, "tracestate": "a=1"})
 	events := []outbox.Event{event("a", nil), event("a", nil)}
 	events[0].Headers, events[1].Headers = map[string]string{"tenant": "acme"}, map[string]string{"traceparent": "own"}
-	testbed.Check(t, pgx.BeginFunc(ctx, db.Session().Conn, func(tx pgx.Tx) error {
+	testkit.Check(t, pgx.BeginFunc(ctx, db.Session().Conn, func(tx pgx.Tx) error {
 		return errors.Join(pgoutbox.Writer{}.Write(ctx, tx, events...), pgoutbox.Writer{}.Write(t.Context(), tx, event("a", nil)))
 	}))
 	want := `[{"tenant": "acme", "tracestate": "a=1", "traceparent": "` + parent + `"} {"traceparent": "own"} none]`
@@ -143,7 +144,7 @@ func TestBadInputWritesNothing(t *testing.T) {
 	} {
 		writer, bad := pgoutbox.Writer{}, event("a", nil)
 		spoil(&writer, &bad)
-		testbed.Check(t, pgx.BeginFunc(t.Context(), conn, func(tx pgx.Tx) error {
+		testkit.Check(t, pgx.BeginFunc(t.Context(), conn, func(tx pgx.Tx) error {
 			if err := writer.Write(t.Context(), tx, event("a", nil), bad); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %s", err, want)
 			}

@@ -8,12 +8,13 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/cloudtest"
-	"github.com/relay/relay/internal/testbed/fakeput"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/cloudtest"
+	"github.com/relay/relay/integration/testbed/fakeput"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/eventbridge"
 	"github.com/relay/relay/sink/eventbridge/internal/bus"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -26,7 +27,7 @@ func TestConformanceOnTheEmulator(t *testing.T) {
 		// moto fails on a quote in a detail-type.
 		config := eventbridge.Config{Bus: name, DetailType: "{aggregate_type}", Endpoint: "http://" + testbed.Loopback(proxy.Port)}
 		return sinktest.Subject{
-			Sink: testbed.Must(eventbridge.New(config))(t),
+			Sink: testkit.Must(eventbridge.New(config))(t),
 			Read: read, Hang: proxy.Hang, TooLarge: 1 << 20, Repeats: true, Slow: true, NoLongNumbers: true,
 		}
 	})
@@ -35,7 +36,7 @@ func TestConformanceOnTheEmulator(t *testing.T) {
 func fake(t *testing.T, config eventbridge.Config, behaviour fakeput.Behaviour) (*fakeput.Service, relay.Sink) {
 	service := testbed.Own(fakeput.Start(behaviour))(t)
 	config.Bus, config.Endpoint = fakeput.Name, service.Endpoint
-	return service, testbed.Must(eventbridge.New(config))(t)
+	return service, testkit.Must(eventbridge.New(config))(t)
 }
 
 func TestConformanceUnderAWSRules(t *testing.T) {
@@ -51,8 +52,8 @@ func TestRulesMatchSourceTypeAndPayload(t *testing.T) {
 	config := eventbridge.Config{Bus: name, Endpoint: emulator.Endpoint, Source: "com.example", DetailType: "{aggregate_type}.{event_type}"}
 	events := sinktest.Events("a", "b", "c")
 	events[0].Type = "Cancelled"
-	sinktest.Connect(t, testbed.Must(eventbridge.New(config))(t)).Expect("accepted", events...)
-	if got := sinktest.IDs(testbed.Must(read())(t)); got != "e2" {
+	sinktest.Connect(t, testkit.Must(eventbridge.New(config))(t)).Expect("accepted", events...)
+	if got := sinktest.IDs(testkit.Must(read())(t)); got != "e2" {
 		t.Errorf("the rule matched %q", got)
 	}
 }
@@ -121,7 +122,7 @@ func TestEventsAreConfirmedOnlyByTheBusThatTookThem(t *testing.T) {
 	confirm := func(behaviour fakeput.Behaviour, want relay.Outcome) {
 		t.Helper()
 		service.Behave(behaviour)
-		if err := driver.Writer.(relay.Confirmer).Confirm(t.Context()); relay.ResultOf(err).Outcome != want {
+		if err := driver.Writer.Features().Confirm(t.Context()); relay.ResultOf(err).Outcome != want {
 			t.Fatalf("got %v, want %s", err, want)
 		}
 	}
@@ -185,5 +186,5 @@ func TestBadSettings(t *testing.T) {
 	})
 	service, _ := fake(t, eventbridge.Config{}, fakeput.Behaviour{})
 	t.Setenv("AWS_ENDPOINT_URL", service.Endpoint)
-	sinktest.ExpectNoConnection(t, testbed.Must(eventbridge.New(eventbridge.Config{Bus: fakeput.Name}))(t), relay.Misconfigured, "no AWS region")
+	sinktest.ExpectNoConnection(t, testkit.Must(eventbridge.New(eventbridge.Config{Bus: fakeput.Name}))(t), relay.Misconfigured, "no AWS region")
 }

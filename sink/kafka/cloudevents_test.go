@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/cloudtest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/cloudtest"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
@@ -16,7 +17,7 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 		for _, each := range cases {
 			driver.Expect("accepted", each.Event)
 		}
-		messages := testbed.Must(p.broker.Read(p.config.Topic))(t)
+		messages := testkit.Must(p.broker.Read(p.config.Topic))(t)
 		for i, each := range cases {
 			each.Check(t, cmp.Or(mode, "binary"), "ce_", messages[i])
 			tombstone := each.Event.Payload == nil && mode == ""

@@ -17,9 +17,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kafka"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -33,7 +34,7 @@ type topic struct {
 
 func newTopic(t *testing.T, broker *testbed.Kafka, partitions int32) *topic {
 	name := testbed.Name(t)
-	testbed.Check(t, broker.CreateTopic(name, partitions))
+	testkit.Check(t, broker.CreateTopic(name, partitions))
 	return &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: name}}
 }
 
@@ -41,13 +42,13 @@ func fakeBroker(t *testing.T, options ...kfake.Opt) *testbed.Kafka {
 	return testbed.Own(testbed.StartFakeKafka(options...))(t)
 }
 
-func (p *topic) sink() relay.Sink { return testbed.Must(kafka.New(p.config))(p.t) }
+func (p *topic) sink() relay.Sink { return testkit.Must(kafka.New(p.config))(p.t) }
 
 func (p *topic) connect() *sinktest.Driver { return sinktest.Connect(p.t, p.sink()) }
 
 func (p *topic) expectLog(ids string) {
 	p.t.Helper()
-	if got := sinktest.IDs(testbed.Must(p.broker.Read(p.config.Topic))(p.t)); got != ids {
+	if got := sinktest.IDs(testkit.Must(p.broker.Read(p.config.Topic))(p.t)); got != ids {
 		p.t.Fatalf("the topic has [%.200s], want [%.200s]", got, ids)
 	}
 }
@@ -83,7 +84,7 @@ func TestRecordLayoutInEveryCompression(t *testing.T) {
 		event := sinktest.Events("")[0]
 		event.Payload, event.Headers = bytes.Repeat([]byte("x"), 1000), []relay.Header{{Name: "b", Value: "1"}, {Name: "a", Value: ""}}
 		p.connect().Expect("accepted", event)
-		testbed.Check(t, p.broker.Scan(p.config.Topic, func(record *kgo.Record) {
+		testkit.Check(t, p.broker.Scan(p.config.Topic, func(record *kgo.Record) {
 			const want = "[{id e1} {aggregate_type flight} {event_type Booked} {time 2026-03-01T10:34:56.78Z} {sequence 000001} {b 1} {a }]"
 			if headers := fmt.Sprintf("%s", record.Headers); headers != want || record.Key == nil || !bytes.Equal(record.Value, event.Payload) {
 				t.Errorf("%s: key %#v, headers %s", name, record.Key, headers)
@@ -102,7 +103,7 @@ func TestPartitioners(t *testing.T) {
 	for name, want := range map[string][]int32{"": {4, 0, 3, 3, 3}, "crc32": {2, 4, 0, 1, 2}, "fnv1a": {5, 5, 3, 2, 3}} {
 		p.config.Partitioner = name
 		for i, event := range sinktest.Events("42", `"42"`, "", "flight-1234", "é") {
-			if lane := testbed.Must(p.connect().Lane(t.Context(), event))(t); lane.Partition != want[i] {
+			if lane := testkit.Must(p.connect().Lane(t.Context(), event))(t); lane.Partition != want[i] {
 				t.Errorf("partitioner %q puts %q in %d, want %d", name, event.AggregateID, lane.Partition, want[i])
 			}
 		}
@@ -112,7 +113,7 @@ func TestPartitioners(t *testing.T) {
 func TestTemplatedTopic(t *testing.T) {
 	p := newTopic(t, testbed.SharedKafka(t), 1)
 	prefix := p.config.Topic
-	testbed.Check(t, p.broker.CreateTopic(prefix+".flight.Booked.eu", 1))
+	testkit.Check(t, p.broker.CreateTopic(prefix+".flight.Booked.eu", 1))
 	p.config.Topic = prefix + ".{aggregate_type}.{event_type}.{header.region}"
 	driver, event := p.connect(), sinktest.Events("a")[0]
 	for _, c := range []struct {
@@ -204,7 +205,7 @@ func TestCallsAreWholeAgainOnceTheInvalidRecordIsFound(t *testing.T) {
 func TestNothingOvertakesARefusalOnANewTopic(t *testing.T) {
 	p := newTopic(t, fakeBroker(t), 1)
 	second := p.config.Topic
-	testbed.Check(t, p.broker.CreateTopic("flight", 1))
+	testkit.Check(t, p.broker.CreateTopic("flight", 1))
 	p.config.Topic = "{aggregate_type}"
 	driver, events := p.connect(), sinktest.Events(make([]string, 200_000)...)
 	driver.Expect("accepted", events[0])
@@ -226,7 +227,7 @@ func TestSmallTopicLimitFailsOnlyTheGuilty(t *testing.T) {
 			driver := p.connect()
 			events := sinktest.Events(make([]string, 300)...)
 			events[200].Payload = []byte(strings.Repeat(rand.Text(), 200))
-			testbed.Check(t, p.broker.SetMessageLimit(p.config.Topic, 4000))
+			testkit.Check(t, p.broker.SetMessageLimit(p.config.Topic, 4000))
 			p.awaitRefusalOf(events[200].Payload)
 			if known {
 				driver = p.connect()
@@ -242,12 +243,12 @@ func TestSmallTopicLimitFailsOnlyTheGuilty(t *testing.T) {
 // awaitRefusalOf waits until the broker applies a lowered limit, and leaves the topic empty.
 func (p *topic) awaitRefusalOf(value []byte) {
 	client := testbed.Own(kgo.NewClient(kgo.SeedBrokers(p.broker.Address), kgo.ProducerBatchCompression(kgo.NoCompression())))(p.t)
-	testbed.Eventually(p.t, "the limit applies", func() bool {
+	testkit.Eventually(p.t, "the limit applies", func() bool {
 		return client.ProduceSync(p.t.Context(), &kgo.Record{Topic: p.config.Topic, Value: value}).FirstErr() != nil
 	})
 	admin := kadm.NewClient(client)
-	ends := testbed.Must(admin.ListEndOffsets(p.t.Context(), p.config.Topic))(p.t)
-	testbed.Must(admin.DeleteRecords(p.t.Context(), ends.Offsets()))(p.t)
+	ends := testkit.Must(admin.ListEndOffsets(p.t.Context(), p.config.Topic))(p.t)
+	testkit.Must(admin.DeleteRecords(p.t.Context(), ends.Offsets()))(p.t)
 }
 
 func TestProducesWithAcksAll(t *testing.T) {
@@ -266,7 +267,7 @@ func TestWarnsOfTooFewReplicasInSync(t *testing.T) {
 		t.Error("no warning for a topic with one replica")
 	}
 	broker := fakeBroker(t, kfake.NumBrokers(3))
-	testbed.Check(t, broker.Fake.CreateTopic("safe", 1, map[string]string{"min.insync.replicas": "2"}))
+	testkit.Check(t, broker.Fake.CreateTopic("safe", 1, map[string]string{"min.insync.replicas": "2"}))
 	if (&topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: "safe"}}).connect().Warned("low_min_insync_replicas") {
 		t.Error("a warning for a safe topic")
 	}
@@ -278,7 +279,7 @@ func TestDataLossAtTheBrokerIsSurfaced(t *testing.T) {
 	driver.Expect("accepted", events[0])
 	p.failProduce(kerr.OutOfOrderSequenceNumber, 1)
 	driver.Expect("accepted", events[1])
-	testbed.Eventually(t, "the loss is reported", func() bool { return driver.Warned("data_loss") })
+	testkit.Eventually(t, "the loss is reported", func() bool { return driver.Warned("data_loss") })
 }
 
 func TestBrokerErrorsAreClassified(t *testing.T) {
@@ -306,11 +307,11 @@ func TestRecreatedTopicAsksForANewProducer(t *testing.T) {
 	p := newTopic(t, testbed.SharedKafka(t), 1)
 	driver, events := p.connect(), sinktest.Events("a", "a")
 	driver.Expect("accepted", events[0])
-	testbed.Check(t, p.broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
+	testkit.Check(t, p.broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
 		_, err := admin.DeleteTopic(ctx, p.config.Topic)
 		return err
 	}))
-	testbed.Check(t, testbed.Until(func() error { return p.broker.CreateTopic(p.config.Topic, 1) }))
+	testkit.Check(t, testkit.Until(func() error { return p.broker.CreateTopic(p.config.Topic, 1) }))
 
 	// Both outcomes make the route connect again.
 	if result := driver.Call(events[1])[0]; !slices.Contains([]relay.Outcome{relay.Broken, relay.Misconfigured}, result.Outcome) {

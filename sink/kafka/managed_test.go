@@ -14,11 +14,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/exam"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kafka"
 	"github.com/relay/relay/sink/kafka/internal/producer"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 // New does not connect, so no such host is contacted.
@@ -34,9 +33,9 @@ func TestEventHubsHasDefaultsOfItsOwn(t *testing.T) {
 		{kafka.Config{Brokers: []string{"servicebus.windows.net.example:9093"}}, kgo.SnappyCompression(), 0, 0},
 	} {
 		c.config.Topic = "events"
-		sink, _ := testbed.Must(kafka.New(c.config))(t).(*producer.Sink)
-		if sink.Codec != c.codec || sink.MaxRequestSize != c.size || sink.DefaultTimeout() != c.timeout {
-			t.Errorf("%s: %v, %d, %s", c.config.Brokers, sink.Codec, sink.MaxRequestSize, sink.DefaultTimeout())
+		sink, _ := testkit.Must(kafka.New(c.config))(t).(*producer.Sink)
+		if sink.Codec != c.codec || sink.MaxRequestSize != c.size || sink.Timeout != c.timeout {
+			t.Errorf("%s: %v, %d, %s", c.config.Brokers, sink.Codec, sink.MaxRequestSize, sink.Timeout)
 		}
 	}
 }
@@ -67,7 +66,7 @@ func TestNoRequestExceedsMaxRequestSize(t *testing.T) {
 	if err := driver.Expect("accepted rejected retry", events[:3]...)[1].Err; !strings.Contains(err.Error(), "max_request_size is 20000") {
 		t.Error(err)
 	}
-	if count := len(testbed.Must(p.broker.Read(p.config.Topic))(t)); count != partitions*len(events)+1 {
+	if count := len(testkit.Must(p.broker.Read(p.config.Topic))(t)); count != partitions*len(events)+1 {
 		t.Errorf("the topic has %d records", count)
 	}
 }
@@ -109,12 +108,12 @@ func TestExactlyOnceStartsOnAServerlessCluster(t *testing.T) {
 	}
 }
 
-func (p *topic) expectFinding(check string, level exam.Level, says string) {
+func (p *topic) expectFinding(check string, level relay.Level, says string) {
 	p.t.Helper()
-	report := &exam.Report{}
-	sink, _ := p.sink().(exam.Sink)
-	sink.Examine(p.t.Context(), report, relay.WriteOptions{Timeout: testbed.Patience})
-	if !slices.ContainsFunc(report.Findings(), func(f exam.Finding) bool {
+	report := &relay.Report{}
+	sink := p.sink().Features()
+	sink.Check(p.t.Context(), report, relay.WriteOptions{Timeout: testkit.Patience})
+	if !slices.ContainsFunc(report.Findings(), func(f relay.Finding) bool {
 		return f.Check == check && f.Level == level && strings.Contains(fmt.Sprint(f), says)
 	}) {
 		p.t.Errorf("%+v", report.Findings())
@@ -130,7 +129,7 @@ func TestDoctorDoesNotTakeAMissingMinInsyncReplicasForZero(t *testing.T) {
 		reply.Resources = []kmsg.DescribeConfigsResponseResource{{ResourceType: asked.Resources[0].ResourceType, ResourceName: asked.Resources[0].ResourceName}}
 		return reply, nil, true
 	})
-	p.expectFinding("min_insync_replicas", exam.Skipped, "reports no min.insync.replicas")
+	p.expectFinding("min_insync_replicas", relay.LevelSkipped, "reports no min.insync.replicas")
 }
 
 func TestRefusedProducerIDNamesThePrivilege(t *testing.T) {
@@ -141,7 +140,7 @@ func TestRefusedProducerIDNamesThePrivilege(t *testing.T) {
 		reply.ErrorCode = kerr.ClusterAuthorizationFailed.Code
 		return reply, nil, true
 	})
-	p.expectFinding("idempotence", exam.Failure, "kafka-cluster:WriteDataIdempotently")
+	p.expectFinding("idempotence", relay.LevelFailure, "kafka-cluster:WriteDataIdempotently")
 	if err := p.connect().Expect("misconfigured", sinktest.Events("a")...)[0].Err; !strings.Contains(err.Error(), "WriteDataIdempotently") {
 		t.Error(err)
 	}

@@ -5,16 +5,17 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/sink/kafka"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestCompactedTopicSkipsATruncateAndRejectsAKeylessRow(t *testing.T) {
 	for _, exactlyOnce := range []bool{false, true} {
 		broker, name := testbed.SharedKafka(t), testbed.Name(t)
-		testbed.Check(t, broker.CreateTopic(name, 1, "cleanup.policy=compact"))
+		testkit.Check(t, broker.CreateTopic(name, 1, "cleanup.policy=compact"))
 		p := &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: name, Format: "debezium", ExactlyOnce: exactlyOnce}}
 		events := sinktest.Events("a", "a", "a", "a")
 		for i, key := range []string{`{"id":1}`, "", `{"id":1}`, ""} {
@@ -31,9 +32,9 @@ func TestCompactedTopicSkipsATruncateAndRejectsAKeylessRow(t *testing.T) {
 		if reason := driver.Expect("rejected", events[3])[0].Err.Error(); !strings.Contains(reason, "has no key") || strings.Contains(reason, "max.message.bytes") {
 			t.Errorf("the reason is %q", reason)
 		}
-		if transactor, commits := driver.Writer.(relay.Transactor); commits {
-			testbed.Must(transactor.Prepare(t.Context()))(t)
-			testbed.Check(t, transactor.Commit(t.Context()))
+		if transactor := driver.Writer.Features().Transactor; transactor != nil {
+			testkit.Must(transactor.Prepare(t.Context()))(t)
+			testkit.Check(t, transactor.Commit(t.Context()))
 		}
 		p.expectLog("e1 e3")
 	}

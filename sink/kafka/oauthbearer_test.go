@@ -13,9 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/sink/kafka"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 // oauthTopic is on a broker that takes any login, and hands it to the test.

@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/sink/kafka"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func securedTopic(t *testing.T, options ...kfake.Opt) *topic {

@@ -5,14 +5,15 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func (p *topic) connectTransactor() (*sinktest.Driver, relay.Transactor) {
 	p.config.ExactlyOnce = true
 	driver := p.connect()
-	transactor, _ := driver.Writer.(relay.Transactor)
+	transactor := driver.Writer.Features().Transactor
 	return driver, transactor
 }
 
@@ -20,21 +21,21 @@ func TestSuccessorLearnsTheLastTransactionsFateAndFencesItsWriter(t *testing.T) 
 	p, events := newTopic(t, testbed.SharedKafka(t), 1), sinktest.Events("a", "a", "a")
 	driver, first := p.connectTransactor()
 	driver.Expect("accepted", events[0])
-	committed := testbed.Must(first.Prepare(t.Context()))(t)
-	testbed.Check(t, first.Commit(t.Context()))
+	committed := testkit.Must(first.Prepare(t.Context()))(t)
+	testkit.Check(t, first.Commit(t.Context()))
 	driver.Expect("accepted", events[1])
-	abandoned := testbed.Must(first.Prepare(t.Context()))(t)
+	abandoned := testkit.Must(first.Prepare(t.Context()))(t)
 
 	driver, second := p.connectTransactor()
 	if first.Commit(t.Context()) == nil {
 		t.Error("a fenced writer committed")
 	}
-	if !testbed.Must(second.Committed(t.Context(), committed))(t) || testbed.Must(second.Committed(t.Context(), abandoned))(t) {
+	if !testkit.Must(second.Committed(t.Context(), committed))(t) || testkit.Must(second.Committed(t.Context(), abandoned))(t) {
 		t.Error("the fates are wrong")
 	}
 	driver.Expect("accepted", events[2])
-	testbed.Must(second.Prepare(t.Context()))(t)
-	testbed.Check(t, second.Commit(t.Context()))
+	testkit.Must(second.Prepare(t.Context()))(t)
+	testkit.Check(t, second.Commit(t.Context()))
 	p.expectLog("e1 e3")
 }
 
@@ -42,11 +43,11 @@ func TestTransactionOutlivesARecordThatTheBrokerRefuses(t *testing.T) {
 	p, events := newTopic(t, testbed.SharedKafka(t), 1), sinktest.Events("a", "b", "c")
 	p.config.Compression, events[1].Payload = "none", bytes.Repeat([]byte("x"), 5000)
 	driver, transactor := p.connectTransactor()
-	testbed.Check(t, p.broker.SetMessageLimit(p.config.Topic, 4000))
+	testkit.Check(t, p.broker.SetMessageLimit(p.config.Topic, 4000))
 	p.awaitRefusalOf(events[1].Payload)
 	driver.Expect("accepted rejected retry", events...)
 	driver.Expect("accepted", events[2])
-	testbed.Must(transactor.Prepare(t.Context()))(t)
-	testbed.Check(t, transactor.Commit(t.Context()))
+	testkit.Must(transactor.Prepare(t.Context()))(t)
+	testkit.Check(t, transactor.Commit(t.Context()))
 	p.expectLog("e1 e3")
 }

@@ -8,12 +8,13 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/cloudtest"
-	"github.com/relay/relay/internal/testbed/fakeput"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/cloudtest"
+	"github.com/relay/relay/integration/testbed/fakeput"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kinesis"
 	"github.com/relay/relay/sink/kinesis/internal/stream"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -23,7 +24,7 @@ func TestConformanceOnTheEmulator(t *testing.T) {
 		emulator := testbed.SharedKinesalite(t)
 		name, proxy := emulator.NewStream(t, 3), testbed.Own(testbed.StartProxy(emulator.Port))(t)
 		return sinktest.Subject{
-			Sink: testbed.Must(kinesis.New(kinesis.Config{Stream: name, Endpoint: "http://" + testbed.Loopback(proxy.Port)}))(t),
+			Sink: testkit.Must(kinesis.New(kinesis.Config{Stream: name, Endpoint: "http://" + testbed.Loopback(proxy.Port)}))(t),
 			Read: func() ([]testbed.Message, error) { return emulator.Read(name) },
 			Hang: proxy.Hang, TooLarge: 1 << 20, Repeats: true,
 		}
@@ -33,7 +34,7 @@ func TestConformanceOnTheEmulator(t *testing.T) {
 func fake(t *testing.T, format string, behaviour fakeput.Behaviour) (*fakeput.Service, relay.Sink) {
 	service := testbed.Own(fakeput.Start(behaviour))(t)
 	config := kinesis.Config{Stream: "arn:aws:kinesis:eu-west-1:123456789012:stream/" + fakeput.Name, Endpoint: service.Endpoint, Format: format}
-	return service, testbed.Must(kinesis.New(config))(t)
+	return service, testkit.Must(kinesis.New(config))(t)
 }
 
 func TestConformanceUnderAWSRules(t *testing.T) {

@@ -14,10 +14,10 @@ import (
 	service "github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/audit"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kinesis"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestRereadFollowsAnAggregateThroughASplit(t *testing.T) {
@@ -26,12 +26,12 @@ func TestRereadFollowsAnAggregateThroughASplit(t *testing.T) {
 			t.Parallel()
 			emulator := testbed.SharedKinesalite(t)
 			name := emulator.NewStream(t, 1)
-			driver := sinktest.Connect(t, testbed.Must(kinesis.New(kinesis.Config{Stream: name, Endpoint: emulator.Endpoint, Format: format}))(t))
+			driver := sinktest.Connect(t, testkit.Must(kinesis.New(kinesis.Config{Stream: name, Endpoint: emulator.Endpoint, Format: format}))(t))
 			events := sinktest.Events("a", "a", "a")
 			events[2].Replay = "r1"
 			driver.Expect("accepted", events[0])
-			testbed.Check(t, emulator.Put(t.Context(), name, "a", "not relay's"))
-			testbed.Must(emulator.Client.SplitShard(t.Context(), &service.SplitShardInput{StreamName: &name, ShardToSplit: new("shardId-000000000000"), NewStartingHashKey: new("1000")}))(t)
+			testkit.Check(t, emulator.Put(t.Context(), name, "a", "not relay's"))
+			testkit.Must(emulator.Client.SplitShard(t.Context(), &service.SplitShardInput{StreamName: &name, ShardToSplit: new("shardId-000000000000"), NewStartingHashKey: new("1000")}))(t)
 			emulator.AwaitActive(t, name)
 			driver.Expect("accepted", events[1])
 			driver.Expect("accepted", events[2])
@@ -44,7 +44,7 @@ func TestRereadFollowsAnAggregateThroughASplit(t *testing.T) {
 				t.Errorf("%+v", receipts)
 			}
 			enough := errors.New("enough")
-			if _, err := driver.Writer.(audit.Rereader).Reread(t.Context(), name, func(audit.Receipt) error { return enough }); !errors.Is(err, enough) {
+			if _, err := driver.Writer.Features().Reread(t.Context(), name, func(relay.Receipt) error { return enough }); !errors.Is(err, enough) {
 				t.Error(err)
 			}
 		})
@@ -75,7 +75,7 @@ func scripted(t *testing.T, now time.Time, script ...exchange) *sinktest.Driver 
 		_, _ = io.WriteString(w, step.reply)
 	}))
 	t.Cleanup(server.Close)
-	return sinktest.Connect(t, testbed.Must(kinesis.New(kinesis.Config{Stream: "events", Endpoint: server.URL}))(t))
+	return sinktest.Connect(t, testkit.Must(kinesis.New(kinesis.Config{Stream: "events", Endpoint: server.URL}))(t))
 }
 
 var described = exchange{"DescribeStreamSummary", "", `{"StreamDescriptionSummary":{"RetentionPeriodHours":24,"StreamCreationTimestamp":1}}`}

@@ -9,10 +9,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/natstest"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 // hubAndLeaf are two JetStream domains. The stream is on the hub.
@@ -27,7 +28,7 @@ func hubAndLeaf(t *testing.T) (hub, leaf *natstest.Server) {
 		options.ServerName, options.JetStreamDomain = "leaf", "leaf"
 		options.LeafNode.Remotes = []*server.RemoteLeafOpts{{URLs: []*url.URL{{Scheme: "nats-leaf", Host: testbed.Loopback(port)}}}}
 	})
-	testbed.Eventually(t, "the leaf reaches the hub's stream", func() bool { return leaf.Reaches("events.all") && leaf.Reaches("$JS.hub.API.INFO") })
+	testkit.Eventually(t, "the leaf reaches the hub's stream", func() bool { return leaf.Reaches("events.all") && leaf.Reaches("$JS.hub.API.INFO") })
 	return hub, leaf
 }
 
@@ -35,7 +36,7 @@ func TestStreamInAnotherDomain(t *testing.T) {
 	hub, leaf := hubAndLeaf(t)
 	sinktest.ExpectNoConnection(t, newSink(t, leaf.URL, nats.Config{}), relay.Misconfigured, "set domain")
 	sinktest.Connect(t, newSink(t, leaf.URL, nats.Config{Domain: "hub"})).Expect("accepted", sinktest.Events("a")...)
-	if got := sinktest.IDs(testbed.Must(hub.Read())(t)); got != "e1" {
+	if got := sinktest.IDs(testkit.Must(hub.Read())(t)); got != "e1" {
 		t.Errorf("the hub has %q", got)
 	}
 }
@@ -45,7 +46,7 @@ func TestOutageOfTheStreamsDomainRejectsNothing(t *testing.T) {
 	driver := sinktest.Connect(t, newSink(t, leaf.URL, nats.Config{Subject: "events.{event_type}", Domain: "hub"}))
 	driver.Expect("accepted", sinktest.Events("a")...)
 	hub.Stop()
-	testbed.Eventually(t, "the leaf has lost the hub", func() bool { return !leaf.Reaches("events.all") })
+	testkit.Eventually(t, "the leaf has lost the hub", func() bool { return !leaf.Reaches("events.all") })
 	driver.Expect("retry", sinktest.Events("a")...)
 }
 

@@ -18,10 +18,11 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/natstest"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestStreamsOwnLimits(t *testing.T) {
@@ -31,15 +32,15 @@ func TestStreamsOwnLimits(t *testing.T) {
 	driver.Expect("accepted rejected accepted", events[:3]...)
 	driver.Expect("throttled", events[3])
 	// The id of a refused message must not be remembered as a duplicate.
-	testbed.Check(t, stream.Purge(t.Context()))
+	testkit.Check(t, stream.Purge(t.Context()))
 	driver.Expect("accepted", events[3])
-	if got := sinktest.IDs(testbed.Must(server.Read())(t)); got != "e4" {
+	if got := sinktest.IDs(testkit.Must(server.Read())(t)); got != "e4" {
 		t.Errorf("%q arrived", got)
 	}
 
 	sealed := stream.CachedInfo().Config
 	sealed.Sealed = true
-	testbed.Must(server.Client().UpdateStream(t.Context(), sealed))(t)
+	testkit.Must(server.Client().UpdateStream(t.Context(), sealed))(t)
 	driver.Expect("misconfigured", events[0])
 }
 
@@ -50,7 +51,7 @@ func TestHugeHeadersAreTheEventsFault(t *testing.T) {
 
 func TestMissingStream(t *testing.T) {
 	server, _, driver := connect(t, nats.Config{}, jetstream.StreamConfig{})
-	testbed.Check(t, server.Client().DeleteStream(t.Context(), "events"))
+	testkit.Check(t, server.Client().DeleteStream(t.Context(), "events"))
 	sinktest.ExpectError(t, driver.Call(sinktest.Events("a")...)[0].Err, relay.Misconfigured, "no stream listens")
 	sinktest.ExpectNoConnection(t, newSink(t, server.URL, nats.Config{}), relay.Misconfigured, "no stream listens")
 
@@ -69,7 +70,7 @@ func TestRiskyStreams(t *testing.T) {
 		}
 		_, _, driver := connect(t, nats.Config{Subject: "events.{event_type}"}, settings)
 		driver.Expect("accepted", sinktest.Events("a")...)
-		testbed.Eventually(t, "a templated subject's stream gets the warning "+warning, func() bool { return driver.Warned(warning) })
+		testkit.Eventually(t, "a templated subject's stream gets the warning "+warning, func() bool { return driver.Warned(warning) })
 	}
 	if _, _, driver := connect(t, nats.Config{}, jetstream.StreamConfig{Retention: jetstream.InterestPolicy}); !driver.Warned("stream_without_consumers") {
 		t.Error("no warning of a stream without consumers")
@@ -99,11 +100,11 @@ func TestStreamThatLosesMessagesIsReported(t *testing.T) {
 func TestRepliesOfATroubledCluster(t *testing.T) {
 	server, _, driver := connect(t, nats.Config{Subject: "troubled.{event_type}"}, jetstream.StreamConfig{})
 	conn := server.Client().Conn()
-	testbed.Must(conn.Subscribe("troubled.>", func(message *client.Msg) {
+	testkit.Must(conn.Subscribe("troubled.>", func(message *client.Msg) {
 		reply := fmt.Sprintf(`{"error":{"code":503,"err_code":%s,"description":"trouble"}}`, message.Header.Get("aggregate_id"))
 		_ = message.Respond([]byte(reply))
 	}))(t)
-	testbed.Check(t, conn.FlushTimeout(testbed.Patience))
+	testkit.Check(t, conn.FlushTimeout(testkit.Patience))
 	driver.Expect("retry retry throttled throttled misconfigured retry", sinktest.Events("10008", "10158", "10167", "10002", "10039", "no JSON")...)
 }
 
@@ -116,14 +117,14 @@ func TestRestartBreaksTheWriterAndRepeatsNothing(t *testing.T) {
 	sinktest.ExpectNoConnection(t, sink, relay.Retry, testbed.Loopback(server.Port))
 	server.Restart()
 	sinktest.Connect(t, sink).Expect("accepted", events...)
-	if got := sinktest.IDs(testbed.Must(server.Read())(t)); got != "e1 e2" {
+	if got := sinktest.IDs(testkit.Must(server.Read())(t)); got != "e1 e2" {
 		t.Errorf("%q arrived", got)
 	}
 }
 
 // deaf greets a client as a server would, and then reads nothing more.
 func deaf(t *testing.T, greeting string) string {
-	listener := testbed.Must(net.Listen("tcp", testbed.Loopback(0)))(t)
+	listener := testkit.Must(net.Listen("tcp", testbed.Loopback(0)))(t)
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		conn, err := listener.Accept()
@@ -152,7 +153,7 @@ func TestDeadlinesHoldWhenTheServerStopsReading(t *testing.T) {
 	sinktest.ExpectError(t, err, relay.Retry, "NATS at")
 
 	sink := newSink(t, deaf(t, "INFO {\"headers\":true,\"proto\":1,\"max_payload\":67108864}\r\n"), nats.Config{})
-	writer := testbed.Must(sink.Connect(t.Context(), relay.WriteOptions{Timeout: time.Hour, Warn: func(string, string) {}}))(t)
+	writer := testkit.Must(sink.Connect(t.Context(), relay.WriteOptions{Timeout: time.Hour, Warn: func(string, string) {}}))(t)
 	defer writer.Close()
 	events := sinktest.Events("a", "b")
 	events[0].Payload = make([]byte, 32<<20) // More than the sockets' buffers hold.
@@ -225,19 +226,19 @@ func TestWebSocket(t *testing.T) {
 }
 
 func TestCredentialsFile(t *testing.T) {
-	public := func(pair nkeys.KeyPair) string { return testbed.Must(pair.PublicKey())(t) }
-	operator, user := testbed.Must(nkeys.CreateOperator())(t), testbed.Must(nkeys.CreateUser())(t)
-	system, account := testbed.Must(nkeys.CreateAccount())(t), testbed.Must(nkeys.CreateAccount())(t)
+	public := func(pair nkeys.KeyPair) string { return testkit.Must(pair.PublicKey())(t) }
+	operator, user := testkit.Must(nkeys.CreateOperator())(t), testkit.Must(nkeys.CreateUser())(t)
+	system, account := testkit.Must(nkeys.CreateAccount())(t), testkit.Must(nkeys.CreateAccount())(t)
 	accounts, claims := &natsserver.MemAccResolver{}, jwt.NewAccountClaims(public(account))
 	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{DiskStorage: -1, Streams: -1}
 	for _, each := range []*jwt.AccountClaims{claims, jwt.NewAccountClaims(public(system))} {
-		testbed.Check(t, accounts.Store(each.Subject, testbed.Must(each.Encode(operator))(t)))
+		testkit.Check(t, accounts.Store(each.Subject, testkit.Must(each.Encode(operator))(t)))
 	}
 	server := natstest.Start(t, func(options *natsserver.Options) {
 		options.TrustedKeys, options.AccountResolver, options.SystemAccount = []string{public(operator)}, accounts, public(system)
 	})
-	file, token := filepath.Join(t.TempDir(), "relay.creds"), testbed.Must(jwt.NewUserClaims(public(user)).Encode(account))(t)
-	testbed.Check(t, os.WriteFile(file, testbed.Must(jwt.FormatUserConfig(token, testbed.Must(user.Seed())(t)))(t), 0o600))
+	file, token := filepath.Join(t.TempDir(), "relay.creds"), testkit.Must(jwt.NewUserClaims(public(user)).Encode(account))(t)
+	testkit.Check(t, os.WriteFile(file, testkit.Must(jwt.FormatUserConfig(token, testkit.Must(user.Seed())(t)))(t), 0o600))
 	server.NewStream(jetstream.StreamConfig{}, client.UserCredentials(file))
 	sinktest.Connect(t, newSink(t, server.URL, nats.Config{CredentialsFile: file})).Expect("accepted", sinktest.Events("a")...)
 	sinktest.ExpectNoConnection(t, newSink(t, server.URL, nats.Config{}), relay.Misconfigured, "credentials_file")

@@ -8,20 +8,21 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/natstest"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func addConsumer(t *testing.T, stream jetstream.Stream, name string, filters ...string) {
 	t.Helper()
-	testbed.Must(stream.CreateOrUpdateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: name, FilterSubjects: filters}))(t)
+	testkit.Must(stream.CreateOrUpdateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: name, FilterSubjects: filters}))(t)
 }
 
 func expectKept(t *testing.T, stream jetstream.Stream, want uint64) {
 	t.Helper()
-	if got := testbed.Must(stream.Info(t.Context()))(t).State.Msgs; got != want {
+	if got := testkit.Must(stream.Info(t.Context()))(t).State.Msgs; got != want {
 		t.Fatalf("the stream has %d messages, want %d", got, want)
 	}
 }
@@ -51,10 +52,10 @@ func TestInterestStreamGetsNoEventThatItWouldDrop(t *testing.T) {
 			driver.Expect("accepted", events[1])
 			expectKept(t, stream, 2)
 
-			testbed.Check(t, stream.DeleteConsumer(t.Context(), "reader"))
+			testkit.Check(t, stream.DeleteConsumer(t.Context(), "reader"))
 			expectWait(events[2])
-			testbed.Check(t, stream.Purge(t.Context()))
-			testbed.Must(stream.CreatePushConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "pushed", DeliverSubject: "pushed", FilterSubject: test.filter}))(t)
+			testkit.Check(t, stream.Purge(t.Context()))
+			testkit.Must(stream.CreatePushConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "pushed", DeliverSubject: "pushed", FilterSubject: test.filter}))(t)
 			driver.Expect("accepted", events[2])
 			driver.Expect("accepted", events[2])
 			expectKept(t, stream, 1)

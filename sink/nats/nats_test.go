@@ -9,16 +9,17 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/cloudtest"
-	"github.com/relay/relay/internal/testbed/natstest"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/cloudtest"
+	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func newSink(t *testing.T, url string, config nats.Config) relay.Sink {
 	config.URL, config.Subject = []string{url}, cmp.Or(config.Subject, "events.all")
-	return testbed.Must(nats.New(config))(t)
+	return testkit.Must(nats.New(config))(t)
 }
 
 func connect(t *testing.T, config nats.Config, settings jetstream.StreamConfig) (*natstest.Server, jetstream.Stream, *sinktest.Driver) {
@@ -51,7 +52,7 @@ func TestWritersHeadersCommandNothing(t *testing.T) {
 		driver.Expect("accepted", event)
 		driver.Expect("accepted", event)
 	}
-	messages, first := testbed.Must(server.Read())(t), testbed.Must(server.Stored())(t)[0].Header
+	messages, first := testkit.Must(server.Read())(t), testkit.Must(server.Stored())(t)[0].Header
 	if sinktest.IDs(messages) != "e1 e2 e3" || messages[0].Headers["Nats-Rollup"] != "all" || first.Get("Status") != "" || first.Get("traceparent") != "00-ab-cd-01" {
 		t.Errorf("%q arrived, the first with %q", sinktest.IDs(messages), first)
 	}
@@ -63,7 +64,7 @@ func TestEventsChooseOnlyPlainSubjects(t *testing.T) {
 		return &relay.Event{ID: rest, AggregateType: first, Type: rest}
 	}
 	driver.Expect("accepted", event("events", "order.créé"))
-	if got := testbed.Must(server.Stored())(t)[0].Subject; got != "events.order.créé" {
+	if got := testkit.Must(server.Stored())(t)[0].Subject; got != "events.order.créé" {
 		t.Error(got)
 	}
 	bad := []*relay.Event{event("$JS", "API.STREAM.PURGE.events"), event("_INBOX", "x"), event("", "x")}
@@ -81,13 +82,13 @@ func TestSubjectsPastTheLimitShareALane(t *testing.T) {
 	server, _, driver := connect(t, nats.Config{Subject: "{aggregate_type}.{event_type}"}, jetstream.StreamConfig{})
 	lanes := map[relay.Lane]bool{}
 	for i := range 10_100 {
-		lanes[testbed.Must(driver.Lane(t.Context(), &relay.Event{AggregateType: "events", Type: fmt.Sprint(i)}))(t)] = true
+		lanes[testkit.Must(driver.Lane(t.Context(), &relay.Event{AggregateType: "events", Type: fmt.Sprint(i)}))(t)] = true
 	}
 	events := sinktest.Events("a", "b", "c")
 	events[0].AggregateType, events[2].AggregateType, events[2].Type = "events", "events", "Cancelled"
 	driver.Expect("accepted rejected accepted", events...)
 	subjects := map[string]string{}
-	for _, stored := range testbed.Must(server.Stored())(t) {
+	for _, stored := range testkit.Must(server.Stored())(t) {
 		subjects[stored.Header.Get("id")] = stored.Subject
 	}
 	if got := fmt.Sprint(subjects); len(lanes) != 10_001 || got != "map[e1:events.Booked e3:events.Cancelled]" {
@@ -104,7 +105,7 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 		for _, each := range cases {
 			driver.Expect("accepted", each.Event)
 		}
-		stored := testbed.Must(server.Stored())(t)
+		stored := testkit.Must(server.Stored())(t)
 		for i, each := range cases {
 			// This binding has an attribute for what HTTP's reader takes from content-type.
 			message := cloudtest.PercentDecoded(t, stored[i].Header, stored[i].Data)

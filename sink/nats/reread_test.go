@@ -10,10 +10,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/audit"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestRereadFindsOneSubjectInEveryFormat(t *testing.T) {
@@ -25,9 +24,9 @@ func TestRereadFindsOneSubjectInEveryFormat(t *testing.T) {
 		for _, event := range events[:3] {
 			driver.Expect("accepted", event)
 		}
-		testbed.Must(server.Client().Publish(t.Context(), "events.Booked", []byte("not relay's")))(t)
+		testkit.Must(server.Client().Publish(t.Context(), "events.Booked", []byte("not relay's")))(t)
 		receipts, coverage, err := driver.Reread(events[0])
-		if got := sinktest.ReceiptIDs(receipts); err != nil || got != " e1% e3* ?" || len(coverage.Since) > 0 || coverage.Thinned != "" {
+		if got := sinktest.ReceiptIDs(receipts); err != nil || got != " e1% e3* ?" || len(coverage.Since) > 0 || coverage.Compacted != "" {
 			t.Fatalf("%+v: %q, %+v, %v", config, got, coverage, err)
 		}
 		if got := receipts[1]; !got.Written.Equal(events[2].Time) || got.Log != "events.Booked" || got.Offset != "3" {
@@ -36,7 +35,7 @@ func TestRereadFindsOneSubjectInEveryFormat(t *testing.T) {
 		if receipts, _, err := driver.Reread(events[3]); len(receipts) > 0 || err != nil {
 			t.Error(receipts, err)
 		}
-		if state := testbed.Must(stream.Info(t.Context()))(t).State; state.Msgs != 4 || state.Consumers != 0 {
+		if state := testkit.Must(stream.Info(t.Context()))(t).State; state.Msgs != 4 || state.Consumers != 0 {
 			t.Errorf("rereading left %+v", state)
 		}
 	}
@@ -50,8 +49,8 @@ func TestRereadEndsWhereTheStreamDidAtItsStart(t *testing.T) {
 		event.Payload = fmt.Appendf(nil, "%q", bytes.Repeat([]byte("x"), 300_000))
 		driver.Expect("accepted", event)
 	}
-	visited, rereader := 0, driver.Writer.(audit.Rereader)
-	_, err := rereader.Reread(t.Context(), "events.all", func(receipt audit.Receipt) error {
+	visited, rereader := 0, driver.Writer.Features()
+	_, err := rereader.Reread(t.Context(), "events.all", func(receipt relay.Receipt) error {
 		if receipt.ID != events[visited].ID {
 			return fmt.Errorf("%s came in place of %s", receipt.ID, events[visited].ID)
 		}
@@ -63,29 +62,29 @@ func TestRereadEndsWhereTheStreamDidAtItsStart(t *testing.T) {
 		t.Error(visited, err)
 	}
 	enough := errors.New("enough")
-	if _, err := rereader.Reread(t.Context(), "events.all", func(audit.Receipt) error { return enough }); !errors.Is(err, enough) {
+	if _, err := rereader.Reread(t.Context(), "events.all", func(relay.Receipt) error { return enough }); !errors.Is(err, enough) {
 		t.Error(err)
 	}
 }
 
 func TestRereadExcusesOnlyTheStreamsOwnLimits(t *testing.T) {
 	events, lane := sinktest.Events("a", "b", "c"), relay.Lane{Destination: "events.all"}
-	reread := func(settings jetstream.StreamConfig, purge bool) (string, audit.Coverage, jetstream.StreamState) {
+	reread := func(settings jetstream.StreamConfig, purge bool) (string, relay.Coverage, jetstream.StreamState) {
 		_, stream, driver := connect(t, nats.Config{}, settings)
 		for _, event := range events {
 			driver.Expect("accepted", event)
 		}
 		if purge {
-			testbed.Check(t, stream.Purge(t.Context(), jetstream.WithPurgeKeep(2)))
+			testkit.Check(t, stream.Purge(t.Context(), jetstream.WithPurgeKeep(2)))
 		}
 		receipts, coverage, err := driver.Reread(events[0])
-		testbed.Check(t, err)
-		return sinktest.ReceiptIDs(receipts), coverage, testbed.Must(stream.Info(t.Context()))(t).State
+		testkit.Check(t, err)
+		return sinktest.ReceiptIDs(receipts), coverage, testkit.Must(stream.Info(t.Context()))(t).State
 	}
 	if got, coverage, state := reread(jetstream.StreamConfig{MaxMsgs: 2}, false); got != "e2 e3" || !coverage.Since[lane].Equal(state.FirstTime) {
 		t.Error("by count:", got, coverage)
 	}
-	if got, coverage, _ := reread(jetstream.StreamConfig{MaxMsgsPerSubject: 1}, false); got != "e3" || coverage.Thinned == "" {
+	if got, coverage, _ := reread(jetstream.StreamConfig{MaxMsgsPerSubject: 1}, false); got != "e3" || coverage.Compacted == "" {
 		t.Error("by subject:", got, coverage)
 	}
 	if got, coverage, _ := reread(jetstream.StreamConfig{MaxAge: time.Hour}, true); got != "e2 e3" || time.Since(coverage.Since[lane]).Round(10*time.Minute) != time.Hour {
@@ -103,7 +102,7 @@ func TestRereadTakesNothingFromAWorkQueue(t *testing.T) {
 	events := sinktest.Events("a")
 	driver.Expect("accepted", events...)
 	_, _, err := driver.Reread(events[0])
-	if sinktest.ExpectError(t, err, relay.Retry, "cannot be audited"); len(testbed.Must(server.Read())(t)) != 1 {
+	if sinktest.ExpectError(t, err, relay.Retry, "cannot be audited"); len(testkit.Must(server.Read())(t)) != 1 {
 		t.Error("the message is gone")
 	}
 }

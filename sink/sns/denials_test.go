@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 // faulting fails the aggregate "b", either with its whole request or as an entry.

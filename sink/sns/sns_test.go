@@ -8,10 +8,11 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/cloudtest"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/cloudtest"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/sns"
 	"github.com/relay/relay/sink/sns/internal/topic"
 )
@@ -23,7 +24,7 @@ func emulated(t *testing.T, suffix string) sinktest.Subject {
 	arn, queue := emulator.NewTopic(t, suffix)
 	proxy := testbed.Own(testbed.StartProxy(emulator.Port))(t)
 	return sinktest.Subject{
-		Sink: testbed.Must(sns.New(sns.Config{TopicARN: arn, Endpoint: "http://" + testbed.Loopback(proxy.Port)}))(t),
+		Sink: testkit.Must(sns.New(sns.Config{TopicARN: arn, Endpoint: "http://" + testbed.Loopback(proxy.Port)}))(t),
 		Read: func() ([]testbed.Message, error) { return emulator.Consume(queue) },
 		Hang: proxy.Hang, TooLarge: 256 << 10, NoEmoji: true, Repeats: suffix == "",
 	}
@@ -43,7 +44,7 @@ func TestConformanceOfAStandardTopic(t *testing.T) {
 
 func fake(t *testing.T, name string, behaviour fakesqs.Behaviour) (*fakesqs.Topic, relay.Sink) {
 	server := testbed.Own(fakesqs.StartTopic(name, behaviour))(t)
-	return server, testbed.Must(sns.New(sns.Config{TopicARN: server.ARN, Endpoint: server.Endpoint}))(t)
+	return server, testkit.Must(sns.New(sns.Config{TopicARN: server.ARN, Endpoint: server.Endpoint}))(t)
 }
 
 func TestConformanceUnderAWSRules(t *testing.T) {
@@ -114,7 +115,7 @@ func TestRefusedBatchIsSplitToFindTheOffender(t *testing.T) {
 	}})
 	driver := sinktest.Connect(t, sink)
 	driver.Expect("accepted accepted accepted rejected accepted", sinktest.Events("a", "b", "c", "d", "e")...)
-	if got := sinktest.IDs(testbed.Must(server.Read())(t)); got != "e1 e2 e3 e5" || !driver.Warned("unknown_size_limit") {
+	if got := sinktest.IDs(testkit.Must(server.Read())(t)); got != "e1 e2 e3 e5" || !driver.Warned("unknown_size_limit") {
 		t.Errorf("%s arrived; warned that the limit is unknown: %v", got, driver.Warned("unknown_size_limit"))
 	}
 }
@@ -138,10 +139,10 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	for _, mode := range []string{"", "binary"} {
 		server, _ := fake(t, "events.fifo", fakesqs.Behaviour{})
 		config := sns.Config{TopicARN: server.ARN, Endpoint: server.Endpoint, Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: mode}}
-		driver := sinktest.Connect(t, testbed.Must(sns.New(config))(t))
+		driver := sinktest.Connect(t, testkit.Must(sns.New(config))(t))
 		for i, each := range cloudtest.Cases() {
 			driver.Expect("accepted", each.Event)
-			each.Check(t, cmp.Or(mode, "structured"), "ce_", testbed.Must(server.Read())(t)[i])
+			each.Check(t, cmp.Or(mode, "structured"), "ce_", testkit.Must(server.Read())(t)[i])
 		}
 	}
 }
@@ -168,6 +169,6 @@ func TestBadSettings(t *testing.T) {
 		"role_arn":  {{TopicARN: server.ARN, RoleARN: "relay"}},
 		"format":    {{TopicARN: server.ARN, Format: "xml"}},
 	})
-	missing := testbed.Must(sns.New(sns.Config{TopicARN: server.ARN + "-missing", Endpoint: server.Endpoint}))(t)
+	missing := testkit.Must(sns.New(sns.Config{TopicARN: server.ARN + "-missing", Endpoint: server.Endpoint}))(t)
 	sinktest.ExpectNoConnection(t, missing, relay.Misconfigured, "check that the topic exists")
 }

@@ -5,10 +5,11 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/cloudtest"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/cloudtest"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/sqs"
 )
 
@@ -16,11 +17,11 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	for _, mode := range []string{"", "binary"} {
 		queue := testbed.Own(fakesqs.Start("events.fifo", fakesqs.Behaviour{}))(t)
 		config := sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint, Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: mode}}
-		driver, cases := sinktest.Connect(t, testbed.Must(sqs.New(config))(t)), cloudtest.Cases()
+		driver, cases := sinktest.Connect(t, testkit.Must(sqs.New(config))(t)), cloudtest.Cases()
 		for _, each := range cases {
 			driver.Expect("accepted", each.Event)
 		}
-		messages := testbed.Must(queue.Read())(t)
+		messages := testkit.Must(queue.Read())(t)
 		for i, each := range cases {
 			each.Check(t, cmp.Or(mode, "structured"), "ce_", messages[i])
 		}

@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 func expectNoSecret(t *testing.T, err error, text string) {
@@ -32,7 +32,7 @@ func TestRefusedSignatureShowsNoSessionToken(t *testing.T) {
 
 func TestCredentialProcessIsNotQuoted(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "config")
-	testbed.Check(t, os.WriteFile(file, []byte("[default]\ncredential_process = echo Welcome SecretAccessKey "+sinktest.Secret+"\n"), 0o600))
+	testkit.Check(t, os.WriteFile(file, []byte("[default]\ncredential_process = echo Welcome SecretAccessKey "+sinktest.Secret+"\n"), 0o600))
 	t.Setenv("AWS_CONFIG_FILE", file)
 	t.Setenv("AWS_ACCESS_KEY_ID", "")
 	_, sink := fake(t, fakesqs.Behaviour{})

@@ -9,9 +9,10 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakesqs"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/sqs"
 	"github.com/relay/relay/sink/sqs/internal/queue"
 )
@@ -20,10 +21,10 @@ func TestMain(m *testing.M) { testbed.Main(m) }
 
 func emulated(t *testing.T, suffix string) sinktest.Subject {
 	emulator := testbed.SharedSQS(t)
-	url := testbed.Must(emulator.CreateQueue(testbed.Name(t) + suffix))(t)
+	url := testkit.Must(emulator.CreateQueue(testbed.Name(t) + suffix))(t)
 	proxy := testbed.Own(testbed.StartProxy(emulator.Port))(t)
 	return sinktest.Subject{
-		Sink: testbed.Must(sqs.New(sqs.Config{QueueURL: url, Endpoint: "http://" + testbed.Loopback(proxy.Port)}))(t),
+		Sink: testkit.Must(sqs.New(sqs.Config{QueueURL: url, Endpoint: "http://" + testbed.Loopback(proxy.Port)}))(t),
 		Read: func() ([]testbed.Message, error) { return emulator.Consume(url) },
 		Hang: proxy.Hang, TooLarge: 1 << 20, NoEmoji: true,
 	}
@@ -35,7 +36,7 @@ func TestConformanceOnTheEmulator(t *testing.T) {
 
 func fake(t *testing.T, behaviour fakesqs.Behaviour) (*fakesqs.Queue, relay.Sink) {
 	queue := testbed.Own(fakesqs.Start("events.fifo", behaviour))(t)
-	return queue, testbed.Must(sqs.New(sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint}))(t)
+	return queue, testkit.Must(sqs.New(sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint}))(t)
 }
 
 func TestConformanceUnderAWSRules(t *testing.T) {
@@ -52,14 +53,14 @@ func TestStandardQueue(t *testing.T) {
 	subject := emulated(t, "")
 	driver := sinktest.Connect(t, subject.Sink)
 	driver.Expect("accepted", sinktest.Events("a")...)
-	if got := sinktest.IDs(testbed.Must(subject.Read())(t)); got != "e1" || !driver.Warned("unordered_queue") {
+	if got := sinktest.IDs(testkit.Must(subject.Read())(t)); got != "e1" || !driver.Warned("unordered_queue") {
 		t.Errorf("%q arrived; warned: %v", got, driver.Warned("unordered_queue"))
 	}
 }
 
 func TestStandardQueueGetsNoDeduplicationID(t *testing.T) {
 	queue := testbed.Own(fakesqs.Start("events", fakesqs.Behaviour{}))(t)
-	sink := testbed.Must(sqs.New(sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint}))(t)
+	sink := testkit.Must(sqs.New(sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint}))(t)
 	sinktest.Connect(t, sink).Expect("accepted", sinktest.Events("a")...)
 }
 
@@ -164,11 +165,11 @@ func TestDeduplicationDropsRetriesButNotReplays(t *testing.T) {
 	events := sinktest.Events("a", "a")
 	events[1].ID = events[0].ID // Another row, whose writer reused an id.
 	for _, scope := range []string{"first", "first", "after a reset"} {
-		driver := testbed.Must(sinktest.TryConnect(t, subject.Sink, scope))(t)
+		driver := testkit.Must(sinktest.TryConnect(t, subject.Sink, scope))(t)
 		driver.Expect("accepted", events[0])
 		driver.Expect("accepted", events[1])
 	}
-	if got := sinktest.IDs(testbed.Must(subject.Read())(t)); got != "e1 e1 e1 e1" {
+	if got := sinktest.IDs(testkit.Must(subject.Read())(t)); got != "e1 e1 e1 e1" {
 		t.Errorf("%q arrived, want both events once for each scope", got)
 	}
 }
@@ -188,7 +189,7 @@ func TestConnectFailures(t *testing.T) {
 	queue, _ := fake(t, fakesqs.Behaviour{})
 	expect := func(config sqs.Config, outcome relay.Outcome, text string) {
 		t.Helper()
-		_, err := sinktest.TryConnect(t, testbed.Must(sqs.New(config))(t), "")
+		_, err := sinktest.TryConnect(t, testkit.Must(sqs.New(config))(t), "")
 		if relay.ResultOf(err).Outcome != outcome || !strings.Contains(err.Error(), text) {
 			t.Errorf("got %s (%v), want %s with %q", relay.ResultOf(err).Outcome, err, outcome, text)
 		}
@@ -217,7 +218,7 @@ func TestAssumedRoleSignsForTheQueuesRegion(t *testing.T) {
 		return fakesqs.Fault{}
 	}})
 	queue.URL = "https://sqs.eu-west-1.amazonaws.com/123456789012/events.fifo"
-	sink := testbed.Must(sqs.New(sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint, RoleARN: role}))(t)
+	sink := testkit.Must(sqs.New(sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint, RoleARN: role}))(t)
 	sinktest.Connect(t, sink).Expect("accepted", sinktest.Events("a")...)
 	if signature := <-signatures; !strings.Contains(signature, "Credential=ASSUMED/") || !strings.Contains(signature, "/eu-west-1/sqs/") {
 		t.Error(signature)

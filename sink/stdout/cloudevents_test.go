@@ -4,18 +4,19 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/cloudtest"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/cloudtest"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/stdout"
 )
 
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	var output bytes.Buffer
-	driver := sinktest.Connect(t, testbed.Must(stdout.New(stdout.Config{Format: "cloudevents", Output: &output}))(t))
+	driver := sinktest.Connect(t, testkit.Must(stdout.New(stdout.Config{Format: "cloudevents", Output: &output}))(t))
 	for _, each := range cloudtest.Cases() {
 		driver.Expect("accepted", each.Event)
-		line := testbed.Must(output.ReadBytes('\n'))(t)
+		line := testkit.Must(output.ReadBytes('\n'))(t)
 		each.Check(t, "structured", "ce_", testbed.Message{Headers: map[string]string{"content-type": "application/cloudevents+json"}, Body: line})
 	}
 }

@@ -46,8 +46,7 @@ type sink struct {
 	turn chan struct{}
 }
 
-// Prints tells a command to keep its own report off the standard output.
-func (*sink) Prints() {}
+func (*sink) Features() relay.SinkFeatures { return relay.SinkFeatures{Stdout: true} }
 
 func (s *sink) Connect(context.Context, relay.WriteOptions) (relay.Writer, error) {
 	return &writer{sink: s}, nil
@@ -130,3 +129,8 @@ func (w *writer) write(ctx context.Context, events []*relay.Event) (int, error) 
 }
 
 func (w *writer) Close() {}
+
+// Features implements relay.Writer.
+func (*writer) Features() relay.WriterFeatures {
+	return relay.WriterFeatures{}
+}

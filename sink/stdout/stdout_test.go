@@ -7,8 +7,9 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/stdout"
 )
 
@@ -28,7 +29,7 @@ func TestConformance(t *testing.T) {
 	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
 		output := &pipe{}
 		return sinktest.Subject{
-			Sink: testbed.Must(stdout.New(stdout.Config{Output: output}))(t),
+			Sink: testkit.Must(stdout.New(stdout.Config{Output: output}))(t),
 			Read: func() ([]testbed.Message, error) { return testbed.EnvelopeMessages(output.written.String()) },
 			Hang: func() func() {
 				output.Lock()
@@ -47,7 +48,7 @@ func TestFormats(t *testing.T) {
 			`"sequence":"000001","headers":{"tenant":"acme"},"payload":{"n":1.10,"s":"<é>"}}` + "\n",
 	} {
 		var output bytes.Buffer
-		sinktest.Connect(t, testbed.Must(stdout.New(stdout.Config{Format: format, Output: &output}))(t)).Expect("accepted", event)
+		sinktest.Connect(t, testkit.Must(stdout.New(stdout.Config{Format: format, Output: &output}))(t)).Expect("accepted", event)
 		if output.String() != want {
 			t.Errorf("%s:\n got %s\nwant %s", format, &output, want)
 		}
@@ -56,6 +57,6 @@ func TestFormats(t *testing.T) {
 
 func TestFailedWriteIsNotADelivery(t *testing.T) {
 	reader, writer := io.Pipe()
-	testbed.Check(t, reader.Close())
-	sinktest.Connect(t, testbed.Must(stdout.New(stdout.Config{Output: writer}))(t)).Expect("retry", sinktest.Events("a", "b")...)
+	testkit.Check(t, reader.Close())
+	sinktest.Connect(t, testkit.Must(stdout.New(stdout.Config{Output: writer}))(t)).Expect("retry", sinktest.Events("a", "b")...)
 }

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/hooktest"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/webhook"
 )
 

@@ -7,9 +7,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/hooktest"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/webhook"
 )
 
@@ -30,8 +31,8 @@ func TestANewConnectionTrustsTheRootsNowInTheFile(t *testing.T) {
 
 	identity.Store(&second.Pair)
 	driver.Expect("misconfigured", sinktest.Events("b")...)
-	testbed.Check(t, os.Rename(second.CertFile, first.CertFile))
+	testkit.Check(t, os.Rename(second.CertFile, first.CertFile))
 	driver.Expect("accepted", sinktest.Events("c")...)
-	testbed.Check(t, os.Remove(first.CertFile))
+	testkit.Check(t, os.Remove(first.CertFile))
 	driver.Expect("accepted", sinktest.Events("d")...)
 }

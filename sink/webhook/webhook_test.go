@@ -18,10 +18,11 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/cloudtest"
-	"github.com/relay/relay/internal/testbed/hooktest"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/cloudtest"
+	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/webhook"
 )
 
@@ -33,7 +34,7 @@ func newSink(t *testing.T, receiver *hooktest.Receiver, config webhook.Config) r
 	if !strings.HasPrefix(config.URL, "http") {
 		config.URL = receiver.URL + config.URL
 	}
-	return testbed.Must(webhook.New(config))(t)
+	return testkit.Must(webhook.New(config))(t)
 }
 
 func connect(t *testing.T, config webhook.Config) (*hooktest.Receiver, *sinktest.Driver) {
@@ -83,7 +84,7 @@ func TestEverySecretSigns(t *testing.T) {
 	receiver, driver := connect(t, webhook.Config{Secret: []string{other, hooktest.Secret, "whsk_" + encode(private), "whsk_" + encode(private.Seed())}})
 	driver.Expect("accepted", sinktest.Events("a")...)
 	got := receiver.Stored()[0]
-	verifier := testbed.Must(standardwebhooks.NewWebhook(other))(t)
+	verifier := testkit.Must(standardwebhooks.NewWebhook(other))(t)
 	if verifier.Verify(got.Body, got.Header) != nil || verifier.Verify(append(got.Body, ' '), got.Header) == nil {
 		t.Error("the other secret's signature does not cover the body")
 	}
@@ -146,7 +147,7 @@ func TestValuesStayInTheirPlaceInTheURL(t *testing.T) {
 	lanes := map[relay.Lane]bool{}
 	for value, want := range map[string]string{"a.b-c": "a.b-c", "a/b?c=d&e#f": "a%2Fb%3Fc%3Dd%26e%23f", "é %41+\r\n": "%C3%A9%20%2541%2B%0D%0A", "@a:1": "%40a%3A1"} {
 		driver.Expect("accepted", event(value))
-		stored, lane := receiver.Stored(), testbed.Must(driver.Lane(t.Context(), event(value)))(t)
+		stored, lane := receiver.Stored(), testkit.Must(driver.Lane(t.Context(), event(value)))(t)
 		if got := stored[len(stored)-1].Target; got != "/hooks/"+sinktest.Secret+"/"+want+"?tenant="+want+"&v=1" || lanes[lane] || strings.Contains(lane.Destination, sinktest.Secret) {
 			t.Errorf("%q went to %s in lane %v", value, got, lane)
 		}
@@ -159,7 +160,7 @@ func TestValuesStayInTheirPlaceInTheURL(t *testing.T) {
 	_, err := driver.Lane(t.Context(), sinktest.Events("a")[0])
 	sinktest.ExpectError(t, err, relay.Rejected, `no header "tenant"`)
 	for i := range 2000 {
-		lanes[testbed.Must(driver.Lane(t.Context(), event(fmt.Sprint(i))))(t)] = true
+		lanes[testkit.Must(driver.Lane(t.Context(), event(fmt.Sprint(i))))(t)] = true
 	}
 	if len(lanes) != 1001 {
 		t.Errorf("%d lanes", len(lanes))

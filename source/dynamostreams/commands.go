@@ -6,13 +6,10 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/provision"
 )
 
-var _ provision.Remover = (*source)(nil)
-
 // CheckSetup returns what would make Setup fail. It changes nothing. AWS cannot be asked whether it would allow a table to be created.
-func (s *source) CheckSetup(ctx context.Context, _ []string, _ *provision.Survey) error {
+func (s *source) CheckSetup(ctx context.Context, _ []string, _ *relay.Survey) error {
 	err := s.table.CheckSetup(ctx)
 	if err != nil && relay.ResultOf(err).Outcome != relay.Misconfigured {
 		return err // The service does not answer, so the state table would only fail alike.
@@ -20,9 +17,9 @@ func (s *source) CheckSetup(ctx context.Context, _ []string, _ *provision.Survey
 	return errors.Join(err, s.state.CheckCreate(ctx))
 }
 
-// PlanTeardown implements provision.Remover. Only the state table has anything to drop.
-func (s *source) PlanTeardown(ctx context.Context, names []string) (provision.Removal, error) {
-	return provision.Removal{
+// PlanTeardown is part of the adapter's features. Only the state table has anything to drop.
+func (s *source) PlanTeardown(ctx context.Context, names []string) (relay.TeardownPlan, error) {
+	return relay.TeardownPlan{
 		Store:   strings.Join([]string{s.state.Endpoint, s.state.AWS.Region, s.state.AWS.RoleARN, s.state.Name, s.state.Owner}, " "),
 		Refusal: s.state.CheckDrop(ctx, names[0]),
 	}, nil

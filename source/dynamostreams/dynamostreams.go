@@ -81,7 +81,6 @@ var (
 const leastEmptyPages = 10
 
 // New returns a source that reads DynamoDB Streams. It does not connect.
-// The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func New(config Config) (relay.Source, error) {
 	s, err := config.source("dynamodb-streams")
 	if err != nil {
@@ -92,7 +91,6 @@ func New(config Config) (relay.Source, error) {
 }
 
 // NewKinesis returns a source that reads the table's Kinesis stream. It does not connect.
-// The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func NewKinesis(config KinesisConfig) (relay.Source, error) {
 	s, err := config.source("dynamodb-kinesis")
 	if config.Stream != "" && !streamName.MatchString(config.Stream) {

@@ -1,16 +1,16 @@
 package dynamostreams
 
 import (
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay"
 	"github.com/relay/relay/source/dynamostreams/internal/capture"
 )
 
 // EventShape is what the config says of the source's events.
-func (s *source) EventShape() wire.Shape {
+func (s *source) EventShape() relay.Shape {
 	if s.Capture.Mode != capture.Changes {
-		return wire.Shape{}
+		return relay.Shape{}
 	}
-	shape := wire.Shape{
+	shape := relay.Shape{
 		Cause: "`capture: changes`", Operations: true, Headers: map[string][]string{"ttl": {"true"}},
 		AggregateTypes: []string{s.Capture.Table}, EventTypes: []string{"insert", "update", "delete"},
 	}

@@ -3,12 +3,12 @@ package dynamostreams
 import (
 	"context"
 
-	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay"
 	"github.com/relay/relay/source/dynamostreams/internal/capture"
 )
 
-// Examine implements exam.Source.
-func (s *source) Examine(ctx context.Context, report *exam.Report, usage exam.Usage) {
+// Examine is part of the adapter's features.
+func (s *source) Examine(ctx context.Context, report *relay.Report, usage relay.Usage) {
 	s.table.Examine(ctx, report, len(usage.Routes), s.Segments > 0)
 	switch {
 	case s.table.Mode == capture.Outbox:

@@ -10,15 +10,16 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/dynamostreams"
 )
 
 // withFeedReplies returns a Kinesis source whose table answers the two calls about its feed with these handlers.
 func withFeedReplies(t *testing.T, describe, enable http.HandlerFunc) relay.Source {
 	stream := testbed.Own(fakestreams.Start(fakestreams.Options{Shards: 1, Kinesis: true, Others: testbed.SharedMoto(t).Endpoint}))(t)
-	others := httputil.NewSingleHostReverseProxy(testbed.Must(url.Parse(stream.Endpoint))(t))
+	others := httputil.NewSingleHostReverseProxy(testkit.Must(url.Parse(stream.Endpoint))(t))
 	table := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch _, operation, _ := strings.Cut(r.Header.Get("X-Amz-Target"), "."); operation {
 		case "DescribeKinesisStreamingDestination":
@@ -30,7 +31,7 @@ func withFeedReplies(t *testing.T, describe, enable http.HandlerFunc) relay.Sour
 		}
 	}))
 	t.Cleanup(table.Close)
-	return testbed.Must(dynamostreams.NewKinesis(dynamostreams.KinesisConfig{TableConfig: quick(fakestreams.Table, table.URL), Stream: fakestreams.Table}))(t)
+	return testkit.Must(dynamostreams.NewKinesis(dynamostreams.KinesisConfig{TableConfig: quick(fakestreams.Table, table.URL), Stream: fakestreams.Table}))(t)
 }
 
 func reply(status int, body string) http.HandlerFunc {
@@ -65,7 +66,7 @@ func TestStreamThatTheTableDoesNotFeedIsRefused(t *testing.T) {
 			if _, err := setUp(t.Context(), source); (err == nil) != (c.reason == "") {
 				t.Errorf("setting up gave %v", err)
 			}
-			if _, err := source.Locate(t.Context(), relay.Earliest); (err == nil) != (c.reason == "") || err != nil && !strings.Contains(err.Error(), c.reason) {
+			if _, err := source.Start(t.Context(), "", relay.Earliest); (err == nil) != (c.reason == "") || err != nil && !strings.Contains(err.Error(), c.reason) {
 				t.Errorf("a new route got %v, want %q", err, c.reason)
 			}
 		})
@@ -75,7 +76,7 @@ func TestStreamThatTheTableDoesNotFeedIsRefused(t *testing.T) {
 // A first scan that began now would miss the changes that are made before the feed starts.
 func TestRouteDoesNotBeginWhileTheFeedIsBeingEnabled(t *testing.T) {
 	t.Parallel()
-	if _, err := withFeedReplies(t, feedIs("ENABLING", ""), nil).Locate(t.Context(), relay.Earliest); err == nil || !strings.Contains(err.Error(), "ENABLING") {
+	if _, err := withFeedReplies(t, feedIs("ENABLING", ""), nil).Start(t.Context(), "", relay.Earliest); err == nil || !strings.Contains(err.Error(), "ENABLING") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -84,8 +85,8 @@ func TestFailedFeedGivesItsReasonThoughNoStreamIsNamed(t *testing.T) {
 	t.Parallel()
 	table := httptest.NewServer(feedIs("ENABLE_FAILED", "no such role"))
 	defer table.Close()
-	source := testbed.Must(dynamostreams.NewKinesis(dynamostreams.KinesisConfig{TableConfig: quick(fakestreams.Table, table.URL)}))(t)
-	if _, err := source.Locate(t.Context(), relay.Earliest); err == nil || !strings.Contains(err.Error(), "no such role") {
+	source := testkit.Must(dynamostreams.NewKinesis(dynamostreams.KinesisConfig{TableConfig: quick(fakestreams.Table, table.URL)}))(t)
+	if _, err := source.Start(t.Context(), "", relay.Earliest); err == nil || !strings.Contains(err.Error(), "no such role") {
 		t.Errorf("got %v", err)
 	}
 }

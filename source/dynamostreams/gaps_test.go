@@ -7,9 +7,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestTrimmedRecordsAreAGap(t *testing.T) {
@@ -148,7 +147,7 @@ func TestPassingFailureOfAnEndedStreamIsNoGapYet(t *testing.T) {
 func TestKinesisGapIsOneToStore(t *testing.T) {
 	c := onKinesis(t, 1)
 	c.TurnOff()
-	if err := c.read(func(relay.Batch) bool { return false }); !errors.Is(err, custody.ErrFadingGap) {
+	if err := c.read(func(relay.Batch) bool { return false }); !relay.GapOf(err).Sticky {
 		t.Error(err)
 	}
 }
@@ -187,7 +186,7 @@ func TestTimeLeftFollowsTheCheckpoint(t *testing.T) {
 	onBoth(t, 2, func(t *testing.T, c *consumer) {
 		awaitHoursLeft := func(hours float64) {
 			t.Helper()
-			testbed.Eventually(t, "the time left is right", func() bool {
+			testkit.Eventually(t, "the time left is right", func() bool {
 				left := c.metric("relay_stream_time_left_seconds") / 3600
 				return left > hours-0.1 && left <= hours
 			})
@@ -195,12 +194,12 @@ func TestTimeLeftFollowsTheCheckpoint(t *testing.T) {
 		c.stuck = true
 		c.Book("a")
 		c.Advance(20 * time.Hour)
-		testbed.Check(t, c.open("route", ""))
+		testkit.Check(t, c.open("route", ""))
 		awaitHoursLeft(4)
 		c.Advance(time.Hour)
 		c.passTime()
 		awaitHoursLeft(3)
-		c.reader.(custody.Confirmer).Confirm(c.at)
+		c.reader.Commit(relay.Committed{Position: c.at})
 		awaitHoursLeft(24)
 	})
 }

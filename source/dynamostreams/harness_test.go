@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 	"github.com/relay/relay/source/dynamostreams"
 )
 
@@ -67,7 +67,7 @@ func onFake(t *testing.T, options fakestreams.Options, change ...func(*dynamostr
 	if options.Kinesis {
 		source, err = dynamostreams.NewKinesis(dynamostreams.KinesisConfig{TableConfig: config.TableConfig, ReorderWindow: window})
 	}
-	c := consume(t, testbed.Must(source, err)(t))
+	c := consume(t, testkit.Must(source, err)(t))
 	c.Stream = stream
 	c.locate(relay.Earliest)
 	return c
@@ -83,7 +83,7 @@ func onBoth(t *testing.T, shards int, test func(*testing.T, *consumer)) {
 
 func (c *consumer) locate(point relay.Point) {
 	c.close()
-	c.at = testbed.Must(c.source.Locate(c.t.Context(), point))(c.t)
+	c.at = testkit.Must(c.source.Start(c.t.Context(), "", point))(c.t)
 }
 
 func (c *consumer) report(metric relay.Metric, value float64) {
@@ -124,7 +124,7 @@ func (c *consumer) read(done func(relay.Batch) bool) error {
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(c.t.Context(), testbed.Patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), testkit.Patience)
 	defer cancel()
 	for {
 		batch, err := c.reader.Next(ctx)
@@ -133,7 +133,7 @@ func (c *consumer) read(done func(relay.Batch) bool) error {
 			return err
 		}
 		if c.events, c.at = append(c.events, batch.Events...), batch.Position; !c.stuck {
-			c.reader.(custody.Confirmer).Confirm(c.at)
+			c.reader.Commit(relay.Committed{Position: c.at})
 		}
 		if done(batch) {
 			return nil
@@ -144,7 +144,7 @@ func (c *consumer) read(done func(relay.Batch) bool) error {
 func (c *consumer) until(done func() bool) {
 	c.t.Helper()
 	if !done() {
-		testbed.Check(c.t, c.read(func(relay.Batch) bool { return done() }))
+		testkit.Check(c.t, c.read(func(relay.Batch) bool { return done() }))
 	}
 }
 
@@ -156,14 +156,14 @@ func (c *consumer) await(events int) {
 // passTime reads until the position has all that was written so far before it.
 func (c *consumer) passTime() {
 	c.t.Helper()
-	end := testbed.Must(c.source.Locate(c.t.Context(), relay.Latest))(c.t)
+	end := testkit.Must(c.source.End(c.t.Context()))(c.t)
 	c.until(func() bool { return c.source.Reached(c.at, end) })
 }
 
 // drain is `relay run --drain`.
 func (c *consumer) drain() {
 	c.t.Helper()
-	testbed.Check(c.t, c.open("route", testbed.Must(c.source.Locate(c.t.Context(), relay.Latest))(c.t)))
+	testkit.Check(c.t, c.open("route", testkit.Must(c.source.End(c.t.Context()))(c.t)))
 	if err := c.read(func(relay.Batch) bool { return false }); !errors.Is(err, io.EOF) {
 		c.t.Fatal(err)
 	}
@@ -191,7 +191,7 @@ func (c *consumer) audit() {
 		deliveries = append(deliveries, history.Delivery{ID: event.ID, Aggregate: event.AggregateID, Sequence: event.Sequence})
 	}
 	report := history.Check(c.Committed(), deliveries)
-	if testbed.Check(c.t, report.Err()); report.Repeated > 0 || len(marks) != len(c.events) {
+	if testkit.Check(c.t, report.Err()); report.Repeated > 0 || len(marks) != len(c.events) {
 		c.t.Fatalf("%v; %d marks", report, len(marks))
 	}
 }

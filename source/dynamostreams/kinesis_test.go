@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed/fakestreams"
 )
 
 func onKinesis(t *testing.T, shards int) *consumer {
@@ -95,7 +95,7 @@ func TestKinesisHoldsMoreThanTheTablesChanges(t *testing.T) {
 	c.Put(c.Open()[0], fakestreams.KinesisData("another", fakestreams.Booking("a", 0, ""), c.Now()))
 	c.Put(c.Open()[0], "\xffjunk")
 	c.drain()
-	if len(c.events) != 1 || c.events[0].Defect == nil || string(c.events[0].Payload) != "\xffjunk" || c.events[0].Mark == (relay.Mark{}) {
+	if len(c.events) != 1 || c.events[0].Fault == nil || string(c.events[0].Payload) != "\xffjunk" || c.events[0].Mark == (relay.Mark{}) {
 		t.Errorf("%+v", c.events)
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // refuse throttles a shard's first few reads, so that any other shard could get ahead of it.
@@ -73,7 +73,7 @@ func TestOldestShardAgesOutBeforeANewRouteReadsIt(t *testing.T) {
 	c.Advance(23 * time.Hour)
 	c.Book("a")
 	c.locate(relay.Earliest)
-	testbed.Check(t, c.open("route", ""))
+	testkit.Check(t, c.open("route", ""))
 	c.Advance(2 * time.Hour)
 	c.await(1)
 	c.audit()
@@ -199,7 +199,7 @@ func TestRestartBetweenAParentsLastRecordsKeepsTheChildBehind(t *testing.T) {
 	c.Book("a")
 	// Unconfirmed positions bring the reader to a stand within the parent's last page.
 	c.batchBytes, c.stuck = 1, true
-	testbed.Check(t, c.read(func(batch relay.Batch) bool { return len(c.events) > 100 && len(batch.Events) == 0 }))
+	testkit.Check(t, c.read(func(batch relay.Batch) bool { return len(c.events) > 100 && len(batch.Events) == 0 }))
 	if c.close(); len(c.events) >= 500 {
 		t.Fatal("the parent was finished")
 	}

@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/dynamostreams"
 )
 
@@ -38,7 +37,7 @@ func TestDrainLooksBehindEmptyPages(t *testing.T) {
 
 func TestIdleShardIsReadOncePerInterval(t *testing.T) {
 	c := onFake(t, fakestreams.Options{Shards: 1})
-	testbed.Check(t, c.read(func(batch relay.Batch) bool { return batch.CaughtUp }))
+	testkit.Check(t, c.read(func(batch relay.Batch) bool { return batch.CaughtUp }))
 	began, before := time.Now(), c.Calls("GetRecords")
 	c.passTime()
 	// A slow machine only makes fewer calls.
@@ -103,7 +102,7 @@ func TestEveryPositionIsExactAndMarksAreStable(t *testing.T) {
 			marks[event.ID] = event.Mark
 		}
 		for c.at, c.events = start, nil; len(c.events) < 48; c.close() {
-			testbed.Check(t, c.read(func(batch relay.Batch) bool {
+			testkit.Check(t, c.read(func(batch relay.Batch) bool {
 				size := 0
 				for _, event := range batch.Events {
 					if size += event.Footprint(); event.Mark != marks[event.ID] || size > c.batchBytes {
@@ -126,7 +125,7 @@ func TestFetchingWaitsForTheRoute(t *testing.T) {
 	}
 	c.await(1)
 	listings := c.Calls("DescribeTable")
-	testbed.Eventually(t, "the reader has been left alone for a while", func() bool { return c.Calls("DescribeTable") > listings })
+	testkit.Eventually(t, "the reader has been left alone for a while", func() bool { return c.Calls("DescribeTable") > listings })
 	if reads := c.Calls("GetRecords"); reads > 10 {
 		t.Errorf("%d pages were fetched for one batch", reads)
 	}
@@ -138,14 +137,14 @@ func TestPositionsBehindAStuckEventAreBounded(t *testing.T) {
 	c.batchBytes, c.stuck = 1, true
 	c.Book(keys(1000)...)
 	held := 0
-	testbed.Check(t, c.read(func(batch relay.Batch) bool {
+	testkit.Check(t, c.read(func(batch relay.Batch) bool {
 		held += len(batch.Events) * len(batch.Position)
 		return held > 1<<20 && len(batch.Events) == 0 || len(c.events) == 1000
 	}))
 	if held > 5<<20 {
 		t.Errorf("the route holds %d bytes of positions", held)
 	}
-	c.reader.(custody.Confirmer).Confirm(c.at)
+	c.reader.Commit(relay.Committed{Position: c.at})
 	c.stuck = false
 	c.await(1000)
 }
@@ -188,6 +187,6 @@ func TestLowEmptyPagesDoesNotLeaveRecordsBehind(t *testing.T) {
 	c := onFake(t, fakestreams.Options{Shards: 1}, func(config *dynamostreams.Config) { config.EmptyPages = 1 })
 	c.Pad(c.Open()[0], 9)
 	c.Book("a")
-	testbed.Check(t, c.read(func(batch relay.Batch) bool { return batch.CaughtUp }))
+	testkit.Check(t, c.read(func(batch relay.Batch) bool { return batch.CaughtUp }))
 	c.expectIDs("a-0")
 }

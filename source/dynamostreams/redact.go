@@ -6,7 +6,7 @@ import (
 	"github.com/relay/relay"
 )
 
-// Redact implements custody.Redactor.
+// Redact is part of the adapter's features.
 func (s *source) Redact(_ context.Context, events []*relay.Event) ([]*relay.Event, error) {
 	redacted := make([]*relay.Event, len(events))
 	for i, event := range events {
@@ -15,5 +15,5 @@ func (s *source) Redact(_ context.Context, events []*relay.Event) ([]*relay.Even
 	return redacted, nil
 }
 
-// HidesColumns implements custody.Redactor.
+// HidesColumns is part of the adapter's features.
 func (*source) HidesColumns() bool { return false }

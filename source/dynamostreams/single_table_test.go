@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/exam"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay"
+	"github.com/relay/relay/integration/testbed/fakestreams"
 	"github.com/relay/relay/source/dynamostreams"
 )
 
@@ -22,9 +22,9 @@ func (c *consumer) putItem(kinesis bool, id, attributes string) {
 
 func (c *consumer) expectNoEventsWarning(want bool) {
 	c.t.Helper()
-	report := &exam.Report{}
-	c.source.(exam.Source).ExamineRoute(c.t.Context(), report, "route", c.at)
-	doctor := slices.ContainsFunc(report.Findings(), func(f exam.Finding) bool { return f.Check == "no_events" })
+	report := &relay.Report{}
+	c.source.Features().CheckRoute(c.t.Context(), report, "route", c.at)
+	doctor := slices.ContainsFunc(report.Findings(), func(f relay.Finding) bool { return f.Check == "no_events" })
 	if gauge := c.metric("relay_stream_no_event_found"); doctor != want || (gauge == 1) != want {
 		c.t.Errorf("doctor warns: %v; the gauge is %v", doctor, gauge)
 	}
@@ -47,8 +47,8 @@ func TestSingleTableIgnoresOrdersAndSaysIfItFindsNoEvent(t *testing.T) {
 			c.drain()
 			c.expectIDs("event", "malformed")
 			c.expectNoEventsWarning(false)
-			if ignored := c.metric("relay_stream_ignored_items_total"); c.events[0].Defect != nil || c.events[1].Defect == nil || ignored != 2 {
-				t.Errorf("defects %v and %v; %v items ignored", c.events[0].Defect, c.events[1].Defect, ignored)
+			if ignored := c.metric("relay_stream_ignored_items_total"); c.events[0].Fault != nil || c.events[1].Fault == nil || ignored != 2 {
+				t.Errorf("defects %v and %v; %v items ignored", c.events[0].Err(), c.events[1].Err(), ignored)
 			}
 		})
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state/dynamostore"
 	"github.com/relay/relay/source/dynamostreams/internal/service"
 	"github.com/relay/relay/source/dynamostreams/internal/shards"
@@ -18,7 +18,7 @@ type source struct {
 }
 
 // Store returns a route's store.
-func (s *source) Store(route string) state.Store { return s.state.Store(route) }
+func (s *source) Store(route string) relay.Store { return s.state.Store(route) }
 
 // SetupSQL gives AWS CLI commands as comments, so that a script for several pipelines is still SQL.
 func (s *source) SetupSQL([]string) string {
@@ -44,14 +44,42 @@ func (s *source) Setup(ctx context.Context, _ []string) (advice []string, err er
 // Teardown has nothing to do: a stream keeps nothing for a route, and may have other readers.
 func (s *source) Teardown(context.Context, string) (bool, error) { return false, nil }
 
-// Capacity names what the routes read, and says how many may do so and what to do about more.
-func (s *source) Capacity() (resource string, routes int, cure string) {
-	resource = "table " + s.table.Name
+// Start implements relay.Source.
+func (s *source) Start(ctx context.Context, _ string, at relay.Point) (relay.Position, error) {
+	return s.Locate(ctx, at)
+}
+
+// End implements relay.Source.
+func (s *source) End(ctx context.Context) (relay.Position, error) { return s.Locate(ctx, relay.Latest) }
+
+// Features implements relay.Source.
+func (s *source) Features() relay.SourceFeatures {
+	return relay.SourceFeatures{
+		Provisioner:  s,
+		Check:        s.Examine,
+		CheckRoute:   s.ExamineRoute,
+		Capacity:     s.capacity(),
+		History:      s.Source,
+		Passed:       s.Passed,
+		Redact:       s.Redact,
+		HidesColumns: s.HidesColumns(),
+		Shape:        s.EventShape(),
+	}
+}
+
+func (s *source) capacity() relay.Capacity {
+	resource := "table " + s.table.Name
 	if region := s.table.AWS.Region; region != "" {
 		resource += " in " + region
 	}
 	if s.table.ViaKinesis {
-		return "the Kinesis stream of " + resource, 5, "a shard serves five reads a second in all, so each further sink adds a quarter of a second to every event's delay; use fewer sinks"
+		return relay.Capacity{
+			Resource: "the Kinesis stream of " + resource, Routes: 5,
+			Advice: "a shard serves five reads a second in all, so each further sink adds a quarter of a second to every event's delay; use fewer sinks",
+		}
 	}
-	return "the stream of " + resource, 2, "a shard takes only two readers, and more are throttled; use type: dynamodb-kinesis, or fewer sinks"
+	return relay.Capacity{
+		Resource: "the stream of " + resource, Routes: 2,
+		Advice: "a shard takes only two readers, and more are throttled; use type: dynamodb-kinesis, or fewer sinks",
+	}
 }

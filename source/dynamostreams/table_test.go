@@ -14,8 +14,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/fakestreams"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakestreams"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/dynamostreams"
 )
 
@@ -24,9 +25,7 @@ type item = map[string]types.AttributeValue
 func text(value string) types.AttributeValue { return &types.AttributeValueMemberS{Value: value} }
 
 func setUp(ctx context.Context, source relay.Source) ([]string, error) {
-	return source.(interface {
-		Setup(context.Context, []string) ([]string, error)
-	}).Setup(ctx, nil)
+	return source.Features().Provisioner.Setup(ctx, nil)
 }
 
 func TestScanResumesAndEndsInTheCurrentState(t *testing.T) {
@@ -39,7 +38,7 @@ func TestScanResumesAndEndsInTheCurrentState(t *testing.T) {
 	write := func(seat int, status string) {
 		written := key(seat)
 		written["status"], want[strconv.Itoa(seat)] = text(status), status
-		testbed.Must(moto.Client.PutItem(t.Context(), &dynamodb.PutItemInput{TableName: &table, Item: written}))(t)
+		testkit.Must(moto.Client.PutItem(t.Context(), &dynamodb.PutItemInput{TableName: &table, Item: written}))(t)
 	}
 	const seats = 250
 	for seat := range seats {
@@ -47,8 +46,8 @@ func TestScanResumesAndEndsInTheCurrentState(t *testing.T) {
 	}
 	config := dynamostreams.Config{TableConfig: quick(table, moto.Endpoint), EmptyPages: 3}
 	config.Capture, config.ScanSegments = "changes", 2
-	c := consume(t, testbed.Must(dynamostreams.New(config))(t))
-	testbed.Must(setUp(t.Context(), c.source))(t)
+	c := consume(t, testkit.Must(dynamostreams.New(config))(t))
+	testkit.Must(setUp(t.Context(), c.source))(t)
 	c.batchBytes = 16 << 10
 	c.locate(relay.Earliest)
 	for round := range 4 {
@@ -61,14 +60,14 @@ func TestScanResumesAndEndsInTheCurrentState(t *testing.T) {
 		t.Fatalf("the scan was not interrupted: %s", c.at)
 	}
 	c.await(seats)
-	testbed.Must(moto.Client.DeleteItem(t.Context(), &dynamodb.DeleteItemInput{TableName: &table, Key: key(7)}))(t)
+	testkit.Must(moto.Client.DeleteItem(t.Context(), &dynamodb.DeleteItemInput{TableName: &table, Key: key(7)}))(t)
 	delete(want, "7")
 	c.drain()
 
 	got, sequences, counts := map[string]string{}, map[string]string{}, map[string]int{}
 	for _, event := range c.events {
 		var change struct{ Before, After map[string]string }
-		testbed.Check(t, json.Unmarshal(event.Payload, &change))
+		testkit.Check(t, json.Unmarshal(event.Payload, &change))
 		if delete(got, change.Before["seat"]); change.After != nil {
 			got[change.After["seat"]] = change.After["status"]
 		}
@@ -84,7 +83,7 @@ func TestScanResumesAndEndsInTheCurrentState(t *testing.T) {
 
 	// After the first hundred items, of over 60 bytes each, the scan must wait. A slow machine only waits longer.
 	config.ScanSegments, config.ScanRate = 1, 6000
-	slow := consume(t, testbed.Must(dynamostreams.New(config))(t))
+	slow := consume(t, testkit.Must(dynamostreams.New(config))(t))
 	slow.locate(relay.Earliest)
 	began := time.Now()
 	if slow.await(101); time.Since(began) < time.Second {
@@ -104,9 +103,9 @@ func TestSetupSaysWhatIsWrong(t *testing.T) {
 		t.Helper()
 		config := dynamostreams.Config{TableConfig: quick(table, moto.Endpoint)}
 		config.Capture = capture
-		source := testbed.Must(dynamostreams.New(config))(t)
+		source := testkit.Must(dynamostreams.New(config))(t)
 		_, err := setUp(t.Context(), source)
-		_, runErr := source.Locate(t.Context(), relay.Earliest)
+		_, runErr := source.Start(t.Context(), "", relay.Earliest)
 		for _, err := range []error{err, runErr} {
 			if (err == nil) != (cure == "") || err != nil && (relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), cure)) {
 				t.Errorf("capture %s: got %v, want %q", capture, err, cure)
@@ -117,7 +116,7 @@ func TestSetupSaysWhatIsWrong(t *testing.T) {
 	expect(testbed.Name(t), "outbox", "")
 
 	table := moto.NewTable(t, "id")
-	testbed.Must(moto.Client.UpdateTable(t.Context(), &dynamodb.UpdateTableInput{
+	testkit.Must(moto.Client.UpdateTable(t.Context(), &dynamodb.UpdateTableInput{
 		TableName: &table, StreamSpecification: &types.StreamSpecification{StreamEnabled: new(true), StreamViewType: types.StreamViewTypeNewImage},
 	}))(t)
 	expect(table, "attribute", "has the view type NEW_IMAGE, and capture: attribute needs NEW_AND_OLD_IMAGES")
@@ -129,7 +128,7 @@ func TestSetupMakesTheTableFeedKinesis(t *testing.T) {
 	t.Parallel()
 	stream := testbed.Own(fakestreams.Start(fakestreams.Options{Shards: 1, Kinesis: true, Others: testbed.SharedMoto(t).Endpoint}))(t)
 	stream.TurnOff()
-	source := testbed.Must(dynamostreams.NewKinesis(dynamostreams.KinesisConfig{TableConfig: quick(fakestreams.Table, stream.Endpoint), Stream: fakestreams.Table}))(t)
+	source := testkit.Must(dynamostreams.NewKinesis(dynamostreams.KinesisConfig{TableConfig: quick(fakestreams.Table, stream.Endpoint), Stream: fakestreams.Table}))(t)
 	const enable = "EnableKinesisStreamingDestination"
 	stream.Intercept(func(operation, _ string) string { return map[string]string{enable: "AccessDeniedException"}[operation] })
 	if _, err := setUp(t.Context(), source); err == nil || !strings.Contains(err.Error(), "aws dynamodb enable-kinesis-streaming-destination") {

@@ -3,7 +3,8 @@ package postgres_test
 import (
 	"testing"
 
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -36,7 +37,7 @@ func TestAsynchronousCommitIsOnDiskBeforeItIsSent(t *testing.T) {
 				}
 			}
 			server.Crash()
-			testbed.Check(t, server.Start())
+			testkit.Check(t, server.Start())
 			if kept := o.Number("SELECT count(*) FROM outbox"); kept != 5 {
 				t.Errorf("5 events were sent, and the database has %d after the crash", kept)
 			}

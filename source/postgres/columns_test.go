@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -30,8 +30,8 @@ func (o *outbox) trySetUp(config postgres.PollConfig) (string, error) {
 func expectEvent(t *testing.T, e *relay.Event, want string) {
 	t.Helper()
 	got := fmt.Sprintf("%s %s/%s %s %s %v %s", e.ID, e.AggregateType, e.AggregateID, e.Type, e.Time.Format(time.RFC3339Nano), e.Headers, e.Payload)
-	if got != want || e.Defect != nil {
-		t.Errorf("got  %s (%v)\nwant %s", got, e.Defect, want)
+	if got != want || e.Fault != nil {
+		t.Errorf("got  %s (%v)\nwant %s", got, e.Err(), want)
 	}
 }
 
@@ -64,15 +64,15 @@ func TestColumnsOfAnyNameArePolledReloadedAndPruned(t *testing.T) {
 
 	o.Exec(homeMadeRow + `UPDATE "Messages" SET written = ` + tooManyHeaders + ` WHERE "No" = 2`)
 	stub := r.expect("Placed")[0]
-	expectRefusal(t, stub.Defect, `row "No"=2 of public."Messages"`)
+	expectRefusal(t, stub.Err(), `row "No"=2 of public."Messages"`)
 	o.Exec(`UPDATE "Messages" SET written = '{"a": "b", "paid": "no"}'`)
-	reloader, _ := o.source.(custody.Reloader)
-	expectEvent(t, testbed.Must(reloader.Reload(t.Context(), stub))(t), homeMadeEvent)
+	fetch := o.source.Features().Fetch
+	expectEvent(t, testkit.Must(fetch(t.Context(), stub))(t), homeMadeEvent)
 
-	testbed.Eventually(t, "the first row is pruned", func() bool {
+	testkit.Eventually(t, "the first row is pruned", func() bool {
 		_, prune := o.source.Pruner()
 		rows, holder, err := prune(t.Context())
-		if testbed.Check(t, err); holder != "route" || rows > 1 {
+		if testkit.Check(t, err); holder != "route" || rows > 1 {
 			t.Fatalf("pruned %d rows, held by %q", rows, holder)
 		}
 		return rows == 1
@@ -88,8 +88,8 @@ func TestColumnsOfAnyNameOnTheWAL(t *testing.T) {
 			expectEvent(w.t, event, homeMadeEvent)
 		}
 		w.Exec(strings.Replace(homeMadeRow, `'{"a": "b", "paid": "no"}'`, tooManyHeaders, 1))
-		if stub := w.expect("Placed")[0]; stub.Ref != "3" {
-			w.t.Errorf("the stub points at %q: %v", stub.Ref, stub.Defect)
+		if stub := w.expect("Placed")[0]; stub.Ref() != "3" {
+			w.t.Errorf("the stub points at %q: %v", stub.Ref(), stub.Err())
 		}
 		config.Columns.Payload = "slip"
 		w.configure(config)
@@ -102,7 +102,7 @@ func TestAbsentColumnsHaveDefaults(t *testing.T) {
 	o, _, err := existingTable(t, `CREATE TABLE notes (seq serial, txid xid8 NOT NULL DEFAULT pg_current_xact_id(), payload text, headers json, ms bigint);
 		INSERT INTO notes (payload, headers, ms) VALUES ('x', '{"key": "k"}', 981173106007), ('x', NULL, NULL), ('x', NULL, 9223372036854775807)`,
 		postgres.PollConfig{Table: "notes", Columns: postgres.Columns{AggregateID: "header.key"}, Constants: postgres.Constants{EventType: "Noted"}})
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	read := func() []*relay.Event { return o.open(o.locate(relay.Earliest)).expect("Noted Noted Noted") }
 	first, again := read(), read()
 	if e := first[0]; e.AggregateType != "notes" || e.AggregateID != "k" || time.Since(e.Time).Abs() > time.Hour || e.ID != again[0].ID || e.ID == first[1].ID {
@@ -115,8 +115,8 @@ func TestAbsentColumnsHaveDefaults(t *testing.T) {
 	o.configure(postgres.PollConfig{Table: "notes", Columns: postgres.Columns{CreatedAt: "ms"}, Constants: postgres.Constants{AggregateType: "t", AggregateID: "all", EventType: "Noted"}})
 	timed := read()
 	expectEvent(t, timed[0], first[0].ID+" t/all Noted 2001-02-03T04:05:06.007Z [{key k}] x")
-	if timed[1].Defect != nil || timed[2].Defect != nil {
-		t.Errorf("with no time: %v; with one out of range: %v", timed[1].Defect, timed[2].Defect)
+	if timed[1].Fault != nil || timed[2].Fault != nil {
+		t.Errorf("with no time: %v; with one out of range: %v", timed[1].Err(), timed[2].Err())
 	}
 }
 
@@ -135,7 +135,7 @@ func TestMappingThatDoesNotFitIsRefusedAndNothingIsAltered(t *testing.T) {
 		_, err := o.trySetUp(config)
 		expectRefusal(t, err, cure)
 	}
-	advice := testbed.Must(o.trySetUp(postgres.PollConfig{Columns: kind}))(t)
+	advice := testkit.Must(o.trySetUp(postgres.PollConfig{Columns: kind}))(t)
 	expectRefusal(t, errors.New(advice), "CREATE INDEX CONCURRENTLY ON public.outbox (seq)", "CREATE INDEX CONCURRENTLY ON public.outbox (txid)")
 	if made := o.Number("SELECT sum(relnatts) FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind <> 'S'"); made != 6 {
 		t.Errorf("the schema has %d columns in its tables and indexes", made)
@@ -183,9 +183,9 @@ func TestStubHasNoAggregateTypeIfThatCouldNotBeRead(t *testing.T) {
 	} {
 		config.Progress, config.MaxEventSize = "delete", 1024
 		o, _, err := existingTable(t, table, config)
-		testbed.Check(t, err)
-		if stub := o.openRoute().catchUp()[0]; stub.Defect == nil || stub.AggregateType != "" {
-			t.Errorf("got the type %q, with the defect %v", stub.AggregateType, stub.Defect)
+		testkit.Check(t, err)
+		if stub := o.openRoute().catchUp()[0]; stub.Fault == nil || stub.AggregateType != "" {
+			t.Errorf("got the type %q, with the defect %v", stub.AggregateType, stub.Err())
 		}
 	}
 }

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/history"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/history"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -75,7 +75,7 @@ func TestReaderEndsAtUntil(t *testing.T) {
 	from := o.locate(relay.Latest)
 	o.Session().Exec("BEGIN;" + insert("never"))
 	o.Exec(insert("a", "b", "c"))
-	r := testbed.Must(o.tryOpen(from, o.locate(relay.Latest)))(t)
+	r := testkit.Must(o.tryOpen(from, o.locate(relay.Latest)))(t)
 	if got := names(append(r.next(), r.next()...)); got != "a b c" {
 		t.Fatal(got)
 	}
@@ -216,13 +216,13 @@ func TestCrashThatReissuesTransactionIDs(t *testing.T) {
 	for name, crash := range map[string]func(*outbox){
 		"server": func(o *outbox) {
 			o.Server.Crash()
-			testbed.Check(o.t, o.Server.Start())
+			testkit.Check(o.t, o.Server.Start())
 		},
 		// The postmaster lives on and restarts the rest, so its start time stays.
 		"backend": func(o *outbox) {
 			victim, witness := o.Session(), o.Session()
-			testbed.Check(o.t, syscall.Kill(int(victim.Conn.PgConn().PID()), syscall.SIGKILL))
-			testbed.Eventually(o.t, "the server has restarted", func() bool {
+			testkit.Check(o.t, syscall.Kill(int(victim.Conn.PgConn().PID()), syscall.SIGKILL))
+			testkit.Eventually(o.t, "the server has restarted", func() bool {
 				return witness.Conn.Ping(o.t.Context()) != nil && testbed.Exec(o.URL, "SELECT") == nil
 			})
 		},
@@ -235,7 +235,7 @@ func TestCrashThatReissuesTransactionIDs(t *testing.T) {
 			store := o.store("route")
 			stored := o.locate(relay.Earliest)
 			lease, _, err := store.Acquire(t.Context(), "a", time.Hour)
-			testbed.Check(t, err)
+			testkit.Check(t, err)
 			r := o.open(stored)
 			o.Exec("CHECKPOINT")
 
@@ -252,15 +252,15 @@ func TestCrashThatReissuesTransactionIDs(t *testing.T) {
 			for range 30 {
 				o.Exec(insert("after"))
 			}
-			testbed.Check(t, testbed.Until(func() error { return testbed.Exec(pooled, "SELECT") }))
+			testkit.Check(t, testkit.Until(func() error { return testbed.Exec(pooled, "SELECT") }))
 			store.Close()
 
 			if batch, err := r.Next(t.Context()); err == nil || !strings.Contains(err.Error(), "back to the stored checkpoint") {
 				t.Fatalf("the old reader went on, and found %d of 30 events: %v", len(batch.Events), err)
 			}
-			var unsafe state.Checkpoint
+			var unsafe relay.Checkpoint
 			unsafe.Position = r.at
-			if _, err := store.Renew(t.Context(), lease, state.Write{Checkpoint: &unsafe}); !errors.Is(err, state.ErrLeaseLost) {
+			if _, err := store.Renew(t.Context(), lease, relay.StoreWrite{Checkpoint: &unsafe}); !errors.Is(err, relay.ErrLeaseLost) {
 				t.Fatalf("storing a position from before the crash gave %v", err)
 			}
 			if after := o.open(stored).expect(strings.TrimSpace(strings.Repeat("after ", 30))); after[0].ID == erased[0].ID {
@@ -280,7 +280,7 @@ func TestRestoredDumpIsAGapAndThenReadsWhole(t *testing.T) {
 	checkpoint := old.locate(relay.Latest)
 
 	database := testbed.NewDatabase(t, testbed.Own(testbed.StartPostgres())(t))
-	testbed.Check(t, old.Server.CopyDatabase(old.URL, database.URL))
+	testkit.Check(t, old.Server.CopyDatabase(old.URL, database.URL))
 	o := outboxIn(t, database)
 	if future := o.Number("SELECT count(*) FROM outbox WHERE txid >= pg_current_xact_id()"); future < 2 {
 		t.Fatalf("only %d rows are from the future", future)

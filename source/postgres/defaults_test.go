@@ -9,8 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -53,7 +54,7 @@ func eventsUnder(t *testing.T, server *testbed.Postgres, defaults []string, poll
 	}
 	o := &outbox{Database: database, t: t, batchBytes: 4 << 20}
 	o.configure(postgres.PollConfig{URL: testbed.PostgresURL(pollPort, database.Name)})
-	testbed.Must(o.source.Setup(t.Context(), nil))(t)
+	testkit.Must(o.source.Setup(t.Context(), nil))(t)
 	application.Exec("DO $$ BEGIN IF to_regclass('shadow.outbox') IS NOT NULL THEN ALTER TABLE shadow.outbox SET SCHEMA public; END IF; END $$")
 	application.Exec(defaultsRows(1))
 
@@ -114,7 +115,7 @@ func TestEveryTransactionHasRelaysSettings(t *testing.T) {
 			current_setting('transaction_isolation'), current_setting('transaction_read_only'), current_setting('lc_monetary'), length('é'), current_setting('wal_sender_timeout'))`
 		pooler, filter := testbed.Own(testbed.StartPooler(server))(t).Port, testbed.StartStartupFilter(t, server)
 		parse := func(port int) *pgdb.Config {
-			return testbed.Must(pgdb.ParseURL(testbed.PostgresURL(port, database.Name) + "&options=-c%20lock_timeout%3D2h"))(t)
+			return testkit.Must(pgdb.ParseURL(testbed.PostgresURL(port, database.Name) + "&options=-c%20lock_timeout%3D2h"))(t)
 		}
 		for way, config := range map[string]*pgdb.Config{
 			"direct": parse(server.Port), "pooler": parse(pooler), "proxy": parse(filter),
@@ -125,7 +126,7 @@ func TestEveryTransactionHasRelaysSettings(t *testing.T) {
 			if strings.HasPrefix(way, "replication") {
 				want = strings.Replace(want, "1h", "0", 1)
 			}
-			testbed.Check(t, db.Do(t.Context(), testbed.Patience, func(ctx context.Context, conn *pgx.Conn) error {
+			testkit.Check(t, db.Do(t.Context(), testkit.Patience, func(ctx context.Context, conn *pgx.Conn) error {
 				// An error, even one that keeps the whole message from running, must not disturb the next query.
 				for _, failing := range []string{"SELEC", "SELECT 1/0"} {
 					var got string
@@ -152,9 +153,9 @@ func TestSettingsDoNotOutliveATransactionBehindAProxy(t *testing.T) {
 	t.Parallel()
 	database := testbed.NewDatabase(t, testbed.SharedPostgres(t))
 	// Unlike testbed's pooler, this proxy does not reset the session, so anything left in it shows.
-	db := pgdb.New(testbed.Must(pgdb.ParseURL(testbed.PostgresURL(testbed.StartStartupFilter(t, database.Server), database.Name)))(t))
+	db := pgdb.New(testkit.Must(pgdb.ParseURL(testbed.PostgresURL(testbed.StartStartupFilter(t, database.Server), database.Name)))(t))
 	defer db.Close()
-	testbed.Check(t, db.Do(t.Context(), testbed.Patience, func(ctx context.Context, conn *pgx.Conn) error {
+	testkit.Check(t, db.Do(t.Context(), testkit.Patience, func(ctx context.Context, conn *pgx.Conn) error {
 		results, err := conn.PgConn().Exec(ctx, "BEGIN; COMMIT; SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val").ReadAll()
 		if err == nil && len(results[2].Rows) > 0 {
 			t.Errorf("the session keeps %s", results[2].Rows)

@@ -9,10 +9,9 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 	pgoutbox "github.com/relay/relay/source/postgres/internal/outbox"
 )
@@ -103,10 +102,10 @@ func TestEveryTypeGivesTheSameEventByEveryPath(t *testing.T) {
 	columns := postgres.Columns{ExtraHeaders: []string{"extra"}}
 	database.Exec(valueTable(strings.Join(parts, " text, ") + " text"))
 	w, session := newWAL(t, database), database.Session()
-	db := pgdb.New(testbed.Must(pgdb.ParseURL(database.URL))(t))
+	db := pgdb.New(testkit.Must(pgdb.ParseURL(database.URL))(t))
 	defer db.Close()
-	spec := pgoutbox.Spec{Name: testbed.Must(pgoutbox.ParseName("outbox"))(t), Mapping: pgoutbox.Mapping{Extra: []pgoutbox.Extra{{Column: "extra", Header: "extra"}}}}
-	limits := pgoutbox.Limits{Rows: 100, EventSize: 1 << 20, Timeout: testbed.Patience}
+	spec := pgoutbox.Spec{Name: testkit.Must(pgoutbox.ParseName("outbox"))(t), Mapping: pgoutbox.Mapping{Extra: []pgoutbox.Extra{{Column: "extra", Header: "extra"}}}}
+	limits := pgoutbox.Limits{Rows: 100, EventSize: 1 << 20, Timeout: testkit.Patience}
 	w.begin(postgres.WALConfig{Columns: columns}, relay.Latest)
 
 	// Each type is read from the table while the table has it, and from the stream afterwards.
@@ -128,10 +127,10 @@ func TestEveryTypeGivesTheSameEventByEveryPath(t *testing.T) {
 		}
 		session.Exec(fmt.Sprintf("SET LOCAL synchronous_commit = off; DELETE FROM outbox; ALTER TABLE outbox %s; INSERT INTO outbox (%s) VALUES %s",
 			strings.Join(changes, ", "), strings.Join(parts, ", "), strings.Join(tuples, ", ")))
-		pager := pgoutbox.NewPager(db, testbed.Must(pgoutbox.Describe(t.Context(), db, spec, limits.Timeout))(t), limits, relay.ReadOptions{BatchBytes: 1 << 20}, wire.PhaseStream)
+		pager := pgoutbox.NewPager(db, testkit.Must(pgoutbox.Describe(t.Context(), db, spec, limits.Timeout))(t), limits, relay.ReadOptions{BatchBytes: 1 << 20}, relay.PhaseStream)
 		const everything = "9223372036854775807:9223372036854775807:"
 		page, _, err := pager.Page(t.Context(), pgoutbox.Selection{New: everything, Floor: pgoutbox.NoSeq}, pgoutbox.Span{Last: 1 << 40})
-		testbed.Check(t, err)
+		testkit.Check(t, err)
 		polled = append(polled, page...)
 	}
 	session.Exec("DELETE FROM outbox") // This commit waits for the disk, and so for all before it.
@@ -140,8 +139,8 @@ func TestEveryTypeGivesTheSameEventByEveryPath(t *testing.T) {
 		t.Fatalf("streamed %d events and polled %d, for %d types", len(streamed), len(polled), len(types))
 	}
 	for i, event := range streamed {
-		if got, want := showEvent(polled[i]), showEvent(event); got != want || event.Defect != nil {
-			t.Errorf("%s:\npolled   %s\nstreamed %s\ndefect %v", types[i/rows].name, got, want, event.Defect)
+		if got, want := showEvent(polled[i]), showEvent(event); got != want || event.Fault != nil {
+			t.Errorf("%s:\npolled   %s\nstreamed %s\ndefect %v", types[i/rows].name, got, want, event.Err())
 		}
 	}
 }
@@ -170,8 +169,8 @@ func TestEveryTypeIsTheSameInASnapshotAndInTheStream(t *testing.T) {
 		snapshot := w.expect(strings.TrimSpace(strings.Repeat("snapshot ", len(tables))))
 		w.Exec(strings.ReplaceAll(inserts, "(:id", "(2"))
 		for i, event := range w.expect(strings.TrimSpace(strings.Repeat("insert ", len(tables)))) {
-			if want := bytes.Replace(snapshot[i].Payload, []byte(`"id":1`), []byte(`"id":2`), 1); !bytes.Equal(event.Payload, want) || event.Defect != nil {
-				t.Errorf("stream   %s\nsnapshot %s\ndefect %v", event.Payload, want, event.Defect)
+			if want := bytes.Replace(snapshot[i].Payload, []byte(`"id":1`), []byte(`"id":2`), 1); !bytes.Equal(event.Payload, want) || event.Fault != nil {
+				t.Errorf("stream   %s\nsnapshot %s\ndefect %v", event.Payload, want, event.Err())
 			}
 		}
 	})
@@ -183,14 +182,14 @@ func TestReloadedRowEqualsPolledRow(t *testing.T) {
 		valueTable("id inet, aggregate_id bytea, event_type char(9), payload bytea, created_at timestamp DEFAULT (now() AT TIME ZONE 'Asia/Tokyo')")+
 			`INSERT INTO outbox (id, aggregate_id, event_type, payload) VALUES ('10.0.0.1', '\xff', 'e', repeat('x', 2000)::bytea), ('10.0.0.2', NULL, 'e', repeat('x', 2000)::bytea)`)}
 	for _, progress := range []string{"delete", "cursor"} {
-		testbed.Must(o.trySetUp(postgres.PollConfig{Progress: progress, MaxEventSize: 1024}))(t)
+		testkit.Must(o.trySetUp(postgres.PollConfig{Progress: progress, MaxEventSize: 1024}))(t)
 		stubs := o.open(o.locate(relay.Earliest)).expect("e e")
 		o.Exec("UPDATE outbox SET payload = payload")
 		o.configure(postgres.PollConfig{Progress: progress})
-		reloader, _ := o.source.(custody.Reloader)
+		fetch := o.source.Features().Fetch
 		for i, want := range o.open(o.locate(relay.Earliest)).expect("e e") {
-			if got := testbed.Must(reloader.Reload(t.Context(), stubs[i]))(t); showEvent(got) != showEvent(want) || stubs[i].AggregateID != want.AggregateID || stubs[i].Defect == nil {
-				t.Errorf("progress %s: got %.200s, with the defect %v", progress, showEvent(got), got.Defect)
+			if got := testkit.Must(fetch(t.Context(), stubs[i]))(t); showEvent(got) != showEvent(want) || stubs[i].AggregateID != want.AggregateID || stubs[i].Fault == nil {
+				t.Errorf("progress %s: got %.200s, with the defect %v", progress, showEvent(got), got.Err())
 			}
 		}
 	}

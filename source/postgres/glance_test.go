@@ -5,7 +5,8 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // trickling returns a reader whose last window was small, so that it tries to read the next in one query.
@@ -76,7 +77,7 @@ func TestGlanceThatWaitedForALockSeesThatTheTableChanged(t *testing.T) {
 				_, err := r.Next(t.Context())
 				outcome <- err
 			}()
-			testbed.Eventually(t, "the reader waits for the lock", func() bool {
+			testkit.Eventually(t, "the reader waits for the lock", func() bool {
 				return o.Number("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'relation' AND datname = current_database()") == 1
 			})
 			changer.Exec("COMMIT")
@@ -102,7 +103,7 @@ func TestGlanceGivesWayAtTextThatIsNotUTF8(t *testing.T) {
 	o := outboxIn(t, database)
 	r := o.trickling()
 	o.Exec(insert("a", "bad", "b") + `UPDATE outbox SET aggregate_id = convert_from('\xff', 'SQL_ASCII') WHERE event_type = 'bad'`)
-	if events := r.catchUp(); len(events) != 3 || events[1].Defect == nil || !strings.Contains(events[1].Defect.Error(), "UTF-8") {
+	if events := r.catchUp(); len(events) != 3 || events[1].Fault == nil || !strings.Contains(events[1].Err().Error(), "UTF-8") {
 		t.Errorf("read [%s]", names(events))
 	}
 }

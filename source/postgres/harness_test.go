@@ -1,7 +1,6 @@
 package postgres_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,20 +9,23 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/state/pgstore"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-// managedSource is all that the daemon uses of a polled source.
-type managedSource interface {
+// managedSource gives a test direct access to the features that every Postgres source has.
+type managedSource struct {
 	relay.Source
-	Setup(ctx context.Context, routes []string) ([]string, error)
-	Teardown(ctx context.Context, route string) (bool, error)
-	Pruner() (time.Duration, func(context.Context) (int64, string, error))
+	relay.Provisioner
+	relay.Retention
+}
+
+func managed(source relay.Source) managedSource {
+	return managedSource{source, source.Features().Provisioner, source.Features().Retention}
 }
 
 // outbox is a polled table in a database of its own.
@@ -41,7 +43,7 @@ func newOutbox(t *testing.T) *outbox {
 func outboxIn(t *testing.T, database *testbed.Database) *outbox {
 	o := &outbox{Database: database, t: t, batchBytes: 4 << 20}
 	o.configure(postgres.PollConfig{})
-	testbed.Must(o.source.Setup(t.Context(), nil))(t)
+	testkit.Must(o.source.Setup(t.Context(), nil))(t)
 	o.Exec("ALTER TABLE outbox SET (autovacuum_enabled = false)")
 	return o
 }
@@ -51,7 +53,7 @@ func (o *outbox) configure(config postgres.PollConfig) {
 		config.URL = o.URL
 	}
 	config.PollInterval = time.Millisecond
-	o.source, _ = testbed.Must(postgres.NewPoll(config))(o.t).(managedSource)
+	o.source = managed(testkit.Must(postgres.NewPoll(config))(o.t))
 }
 
 // insert writes one event for each name, which is its type.
@@ -65,7 +67,7 @@ func insertMany(count int) string {
 
 func (o *outbox) locate(point relay.Point) relay.Position {
 	o.t.Helper()
-	return testbed.Must(o.source.Locate(o.t.Context(), point))(o.t)
+	return testkit.Must(o.source.Start(o.t.Context(), "", point))(o.t)
 }
 
 type reader struct {
@@ -84,7 +86,7 @@ func (o *outbox) tryOpen(from, until relay.Position) (*reader, error) {
 
 func (o *outbox) open(from relay.Position) *reader {
 	o.t.Helper()
-	return testbed.Must(o.tryOpen(from, ""))(o.t)
+	return testkit.Must(o.tryOpen(from, ""))(o.t)
 }
 
 func (o *outbox) expectGap(from relay.Position, reason string) {
@@ -96,7 +98,7 @@ func (o *outbox) expectGap(from relay.Position, reason string) {
 
 func (r *reader) next() []*relay.Event {
 	r.outbox.t.Helper()
-	batch := testbed.Must(r.Next(r.outbox.t.Context()))(r.outbox.t)
+	batch := testkit.Must(r.Next(r.outbox.t.Context()))(r.outbox.t)
 	r.at = batch.Position
 	return batch.Events
 }
@@ -105,7 +107,7 @@ func (r *reader) next() []*relay.Event {
 func (r *reader) catchUp() []*relay.Event {
 	r.outbox.t.Helper()
 	var events []*relay.Event
-	for end, deadline := r.outbox.locate(relay.Latest), time.Now().Add(testbed.Patience); !r.outbox.source.Reached(r.at, end); {
+	for end, deadline := r.outbox.locate(relay.Latest), time.Now().Add(testkit.Patience); !r.outbox.source.Reached(r.at, end); {
 		if events = append(events, r.next()...); time.Now().After(deadline) {
 			r.outbox.t.Fatalf("stuck at %s", r.at)
 		}
@@ -130,8 +132,8 @@ func (r *reader) expect(want string) []*relay.Event {
 	return events
 }
 
-func (o *outbox) store(route string) state.Store {
-	store := testbed.Must(pgstore.Factory(o.URL))(o.t)(route)
+func (o *outbox) store(route string) relay.Store {
+	store := testkit.Must(pgstore.Factory(o.URL))(o.t)(route)
 	o.t.Cleanup(store.Close)
 	return store
 }
@@ -140,7 +142,7 @@ func (o *outbox) store(route string) state.Store {
 // The work must close its connections, which is when they report.
 func (o *outbox) rowsTouchedBy(work func()) int64 {
 	touched := func() int64 {
-		testbed.Eventually(o.t, "relay's connections have gone", func() bool {
+		testkit.Eventually(o.t, "relay's connections have gone", func() bool {
 			return o.Number("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'relay' AND datname = current_database()") == 0
 		})
 		return o.Number(`SELECT seq_tup_read + (SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes i WHERE i.relid = t.relid)

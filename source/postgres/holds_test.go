@@ -1,13 +1,13 @@
 package postgres_test
 
 import (
-	"context"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -20,16 +20,13 @@ func (o *outbox) table(name string) *outbox {
 
 func (o *outbox) initRoute(route string) {
 	o.t.Helper()
-	testbed.Must(o.source.Setup(o.t.Context(), []string{route}))(o.t)
+	testkit.Must(o.source.Setup(o.t.Context(), []string{route}))(o.t)
 }
 
 // registerAsDaemon does what a daemon does for each route of its config, whether or not it leads the route.
 func (o *outbox) registerAsDaemon(route string) {
 	o.t.Helper()
-	holder, _ := o.source.(interface {
-		Hold(ctx context.Context, routes []string) error
-	})
-	testbed.Check(o.t, holder.Hold(o.t.Context(), []string{route}))
+	testkit.Check(o.t, o.source.Hold(o.t.Context(), []string{route}))
 }
 
 // reset stores a position and registers nothing, as `relay checkpoint reset` does.
@@ -48,7 +45,7 @@ func (o *outbox) addOverdue(table string, rows int) {
 // passAll returns a position that pruning sees as past every row, which takes the end of other tests' transactions.
 func (o *outbox) passAll() relay.Position {
 	next := o.Number("SELECT pg_current_xact_id()::text::bigint")
-	testbed.Eventually(o.t, "the older transactions have ended", func() bool {
+	testkit.Eventually(o.t, "the older transactions have ended", func() bool {
 		return o.Number("SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint") > next
 	})
 	return o.locate(relay.Latest)
@@ -86,12 +83,12 @@ func TestRouteThatIsPointedAtAnotherTableKeepsItsHold(t *testing.T) {
 			old.initRoute("p")
 			onOld := fmt.Sprintf("p@.table-%d", old.Number("SELECT 'outbox'::regclass::oid::bigint"))
 			old.expectPruned(0, onOld)
-			testbed.Must(old.source.Teardown(t.Context(), onOld))(t)
+			testkit.Must(old.source.Teardown(t.Context(), onOld))(t)
 			old.expectPruned(6, "")
 			next.expectPruned(0, "p")
 
 			old.initRoute("p")
-			testbed.Must(old.source.Teardown(t.Context(), "p"))(t)
+			testkit.Must(old.source.Teardown(t.Context(), "p"))(t)
 			if left := testbed.Column[string](old.Database, "SELECT route FROM relay.holds WHERE route !~ '^pruner'"); len(left) > 0 {
 				t.Errorf("teardown left the holds %q", left)
 			}
@@ -110,7 +107,7 @@ func TestHoldFollowsItsTable(t *testing.T) {
 	renamed.addOverdue("moved.events", 3)
 	for _, route := range []string{"behind", "new", "released"} {
 		renamed.expectPruned(0, route)
-		testbed.Must(o.source.Teardown(t.Context(), route))(t)
+		testkit.Must(o.source.Teardown(t.Context(), route))(t)
 	}
 	renamed.expectPruned(3, "")
 }
@@ -136,8 +133,8 @@ func TestInitWithAnotherTableKeepsBothPublished(t *testing.T) {
 	onWAL(t, "", func(w *wal) {
 		old, next := postgres.WALConfig{}, postgres.WALConfig{Table: "outbox_v2"}
 		w.begin(old, relay.Earliest)
-		testbed.Must(w.trySetUp(next))(w.t)
-		testbed.Must(w.trySetUp(old))(w.t)
+		testkit.Must(w.trySetUp(next))(w.t)
+		testkit.Must(w.trySetUp(old))(w.t)
 		w.Exec(insert("old") + "INSERT INTO outbox_v2 (aggregate_type, aggregate_id, event_type) VALUES ('flight', '1', 'next'); DELETE FROM outbox; DELETE FROM outbox_v2")
 		w.expect("old")
 
@@ -156,7 +153,7 @@ func TestOddDatesDoNotStopRetention(t *testing.T) {
 		t.Run(progress, func(t *testing.T) {
 			o, _, err := existingTable(t, plainOutbox+"ALTER TABLE outbox ADD created_at timestamptz, ADD txid xid8 NOT NULL DEFAULT pg_current_xact_id(); CREATE INDEX ON outbox (txid)",
 				postgres.PollConfig{Progress: progress, Columns: postgres.Columns{Seq: "id"}, Retention: time.Hour})
-			testbed.Check(t, err)
+			testkit.Check(t, err)
 			_, prune := o.source.Pruner()
 			expectPruned := func(want int64, dates ...string) {
 				t.Helper()
@@ -186,7 +183,7 @@ func TestPruningReadsFewOfManyRowsThatAreNotDue(t *testing.T) {
 	_, prune := o.source.Pruner()
 	pass := func() {
 		_, _, err := prune(t.Context())
-		testbed.Check(t, err)
+		testkit.Check(t, err)
 	}
 	pass()
 	if touched := o.rowsTouchedBy(pass); touched > 15_000 {
@@ -200,9 +197,9 @@ func TestRowDatedInTheFutureIsPrunedWhenItIsDue(t *testing.T) {
 	o.Exec(insert("soon", "old") + "UPDATE outbox SET created_at = CASE event_type WHEN 'old' THEN '2001-01-01' ELSE now() + interval '1 second' END")
 	o.checkpoint("route", o.passAll())
 	_, prune := o.source.Pruner()
-	testbed.Eventually(t, "both rows are pruned", func() bool {
+	testkit.Eventually(t, "both rows are pruned", func() bool {
 		_, _, err := prune(t.Context())
-		testbed.Check(t, err)
+		testkit.Check(t, err)
 		return o.Number("SELECT count(*) FROM outbox") == 0
 	})
 }

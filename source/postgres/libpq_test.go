@@ -14,12 +14,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func tryConnecting(t *testing.T, url string) error {
-	conn, err := pgdb.Connect(t.Context(), testbed.Must(pgdb.ParseURL(url))(t))
+	conn, err := pgdb.Connect(t.Context(), testkit.Must(pgdb.ParseURL(url))(t))
 	if err != nil {
 		return err
 	}
@@ -30,12 +31,12 @@ func tryConnecting(t *testing.T, url string) error {
 func revocationList(t *testing.T, identity testbed.Certificate, serial *big.Int, expires time.Time) string {
 	issuer := *identity.Pair.Leaf
 	issuer.KeyUsage = x509.KeyUsageCRLSign
-	list := testbed.Must(x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
+	list := testkit.Must(x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
 		Number: big.NewInt(1), ThisUpdate: expires.Add(-48 * time.Hour), NextUpdate: expires,
 		RevokedCertificateEntries: []x509.RevocationListEntry{{SerialNumber: serial, RevocationTime: time.Now()}},
 	}, &issuer, identity.Pair.PrivateKey.(crypto.Signer)))(t)
 	path := filepath.Join(t.TempDir(), "0123abcd.r0")
-	testbed.Check(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: list}), 0o600))
+	testkit.Check(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: list}), 0o600))
 	return path
 }
 
@@ -70,7 +71,7 @@ func TestLibpqParametersTakeEffect(t *testing.T) {
 		}
 	}
 	// TLS 1.3 logs other secrets than this.
-	if logged := testbed.Must(os.ReadFile(keys))(t); !strings.HasPrefix(string(logged), "CLIENT_RANDOM") {
+	if logged := testkit.Must(os.ReadFile(keys))(t); !strings.HasPrefix(string(logged), "CLIENT_RANDOM") {
 		t.Error("the connection did not use TLS 1.2")
 	}
 }
@@ -78,7 +79,7 @@ func TestLibpqParametersTakeEffect(t *testing.T) {
 func TestSocketOfAnotherUserIsRefused(t *testing.T) {
 	t.Parallel()
 	directory := t.TempDir()
-	listener := testbed.Must(net.Listen("unix", filepath.Join(directory, ".s.PGSQL.1")))(t)
+	listener := testkit.Must(net.Listen("unix", filepath.Join(directory, ".s.PGSQL.1")))(t)
 	defer listener.Close()
 	config, err := pgdb.ParseURL("port=1 user=app password=dummy requirepeer=somebody-else host=" + directory)
 	if err == nil {

@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -43,8 +44,8 @@ func TestLimitsOnHeaders(t *testing.T) {
 	defects := []string{"<nil>", "more than 1000 headers", "<nil>", "nested more than 1000 deep", "<nil>", "max_event_size is 65536"}
 	onEachRowSource(t, postgres.Columns{}, rows, func(t *testing.T, events []*relay.Event) {
 		for i, want := range defects {
-			if event := events[i]; !strings.Contains(fmt.Sprint(event.Defect), want) || event.AggregateID != "1" || (event.Defect == nil) != (event.Ref == "") {
-				t.Errorf("got the defect %v and the ref %q, want %s", event.Defect, event.Ref, want)
+			if event := events[i]; !strings.Contains(fmt.Sprint(event.Err()), want) || event.AggregateID != "1" || (event.Fault == nil) != (event.Ref() == "") {
+				t.Errorf("got the defect %v and the ref %q, want %s", event.Err(), event.Ref(), want)
 			}
 		}
 	})
@@ -61,8 +62,8 @@ func TestStubTakesTheTablesNameOnlyIfItsHeadersHaveNoType(t *testing.T) {
 	onEachRowSource(t, postgres.Columns{AggregateType: "header.kind"}, rows, func(t *testing.T, events []*relay.Event) {
 		// The WAL loads more than a query does.
 		for i, allowed := range [][2]string{{"", "seat"}, {"", ""}, {"seat", "seat"}, {"seat", "seat"}, {"outbox", "outbox"}} {
-			if stub := events[i]; stub.Defect == nil || stub.AggregateType != allowed[0] && stub.AggregateType != allowed[1] {
-				t.Errorf("row %d has the type %q, with the defect %v", i+1, stub.AggregateType, stub.Defect)
+			if stub := events[i]; stub.Fault == nil || stub.AggregateType != allowed[0] && stub.AggregateType != allowed[1] {
+				t.Errorf("row %d has the type %q, with the defect %v", i+1, stub.AggregateType, stub.Err())
 			}
 		}
 	})
@@ -74,8 +75,8 @@ func TestRowWrittenBeforeItsTypesColumnExistedHasNoType(t *testing.T) {
 	w.begin(postgres.WALConfig{}, relay.Latest)
 	w.Exec("ALTER TABLE outbox DROP aggregate_type; INSERT INTO outbox (aggregate_id, event_type) VALUES ('1', 'a'); ALTER TABLE outbox ADD kind text")
 	w.configure(postgres.WALConfig{Columns: postgres.Columns{AggregateType: "kind", AcceptChanges: []string{"aggregate_type"}}})
-	if stub := w.expect("a")[0]; stub.Defect == nil || stub.AggregateType != "" {
-		t.Errorf("got the type %q, with the defect %v", stub.AggregateType, stub.Defect)
+	if stub := w.expect("a")[0]; stub.Fault == nil || stub.AggregateType != "" {
+		t.Errorf("got the type %q, with the defect %v", stub.AggregateType, stub.Err())
 	}
 }
 
@@ -100,8 +101,8 @@ func TestMessageNestedTooDeepStillNamesItsAggregate(t *testing.T) {
 		content := `{"payload": ` + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) + ", " + message("deep")[1:]
 		w.Exec(emit(true, "outbox", content))
 		event := w.expect("deep")[0]
-		if refused := strings.Contains(fmt.Sprint(event.Defect), "nested more than 1000 deep"); refused != (depth > 1000) || event.AggregateID != "42" || refused && string(event.Payload) != content {
-			t.Errorf("%d deep: aggregate %q, %d bytes, defect %v", depth, event.AggregateID, len(event.Payload), event.Defect)
+		if refused := strings.Contains(fmt.Sprint(event.Err()), "nested more than 1000 deep"); refused != (depth > 1000) || event.AggregateID != "42" || refused && string(event.Payload) != content {
+			t.Errorf("%d deep: aggregate %q, %d bytes, defect %v", depth, event.AggregateID, len(event.Payload), event.Err())
 		}
 	}
 }
@@ -116,7 +117,7 @@ func TestRowsThatTimeOutTogetherAreReadApart(t *testing.T) {
 			o.Exec(`CREATE TYPE slow AS ENUM ('x'); ALTER TABLE outbox ALTER payload TYPE slow USING NULL, ALTER payload SET DEFAULT 'x';
 				CREATE FUNCTION unpack(slow) RETURNS text LANGUAGE sql AS 'SELECT ''x'' FROM pg_sleep(0.7)';
 				CREATE CAST (slow AS text) WITH FUNCTION unpack;` + insert("a", "b", "c"))
-			testbed.Must(o.trySetUp(postgres.PollConfig{Progress: progress, Timeout: 2 * time.Second}))(t)
+			testkit.Must(o.trySetUp(postgres.PollConfig{Progress: progress, Timeout: 2 * time.Second}))(t)
 			o.open(o.locate(relay.Earliest)).expect("a b c")
 		})
 	}

@@ -1,7 +1,6 @@
 package postgres_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,7 +9,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -35,22 +35,12 @@ func newOutboxRoute(t *testing.T, mode string) *outboxRoute {
 	r := &outboxRoute{wal: newWAL(t, testbed.NewDatabase(t, testbed.SharedPostgres(t))), mode: mode}
 	r.Exec(migratedOutbox)
 	r.use(postgres.Columns{})
-	if testbed.Must(r.source.Setup(t.Context(), []string{r.route}))(t); mode == "wal" {
-		r.at = testbed.Must(r.wal.source.Begin(t.Context(), r.route, relay.Latest))(t)
+	if testkit.Must(r.source.Setup(t.Context(), []string{r.route}))(t); mode == "wal" {
+		r.at = testkit.Must(r.wal.source.Start(t.Context(), r.route, relay.Latest))(t)
 	} else {
-		r.at = testbed.Must(r.source.Locate(t.Context(), relay.Earliest))(t)
+		r.at = testkit.Must(r.source.Start(t.Context(), "", relay.Earliest))(t)
 	}
 	return r
-}
-
-// polled lets the harness of the WAL read a source that polls.
-type polled struct {
-	walSource
-	source relay.Source
-}
-
-func (p polled) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
-	return p.source.Open(ctx, options)
 }
 
 // use restarts the route with another config.
@@ -60,8 +50,8 @@ func (r *outboxRoute) use(columns postgres.Columns) {
 		r.source = r.wal.source
 		return
 	}
-	r.source, _ = testbed.Must(postgres.NewPoll(postgres.PollConfig{URL: r.URL, Columns: columns, Progress: r.mode, PollInterval: time.Millisecond}))(r.t).(managedSource)
-	r.wal.source = polled{source: r.source}
+	r.source = managed(testkit.Must(postgres.NewPoll(postgres.PollConfig{URL: r.URL, Columns: columns, Progress: r.mode, PollInterval: time.Millisecond}))(r.t))
+	r.wal.source = r.source
 }
 
 // eventRow has the values of the first columns after seq, and eventText is the event that they make.
@@ -82,13 +72,13 @@ func insertEvent(n int, renames ...string) string {
 // readUpTo reads until the consumer has so many events, or the route halts. It restarts the route after any other error, as the daemon does.
 func (r *outboxRoute) readUpTo(count int) (halt error) {
 	r.t.Helper()
-	testbed.Eventually(r.t, "the route has its events or halts", func() bool {
+	testkit.Eventually(r.t, "the route has its events or halts", func() bool {
 		events, err := r.tryNext()
 		for _, e := range events {
 			if removal := removals[r.mode]; removal != "" {
 				r.Exec(fmt.Sprint(removal, " WHERE seq = ", e.Mark.Minor))
 			}
-			if text := fmt.Sprintln(e.ID, e.AggregateType, e.AggregateID, e.Type, string(e.Payload), e.Headers, e.Time.Unix(), e.Defect); !slices.Contains(r.got, strings.TrimSpace(text)) {
+			if text := fmt.Sprintln(e.ID, e.AggregateType, e.AggregateID, e.Type, string(e.Payload), e.Headers, e.Time.Unix(), e.Err()); !slices.Contains(r.got, strings.TrimSpace(text)) {
 				r.got = append(r.got, strings.TrimSpace(text))
 			}
 		}
@@ -104,7 +94,7 @@ func (r *outboxRoute) readUpTo(count int) (halt error) {
 
 func (r *outboxRoute) expectEvents(count int) {
 	r.t.Helper()
-	testbed.Check(r.t, r.readUpTo(count))
+	testkit.Check(r.t, r.readUpTo(count))
 	for n, got := range r.got {
 		if got != eventText(n+1) {
 			r.t.Fatalf("event %d is %q", n+1, got)
@@ -202,11 +192,11 @@ func TestDroppedOutboxColumnHaltsUntilThatIsAccepted(t *testing.T) {
 		r.Exec(insertEvent(1) + "ALTER TABLE outbox DROP headers")
 		expectRefusal(t, r.readUpTo(1), `no longer has its column "headers"`, "columns.accept_changes")
 		r.use(postgres.Columns{AcceptChanges: []string{"headers"}})
-		if testbed.Check(t, r.readUpTo(1)); (r.got[0] == eventText(1)) != (mode == "wal") {
+		if testkit.Check(t, r.readUpTo(1)); (r.got[0] == eventText(1)) != (mode == "wal") {
 			t.Errorf("%s gave %s", mode, r.got[0])
 		}
 		r.close()
-		testbed.Must(r.source.Teardown(t.Context(), r.route))(t)
+		testkit.Must(r.source.Teardown(t.Context(), r.route))(t)
 		if r.Number("SELECT count(*) FROM relay.horizons WHERE origin LIKE '@column%'") != 0 {
 			t.Error("a teardown left the records of columns")
 		}
@@ -228,7 +218,7 @@ func TestRenamedOrderAndMarkColumnsAreNoGap(t *testing.T) {
 	r := newOutboxRoute(t, "mark")
 	r.Exec(insertEvent(1) + renameColumn("seq", "n") + renameColumn("processed_at", "sent_at"))
 	r.use(postgres.Columns{Seq: "n", ProcessedAt: "sent_at"})
-	testbed.Check(t, r.tryOpen())
+	testkit.Check(t, r.tryOpen())
 }
 
 const partitionedBySent = `
@@ -257,7 +247,7 @@ func TestRowMovedToAnotherPartitionIsSentOnce(t *testing.T) {
 				w.t.Error(got)
 			}
 			w.close()
-			if testbed.Must(w.source.Teardown(w.t.Context(), w.route))(w.t); w.Number("SELECT count(*) FROM pg_publication") != 0 {
+			if testkit.Must(w.source.Teardown(w.t.Context(), w.route))(w.t); w.Number("SELECT count(*) FROM pg_publication") != 0 {
 				w.t.Error("a teardown left a publication")
 			}
 		})
@@ -266,12 +256,12 @@ func TestRowMovedToAnotherPartitionIsSentOnce(t *testing.T) {
 
 func TestSlotOlderThanThePublicationOfDeletesIsStillRead(t *testing.T) {
 	onWAL(t, fmt.Sprintf(partitionedBySent, ""), func(w *wal) {
-		if advice := testbed.Must(w.trySetUp(postgres.WALConfig{}))(w.t); !strings.Contains(advice, "no replica identity") {
+		if advice := testkit.Must(w.trySetUp(postgres.WALConfig{}))(w.t); !strings.Contains(advice, "no replica identity") {
 			w.t.Errorf("the advice is %q", advice)
 		}
 		w.begin(postgres.WALConfig{}, relay.Latest)
 		w.Exec(insert("a") + "DELETE FROM outbox; ALTER TABLE outbox ADD PRIMARY KEY (id, sent)")
-		testbed.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
+		testkit.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
 		w.expect("a")
 		w.Exec(insert("b") + "UPDATE outbox SET sent = true")
 		w.expect("b")

@@ -6,14 +6,14 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
 // runScript runs what `relay init --print` prints.
 func (r *outboxRoute) runScript() {
-	printer, _ := r.source.(interface{ SetupSQL(routes []string) string })
-	for _, step := range strings.SplitAfter(printer.SetupSQL([]string{r.route}), "COMMIT;\n") {
+	for _, step := range strings.SplitAfter(r.source.SetupSQL([]string{r.route}), "COMMIT;\n") {
 		r.Exec(step)
 	}
 }
@@ -29,9 +29,9 @@ func TestColumnRenamedAfterThePrintedScriptHalts(t *testing.T) {
 		r.runScript() // It must not record the new column.
 		start := func() (err error) {
 			if mode == "wal" {
-				r.at, err = r.wal.source.Begin(t.Context(), r.route, relay.Latest)
+				r.at, err = r.wal.source.Start(t.Context(), r.route, relay.Latest)
 			} else {
-				r.at, err = r.source.Locate(t.Context(), relay.Earliest)
+				r.at, err = r.source.Start(t.Context(), "", relay.Earliest)
 			}
 			if err != nil {
 				return err
@@ -40,7 +40,7 @@ func TestColumnRenamedAfterThePrintedScriptHalts(t *testing.T) {
 		}
 		expectRefusal(t, start(), `renamed its column "payload" to "body"`, `renamed its column "Headers" to "meta"`)
 		r.use(postgres.Columns{Payload: "body", Headers: "meta"})
-		testbed.Check(t, start())
+		testkit.Check(t, start())
 		r.expectEvents(1)
 	}
 }
@@ -57,7 +57,7 @@ func TestPartitionedOutboxWithGeneratedColumns(t *testing.T) {
 		// Postgres cannot publish a virtual column, so `init` must not publish these deletes.
 		w.close()
 		w.Exec("ALTER TABLE outbox ADD thrice bigint GENERATED ALWAYS AS (3 * id) VIRTUAL")
-		if advice := testbed.Must(w.trySetUp(postgres.WALConfig{}))(w.t); !strings.Contains(advice, "virtual column") {
+		if advice := testkit.Must(w.trySetUp(postgres.WALConfig{}))(w.t); !strings.Contains(advice, "virtual column") {
 			w.t.Errorf("the advice is %q", advice)
 		}
 		w.Exec("DELETE FROM outbox;" + insert("c"))

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -24,7 +24,7 @@ func inEachMode(t *testing.T, test func(t *testing.T, o *outbox, progress string
 	for _, progress := range []string{"delete", "mark"} {
 		t.Run(progress, func(t *testing.T) {
 			o, _, err := existingTable(t, plainOutbox, postgres.PollConfig{Progress: progress})
-			testbed.Check(t, err)
+			testkit.Check(t, err)
 			test(t, o, progress)
 		})
 	}
@@ -33,8 +33,13 @@ func inEachMode(t *testing.T, test func(t *testing.T, o *outbox, progress string
 // remover is a route's reader. The test plays the route.
 type remover struct {
 	*reader
-	custody.Remover
 	failed chan error
+}
+
+func (r *remover) Remove(settled []relay.Mark) { r.Commit(relay.Committed{Settled: settled}) }
+
+func (r *remover) Lingering(before relay.Position) []relay.Mark {
+	return r.Features().AwaitingRemoval(before)
 }
 
 func (o *outbox) tryOpenRoute(route string, from relay.Position, settled ...relay.Mark) (*remover, error) {
@@ -46,14 +51,13 @@ func (o *outbox) tryOpenRoute(route string, from relay.Position, settled ...rela
 	if err == nil {
 		o.t.Cleanup(opened.Close)
 		r.reader = &reader{opened, o, from}
-		r.Remover, _ = opened.(custody.Remover)
 	}
 	return r, err
 }
 
 func (o *outbox) openRoute(settled ...relay.Mark) *remover {
 	o.t.Helper()
-	return testbed.Must(o.tryOpenRoute("route", o.locate(relay.Earliest), settled...))(o.t)
+	return testkit.Must(o.tryOpenRoute("route", o.locate(relay.Earliest), settled...))(o.t)
 }
 
 func marksOf(events ...*relay.Event) (marks []relay.Mark) {
@@ -72,7 +76,7 @@ func (r *remover) finish(events ...*relay.Event) {
 
 func (r *remover) failure() (err error) {
 	r.outbox.t.Helper()
-	testbed.Eventually(r.outbox.t, "the reader fails", func() bool { return len(r.failed) > 0 })
+	testkit.Eventually(r.outbox.t, "the reader fails", func() bool { return len(r.failed) > 0 })
 	return <-r.failed
 }
 
@@ -89,5 +93,5 @@ func (o *outbox) expectPending(want string) {
 
 func (o *outbox) awaitPending(want string) {
 	o.t.Helper()
-	testbed.Eventually(o.t, "pending are ["+want+"]", func() bool { return o.pendingRows() == want })
+	testkit.Eventually(o.t, "pending are ["+want+"]", func() bool { return o.pendingRows() == want })
 }

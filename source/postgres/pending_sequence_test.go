@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -31,10 +31,10 @@ func TestSequenceOfAPendingTableNeverFalls(t *testing.T) {
 				table += "ALTER TABLE outbox ADD created_at timestamptz NOT NULL DEFAULT now();"
 			}
 			o, _, err := existingTable(t, table+insert("a", "b", "c"), postgres.PollConfig{Progress: c.progress})
-			testbed.Check(t, err)
+			testkit.Check(t, err)
 			r := o.openRoute()
 			r.Remove(marksOf(r.expect("a b c")...))
-			testbed.Eventually(t, "the rows are removed", func() bool { return len(r.Lingering(r.at)) == 0 })
+			testkit.Eventually(t, "the rows are removed", func() bool { return len(r.Lingering(r.at)) == 0 })
 			o.Exec(c.sql)
 			expectFall := func(which string, r *reader, err error) {
 				var events []*relay.Event
@@ -66,7 +66,7 @@ func TestLateRowsAndRowsThatArePendingAgainAreNoFall(t *testing.T) {
 		r.Remove(marksOf(r.expect("quick")...))
 		slow.Exec("COMMIT")
 		r.Remove(marksOf(r.expect("slow")...))
-		testbed.Eventually(t, "the rows are removed", func() bool { return len(r.Lingering(r.at)) == 0 })
+		testkit.Eventually(t, "the rows are removed", func() bool { return len(r.Lingering(r.at)) == 0 })
 		if o.Exec("UPDATE outbox SET processed_at = NULL"); progress == "mark" {
 			r.expect("slow quick")
 		}

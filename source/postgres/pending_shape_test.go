@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -30,8 +30,8 @@ func TestEachKindOfMark(t *testing.T) {
 		o.Exec(`DROP TABLE outbox; CREATE TABLE outbox (id serial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text, payload text, "Sent" ` + c.column + ");" + insert("a", "b"))
 		config := postgres.PollConfig{Progress: "mark", Columns: postgres.Columns{ProcessedAt: "sent"}, Mark: c.mark}
 		cure := "CREATE INDEX CONCURRENTLY ON public.outbox (id) WHERE " + c.index
-		expectRefusal(t, errors.New(testbed.Must(o.trySetUp(config))(t)), cure)
-		if o.Exec(cure); testbed.Must(o.trySetUp(config))(t) != "" {
+		expectRefusal(t, errors.New(testkit.Must(o.trySetUp(config))(t)), cure)
+		if o.Exec(cure); testkit.Must(o.trySetUp(config))(t) != "" {
 			t.Errorf("%s: the index that was suggested does not serve", c.column)
 		}
 		r := o.openRoute()
@@ -53,7 +53,7 @@ func TestTableThatCannotKeepOrderIsNamedWithTheCure(t *testing.T) {
 		"id bigint PRIMARY KEY DEFAULT nextval('blocks')":                                     "steps by 50",
 	} {
 		o.Exec("DROP TABLE outbox; CREATE TABLE outbox (aggregate_type text, aggregate_id text, event_type text, payload text, " + columns + ");" + insertMany(100))
-		advice := testbed.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)
+		advice := testkit.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)
 		cure := "ALTER TABLE public.outbox ADD seq bigint GENERATED ALWAYS AS IDENTITY UNIQUE"
 		expectRefusal(t, errors.New(advice), "cannot keep the order promise", reason, cure, "postgres-wal")
 
@@ -68,7 +68,7 @@ func TestTableThatCannotKeepOrderIsNamedWithTheCure(t *testing.T) {
 			t.Errorf("%s: read %d rows, and not all are gone", columns, len(events))
 		}
 		o.Exec(cure + ";" + insert("a", "b", "c", "d", "e"))
-		if advice := testbed.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t); advice != "" {
+		if advice := testkit.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t); advice != "" {
 			t.Errorf("%s, once cured: %s", columns, advice)
 		}
 		o.openRoute().expect("a b c d e")
@@ -98,7 +98,7 @@ func TestUnsafePendingTableIsRefusedWithTheCure(t *testing.T) {
 		o.Exec("DROP TABLE outbox;" + plainOutbox + c.change)
 		c.config.Progress = "mark"
 		o.configure(c.config)
-		from, err := o.source.Locate(t.Context(), relay.Earliest)
+		from, err := o.source.Start(t.Context(), "", relay.Earliest)
 		if err == nil {
 			_, err = o.tryOpenRoute("route", from)
 		}
@@ -120,11 +120,11 @@ func TestPartitionedPendingTable(t *testing.T) {
 			PRIMARY KEY (id, event_type)) PARTITION BY LIST (event_type);
 		CREATE TABLE some_of PARTITION OF outbox FOR VALUES IN ('b');
 		CREATE TABLE rest_of PARTITION OF outbox DEFAULT;`+insert("a", "b", "c"), postgres.PollConfig{Progress: "mark"})
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	r := o.openRoute()
 	r.finish(r.expect("a b c")[:2]...)
 	o.expectPending("c")
-	expectRefusal(t, errors.New(testbed.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)), "without regard to its columns processed_at, note")
+	expectRefusal(t, errors.New(testkit.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)), "without regard to its columns processed_at, note")
 }
 
 func TestInitMakesAnOutboxThatCanBeMarked(t *testing.T) {
@@ -157,7 +157,7 @@ func TestAWSSamplePreset(t *testing.T) {
 	t.Parallel()
 	o, advice, err := existingTable(t, `CREATE TABLE flights_outbox (id bigint PRIMARY KEY, aggregate_id varchar(255), event_type varchar(255), payload json);
 		INSERT INTO flights_outbox VALUES (52, '7', 'FLIGHT_BOOKED', '{"id":7}')`, postgres.PollConfig{Preset: "aws-sample"})
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	expectRefusal(t, errors.New(advice), "cannot keep the order promise", "Hibernate", "set columns.seq to seq")
 	r := o.openRoute()
 	event := r.expect("FLIGHT_BOOKED")[0]
@@ -209,7 +209,7 @@ func TestRetentionSparesRowsThatAreNeitherPendingNorMarked(t *testing.T) {
 		o, _, err := existingTable(t, plainOutbox+"ALTER TABLE outbox ADD created_at timestamptz DEFAULT now(), ADD status "+column+" DEFAULT '-1';"+
 			insertMany(1200)+backdate+"UPDATE outbox SET status = '1' WHERE id > 1100",
 			postgres.PollConfig{Progress: "mark", Columns: postgres.Columns{ProcessedAt: "status"}, Mark: mark, Retention: time.Hour})
-		testbed.Check(t, err)
+		testkit.Check(t, err)
 		o.expectPruned(100, "")
 	}
 }

@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -20,7 +21,7 @@ func TestOnlySettledRowsAreRemoved(t *testing.T) {
 		events := r.expect("stuck a b")
 		r.Remove(marksOf(events[1]))
 		o.awaitPending("stuck b")
-		testbed.Eventually(t, "the reader knows what is left", func() bool { return slices.Equal(r.Lingering(r.at), marksOf(events[0], events[2])) })
+		testkit.Eventually(t, "the reader knows what is left", func() bool { return slices.Equal(r.Lingering(r.at), marksOf(events[0], events[2])) })
 		if early := r.Lingering(before); len(early) > 0 {
 			t.Errorf("%v lie before the first position", early)
 		}
@@ -82,7 +83,7 @@ func TestUnsettledRowsAreNotLocked(t *testing.T) {
 		r := o.openRoute()
 		r.Remove(marksOf(r.expect("a b")[0]))
 		o.awaitPending("b")
-		testbed.Eventually(t, "relay's connections are idle", func() bool {
+		testkit.Eventually(t, "relay's connections are idle", func() bool {
 			return o.Number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'relay' AND state <> 'idle'") == 0
 		})
 		o.Exec("BEGIN; LOCK outbox NOWAIT; COMMIT")
@@ -101,13 +102,13 @@ func TestReaderWithoutARouteChangesNothing(t *testing.T) {
 		role := "watcher_" + progress
 		o.Exec(fmt.Sprintf("CREATE ROLE %[1]s LOGIN; GRANT USAGE ON SCHEMA relay TO %[1]s; GRANT SELECT ON outbox, relay.boot TO %[1]s", role))
 		o.configure(postgres.PollConfig{URL: strings.Replace(o.URL, "postgres@", role+"@", 1), Progress: progress})
-		watcher := testbed.Must(o.tryOpenRoute("", route.at, marksOf(events...)...))(t)
+		watcher := testkit.Must(o.tryOpenRoute("", route.at, marksOf(events...)...))(t)
 		watcher.expect("a b")
 		route.finish(events[0])
 		o.Exec(insert("c"))
 		watcher.expect("c")
 		watcher.expect("")
-		if watcher.Close(); watcher.Remover != nil {
+		if watcher.Close(); watcher.Features().AwaitingRemoval != nil {
 			t.Error("it offers to remove rows")
 		}
 		o.expectPending("b c")
@@ -122,7 +123,7 @@ func TestRowThatChangedSinceItWasReadIsNotRemoved(t *testing.T) {
 		o.Exec("UPDATE outbox SET event_type = 'edited' WHERE id = 1; DELETE FROM outbox WHERE id = 2; INSERT INTO outbox VALUES (2, 'flight', '1', 'reused');" + insert("d"))
 		// The last row shares its transaction with those that changed, and is removed along with the first three.
 		r.Remove(marksOf(append(events, r.expect("d")...)...))
-		testbed.Eventually(t, "the page is dealt with", func() bool { return len(r.Lingering(r.at)) == 0 })
+		testkit.Eventually(t, "the page is dealt with", func() bool { return len(r.Lingering(r.at)) == 0 })
 		o.expectPending("edited reused")
 		r.expect("edited reused")
 	})
@@ -134,13 +135,13 @@ func TestRowThatReusesAnErasedOnesIdentityIsNotRemoved(t *testing.T) {
 	server := testbed.Own(testbed.StartPostgres("wal_writer_delay=10s", "wal_writer_flush_after=1GB", "autovacuum=off", "bgwriter_delay=10s"))(t)
 	o := &outbox{Database: testbed.NewDatabase(t, server), t: t, batchBytes: 1 << 20}
 	o.Exec(plainOutbox)
-	testbed.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)
+	testkit.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)
 	// The server claims that all WAL is flushed, and so loses a row that was read, as a failover to a lagging standby does.
 	o.Exec(replaceFlushLSN("RETURN 'FFFFFFFF/0'"))
 	r := o.openRoute()
 	var erased *relay.Event
 	// Should the WAL happen to be flushed, even in part, the row or its transaction id survives and there is another try.
-	testbed.Eventually(t, "a crash erases a row", func() bool {
+	testkit.Eventually(t, "a crash erases a row", func() bool {
 		r.Close()
 		o.Exec("DELETE FROM outbox;" + insert("first"))
 		r = o.openRoute()
@@ -152,7 +153,7 @@ func TestRowThatReusesAnErasedOnesIdentityIsNotRemoved(t *testing.T) {
 		o.Exec("SET synchronous_commit = off;" + insert("erased"))
 		erased = r.expect("erased")[0]
 		server.Crash()
-		testbed.Check(t, server.Start())
+		testkit.Check(t, server.Start())
 		return o.pendingRows() == "" && o.Number("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint") < int64(erased.Mark.Major)
 	})
 	for o.Number("SELECT pg_current_xact_id()::text::bigint") < int64(erased.Mark.Major)-1 {
@@ -216,12 +217,12 @@ func TestTableServesOneRoute(t *testing.T) {
 		o.awaitPending("b")
 
 		// A route that reads the WAL asks nobody, so it is the remover that gives way.
-		streaming, _ := testbed.Must(postgres.NewWAL(postgres.WALConfig{URL: o.URL}))(t).(managedSource)
-		testbed.Must(streaming.Setup(t.Context(), []string{walRoute + o.Name}))(t)
+		streaming := managed(testkit.Must(postgres.NewWAL(postgres.WALConfig{URL: o.URL}))(t))
+		testkit.Must(streaming.Setup(t.Context(), []string{walRoute + o.Name}))(t)
 		r.Remove(marksOf(events[1]))
 		expectRefusal(t, r.failure(), "also read by route "+walRoute)
 		o.expectPending("b")
-		testbed.Must(o.source.Teardown(t.Context(), walRoute+o.Name))(t)
+		testkit.Must(o.source.Teardown(t.Context(), walRoute+o.Name))(t)
 		o.openRoute().expect("b")
 	})
 }
@@ -249,7 +250,7 @@ func TestReadingWaitsForRemoval(t *testing.T) {
 	t.Parallel()
 	const rows = 40_000
 	o, _, err := existingTable(t, plainOutbox+insertMany(rows), postgres.PollConfig{Progress: "delete"})
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	r, read := o.openRoute(), 0
 	for events := r.next(); len(events) > 0; events = r.next() {
 		read += len(events)
@@ -277,7 +278,7 @@ func TestDeadRowsAreWrittenOnceAndPassedOnceForEachListing(t *testing.T) {
 			for read := 0; read < rows; r.Remove(r.Lingering(r.at)) {
 				read += len(r.next())
 			}
-			testbed.Eventually(t, "all are removed", func() bool { return len(r.Lingering(r.at)) == 0 })
+			testkit.Eventually(t, "all are removed", func() bool { return len(r.Lingering(r.at)) == 0 })
 		})
 		// One listing, one fetch and one removal. Going back to the head for each page would take 25 times the rows.
 		written := o.Number("SELECT n_tup_upd + n_tup_del FROM pg_stat_user_tables WHERE relname = 'outbox'")
@@ -313,9 +314,9 @@ func TestPendingRowThatIsNotUTF8BecomesAStub(t *testing.T) {
 	o.Exec("CREATE DATABASE raw_pending ENCODING SQL_ASCII TEMPLATE template0")
 	o.URL = o.Server.URL("raw_pending")
 	o.Exec(plainOutbox + insertMany(100) + `UPDATE outbox SET payload = convert_from('\xff', 'SQL_ASCII') WHERE id = 40`)
-	testbed.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)
+	testkit.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)
 	events := o.openRoute().catchUp()
-	if at := slices.IndexFunc(events, func(e *relay.Event) bool { return e.Defect != nil }); at != 39 || len(events) != 100 || events[at].Ref != "40" {
+	if at := slices.IndexFunc(events, func(e *relay.Event) bool { return e.Fault != nil }); at != 39 || len(events) != 100 || events[at].Ref() != "40" {
 		t.Errorf("event %d of %d is the stub", at+1, len(events))
 	}
 }
@@ -324,7 +325,7 @@ func TestRetentionDeletesOnlyMarkedRows(t *testing.T) {
 	t.Parallel()
 	o, _, err := existingTable(t, plainOutbox+"ALTER TABLE outbox ADD created_at timestamptz DEFAULT now();"+insert("unsent")+insertMany(2500)+backdate+insert("young")+
 		"UPDATE outbox SET processed_at = now() WHERE id > 1", postgres.PollConfig{Progress: "mark", Retention: time.Hour})
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	o.expectPruned(2500, "")
 	o.Exec("ALTER TABLE outbox DROP created_at")
 	o.configure(postgres.PollConfig{Progress: "mark", Retention: time.Hour, Columns: postgres.Columns{AcceptChanges: []string{"created_at"}}})
@@ -338,7 +339,7 @@ func TestRetentionDeletesOnlyMarkedRows(t *testing.T) {
 func TestRowsOfManyPollsAreRemovedInOneTransaction(t *testing.T) {
 	t.Parallel()
 	o, _, err := existingTable(t, plainOutbox, postgres.PollConfig{Progress: "mark"})
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	r := o.openRoute()
 	for range 5 {
 		o.Exec(insert("a"))

@@ -10,9 +10,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
-	"github.com/relay/relay/source/postgres/internal/pending"
 	"github.com/relay/relay/source/postgres/internal/poll"
 	"github.com/relay/relay/source/postgres/internal/slot"
+	"github.com/relay/relay/source/postgres/internal/tablequeue"
 )
 
 // PollConfig configures the source "postgres-poll". A zero value means the default.
@@ -53,16 +53,16 @@ type PollConfig struct {
 }
 
 // NewPoll returns a source that polls an outbox table. It does not connect.
-// The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func NewPoll(config PollConfig) (relay.Source, error) {
-	source, err := newPoll(config)
+	cursored, queue, err := newPoll(config)
 	if err != nil {
 		return nil, err
 	}
-	return config.switchable(source)
+	return config.switchable(cursored, queue)
 }
 
-func newPoll(config PollConfig) (relay.Source, error) {
+// newPoll returns one of the two sources, as the config's progress says.
+func newPoll(config PollConfig) (*poll.Source, *tablequeue.Source, error) {
 	connection, urlErr := pgdb.ParseLogin(config.URL, pgdb.Login(config.Login))
 	table, tableErr := newSpec(config.Table, config.Preset, config.Columns, config.Constants)
 	limits, limitsErr := newLimits(config.BatchSize, config.MaxEventSize, config.Timeout)
@@ -73,10 +73,10 @@ func newPoll(config PollConfig) (relay.Source, error) {
 		captureErr = &relay.ConfigError{Key: "capture", Problem: fmt.Sprintf("polling cannot capture %q; use outbox, or type postgres-wal", config.Capture)}
 	}
 	if err := errors.Join(urlErr, tableErr, limitsErr, progressErr, captureErr); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if progress != cursor {
-		return &pending.Source{
+		return nil, &tablequeue.Source{
 			Registry: slots, Table: table, Progress: progress, Pending: mark.Pending, Processed: mark.Processed,
 			Retention: config.Retention, Interval: interval, Limits: limits,
 		}, nil
@@ -86,5 +86,5 @@ func newPoll(config PollConfig) (relay.Source, error) {
 		Interval:  interval,
 		Limits:    limits,
 		Slots:     slots,
-	}, nil
+	}, nil, nil
 }

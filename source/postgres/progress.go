@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/pending"
+	"github.com/relay/relay/source/postgres/internal/tablequeue"
 )
 
 // Mark gives the values of the column that `progress: mark` sets. Set both or neither.
@@ -21,9 +21,9 @@ type Mark struct {
 const cursor = "cursor"
 
 // progress applies the preset's defaults, and refuses a key that the mode would ignore.
-func (c PollConfig) progress() (progress pending.Progress, mark Mark, err error) {
+func (c PollConfig) progress() (progress tablequeue.Progress, mark Mark, err error) {
 	chosen := presets[c.Preset]
-	progress = pending.Progress(cmp.Or(c.Progress, chosen.progress, cursor))
+	progress = tablequeue.Progress(cmp.Or(c.Progress, chosen.progress, cursor))
 	if mark = c.Mark; mark == (Mark{}) && c.Columns.ProcessedAt == "" {
 		mark = chosen.mark
 	}
@@ -32,18 +32,18 @@ func (c PollConfig) progress() (progress pending.Progress, mark Mark, err error)
 	if _, known := presets[c.Preset]; !known && c.Preset != "" && c.Progress == "" {
 		return progress, mark, nil // The preset would set the mode, and newSpec reports that it is unknown.
 	}
-	if progress != cursor && progress != pending.Delete && progress != pending.Mark {
+	if progress != cursor && progress != tablequeue.Delete && progress != tablequeue.Mark {
 		refuse("progress", fmt.Sprintf("unknown mode %q; use cursor, delete or mark", progress))
 		return progress, mark, err
 	}
-	if progress != pending.Mark && c.Columns.ProcessedAt != "" {
+	if progress != tablequeue.Mark && c.Columns.ProcessedAt != "" {
 		refuse("columns.processed_at", onlyMark)
 	}
-	if progress == pending.Delete && c.Retention > 0 {
+	if progress == tablequeue.Delete && c.Retention > 0 {
 		refuse("retention", "has no use with progress delete, which keeps no delivered row; remove it, or set `progress: mark`")
 	}
 	switch {
-	case progress != pending.Mark && c.Mark != Mark{}:
+	case progress != tablequeue.Mark && c.Mark != Mark{}:
 		refuse("mark", onlyMark)
 	case mark != Mark{} && (mark.Pending == "" || mark.Processed == "" || mark.Pending == mark.Processed || strings.Contains(mark.Pending+mark.Processed, "\x00")):
 		refuse("mark", "needs two different values, as in {pending: NEW, processed: SENT}")

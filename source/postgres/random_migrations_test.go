@@ -11,7 +11,8 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -50,7 +51,7 @@ func (m *migratingTable) alter(format string, arguments ...any) string {
 
 func (m *migratingTable) row(number int) (found rowChange) {
 	text := testbed.Column[string](m.Database, fmt.Sprintf("SELECT to_jsonb(t)::text FROM %s t WHERE %s = %d", m.name, m.columns[0].name, number))[0]
-	testbed.Check(m.t, json.Unmarshal([]byte(text), &found.Row))
+	testkit.Check(m.t, json.Unmarshal([]byte(text), &found.Row))
 	found.Key = strings.Trim(string(found.Row[m.columns[m.key].name]), `"`)
 	return found
 }
@@ -122,7 +123,7 @@ func (m *migratingTable) migrate() {
 func (m *migratingTable) consume(events []*relay.Event) {
 	for _, event := range events {
 		var payload struct{ Before, After map[string]json.RawMessage }
-		if testbed.Check(m.t, json.Unmarshal(event.Payload, &payload)); event.Type == "delete" {
+		if testkit.Check(m.t, json.Unmarshal(event.Payload, &payload)); event.Type == "delete" {
 			payload.After = payload.Before
 		}
 		m.got = append(m.got, rowChange{event.Type, event.AggregateID, payload.After})

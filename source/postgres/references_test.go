@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -26,27 +26,27 @@ func park(d *testbed.Database, t *testing.T, route string, ordinal uint64, stub 
 	d.Exec(fmt.Sprintf(`INSERT INTO relay.parked VALUES ('%[1]s', %[2]d, '%[3]s', '\x%[4]x', '\x%[5]x');
 		INSERT INTO relay.routes (route, last_parked) VALUES ('%[1]s', %[2]d) ON CONFLICT (route) DO UPDATE SET last_parked = %[2]d`,
 		route, ordinal, parked.Ref, parked.Summary, parked.Body))
-	return testbed.Must(parked.Event())(t)
+	return testkit.Must(state.Event(parked))(t)
 }
 
 // asReleased is the stub as the first release stored it.
 func asReleased(stub *relay.Event) *relay.Event {
 	released := *stub
-	released.RefOrigin = ""
+	released.Fault = &relay.Fault{Err: stub.Err(), Ref: stub.Ref()}
 	return &released
 }
 
 func reload(t *testing.T, source relay.Source, stub *relay.Event) *relay.Event {
 	t.Helper()
-	reloader, _ := source.(custody.Reloader)
-	return testbed.Must(reloader.Reload(t.Context(), stub))(t)
+	fetch := source.Features().Fetch
+	return testkit.Must(fetch(t.Context(), stub))(t)
 }
 
 func expectStillParked(t *testing.T, source relay.Source, stub *relay.Event, reason string) {
 	t.Helper()
 	got := reload(t, source, stub)
-	if got.ID != stub.ID || got.AggregateID != stub.AggregateID || got.Ref != stub.Ref || !strings.Contains(fmt.Sprint(got.Defect), reason) {
-		t.Errorf("got event %s of aggregate %s with the defect %v; want the stub, with %q", got.Type, got.AggregateID, got.Defect, reason)
+	if got.ID != stub.ID || got.AggregateID != stub.AggregateID || got.Ref() != stub.Ref() || !strings.Contains(fmt.Sprint(got.Err()), reason) {
+		t.Errorf("got event %s of aggregate %s with the defect %v; want the stub, with %q", got.Type, got.AggregateID, got.Err(), reason)
 	}
 }
 
@@ -66,7 +66,7 @@ func TestOnlyItsOwnRowReplacesAStub(t *testing.T) {
 			create := "CREATE TABLE outbox (" + table.columns + ", " + common + ");"
 			config := postgres.PollConfig{Progress: table.progress, MaxEventSize: 1000}
 			o, _, err := existingTable(t, create+insert("huge")+makeHuge, config)
-			testbed.Check(t, err)
+			testkit.Check(t, err)
 			stub := o.open(o.locate(relay.Earliest)).expect("huge")[0]
 			o.Exec(repair + "ALTER TABLE outbox RENAME TO renamed")
 			expectStillParked(t, o.source, stub, "does not exist")
@@ -74,7 +74,7 @@ func TestOnlyItsOwnRowReplacesAStub(t *testing.T) {
 			config.Table = "renamed"
 			o.configure(config)
 			for _, stub := range []*relay.Event{stub, asReleased(stub)} {
-				if event := reload(t, o.source, stub); event.Defect != nil || string(event.Payload) != "1" {
+				if event := reload(t, o.source, stub); event.Fault != nil || string(event.Payload) != "1" {
 					t.Errorf("the repaired row gave %+v", event)
 				}
 			}
@@ -99,7 +99,7 @@ func TestStubIsReloadedFromItsCopyInARestoredTable(t *testing.T) {
 	o.Exec(insert("huge") + "UPDATE outbox SET payload = to_jsonb(repeat('x', 5000))")
 	stub := o.open(o.locate(relay.Earliest)).expect("huge")[0]
 	o.Exec(replaceOutbox + "INSERT INTO outbox OVERRIDING SYSTEM VALUE SELECT * FROM old;" + repair)
-	testbed.Check(t, reload(t, o.source, stub).Defect)
+	testkit.Check(t, reload(t, o.source, stub).Err())
 }
 
 func TestStubOfAnotherRowDoesNotKeepARowFromRetention(t *testing.T) {
@@ -111,7 +111,7 @@ func TestStubOfAnotherRowDoesNotKeepARowFromRetention(t *testing.T) {
 	o.Exec("TRUNCATE outbox RESTART IDENTITY;" + insert("x", "y", "own", "released") + huge + backdate)
 	own := o.open(o.locate(relay.Earliest)).expect("x y own released")
 	o.checkpoint("route", o.passAll())
-	for i, stub := range []*relay.Event{foreign[0], asReleased(foreign[1]), own[2], asReleased(own[3]), {Ref: "wal:a key of another table"}} {
+	for i, stub := range []*relay.Event{foreign[0], asReleased(foreign[1]), own[2], asReleased(own[3]), {Fault: &relay.Fault{Ref: "wal:a key of another table"}}} {
 		park(o.Database, t, "route", uint64(i+1), stub)
 	}
 	o.Exec(backdate)
@@ -143,7 +143,7 @@ func TestRowThatTakesAStubsKeyIsSent(t *testing.T) {
 			r, stub, _ := parkedInRoute(t, o, progress)
 			o.Exec(reuseKey)
 			var events []*relay.Event
-			testbed.Eventually(t, "the row is read", func() bool { events = r.next(); return len(events) > 0 })
+			testkit.Eventually(t, "the row is read", func() bool { events = r.next(); return len(events) > 0 })
 			expectStillParked(t, o.source, stub, "another aggregate")
 			r.finish(events...)
 			o.expectPending("")
@@ -190,7 +190,7 @@ func TestRepairedRowStaysWhileItsStubIsParked(t *testing.T) {
 		}
 		o.Exec(repair)
 		r.Close()
-		testbed.Check(t, reload(t, o.source, stub).Defect)
+		testkit.Check(t, reload(t, o.source, stub).Err())
 
 		settled = r.settled()
 		o.Exec("DELETE FROM relay.parked")
@@ -207,8 +207,8 @@ func TestOnlyItsOwnRowReplacesAStubOfTheWAL(t *testing.T) {
 		w.begin(postgres.WALConfig{MaxEventSize: 1000}, relay.Earliest)
 		w.Exec("INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload) VALUES ('flight', '1', 'huge', repeat('x', 5000))")
 		stub := w.expect("huge")[0]
-		polled := testbed.Must(postgres.NewPoll(postgres.PollConfig{URL: w.URL}))(w.t)
-		testbed.Check(w.t, reload(w.t, polled, stub).Defect)
+		polled := testkit.Must(postgres.NewPoll(postgres.PollConfig{URL: w.URL}))(w.t)
+		testkit.Check(w.t, reload(w.t, polled, stub).Err())
 
 		w.Exec("TRUNCATE outbox RESTART IDENTITY;" + insert("huge"))
 		expectStillParked(w.t, w.source, stub, "max_event_size")
@@ -221,7 +221,7 @@ func TestOnlyItsOwnRowReplacesAStubOfABackfillByKey(t *testing.T) {
 		w.begin(postgres.WALConfig{Backfill: true, MaxEventSize: 1000}, relay.Earliest)
 		stub := w.expect("huge")[0]
 		w.Exec(repair)
-		testbed.Check(w.t, reload(w.t, w.source, stub).Defect)
+		testkit.Check(w.t, reload(w.t, w.source, stub).Err())
 		w.Exec(reuseKey)
 		expectStillParked(w.t, w.source, stub, "another aggregate")
 	})
@@ -233,7 +233,7 @@ func TestStubFromAnotherClusterOrSlotHoldsNoWAL(t *testing.T) {
 		ahead := testbed.Column[string](w.Database, "SELECT (pg_current_wal_lsn() + 1000000)::text")[0]
 		stub := func(ordinal uint64, slot, database string) *relay.Event {
 			ref := fmt.Sprintf(`wal:{"slot":%q,%s"commit":%q,"micros":1,"change":0,"index":0,"settings":""}`, slot, database, ahead)
-			return park(w.Database, w.t, w.route, ordinal, &relay.Event{ID: "a", Ref: ref})
+			return park(w.Database, w.t, w.route, ordinal, &relay.Event{ID: "a", Fault: &relay.Fault{Ref: ref}})
 		}
 		// The first release stored no database.
 		stubs := []*relay.Event{stub(1, w.slot(), "")}
@@ -242,7 +242,7 @@ func TestStubFromAnotherClusterOrSlotHoldsNoWAL(t *testing.T) {
 		stubs = append(stubs, stub(2, w.slot(), `"database":"1/2",`), stub(3, "relay_other", ""))
 
 		w.Exec("SELECT pg_logical_emit_message(true, 'other', repeat('x', 2000000))")
-		testbed.Eventually(w.t, "the slot passes their LSN", func() bool {
+		testkit.Eventually(w.t, "the slot passes their LSN", func() bool {
 			w.catchUp()
 			w.confirm()
 			return w.slotNumber("confirmed_flush_lsn - '"+ahead+"'") > 0

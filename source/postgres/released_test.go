@@ -10,8 +10,9 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/released"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/internal/testkit/released"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -24,7 +25,7 @@ func TestReleasedIDsOfPolledRowsNameTheDatabaseAndTheTable(t *testing.T) {
 		INSERT INTO outbox VALUES (nextval('outbox_seq_seq'), 'flight', '1', 'a', NULL, '3')`
 	for progress, identity := range map[string]string{"cursor": "/public.outbox/3/1", "delete": "/public.outbox/1"} {
 		o, _, err := existingTable(t, table, postgres.PollConfig{Progress: progress})
-		testbed.Check(t, err)
+		testkit.Check(t, err)
 		sum := md5.Sum([]byte(o.Name + identity))
 		want := fmt.Sprintf("%x-%x-%x-%x-%x", sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:])
 		if got := o.open(o.locate(relay.Earliest)).expect("a")[0].ID; got != want {
@@ -38,13 +39,13 @@ func TestReleasedMarksOfPolledRows(t *testing.T) {
 	for _, progress := range []string{"cursor", "delete"} {
 		o, _, err := existingTable(t, plainOutbox+"ALTER TABLE outbox ADD txid xid8 NOT NULL DEFAULT pg_current_xact_id();"+
 			insert("whole", "stub")+"UPDATE outbox SET aggregate_type = NULL WHERE id = 2", postgres.PollConfig{Progress: progress, Columns: postgres.Columns{Seq: "id"}})
-		testbed.Check(t, err)
+		testkit.Check(t, err)
 		whole := relay.Mark{Minor: 1}
 		if progress == "delete" {
 			whole.Major = uint64(o.Number("SELECT xmin::text::bigint FROM outbox WHERE id = 1"))
 		}
 		events := o.open(o.locate(relay.Earliest)).expect("whole stub")
-		if events[0].Mark != whole || events[1].Mark != (relay.Mark{Minor: 2}) || events[1].Ref != "2" {
+		if events[0].Mark != whole || events[1].Mark != (relay.Mark{Minor: 2}) || events[1].Ref() != "2" {
 			t.Errorf("progress %s: %+v and %+v", progress, events[0], events[1])
 		}
 	}
@@ -66,16 +67,16 @@ func TestReleasedIDAndMarkOfARowBackfilledByKey(t *testing.T) {
 
 func TestReleasedSlotRowBeginsARoute(t *testing.T) {
 	onWAL(t, "CREATE TABLE flights (id int PRIMARY KEY)", func(w *wal) {
-		testbed.Must(w.trySetUp(postgres.WALConfig{Capture: "changes", Tables: []string{"flights"}}))(w.t)
+		testkit.Must(w.trySetUp(postgres.WALConfig{Capture: "changes", Tables: []string{"flights"}}))(w.t)
 		w.Exec(released.Read(w.t, "v1/postgres-slot.sql"))
 		w.Exec("INSERT INTO flights VALUES (1)")
-		w.at = testbed.Must(w.source.Begin(w.t.Context(), w.route, relay.Latest))(w.t)
+		w.at = testkit.Must(w.source.Start(w.t.Context(), w.route, relay.Latest))(w.t)
 		w.expect("insert")
 		w.close()
 
 		// Only the row's plan can tell that the table has left the publication since.
 		w.Exec(fmt.Sprintf("ALTER PUBLICATION %[1]s DROP TABLE flights; ALTER PUBLICATION %[1]s ADD TABLE flights", w.slot()))
-		if _, err := w.source.Begin(w.t.Context(), w.route, relay.Latest); !errors.Is(err, relay.ErrGap) {
+		if _, err := w.source.Start(w.t.Context(), w.route, relay.Latest); !errors.Is(err, relay.ErrGap) {
 			w.t.Errorf("got %v, want a gap", err)
 		}
 	})

@@ -7,9 +7,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // execAndReport runs the statements in a session of their own, and waits until the statistics count the partitions that they drop.
@@ -19,7 +17,7 @@ func (o *outbox) execAndReport(statements ...string) {
 	for _, sql := range statements {
 		session.Exec(sql)
 	}
-	testbed.Eventually(o.t, "the statistics count the drop", func() bool {
+	testkit.Eventually(o.t, "the statistics count the drop", func() bool {
 		session.Exec("SELECT pg_stat_force_next_flush()")
 		return o.Number(deleted) > before
 	})
@@ -45,8 +43,8 @@ func TestPartitionThatIsCreatedAndDroppedDuringAStop(t *testing.T) {
 			stopped := o.locate(relay.Latest)
 			if o.execAndReport(c.sql...); c.gap {
 				o.expectGap(stopped, "was created and dropped")
-				accepter, _ := o.source.(custody.RemovalAccepter)
-				stopped = testbed.Must(accepter.AcceptRemovals(t.Context(), stopped, nil))(t)
+				accepter := o.source.Features().Removals
+				stopped = testkit.Must(accepter.AcceptRemovals(t.Context(), stopped, nil))(t)
 			}
 			o.runRoute(stopped).expect("b1")
 		})
@@ -62,7 +60,7 @@ func TestDroppedPartitionThatTheStatisticsShowLate(t *testing.T) {
 	r := o.runRoute(stopped)
 	r.expect("")
 	session.Exec("SELECT pg_stat_force_next_flush(); COMMIT")
-	testbed.Eventually(t, "the route halts", func() bool {
+	testkit.Eventually(t, "the route halts", func() bool {
 		_, err := r.tryCatchUp()
 		return errors.Is(err, relay.ErrGap)
 	})
@@ -73,7 +71,7 @@ func TestLateStatisticsOfPartitionsThatTheRouteSawAreNoGap(t *testing.T) {
 	t.Parallel()
 	o := outboxOf(t, otherPartitionedTable+"CREATE TABLE other3 PARTITION OF other FOR VALUES IN (3);"+partitionedOutbox, false)
 	// The route must not take the set-up's own statistics for those of the test.
-	testbed.Eventually(t, "the statistics count the set-up", func() bool {
+	testkit.Eventually(t, "the statistics count the set-up", func() bool {
 		return o.Number("SELECT pg_stat_get_tuples_inserted('pg_inherits'::regclass) - count(*) FROM pg_inherits") == 0
 	})
 	stopped, session := o.locate(relay.Latest), o.Session()
@@ -85,7 +83,7 @@ func TestLateStatisticsOfPartitionsThatTheRouteSawAreNoGap(t *testing.T) {
 	r.Close()
 
 	session.Exec("COMMIT")
-	testbed.Eventually(t, "the statistics count both drops", func() bool {
+	testkit.Eventually(t, "the statistics count both drops", func() bool {
 		session.Exec("SELECT pg_stat_force_next_flush()")
 		return o.Number("SELECT pg_stat_get_tuples_deleted('pg_inherits'::regclass)") == 2
 	})
@@ -102,7 +100,7 @@ func TestPartitionMaintenanceThatWasOpenAtTheCheckpointIsNoGap(t *testing.T) {
 	o.Exec("SELECT pg_current_xact_id()")
 	stopped := o.locate(relay.Latest)
 	session.Exec("COMMIT")
-	testbed.Eventually(t, "the statistics count the drop", func() bool {
+	testkit.Eventually(t, "the statistics count the drop", func() bool {
 		session.Exec("SELECT pg_stat_force_next_flush()")
 		return o.Number("SELECT pg_stat_get_tuples_deleted('pg_inherits'::regclass)") == 1
 	})
@@ -157,7 +155,7 @@ func TestRemovalWhileRelaysTablesAreLocked(t *testing.T) {
 				r.Close()
 			}
 			r := o.runRoute(o.locate(relay.Latest))
-			testbed.Eventually(t, "the route drops the records", func() bool {
+			testkit.Eventually(t, "the route drops the records", func() bool {
 				r.next()
 				o.storePosition("route", r.at)
 				return o.Number("SELECT count(*) FROM relay.removals_fallback") == 0
@@ -214,8 +212,8 @@ func TestRecordsOfRemovalsStayBoundedWithNoPollingRoute(t *testing.T) {
 	o := newOutbox(t)
 	o.Exec(insert("a"))
 	saved := o.storePosition("route@saved", o.locate(relay.Latest))
-	past, _ := o.source.(archive.Archive)
-	replay := testbed.Must(past.Plan(t.Context(), archive.Request{From: archive.Point{Named: relay.Earliest}, To: archive.Point{Named: relay.Latest}}))(t)
+	past := o.source.Features().History
+	replay := testkit.Must(past.Plan(t.Context(), relay.RangeRequest{From: relay.Bound{Named: relay.Earliest}, To: relay.Bound{Named: relay.Latest}}))(t)
 	o.storePosition("route@replay", replay.Position)
 	for range 5 {
 		o.Exec(insert("b"))

@@ -9,10 +9,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -42,7 +40,7 @@ func outboxOf(t *testing.T, table string, triggers bool) *outbox {
 	o := &outbox{Database: testbed.NewDatabase(t, testbed.SharedPostgres(t)), t: t, batchBytes: 4 << 20}
 	o.Exec(table)
 	o.configure(postgres.PollConfig{})
-	advice := testbed.Must(o.source.Setup(t.Context(), nil))(t)
+	advice := testkit.Must(o.source.Setup(t.Context(), nil))(t)
 	if len(advice) != 1 || o.Number("SELECT count(*) FROM pg_trigger") > 0 {
 		t.Fatalf("init altered the table, or advised %q", advice)
 	}
@@ -53,18 +51,18 @@ func outboxOf(t *testing.T, table string, triggers bool) *outbox {
 }
 
 func (o *outbox) storePosition(route string, at relay.Position) relay.Position {
-	var checkpoint state.Checkpoint
+	var checkpoint relay.Checkpoint
 	checkpoint.Position = at
 	store := o.store(route)
 	defer store.Close()
-	testbed.Check(o.t, store.Reset(o.t.Context(), checkpoint))
+	testkit.Check(o.t, store.Reset(o.t.Context(), checkpoint))
 	return at
 }
 
 // runRoute opens a route's reader at a stored position.
 func (o *outbox) runRoute(from relay.Position) *reader {
 	o.t.Helper()
-	return testbed.Must(o.tryOpenRoute("route", o.storePosition("route", from)))(o.t).reader
+	return testkit.Must(o.tryOpenRoute("route", o.storePosition("route", from)))(o.t).reader
 }
 
 // tryCatchUp is catchUp for a reader that may fail.
@@ -128,8 +126,8 @@ func (c change) test(t *testing.T) {
 			if !errors.Is(err, relay.ErrGap) || !strings.Contains(err.Error(), c.gap) || len(events) > 0 {
 				t.Fatalf("read [%s] and got %v, want a gap that says %q", names(events), err, c.gap)
 			}
-			if accepter, accepts := custody.AccepterOf(o.source, err); accepts {
-				at := testbed.Must(accepter.AcceptRemovals(t.Context(), checkpoint, nil))(t)
+			if accepter := o.source.Features().Removals; o.source.Features().CanAccept(err) {
+				at := testkit.Must(accepter.AcceptRemovals(t.Context(), checkpoint, nil))(t)
 				r = o.runRoute(at)
 				left := o.Number("SELECT count(*) FROM outbox WHERE event_type NOT IN ('a1', 'a2', 'b1')")
 				if events := r.catchUp(); int64(len(events)) != left {
@@ -270,7 +268,7 @@ func TestRowsRemovedInTheMiddleOfAWindow(t *testing.T) {
 			t.Fatalf("read [%s], then got %v", names(second), err)
 		}
 		// The route had delivered that row, ahead of its position.
-		testbed.Must(o.tryOpenRoute("route", stored, relay.Mark{Minor: 6}))(t).expect("e")
+		testkit.Must(o.tryOpenRoute("route", stored, relay.Mark{Minor: 6}))(t).expect("e")
 	}
 }
 
@@ -280,8 +278,8 @@ func TestRowsRemovedUnderAReplayAreAGap(t *testing.T) {
 		o := outboxOf(t, table, false)
 		o.configure(postgres.PollConfig{BatchSize: 2})
 		o.Exec(insert("a1", "a2", "b1", "b2", "b3", "b4"))
-		past, _ := o.source.(archive.Archive)
-		planned := testbed.Must(past.Plan(t.Context(), archive.Request{From: archive.Point{Named: relay.Earliest}, To: archive.Point{Named: relay.Latest}}))(t)
+		past := o.source.Features().History
+		planned := testkit.Must(past.Plan(t.Context(), relay.RangeRequest{From: relay.Bound{Named: relay.Earliest}, To: relay.Bound{Named: relay.Latest}}))(t)
 		open := func(from relay.Position) (*reader, error) {
 			opened, err := past.Read(t.Context(), relay.ReadOptions{Route: "route@replay", From: o.storePosition("route@replay", from), BatchBytes: o.batchBytes})
 			if err == nil {
@@ -289,10 +287,10 @@ func TestRowsRemovedUnderAReplayAreAGap(t *testing.T) {
 			}
 			return &reader{opened, o, from}, err
 		}
-		r := testbed.Must(open(planned.Position))(t)
+		r := testkit.Must(open(planned.Position))(t)
 		r.next()
 		o.Exec(map[string]string{"": "DELETE FROM outbox WHERE seq <= 2", partitionedOutbox: "DROP TABLE a"}[table])
-		r = testbed.Must(open(r.at))(t)
+		r = testkit.Must(open(r.at))(t)
 		r.next()
 		o.Exec(removal)
 		if events, err := r.tryCatchUp(); err == nil {
@@ -315,7 +313,7 @@ func TestCommandLeavesARemovalToTheRunningRoute(t *testing.T) {
 	o.expectGap(stored, "DELETE removed rows")
 
 	_, _, err := o.store("route").Acquire(t.Context(), "leader", time.Hour)
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	o.storePosition("route", r.at)
 	o.open(stored).expect("")
 }
@@ -353,7 +351,7 @@ func TestRecordsOfRemovalsDoNotPileUp(t *testing.T) {
 		o.Exec("DELETE FROM outbox")
 	}
 	awaitRecords := func(want int64) {
-		testbed.Eventually(t, "the route drops the records", func() bool {
+		testkit.Eventually(t, "the route drops the records", func() bool {
 			r.next()
 			o.storePosition("route", r.at)
 			return records() == want
@@ -361,7 +359,7 @@ func TestRecordsOfRemovalsDoNotPileUp(t *testing.T) {
 	}
 	awaitRecords(1)
 	o.expectGap(saved, "DELETE removed rows")
-	testbed.Must(o.store("route@saved").Drop(t.Context()))(t)
+	testkit.Must(o.store("route@saved").Drop(t.Context()))(t)
 	awaitRecords(0)
 }
 
@@ -373,10 +371,10 @@ func TestRetentionLeavesNoRecords(t *testing.T) {
 	// A reset has found this position, and is about to store it.
 	earliest := o.storePosition("other", o.locate(relay.Earliest))
 	_, prune := o.source.Pruner()
-	testbed.Eventually(t, "the rows are pruned", func() bool {
+	testkit.Eventually(t, "the rows are pruned", func() bool {
 		o.runRoute(o.locate(relay.Latest)).Close()
 		rows, _, err := prune(t.Context())
-		testbed.Check(t, err)
+		testkit.Check(t, err)
 		return rows == 2
 	})
 	o.open(earliest).expect("")
@@ -396,7 +394,7 @@ func TestNewPartitionGetsTheTriggers(t *testing.T) {
 
 	// While the route is stopped and the table lacks the row-level trigger, the new partition's statistics are the only evidence.
 	o.Exec("DROP TRIGGER relay_delete_row ON outbox; DELETE FROM relay.removals; DROP TABLE c;" + newPartition + insert("c2") + "DELETE FROM c")
-	testbed.Eventually(t, "the delete is counted", func() bool { return o.Number("SELECT pg_stat_get_tuples_deleted('c'::regclass)") == 1 })
+	testkit.Eventually(t, "the delete is counted", func() bool { return o.Number("SELECT pg_stat_get_tuples_deleted('c'::regclass)") == 1 })
 	o.expectGap(before, "deleted from the new partition")
 }
 
@@ -405,12 +403,12 @@ func TestNumberFromAnEarlierTransactionIsNoGap(t *testing.T) {
 	t.Parallel()
 	for progress, table := range map[string]string{"cursor": handMadeOutbox, "delete": "CREATE TABLE outbox " + outboxColumns + "; ALTER TABLE outbox ADD PRIMARY KEY (seq)"} {
 		o, _, err := existingTable(t, table, postgres.PollConfig{Progress: progress})
-		testbed.Check(t, err)
+		testkit.Check(t, err)
 		r := o.openRoute()
 		o.Exec(insert("first"))
 		r.expect("first")
 		o.Exec("SELECT nextval('outbox_seq_seq')")
-		testbed.Eventually(t, "the route sees that the transaction has ended", func() bool {
+		testkit.Eventually(t, "the route sees that the transaction has ended", func() bool {
 			r.next()
 			return strings.Contains(string(r.at), `"final":2`)
 		})
@@ -426,7 +424,7 @@ func (o *outbox) asNewUser() string {
 	user := o.Name + "_relay"
 	o.Exec(fmt.Sprintf(`CREATE ROLE %[1]s LOGIN; GRANT USAGE ON SCHEMA relay TO %[1]s;
 		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA relay TO %[1]s; GRANT SELECT ON outbox TO %[1]s`, user))
-	address := testbed.Must(url.Parse(o.URL))(o.t)
+	address := testkit.Must(url.Parse(o.URL))(o.t)
 	address.User = url.User(user)
 	o.configure(postgres.PollConfig{URL: address.String()})
 	return user

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/source/postgres"
 )
 

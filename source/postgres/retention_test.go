@@ -5,20 +5,19 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
 // checkpoint registers a route and stores its position.
 func (o *outbox) checkpoint(route string, at relay.Position) {
 	o.t.Helper()
-	testbed.Must(o.source.Setup(o.t.Context(), []string{route}))(o.t)
-	var checkpoint state.Checkpoint
+	testkit.Must(o.source.Setup(o.t.Context(), []string{route}))(o.t)
+	var checkpoint relay.Checkpoint
 	checkpoint.Position = at
 	store := o.store(route)
 	defer store.Close()
-	testbed.Check(o.t, store.Reset(o.t.Context(), checkpoint))
+	testkit.Check(o.t, store.Reset(o.t.Context(), checkpoint))
 }
 
 func (o *outbox) expectPruned(rows int64, holder string) {
@@ -45,7 +44,7 @@ func TestPruningWaitsForEveryRoute(t *testing.T) {
 	middle := o.locate(relay.Latest)
 	o.Exec(insert("old") + backdate + insert("young"))
 	o.checkpoint("quick", o.locate(relay.Latest))
-	testbed.Must(o.source.Setup(t.Context(), []string{"slow"}))(t)
+	testkit.Must(o.source.Setup(t.Context(), []string{"slow"}))(t)
 	o.expectPruned(0, "slow")
 	o.checkpoint("slow", o.locate(relay.Earliest))
 	o.expectPruned(0, "slow")
@@ -55,7 +54,7 @@ func TestPruningWaitsForEveryRoute(t *testing.T) {
 	o.expectPruned(2500, "slow")
 	o.open(middle).expect("old young")
 
-	testbed.Must(o.source.Teardown(t.Context(), "slow"))(t)
+	testkit.Must(o.source.Teardown(t.Context(), "slow"))(t)
 	o.expectPruned(1, "")
 	o.expectGap(middle, "pruned")
 	o.open(o.locate(relay.Earliest)).expect("young")
@@ -121,7 +120,7 @@ func TestCostStaysFlatUnderAnOldSnapshot(t *testing.T) {
 		for range 5 {
 			r.next()
 			_, _, err := prune(t.Context())
-			testbed.Check(t, err)
+			testkit.Check(t, err)
 		}
 	})
 	if touched == 0 || touched > pruned/50 {

@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	table "github.com/relay/relay/source/postgres/internal/outbox"
@@ -93,7 +94,7 @@ func TestRemoverThatStallsHoldsNoLock(t *testing.T) {
 				}
 				o := &outbox{Database: database, t: t, batchBytes: 4 << 20}
 				o.configure(postgres.PollConfig{URL: url, Timeout: stallTimeout, Progress: "delete"})
-				testbed.Must(o.source.Setup(t.Context(), nil))(t)
+				testkit.Must(o.source.Setup(t.Context(), nil))(t)
 				r := o.openRoute()
 				work := readUntilError(r)
 				if name == "deleting" {
@@ -124,17 +125,17 @@ func TestSnapshotThatStallsHoldsNoLock(t *testing.T) {
 			testbed.OnEachLink(t, func(t *testing.T, database *testbed.Database, link *testbed.Link, url string) {
 				database.Exec(`CREATE TABLE users (id text PRIMARY KEY, photo text);
 					INSERT INTO users SELECT unnest(ARRAY['it''s $1 \', 'z']), ` + largeValue)
-				db := pgdb.New(testbed.Must(pgdb.ParseURL(url))(t))
+				db := pgdb.New(testkit.Must(pgdb.ParseURL(url))(t))
 				defer db.Close()
 				scanner := &changes.Scanner{
 					Catalog: &changes.Catalog{DB: db, Timeout: stallTimeout}, Bytes: 20 << 20,
 					Limits: table.Limits{Rows: 10, EventSize: 8 << 20, Timeout: stallTimeout},
 				}
-				users := testbed.Must(scanner.Catalog.Table(t.Context(), "users"))(t)
+				users := testkit.Must(scanner.Catalog.Table(t.Context(), "users"))(t)
 				read := func(ctx context.Context, selected changes.Range) (changes.Chunk, error) {
 					return scanner.Read(ctx, users, func(string) bool { return false }, selected)
 				}
-				chunk := testbed.Must(read(t.Context(), changes.Range{After: []string{`it's $1 \`}}))(t)
+				chunk := testkit.Must(read(t.Context(), changes.Range{After: []string{`it's $1 \`}}))(t)
 				if len(chunk.Rows) != 1 || !strings.HasPrefix(string(chunk.Rows[0][1].Text), `"LARGE`) {
 					t.Fatalf("read %d rows, want the last one", len(chunk.Rows))
 				}

@@ -2,14 +2,14 @@ package postgres
 
 import (
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/pending"
 	"github.com/relay/relay/source/postgres/internal/poll"
 	"github.com/relay/relay/source/postgres/internal/switching"
+	"github.com/relay/relay/source/postgres/internal/tablequeue"
 	"github.com/relay/relay/source/postgres/internal/wal"
 )
 
 // switchable lets a polling source carry on from the checkpoint of another type, where that is safe.
-func (c PollConfig) switchable(source relay.Source) (relay.Source, error) {
+func (c PollConfig) switchable(cursored *poll.Source, queue *tablequeue.Source) (relay.Source, error) {
 	streaming := WALConfig{
 		URL: c.URL, Login: c.Login, Table: c.Table, Preset: c.Preset, Columns: c.Columns, Constants: c.Constants,
 		BatchSize: c.BatchSize, MaxEventSize: c.MaxEventSize, Timeout: c.Timeout,
@@ -19,35 +19,32 @@ func (c PollConfig) switchable(source relay.Source) (relay.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	if consuming, consumes := source.(*pending.Source); consumes {
-		return &switching.Consuming{Source: consuming, WAL: other}, nil
+	if queue != nil {
+		return queueSource(&switching.Consuming{Source: queue, WAL: other}), nil
 	}
-	return switching.NewPolling(switching.Types{Poll: source.(*poll.Source), WAL: other, Pending: c.withProgress}), nil
+	return cursorSource(switching.NewPolling(switching.Types{Poll: cursored, WAL: other, Pending: c.withProgress})), nil
 }
 
 // switchable lets the WAL carry on from a checkpoint that was made by polling the same outbox.
 func (c WALConfig) switchable(source *wal.Source) (relay.Source, error) {
 	if source.Capture != wal.Outbox {
-		return source, nil
+		return walSource(source), nil
 	}
 	polling := PollConfig{
 		URL: c.URL, Login: c.Login, Table: c.Table, Preset: c.Preset, Columns: c.Columns, Constants: c.Constants, Progress: cursor,
 		BatchSize: c.BatchSize, MaxEventSize: c.MaxEventSize, Timeout: c.Timeout,
 	}
-	other, err := newPoll(polling)
+	other, _, err := newPoll(polling)
 	if err != nil {
 		return nil, err
 	}
-	return switching.NewStreaming(switching.Types{Poll: other.(*poll.Source), WAL: source, Pending: polling.withProgress}), nil
+	return walOutboxSource(switching.NewStreaming(switching.Types{Poll: other, WAL: source, Pending: polling.withProgress})), nil
 }
 
 // withProgress returns the source that the config would give with other keys for its progress.
-func (c PollConfig) withProgress(settings pending.Settings) (*pending.Source, error) {
+func (c PollConfig) withProgress(settings tablequeue.Settings) (*tablequeue.Source, error) {
 	c.Progress, c.Columns.ProcessedAt, c.Retention = string(settings.Progress), settings.Column, 0
 	c.Mark = Mark{Pending: settings.Pending, Processed: settings.Processed}
-	source, err := newPoll(c)
-	if err != nil {
-		return nil, err
-	}
-	return source.(*pending.Source), nil
+	_, queue, err := newPoll(c)
+	return queue, err
 }

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -39,7 +39,7 @@ func TestUnsafeTableIsRefusedWithTheCure(t *testing.T) {
 func TestSetupLeavesAnExistingTableAlone(t *testing.T) {
 	o := newOutbox(t)
 	o.Exec("DROP INDEX outbox_txid_idx;" + insert("kept"))
-	advice := testbed.Must(o.source.Setup(t.Context(), []string{"route"}))(t)
+	advice := testkit.Must(o.source.Setup(t.Context(), []string{"route"}))(t)
 	if len(advice) != 1 || !strings.Contains(advice[0], "CREATE INDEX CONCURRENTLY ON public.outbox (txid)") {
 		t.Errorf("advice: %q", advice)
 	}
@@ -55,13 +55,13 @@ func TestTableNamesStayText(t *testing.T) {
 		`x'); DROP TABLE outbox; %s-`: `"x'); DROP TABLE outbox; %s-"`,
 	} {
 		o.configure(postgres.PollConfig{Table: name, Retention: time.Hour})
-		testbed.Must(o.source.Setup(t.Context(), []string{"it's"}))(t)
+		testkit.Must(o.source.Setup(t.Context(), []string{"it's"}))(t)
 		r := o.open(o.locate(relay.Earliest))
 		o.Exec(strings.Replace(insert("a"), "outbox", quoted, 1))
 		r.expect("a")
 		_, prune := o.source.Pruner()
 		_, _, err := prune(t.Context())
-		testbed.Check(t, err)
+		testkit.Check(t, err)
 	}
 }
 
@@ -73,7 +73,7 @@ func TestLeastPrivilege(t *testing.T) {
 		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA relay TO reader;` + insert("a"))
 	owner := o.URL
 	o.configure(postgres.PollConfig{URL: strings.Replace(owner, "postgres@", "reader@", 1), Retention: time.Nanosecond})
-	if _, err := o.source.Locate(t.Context(), relay.Earliest); relay.ResultOf(err).Outcome != relay.Misconfigured {
+	if _, err := o.source.Start(t.Context(), "", relay.Earliest); relay.ResultOf(err).Outcome != relay.Misconfigured {
 		t.Errorf("with no grant on the outbox: %v", err)
 	}
 	o.Exec("GRANT SELECT, DELETE ON outbox TO reader")
@@ -92,7 +92,7 @@ func TestUserNamedRelayGetsItsOutboxInPublic(t *testing.T) {
 	o := newOutbox(t)
 	o.Exec("CREATE ROLE relay LOGIN SUPERUSER")
 	o.configure(postgres.PollConfig{URL: strings.Replace(o.URL, "postgres@", "relay@", 1), Table: "second"})
-	testbed.Must(o.source.Setup(t.Context(), nil))(t)
+	testkit.Must(o.source.Setup(t.Context(), nil))(t)
 	o.Exec("TABLE public.second")
 }
 
@@ -114,7 +114,7 @@ func TestValuesSurviveTheServersSettings(t *testing.T) {
 		if full.Payload == nil || string(full.Payload) != c.want || bare.Payload != nil {
 			t.Errorf("%s: payloads %#v and %#v", c.column, full.Payload, bare.Payload)
 		}
-		got := fmt.Sprint(full.AggregateType, " ", full.Time.Format(time.RFC3339Nano), full.Headers, full.Defect, len(full.ID))
+		got := fmt.Sprint(full.AggregateType, " ", full.Time.Format(time.RFC3339Nano), full.Headers, full.Err(), len(full.ID))
 		if want := `é 1999-12-31T21:59:58.000001Z[{n 1.10} {s é} {obj {"a": [1]}}] <nil> 36`; got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
@@ -135,7 +135,7 @@ func TestUnreadableRowBecomesAStub(t *testing.T) {
 		o.Exec(insert("bad") + "UPDATE outbox SET " + change + " WHERE txid = pg_current_xact_id();" + insert("good"))
 		events := r.expect("bad good")
 		where := fmt.Sprintf("row seq=%d of public.outbox", events[0].Mark.Minor)
-		if got := fmt.Sprint(events[0].Defect); !strings.Contains(got, defect) || !strings.Contains(got, where) || events[0].Size() > 2000 || events[1].Defect != nil {
+		if got := fmt.Sprint(events[0].Err()); !strings.Contains(got, defect) || !strings.Contains(got, where) || events[0].Size() > 2000 || events[1].Fault != nil {
 			t.Errorf("%s: %d bytes, defect %s", change, events[0].Size(), got)
 		}
 	}
@@ -145,12 +145,12 @@ func TestStubIsNotReloadedFromAnotherRowWithItsSeq(t *testing.T) {
 	o := newOutbox(t)
 	o.Exec(insert("parked") + "UPDATE outbox SET headers = " + tooManyHeaders)
 	stub := o.open(o.locate(relay.Earliest)).expect("parked")[0]
-	reloader, _ := o.source.(custody.Reloader)
+	fetch := o.source.Features().Fetch
 	o.Exec("UPDATE outbox SET headers = NULL")
-	testbed.Check(t, testbed.Must(reloader.Reload(t.Context(), stub))(t).Defect)
+	testkit.Check(t, testkit.Must(fetch(t.Context(), stub))(t).Err())
 
 	o.Exec("TRUNCATE outbox RESTART IDENTITY;" + insert("stranger"))
-	expectRefusal(t, testbed.Must(reloader.Reload(t.Context(), stub))(t).Defect, "has been deleted")
+	expectRefusal(t, testkit.Must(fetch(t.Context(), stub))(t).Err(), "has been deleted")
 }
 
 func TestRowThatIsNotUTF8BecomesAStub(t *testing.T) {
@@ -161,8 +161,8 @@ func TestRowThatIsNotUTF8BecomesAStub(t *testing.T) {
 	o.Exec(insertMany(100) + `UPDATE outbox SET aggregate_id = convert_from('\xff', 'SQL_ASCII') WHERE seq = 40`)
 	events := o.open(o.locate(relay.Earliest)).catchUp()
 	for i, event := range events {
-		if strings.Contains(fmt.Sprint(event.Defect), "seq=40") != (i == 39) || len(events) != 100 {
-			t.Fatalf("event %d of %d: %v", i+1, len(events), event.Defect)
+		if strings.Contains(fmt.Sprint(event.Err()), "seq=40") != (i == 39) || len(events) != 100 {
+			t.Fatalf("event %d of %d: %v", i+1, len(events), event.Err())
 		}
 	}
 }

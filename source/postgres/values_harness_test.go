@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -18,8 +19,8 @@ func valueTable(columns string) string {
 // newDatabaseWith takes options of CREATE DATABASE.
 func newDatabaseWith(t *testing.T, server *testbed.Postgres, options string) *testbed.Database {
 	database := testbed.NewDatabase(t, server)
-	testbed.Check(t, testbed.Exec(server.URL("postgres"), "DROP DATABASE "+database.Name))
-	testbed.Check(t, testbed.Exec(server.URL("postgres"), "CREATE DATABASE "+database.Name+" TEMPLATE template0 "+options))
+	testkit.Check(t, testbed.Exec(server.URL("postgres"), "DROP DATABASE "+database.Name))
+	testkit.Check(t, testbed.Exec(server.URL("postgres"), "CREATE DATABASE "+database.Name+" TEMPLATE template0 "+options))
 	database.URL += "&client_encoding=UTF8"
 	return database
 }
@@ -62,7 +63,7 @@ func expectEveryWay(t *testing.T, events map[string][]*relay.Event, show func(*r
 		}
 		for i, event := range read {
 			if got := show(event); got != want[i] {
-				t.Errorf("%s, row %d:\ngot  %s\nwant %s\ndefect %v", way, i+1, got, want[i], event.Defect)
+				t.Errorf("%s, row %d:\ngot  %s\nwant %s\ndefect %v", way, i+1, got, want[i], event.Err())
 			}
 		}
 	}
@@ -70,7 +71,7 @@ func expectEveryWay(t *testing.T, events map[string][]*relay.Event, show func(*r
 
 // showTime says "now" for the time of reading or of the commit.
 func showTime(event *relay.Event) string {
-	if event.Defect != nil {
+	if event.Fault != nil {
 		return "parked"
 	}
 	if time.Since(event.Time).Abs() < 30*time.Minute {

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -53,7 +53,7 @@ func TestLargeObjectColumnIsRefused(t *testing.T) {
 	w.Exec("ALTER TABLE outbox ALTER payload TYPE oid USING NULL; INSERT INTO outbox (payload) VALUES (lo_from_bytea(0, 'content'))")
 	_, err := o.tryOpen(from, "")
 	expectRefusal(t, err, fix)
-	testbed.Eventually(t, "the stream halts", func() bool {
+	testkit.Eventually(t, "the stream halts", func() bool {
 		var events []*relay.Event
 		if events, err = w.tryNext(); len(events) > 0 {
 			t.Fatalf("read %s", showEvent(events[0]))
@@ -66,9 +66,9 @@ func TestLargeObjectColumnIsRefused(t *testing.T) {
 	w.close()
 	w.Exec("ALTER TABLE outbox ALTER payload TYPE bytea USING lo_get(payload)")
 	stub := w.expect("e")[0]
-	reloader, _ := w.source.(custody.Reloader)
-	if event := testbed.Must(reloader.Reload(t.Context(), stub))(t); stub.Defect == nil || event.Defect != nil || string(event.Payload) != "content" {
-		t.Errorf("the stub has the defect %v, and became %s", stub.Defect, showEvent(event))
+	fetch := w.source.Features().Fetch
+	if event := testkit.Must(fetch(t.Context(), stub))(t); stub.Fault == nil || event.Fault != nil || string(event.Payload) != "content" {
+		t.Errorf("the stub has the defect %v, and became %s", stub.Err(), showEvent(event))
 	}
 }
 
@@ -77,7 +77,7 @@ func TestNullKeyIsAnAggregateOfItsOwn(t *testing.T) {
 	database := valueDatabase(t, valueTable("id text, aggregate_id int, event_type text DEFAULT 'e', payload text"))
 	events := readEveryWay(t, database, postgres.Columns{}, "INSERT INTO outbox (id, aggregate_id) VALUES ('a', NULL), ('7', NULL), ('b', 7)")
 	derived := events["stream"][1].AggregateID
-	expectEveryWay(t, events, func(e *relay.Event) string { return fmt.Sprint(e.AggregateID, " ", e.Defect) }, "a <nil>", derived+" <nil>", "7 <nil>")
+	expectEveryWay(t, events, func(e *relay.Event) string { return fmt.Sprint(e.AggregateID, " ", e.Err()) }, "a <nil>", derived+" <nil>", "7 <nil>")
 	if len(derived) != 36 {
 		t.Errorf("the event with the id 7 has the key %q", derived)
 	}
@@ -105,7 +105,7 @@ func TestSpellingsOfHeaders(t *testing.T) {
 	}
 	database := valueDatabase(t, "CREATE EXTENSION hstore;"+valueTable(usualColumns+"headers text"))
 	events := readEveryWay(t, database, postgres.Columns{}, "INSERT INTO outbox (headers) VALUES "+strings.Join(rows, ", "))
-	expectEveryWay(t, events, func(e *relay.Event) string { return fmt.Sprint(e.Headers, " ", e.Defect) }, want...)
+	expectEveryWay(t, events, func(e *relay.Event) string { return fmt.Sprint(e.Headers, " ", e.Err()) }, want...)
 }
 
 func TestOddValuesInAMessageAreSent(t *testing.T) {
@@ -171,7 +171,7 @@ func TestTimestampWithoutAZoneGetsItsTrueTime(t *testing.T) {
 	} {
 		o.Exec("DROP TABLE IF EXISTS outbox;" + valueTable(usualColumns+"created_at "+c.column) + "INSERT INTO outbox (created_at) VALUES ('2025-07-01 12:00');" + c.statements)
 		// The zone of relay's own connection says nothing about the writers.
-		testbed.Must(o.trySetUp(postgres.PollConfig{URL: o.URL + "&TimeZone=Asia/Kathmandu", Columns: postgres.Columns{CreatedAt: "created_at", CreatedAtZone: c.zone}}))(t)
+		testkit.Must(o.trySetUp(postgres.PollConfig{URL: o.URL + "&TimeZone=Asia/Kathmandu", Columns: postgres.Columns{CreatedAt: "created_at", CreatedAtZone: c.zone}}))(t)
 		r := o.open(o.locate(relay.Earliest))
 		if got := showTime(r.expect("e")[0]); got != "2025-07-01T"+c.want+":00Z" {
 			t.Errorf("%+v: got %s", c, got)
@@ -191,7 +191,7 @@ func TestRowThatIsNotUTF8IsParkedUnderItsAggregate(t *testing.T) {
 			events := readEveryWay(t, database, postgres.Columns{AggregateID: c.key}, fmt.Sprintf(`INSERT INTO outbox (id, "%[1]s", payload) VALUES
 				('1', '%[1]s', convert_from('%[2]s', '%[3]s')), ('2', '%[1]s', '%[1]s'), ('3', convert_from('%[2]s', '%[3]s'), 'p')`, c.key, c.bad, encoding))
 			expectEveryWay(t, events, func(e *relay.Event) string {
-				if strings.Contains(fmt.Sprint(e.Defect), "cannot be read as UTF-8") {
+				if strings.Contains(fmt.Sprint(e.Err()), "cannot be read as UTF-8") {
 					return fmt.Sprintf("%s %s/%s parked", e.ID, e.AggregateType, e.AggregateID)
 				}
 				return fmt.Sprintf("%s %s/%s %s", e.ID, e.AggregateType, e.AggregateID, e.Payload)
@@ -206,7 +206,7 @@ func TestResetPassesARowThatIsNotUTF8(t *testing.T) {
 	w.begin(postgres.WALConfig{}, relay.Latest)
 	w.Exec(`INSERT INTO outbox (aggregate_type, aggregate_id, event_type) VALUES ('t', convert_from('\xff', 'SQL_ASCII'), 'bad')`)
 	w.restart(relay.Earliest)
-	expectRefusal(t, w.expect("bad")[0].Defect, "cannot be read as UTF-8")
+	expectRefusal(t, w.expect("bad")[0].Err(), "cannot be read as UTF-8")
 }
 
 func TestChangeThatIsNotUTF8IsParkedUnderItsKey(t *testing.T) {
@@ -219,7 +219,7 @@ func TestChangeThatIsNotUTF8IsParkedUnderItsKey(t *testing.T) {
 	w.Exec(fmt.Sprintf(rows, 2))
 	var got []string
 	for _, event := range append(events, w.expect("insert insert")...) {
-		got = append(got, fmt.Sprint(event.AggregateID, " ", event.Ref != "", " ", strings.Contains(string(event.Payload), `"body":"€"`)))
+		got = append(got, fmt.Sprint(event.AggregateID, " ", event.Ref() != "", " ", strings.Contains(string(event.Payload), `"body":"€"`)))
 	}
 	if want := "€1 true false, é1 false true, €2 true false, é2 false true"; strings.Join(got, ", ") != want {
 		t.Errorf("got %q, want %s", got, want)

@@ -8,61 +8,72 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
-	"github.com/relay/relay/internal/audit"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/state/pgstore"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/timeline"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
 // deliveredSink is a sink that has the events, and can only be read back.
-type deliveredSink struct {
+type deliveredSink struct{ events []*relay.Event }
+
+func (deliveredSink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+
+type deliveredWriter struct {
 	relay.Writer
 	events []*relay.Event
 }
 
 func (s deliveredSink) Connect(context.Context, relay.WriteOptions) (relay.Writer, error) {
-	return s, nil
+	return deliveredWriter{events: s.events}, nil
 }
 
-func (deliveredSink) Lane(context.Context, *relay.Event) (relay.Lane, error) {
+func (deliveredWriter) Lane(context.Context, *relay.Event) (relay.Lane, error) {
 	return relay.Lane{Destination: "topic"}, nil
 }
 
-func (deliveredSink) Close() {}
+func (deliveredWriter) Close() {}
 
-func (s deliveredSink) Reread(_ context.Context, _ string, visit func(audit.Receipt) error) (audit.Coverage, error) {
+func (s deliveredWriter) Features() relay.WriterFeatures {
+	return relay.WriterFeatures{Reread: s.Reread}
+}
+
+func (s deliveredWriter) Reread(_ context.Context, _ string, visit func(relay.Receipt) error) (relay.Coverage, error) {
 	for i, event := range s.events {
-		if err := visit(audit.Receipt{ID: event.ID, Written: time.Now(), Log: "topic", Offset: fmt.Sprint(i)}); err != nil {
-			return audit.Coverage{}, err
+		if err := visit(relay.Receipt{ID: event.ID, Written: time.Now(), Log: "topic", Offset: fmt.Sprint(i)}); err != nil {
+			return relay.Coverage{}, err
 		}
 	}
-	return audit.Coverage{}, nil
+	return relay.Coverage{}, nil
 }
 
 // hookedArchive calls a function between the planning of an excerpt and its reading.
 type hookedArchive struct {
 	relay.Source
-	archive.Archive
+	relay.History
 	beforeRead func(relay.Position)
+}
+
+func (h hookedArchive) Features() relay.SourceFeatures {
+	features := h.Source.Features()
+	features.History = h
+	return features
 }
 
 func (h hookedArchive) Read(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
 	h.beforeRead(options.From)
-	return h.Archive.Read(ctx, options)
+	return h.History.Read(ctx, options)
 }
 
 // timeline stores the checkpoint, and returns the route's timeline.
-func (w *wal) timeline(source relay.Source, sink relay.Sink, checkpoint state.Checkpoint) timeline.Timeline {
-	stores := testbed.Must(pgstore.Factory(w.URL))(w.t)
+func (w *wal) timeline(source relay.Source, sink relay.Sink, checkpoint relay.Checkpoint) admin.Timeline {
+	stores := testkit.Must(pgstore.Factory(w.URL))(w.t)
 	store := stores(w.route)
 	w.t.Cleanup(store.Close)
-	testbed.Check(w.t, store.Reset(w.t.Context(), checkpoint))
-	config := route.Config{Name: w.route, Key: w.route, Source: source, Sink: sink, Store: store, Stores: stores, Tuning: route.Tuning{Timeout: testbed.Patience}}
-	return timeline.Timeline{Config: config, Log: slog.New(slog.DiscardHandler)}
+	testkit.Check(w.t, store.Reset(w.t.Context(), checkpoint))
+	config := route.Config{Name: w.route, Key: w.route, Source: source, Sink: sink, Store: store, Stores: stores, Tuning: route.Tuning{Timeout: testkit.Patience}}
+	return admin.Timeline{Config: config, Log: slog.New(slog.DiscardHandler)}
 }
 
 // An idle route moves its slot whenever anything in the cluster is written.
@@ -72,16 +83,16 @@ func TestVerifyFindsNoGapWhenTheSlotMovesMeanwhile(t *testing.T) {
 		w.Exec(insert("a", "b"))
 		sink := deliveredSink{events: w.expect("a b")}
 		w.deliver("")
-		var checkpoint state.Checkpoint
+		var checkpoint relay.Checkpoint
 		checkpoint.Position = w.at
-		past, _ := w.source.(archive.Archive)
+		past := w.source.Features().History
 		source := hookedArchive{w.source, past, func(excerpt relay.Position) {
 			if w.Number(fmt.Sprintf("SELECT ('%s'::jsonb ? 'stretch')::int", excerpt)) == 1 {
 				w.deliver("")
 			}
 		}}
-		view := testbed.Must(w.timeline(source, sink, checkpoint).View(w.t.Context()))(w.t)
-		result := testbed.Must(view.Verify(w.t.Context(), archive.Point{}, func(string, timeline.Progress) {}))(w.t)
+		view := testkit.Must(w.timeline(source, sink, checkpoint).View(w.t.Context()))(w.t)
+		result := testkit.Must(view.Verify(w.t.Context(), relay.Bound{}, func(string, admin.Progress) {}))(w.t)
 		if result.Expected != 2 || result.Missing+result.Extra > 0 {
 			w.t.Errorf("%+v", result)
 		}
@@ -93,11 +104,11 @@ func TestResetPreviewCountsTheEventsThatWereSentPastTheCheckpoint(t *testing.T) 
 		w.begin(postgres.WALConfig{}, relay.Earliest)
 		w.Exec(insert("a"))
 		w.deliver("a")
-		var checkpoint state.Checkpoint
+		var checkpoint relay.Checkpoint
 		checkpoint.Position = w.at
 		w.Exec(insert("stuck", "sent", "pending"))
 		checkpoint.Settled = marksOf(w.expect("stuck sent pending")[1])
-		plan := testbed.Must(w.timeline(w.source, nil, checkpoint).PlanReset(w.t.Context(), "--to", "earliest"))(w.t)
+		plan := testkit.Must(w.timeline(w.source, nil, checkpoint).PlanReset(w.t.Context(), "--to", "earliest"))(w.t)
 		if plan.Repeats.Events != 2 || !plan.Repeats.Complete {
 			w.t.Errorf("%+v", plan.Repeats)
 		}

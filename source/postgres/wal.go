@@ -79,7 +79,6 @@ type WALConfig struct {
 }
 
 // NewWAL returns a source that reads a database through logical replication. It does not connect.
-// The source is meant for relay's own route loop, which drives it through more than relay.Source.
 func NewWAL(config WALConfig) (relay.Source, error) {
 	source, err := newWAL(config)
 	if err != nil {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
 )
 
 // auroraMarkers makes pg_logical_emit_message return a number far beyond the WAL, in one database.
@@ -34,7 +34,7 @@ func TestServerThatRefusesWALFunctionsGetsTheAdvice(t *testing.T) {
 			$$ BEGIN RAISE object_not_in_prerequisite_state USING MESSAGE = 'wal_level must be set to ''logical'''; END $$`)
 	}
 	_, setUpErr := w.trySetUp(changesOf("a"))
-	_, beginErr := w.source.Begin(t.Context(), walRoute, relay.Earliest)
+	_, beginErr := w.source.Start(t.Context(), walRoute, relay.Earliest)
 	w.at = `{"kind":"postgres-wal","version":1,"lsn":"0/1"}`
 	for _, err := range []error{setUpErr, beginErr, w.tryOpen()} {
 		expectRefusal(t, err, "rds.logical_replication=1")

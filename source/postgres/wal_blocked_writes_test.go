@@ -7,7 +7,8 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -66,12 +67,12 @@ func TestBlockedDeletesOfAPartitionedOutboxAreCounted(t *testing.T) {
 func TestRouteRepairsItsPublicationAfterAnUpgrade(t *testing.T) {
 	t.Parallel()
 	server := testbed.Own(testbed.StartPostgres())(t)
-	testbed.Check(t, testbed.Exec(server.URL("postgres"), "ALTER SYSTEM SET wal_level = logical"))
+	testkit.Check(t, testbed.Exec(server.URL("postgres"), "ALTER SYSTEM SET wal_level = logical"))
 	w := newWAL(t, testbed.NewDatabase(t, server))
 	w.Exec(generatedTable)
 	w.begin(changesOf("a"), relay.Latest)
 	w.Exec("SELECT pg_drop_replication_slot(slot) FROM relay.slots")
-	testbed.Check(t, server.UpgradeTo18())
+	testkit.Check(t, server.UpgradeTo18())
 	if err := w.tryOpen(); !errors.Is(err, relay.ErrGap) {
 		t.Fatalf("got %v, want the gap of an upgrade", err)
 	}
@@ -89,7 +90,7 @@ func TestRepairOfAPublicationIsNoGap(t *testing.T) {
 		// A new owner is no gap, and hides the change of the option.
 		w.Exec("CREATE ROLE " + w.Name + " SUPERUSER; ALTER PUBLICATION " + w.slot() + " OWNER TO " + w.Name +
 			"; ALTER PUBLICATION " + w.slot() + " SET (publish_generated_columns = none)")
-		testbed.Eventually(w.t, "updates succeed", func() bool { return testbed.Exec(w.URL, "UPDATE a SET n = 1") == nil })
+		testkit.Eventually(w.t, "updates succeed", func() bool { return testbed.Exec(w.URL, "UPDATE a SET n = 1") == nil })
 		w.expect("update")
 		w.close()
 		w.expect("")
@@ -105,7 +106,7 @@ func TestGeneratedColumnsThatCannotBeSentAreNamed(t *testing.T) {
 			unsent, row = "virtual", `{"id":1,"stored":1}`
 		}
 		config := changesOf("a")
-		if advice := testbed.Must(w.trySetUp(config))(w.t); strings.Count(advice, "is generated") != 1 || !strings.Contains(advice, `column "`+unsent+`" of table public.a`) {
+		if advice := testkit.Must(w.trySetUp(config))(w.t); strings.Count(advice, "is generated") != 1 || !strings.Contains(advice, `column "`+unsent+`" of table public.a`) {
 			w.t.Errorf("the advice is %q", advice)
 		}
 		config.IncludeColumns = []string{"a." + unsent}
@@ -113,7 +114,7 @@ func TestGeneratedColumnsThatCannotBeSentAreNamed(t *testing.T) {
 		expectRefusal(w.t, err, "is generated")
 
 		config.IncludeColumns, config.ExcludeColumns = nil, []string{"a." + unsent}
-		if advice := testbed.Must(w.trySetUp(config))(w.t); strings.Contains(advice, "is generated") {
+		if advice := testkit.Must(w.trySetUp(config))(w.t); strings.Contains(advice, "is generated") {
 			w.t.Errorf("the advice is %q", advice)
 		}
 		w.begin(config, relay.Earliest)

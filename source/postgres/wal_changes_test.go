@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -227,8 +227,8 @@ func TestOversizeRowIsAStubInSnapshotAndStream(t *testing.T) {
 		events := w.expect("snapshot snapshot")
 		w.Exec("INSERT INTO a SELECT id + 2, small, big FROM a ORDER BY id")
 		for i, event := range append(events, w.expect("insert insert")...) {
-			if strings.Contains(fmt.Sprint(event.Defect), "at least 50000") != (i%2 == 0) || event.AggregateID != fmt.Sprint(i+1) {
-				w.t.Errorf("%s: %v", event.AggregateID, event.Defect)
+			if strings.Contains(fmt.Sprint(event.Err()), "at least 50000") != (i%2 == 0) || event.AggregateID != fmt.Sprint(i+1) {
+				w.t.Errorf("%s: %v", event.AggregateID, event.Err())
 			}
 		}
 	})

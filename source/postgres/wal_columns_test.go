@@ -6,8 +6,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -28,7 +27,7 @@ func withoutEmail() postgres.WALConfig {
 func (w *wal) expectNoEmail(events []*relay.Event) {
 	w.t.Helper()
 	for _, event := range events {
-		if text := fmt.Sprintln(event.AggregateID, event.Headers, string(event.Payload), event.Defect, event.Ref); strings.Contains(text, "@") {
+		if text := fmt.Sprintln(event.AggregateID, event.Headers, string(event.Payload), event.Err(), event.Ref()); strings.Contains(text, "@") {
 			w.t.Fatalf("an address left in %s", text)
 		}
 	}
@@ -38,8 +37,8 @@ func (w *wal) expectNoEmail(events []*relay.Event) {
 }
 
 func (w *wal) reload(stub *relay.Event) *relay.Event {
-	reloader, _ := w.source.(custody.Reloader)
-	return testbed.Must(reloader.Reload(w.t.Context(), stub))(w.t)
+	fetch := w.source.Features().Fetch
+	return testkit.Must(fetch(w.t.Context(), stub))(w.t)
 }
 
 func TestKeyThatGainsAHiddenColumnIsNotSent(t *testing.T) {
@@ -70,8 +69,8 @@ func TestKeyThatGainsAHiddenColumnIsNotSent(t *testing.T) {
 				events := w.expect("insert update insert delete insert")
 				w.expectNoEmail(events)
 				for i, id := range []string{"1", "1", "2", test.deleted, "7"} {
-					if events[i].AggregateID != id || (events[i].Defect != nil) != (id == "") {
-						w.t.Errorf("event %d has the key %q and the defect %v", i, events[i].AggregateID, events[i].Defect)
+					if events[i].AggregateID != id || (events[i].Fault != nil) != (id == "") {
+						w.t.Errorf("event %d has the key %q and the defect %v", i, events[i].AggregateID, events[i].Err())
 					}
 				}
 				if test.deleted != "" {
@@ -79,8 +78,8 @@ func TestKeyThatGainsAHiddenColumnIsNotSent(t *testing.T) {
 				}
 				// The delete is not lost: the WAL has it for a config that lets its key be sent.
 				w.configure(changesOf("users", "other"))
-				testbed.Check(w.t, w.tryOpen())
-				if event := w.reload(events[3]); event.Defect != nil || event.AggregateID != "b@x" {
+				testkit.Check(w.t, w.tryOpen())
+				if event := w.reload(events[3]); event.Fault != nil || event.AggregateID != "b@x" {
 					w.t.Errorf("read again, it is %+v", event)
 				}
 			})
@@ -170,13 +169,13 @@ func TestMalformedOutboxRowHasOnlyMappedColumns(t *testing.T) {
 			w.t.Errorf("the stub has %s", got)
 		}
 		// The second row's payload was in the mapped column, which had another name then.
-		if string(events[1].Payload) != "q" || events[1].Defect != nil {
+		if string(events[1].Payload) != "q" || events[1].Fault != nil {
 			w.t.Errorf("%+v", events[1])
 		}
 
-		stored := &relay.Event{Defect: events[0].Defect, Payload: []byte(`{"body":"p","email":"a@x"}`)}
-		redactor, _ := w.source.(custody.Redactor)
-		if got := testbed.Must(redactor.Redact(w.t.Context(), []*relay.Event{stored}))(w.t)[0]; string(got.Payload) != `{"body":"p"}` {
+		stored := &relay.Event{Fault: &relay.Fault{Err: events[0].Err()}, Payload: []byte(`{"body":"p","email":"a@x"}`)}
+		redactor := w.source.Features()
+		if got := testkit.Must(redactor.Redact(w.t.Context(), []*relay.Event{stored}))(w.t)[0]; string(got.Payload) != `{"body":"p"}` {
 			w.t.Errorf("a stub of an earlier release has %s", got.Payload)
 		}
 	})

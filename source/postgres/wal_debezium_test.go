@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -16,12 +16,12 @@ func TestTakingOverBeginsExactlyAtTheOtherSlot(t *testing.T) {
 		config.TakeOver = other
 		refused := func(cure string) {
 			w.t.Helper()
-			_, err := w.source.Begin(w.t.Context(), walRoute, relay.Earliest)
+			_, err := w.source.Start(w.t.Context(), walRoute, relay.Earliest)
 			expectRefusal(w.t, err, cure)
 		}
 		w.Exec(fmt.Sprintf("SELECT pg_create_logical_replication_slot('%s', 'pgoutput')", other))
 		w.Exec("INSERT INTO a VALUES (1)")
-		testbed.Must(w.trySetUp(config))(w.t)
+		testkit.Must(w.trySetUp(config))(w.t)
 		refused("would lose what lies between")
 
 		// One transaction is open across the other slot's position.
@@ -42,13 +42,13 @@ func TestTakingOverRefusesATableThatJoinedLate(t *testing.T) {
 	onWAL(t, "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)", func(w *wal) {
 		config, other := changesOf("a"), "other_"+w.Name
 		config.TakeOver = other
-		testbed.Must(w.trySetUp(config))(w.t)
+		testkit.Must(w.trySetUp(config))(w.t)
 		w.Exec(fmt.Sprintf("SELECT pg_create_logical_replication_slot('%s', 'pgoutput')", other))
 		defer w.Exec(fmt.Sprintf("SELECT pg_drop_replication_slot('%s')", other))
 		w.Exec("INSERT INTO b VALUES (1)") // After the other slot's position, and not yet published for the route.
 		config.Tables = []string{"a", "b"}
-		testbed.Must(w.trySetUp(config))(w.t)
-		_, err := w.source.Begin(w.t.Context(), walRoute, relay.Earliest)
+		testkit.Must(w.trySetUp(config))(w.t)
+		_, err := w.source.Start(w.t.Context(), walRoute, relay.Earliest)
 		expectRefusal(w.t, err, "table b was added after")
 	})
 }
@@ -63,8 +63,7 @@ func TestEnvelopesResumeAtEveryPositionAndKeepTheirIDs(t *testing.T) {
 
 		w.close()
 		w.configure(changesOf("a"))
-		enveloper, _ := w.source.(interface{ UseDebeziumEnvelope(string) })
-		enveloper.UseDebeziumEnvelope("app")
+		w.source.Features().UseDebeziumEnvelope("app")
 		var events []*relay.Event
 		for w.at = first; len(events) < 9; w.close() {
 			events = append(events, w.some()...)
@@ -95,11 +94,10 @@ func TestDeleteThatIsTooLargeKeepsItsTombstone(t *testing.T) {
 		config.MaxEventSize = 1000
 		w.begin(config, relay.Latest)
 		w.close()
-		enveloper, _ := w.source.(interface{ UseDebeziumEnvelope(string) })
-		enveloper.UseDebeziumEnvelope("app")
+		w.source.Features().UseDebeziumEnvelope("app")
 		w.Exec("DELETE FROM a")
 		events := w.expect("delete tombstone")
-		if stub, tombstone := events[0], events[1]; stub.Ref == "" || tombstone.Defect != nil || tombstone.AggregateID != "1" || tombstone.Headers[0].Value != `{"id":1}` {
+		if stub, tombstone := events[0], events[1]; stub.Ref() == "" || tombstone.Fault != nil || tombstone.AggregateID != "1" || tombstone.Headers[0].Value != `{"id":1}` {
 			w.t.Errorf("read %+v and %+v", stub, tombstone)
 		}
 	})

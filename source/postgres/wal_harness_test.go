@@ -11,24 +11,18 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
 const walRoute = "app/sink"
 
-type walSource interface {
-	managedSource
-	custody.Anchor
-	SetupSQL(routes []string) string
-}
-
 // wal is one route's way into a database's WAL. It has at most one reader, which resumes at "at".
 type wal struct {
 	*testbed.Database
 	t          *testing.T
-	source     walSource
+	source     managedSource
 	route      string
 	batchBytes int
 
@@ -57,7 +51,7 @@ func (w *wal) configure(config postgres.WALConfig) {
 	if config.URL == "" {
 		config.URL = w.URL
 	}
-	w.source, _ = testbed.Must(postgres.NewWAL(config))(w.t).(walSource)
+	w.source = managed(testkit.Must(postgres.NewWAL(config))(w.t))
 }
 
 func (w *wal) trySetUp(config postgres.WALConfig) (string, error) {
@@ -69,14 +63,14 @@ func (w *wal) trySetUp(config postgres.WALConfig) (string, error) {
 // begin does what `init` and the start of the first run do.
 func (w *wal) begin(config postgres.WALConfig, point relay.Point) {
 	w.t.Helper()
-	testbed.Must(w.trySetUp(config))(w.t)
-	w.at = testbed.Must(w.source.Begin(w.t.Context(), w.route, point))(w.t)
+	testkit.Must(w.trySetUp(config))(w.t)
+	w.at = testkit.Must(w.source.Start(w.t.Context(), w.route, point))(w.t)
 }
 
 func (w *wal) restart(point relay.Point) {
 	w.t.Helper()
 	w.close()
-	w.at = testbed.Must(w.source.Restart(w.t.Context(), w.route, point, func() error { return nil }))(w.t)
+	w.at = testkit.Must(w.source.Features().Restart(w.t.Context(), w.route, point, func() error { return nil }))(w.t)
 }
 
 func (w *wal) tryOpen() (err error) {
@@ -115,7 +109,7 @@ func (w *wal) tryNext() ([]*relay.Event, error) {
 			return nil, err
 		}
 	}
-	ctx, cancel := context.WithTimeout(w.t.Context(), testbed.Patience)
+	ctx, cancel := context.WithTimeout(w.t.Context(), testkit.Patience)
 	defer cancel()
 	batch, err := w.reader.Next(ctx)
 	if err == nil {
@@ -126,19 +120,19 @@ func (w *wal) tryNext() ([]*relay.Event, error) {
 
 func (w *wal) next() []*relay.Event {
 	w.t.Helper()
-	return testbed.Must(w.tryNext())(w.t)
+	return testkit.Must(w.tryNext())(w.t)
 }
 
 // some returns the next batch that has events.
 func (w *wal) some() (events []*relay.Event) {
 	w.t.Helper()
-	testbed.Eventually(w.t, "there are events", func() bool { events = w.next(); return len(events) > 0 })
+	testkit.Eventually(w.t, "there are events", func() bool { events = w.next(); return len(events) > 0 })
 	return events
 }
 
 func (w *wal) catchUp() (events []*relay.Event) {
 	w.t.Helper()
-	end, deadline := testbed.Must(w.source.Locate(w.t.Context(), relay.Latest))(w.t), time.Now().Add(testbed.Patience)
+	end, deadline := testkit.Must(w.source.End(w.t.Context()))(w.t), time.Now().Add(testkit.Patience)
 	for events = w.next(); !w.source.Reached(w.at, end); events = append(events, w.next()...) {
 		if time.Now().After(deadline) {
 			w.t.Fatalf("stuck at %s", w.at)
@@ -148,8 +142,7 @@ func (w *wal) catchUp() (events []*relay.Event) {
 }
 
 func (w *wal) confirm() {
-	confirmer, _ := w.reader.(custody.Confirmer)
-	confirmer.Confirm(w.at)
+	w.reader.Commit(relay.Committed{Position: w.at})
 }
 
 func (w *wal) expect(want string) []*relay.Event {
@@ -167,8 +160,8 @@ func (w *wal) expectChanges(want ...string) []*relay.Event {
 	events := w.catchUp()
 	var got []string
 	for _, event := range events {
-		if got = append(got, fmt.Sprintf("%s %s %s", event.Type, event.AggregateID, event.Payload)); event.Defect != nil {
-			w.t.Errorf("defect: %v", event.Defect)
+		if got = append(got, fmt.Sprintf("%s %s %s", event.Type, event.AggregateID, event.Payload)); event.Fault != nil {
+			w.t.Errorf("defect: %v", event.Err())
 		}
 	}
 	if got, want := strings.Join(got, "\n"), strings.Join(want, "\n"); got != want {
@@ -181,7 +174,7 @@ func (w *wal) expectChanges(want ...string) []*relay.Event {
 func (w *wal) expectGap(reason string) {
 	w.t.Helper()
 	var err error
-	testbed.Eventually(w.t, "reading fails", func() bool { _, err = w.tryNext(); return err != nil })
+	testkit.Eventually(w.t, "reading fails", func() bool { _, err = w.tryNext(); return err != nil })
 	if w.close(); !errors.Is(err, relay.ErrGap) || !strings.Contains(err.Error(), reason) {
 		w.t.Fatalf("got %v, want a gap that says %q", err, reason)
 	}
@@ -206,5 +199,5 @@ func (w *wal) slotNumber(expression string) int64 {
 }
 
 func (w *wal) awaitFreeSlot() {
-	testbed.Eventually(w.t, "the slot is free", func() bool { return w.slotNumber("active::int") == 0 })
+	testkit.Eventually(w.t, "the slot is free", func() bool { return w.slotNumber("active::int") == 0 })
 }

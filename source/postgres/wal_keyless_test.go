@@ -8,7 +8,8 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const keylessTable = "CREATE TABLE a (n int, body text); ALTER TABLE a REPLICA IDENTITY FULL;"
@@ -19,13 +20,13 @@ func (w *wal) expectSameRows(events []*relay.Event) {
 	var rows []string
 	ids, marks := map[string]bool{}, map[relay.Mark]bool{}
 	for _, event := range events {
-		testbed.Check(w.t, event.Defect)
+		testkit.Check(w.t, event.Err())
 		if ids[event.ID] || marks[event.Mark] {
 			w.t.Fatalf("%+v has the id or mark of an earlier event", event)
 		}
 		ids[event.ID], marks[event.Mark] = true, true
 		var change struct{ Before, After json.RawMessage }
-		testbed.Check(w.t, json.Unmarshal(event.Payload, &change))
+		testkit.Check(w.t, json.Unmarshal(event.Payload, &change))
 		if event.Type == "truncate" {
 			rows = nil
 		}
@@ -54,8 +55,7 @@ func TestKeylessTableIsOneAggregate(t *testing.T) {
 		w.expectChanges(`insert a {"before":null,"after":`+two+`}`, `delete a {"before":`+two+`,"after":null}`, `update a {"before":`+one+`,"after":`+two+`}`)
 
 		w.close()
-		enveloper, _ := w.source.(interface{ UseDebeziumEnvelope(string) })
-		enveloper.UseDebeziumEnvelope("app")
+		w.source.Features().UseDebeziumEnvelope("app")
 		w.at = beforeChanges
 		for _, event := range w.expect("insert delete update") {
 			if event.Headers[0] != (relay.Header{Name: "__relay.key"}) {
@@ -80,7 +80,7 @@ func TestKeylessSnapshotResumesAndSendsEachRowOnce(t *testing.T) {
 			for round := 1; round <= 4; round++ {
 				w.Exec(fmt.Sprintf(`INSERT INTO a VALUES (%[1]d, repeat('x', 500)), (470, repeat('x', 500));
 					UPDATE a SET body = 'changed' WHERE n IN (10 + %[1]d, 480 + %[1]d); DELETE FROM a WHERE n IN (20 + %[1]d, 490 + %[1]d)`, round))
-				testbed.Eventually(w.t, "a chunk arrives", func() bool {
+				testkit.Eventually(w.t, "a chunk arrives", func() bool {
 					batch := w.next()
 					events = append(events, batch...)
 					return strings.Contains(names(batch), "snapshot")
@@ -95,7 +95,7 @@ func TestKeylessSnapshotResumesAndSendsEachRowOnce(t *testing.T) {
 func TestKeylessSnapshotAfterTheTableWasRewritten(t *testing.T) {
 	for _, statements := range []string{"ALTER TABLE a ALTER n TYPE bigint", "TRUNCATE a; INSERT INTO a VALUES (2), (2)"} {
 		onWAL(t, keylessTable+"INSERT INTO a VALUES (1), (1)", func(w *wal) {
-			testbed.Must(w.trySetUp(changesOf("a")))(w.t)
+			testkit.Must(w.trySetUp(changesOf("a")))(w.t)
 			w.Exec(statements)
 			w.begin(changesOf("a"), relay.Earliest)
 			w.expectSameRows(w.catchUp())
@@ -116,11 +116,11 @@ func TestKeylessSnapshotStartsAgainWhenRowsMove(t *testing.T) {
 
 func TestKeylessTableThatJoinsLate(t *testing.T) {
 	onWAL(t, keylessTable+"CREATE TABLE b (id int PRIMARY KEY)", func(w *wal) {
-		testbed.Must(w.trySetUp(changesOf("b")))(w.t)
+		testkit.Must(w.trySetUp(changesOf("b")))(w.t)
 		w.Exec("INSERT INTO a VALUES (1), (1)") // The slot is older than these rows, and does not have them.
 		w.begin(changesOf("a", "b"), relay.Earliest)
 		w.Exec("INSERT INTO a VALUES (2)")
-		testbed.Check(w.t, w.tryOpen())
+		testkit.Check(w.t, w.tryOpen())
 		w.Exec("DELETE FROM a WHERE n = 2; INSERT INTO a VALUES (1)")
 		w.expectSameRows(w.catchUp())
 	})

@@ -5,7 +5,8 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // runningAndBehind runs the test twice on the installed server: with a route that reads after each step, and with one that is stopped meanwhile.
@@ -116,7 +117,7 @@ func TestTableRenamedAndMovedWhileBehind(t *testing.T) {
 		w.Exec(`INSERT INTO a VALUES (1, 'A'); ALTER TABLE a RENAME TO b; INSERT INTO b VALUES (2, 'A');
 			CREATE SCHEMA moved; ALTER TABLE b SET SCHEMA moved; DELETE FROM moved.b WHERE id = 1`)
 		expectRefusal(w.t, w.tryOpen(), "dropped or renamed")
-		testbed.Must(w.trySetUp(changesOf("moved.b")))(w.t)
+		testkit.Must(w.trySetUp(changesOf("moved.b")))(w.t)
 		if got := typesAndKeys(w.catchUp()); got != "insert 1, insert 2, delete 1" {
 			w.t.Error(got)
 		}

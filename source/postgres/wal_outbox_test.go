@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -27,7 +28,7 @@ func TestBackfillJoinsTheStreamExactly(t *testing.T) {
 	for point, want := range map[relay.Point]string{relay.Earliest: "old1 old2 between deleted later", relay.Latest: "between deleted later"} {
 		onWAL(t, "", func(w *wal) {
 			outboxIn(w.t, w.Database).Exec(insert("old1", "old2"))
-			testbed.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
+			testkit.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
 			w.Exec(insert("between"))
 			w.Exec(insert("deleted") + "DELETE FROM outbox WHERE event_type = 'deleted'; UPDATE outbox SET payload = '1' WHERE event_type = 'between'")
 			w.Exec("BEGIN;" + insert("undone") + "ROLLBACK; BEGIN; SAVEPOINT s;" + insert("undone") + "ROLLBACK TO s;" + insert("later") + "COMMIT")
@@ -94,7 +95,7 @@ func TestOutboxOfAnyLayout(t *testing.T) {
 	for backfill, want := range map[bool]string{false: "new new new", true: "old old old new new new"} {
 		onWAL(t, table+add("old"), func(w *wal) {
 			config := postgres.WALConfig{Table: "Out box", Backfill: backfill, BatchSize: 2}
-			if advice := testbed.Must(w.trySetUp(config))(w.t); strings.Contains(advice, "backfill: true") == backfill {
+			if advice := testkit.Must(w.trySetUp(config))(w.t); strings.Contains(advice, "backfill: true") == backfill {
 				w.t.Error(advice)
 			}
 			w.begin(config, relay.Earliest)
@@ -106,7 +107,7 @@ func TestOutboxOfAnyLayout(t *testing.T) {
 			}
 			expectRising(w.t, events)
 			for _, event := range events {
-				if string(event.Payload) != "\x00\xff" || event.Defect != nil || time.Since(event.Time).Abs() > time.Hour || len(event.ID) != 36 {
+				if string(event.Payload) != "\x00\xff" || event.Fault != nil || time.Since(event.Time).Abs() > time.Hour || len(event.ID) != 36 {
 					w.t.Errorf("%+v", event)
 				}
 			}
@@ -135,7 +136,7 @@ func TestBackfillNeedsOnlySeqAndTxid(t *testing.T) {
 func TestRestoredRowsAreBackfilledAfterTheClusterHasPassedTheirIDs(t *testing.T) {
 	onWAL(t, "", func(w *wal) {
 		outboxIn(w.t, w.Database).Exec(insert("restored") + "UPDATE outbox SET txid = (txid::text::bigint + 100)::text::xid8")
-		testbed.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
+		testkit.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
 		w.Exec("DO $$ BEGIN FOR i IN 1..200 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$")
 		w.begin(postgres.WALConfig{}, relay.Earliest)
 		w.expect("restored")
@@ -192,7 +193,7 @@ func latinDatabase(t *testing.T, server *testbed.Postgres) *testbed.Database {
 		"ALTER DATABASE %[1]s SET DateStyle = 'German'; ALTER DATABASE %[1]s SET TimeZone = 'Asia/Kathmandu'; ALTER DATABASE %[1]s SET bytea_output = 'escape';" +
 			"ALTER DATABASE %[1]s SET IntervalStyle = 'sql_standard'; ALTER DATABASE %[1]s SET extra_float_digits = -5",
 	} {
-		testbed.Check(t, testbed.Exec(server.URL("postgres"), fmt.Sprintf(statement, database.Name)))
+		testkit.Check(t, testbed.Exec(server.URL("postgres"), fmt.Sprintf(statement, database.Name)))
 	}
 	database.URL += "&client_encoding=UTF8"
 	return database
@@ -205,9 +206,9 @@ func TestLargeRowsPassOrBecomeStubs(t *testing.T) {
 			w.Exec(fmt.Sprintf("INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload) VALUES ('flight', 'k', '%d', to_jsonb(repeat('x', %[1]d)))", size))
 		}
 		for i, event := range w.expect("1500000 3000000 20000000 1") {
-			stub := strings.Contains(fmt.Sprint(event.Defect), "max_event_size is 2097152")
-			if stub != (i == 1 || i == 2) || event.AggregateID != "k" || stub != (event.Ref != "") || stub && event.Size() > 200 || i == 0 && len(event.Payload) != 1_500_002 {
-				w.t.Errorf("%s: %d bytes, defect %v", event.Type, event.Size(), event.Defect)
+			stub := strings.Contains(fmt.Sprint(event.Err()), "max_event_size is 2097152")
+			if stub != (i == 1 || i == 2) || event.AggregateID != "k" || stub != (event.Ref() != "") || stub && event.Size() > 200 || i == 0 && len(event.Payload) != 1_500_002 {
+				w.t.Errorf("%s: %d bytes, defect %v", event.Type, event.Size(), event.Err())
 			}
 		}
 	})
@@ -256,12 +257,12 @@ func TestInvalidMessageBecomesAStub(t *testing.T) {
 			w.Exec(emit(true, "outbox", content) + emit(true, "outbox", message("good")))
 			events := w.catchUp()
 			kept := len(content) > 1000 || string(events[0].Payload) == content
-			if len(events) != 2 || !strings.Contains(fmt.Sprint(events[0].Defect), defect) || !kept || events[1].Defect != nil {
-				w.t.Errorf("%.50q: %v, payload %.50q", content, events[0].Defect, events[0].Payload)
+			if len(events) != 2 || !strings.Contains(fmt.Sprint(events[0].Err()), defect) || !kept || events[1].Fault != nil {
+				w.t.Errorf("%.50q: %v, payload %.50q", content, events[0].Err(), events[0].Payload)
 			}
 		}
 		w.Exec(`SELECT pg_logical_emit_message(true, 'outbox', '\xff00'::bytea)`)
-		if !slices.ContainsFunc(w.catchUp(), func(event *relay.Event) bool { return event.Defect != nil }) {
+		if !slices.ContainsFunc(w.catchUp(), func(event *relay.Event) bool { return event.Fault != nil }) {
 			w.t.Error("binary content passed")
 		}
 	})

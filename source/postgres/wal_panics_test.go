@@ -9,7 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/panics"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -18,7 +18,7 @@ func TestPanicOnTheWatcherFailsOnlyItsReader(t *testing.T) {
 		w.begin(postgres.WALConfig{Capture: "messages"}, relay.Latest)
 		var opened atomic.Bool
 		failed := make(chan error, 1)
-		reader := testbed.Must(w.source.Open(w.t.Context(), relay.ReadOptions{
+		reader := testkit.Must(w.source.Open(w.t.Context(), relay.ReadOptions{
 			Route: w.route, From: w.at, BatchBytes: 1 << 20, Lease: time.Second, Log: slog.New(slog.DiscardHandler),
 			Fail: func(err error) { failed <- err },
 			Report: func(relay.Metric, float64) {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestOversizeSnapshotRowIsFollowedToItsNewKey(t *testing.T) {
@@ -16,15 +16,15 @@ func TestOversizeSnapshotRowIsFollowedToItsNewKey(t *testing.T) {
 			stub := w.expect("snapshot")[0]
 			if restarted {
 				w.close()
-				w.Exec("INSERT INTO relay.parked (route, ordinal, ref, summary, body) VALUES ('" + w.route + "', 1, $ref$" + stub.Ref + "$ref$, '{}', '')")
+				w.Exec("INSERT INTO relay.parked (route, ordinal, ref, summary, body) VALUES ('" + w.route + "', 1, $ref$" + stub.Ref() + "$ref$, '{}', '')")
 			}
 			w.Exec("UPDATE a SET id = 2; UPDATE a SET id = 3")
 			moved := w.expect("delete insert delete insert")[3]
-			if moved.Defect == nil {
+			if moved.Fault == nil {
 				w.t.Fatalf("the row was sent under its new key as %s", moved.Payload)
 			}
 			w.configure(changesOf("a"))
-			testbed.Check(w.t, w.tryOpen())
+			testkit.Check(w.t, w.tryOpen())
 			w.expectRebuilt("a", []*relay.Event{w.reload(moved)})
 		})
 	}

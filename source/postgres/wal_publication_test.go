@@ -7,7 +7,8 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -51,10 +52,10 @@ func TestPublicationThatWasAlteredBeforeTheFirstRunIsAGap(t *testing.T) {
 					w.Exec(step)
 				}
 			} else {
-				testbed.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
+				testkit.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
 			}
 			w.unpublished(insert("lost"))
-			_, err := w.source.Begin(w.t.Context(), w.route, relay.Latest)
+			_, err := w.source.Start(w.t.Context(), w.route, relay.Latest)
 			expectRefusal(w.t, err, "put back")
 		})
 	}
@@ -65,15 +66,15 @@ func TestUpkeepOfAPublicationIsNoGap(t *testing.T) {
 		w.begin(postgres.WALConfig{}, relay.Latest)
 		w.Exec("VACUUM FREEZE pg_publication")
 		w.Exec("VACUUM FULL pg_publication")
-		testbed.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
+		testkit.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
 		// A reset that is not stored leaves the checkpoint usable.
-		testbed.Must(w.source.Restart(w.t.Context(), w.route, relay.Latest, func() error { return nil }))(w.t)
+		testkit.Must(w.source.Features().Restart(w.t.Context(), w.route, relay.Latest, func() error { return nil }))(w.t)
 		w.Exec(insert("a"))
 		w.expect("a")
 
 		w.Exec("ALTER PUBLICATION " + w.slot() + " OWNER TO pg_monitor")
 		owner := fmt.Sprintf(`"owner":%d}`, w.Number("SELECT 'pg_monitor'::regrole::bigint"))
-		testbed.Eventually(w.t, "the position has the new owner", func() bool { w.next(); return strings.Contains(string(w.at), owner) })
+		testkit.Eventually(w.t, "the position has the new owner", func() bool { w.next(); return strings.Contains(string(w.at), owner) })
 		w.close()
 		w.Exec("ALTER PUBLICATION " + w.slot() + " OWNER TO CURRENT_USER")
 		w.expect("")

@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -19,29 +18,29 @@ func (w *wal) deliver(want string) {
 	w.t.Helper()
 	w.expect(want)
 	w.confirm()
-	testbed.Eventually(w.t, "the slot is confirmed", func() bool {
+	testkit.Eventually(w.t, "the slot is confirmed", func() bool {
 		return w.slotNumber(fmt.Sprintf("confirmed_flush_lsn - ('%s'::jsonb->>'lsn')::pg_lsn", w.at)) >= 0
 	})
 }
 
-func (w *wal) plan(request archive.Request) archive.Excerpt {
+func (w *wal) plan(request relay.RangeRequest) relay.Range {
 	w.t.Helper()
-	past, _ := w.source.(archive.Archive)
+	past := w.source.Features().History
 	request.Route, request.Live = w.route, w.at
-	return testbed.Must(past.Plan(w.t.Context(), request))(w.t)
+	return testkit.Must(past.Plan(w.t.Context(), request))(w.t)
 }
 
-func (w *wal) expectExcerpt(excerpt archive.Excerpt, holder, want string) {
+func (w *wal) expectExcerpt(excerpt relay.Range, holder, want string) {
 	w.t.Helper()
-	past, _ := w.source.(archive.Archive)
-	reader := testbed.Must(past.Read(w.t.Context(), relay.ReadOptions{
+	past := w.source.Features().History
+	reader := testkit.Must(past.Read(w.t.Context(), relay.ReadOptions{
 		Route: holder, From: excerpt.Position, BatchBytes: w.batchBytes, Lease: 10 * time.Second,
 		Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(error) {},
 	}))(w.t)
 	defer reader.Close()
 	var events []*relay.Event
 	for batch, err := reader.Next(w.t.Context()); !errors.Is(err, io.EOF); batch, err = reader.Next(w.t.Context()) {
-		testbed.Check(w.t, err)
+		testkit.Check(w.t, err)
 		events = append(events, batch.Events...)
 	}
 	if got := names(events); got != want {
@@ -63,7 +62,7 @@ func TestResetToEarliestSendsEachEventOnceAndInOrder(t *testing.T) {
 		w.Exec(insert("v4"))
 		w.Exec(insert("v5") + "DELETE FROM outbox WHERE event_type IN ('v3', 'v4')")
 
-		repeats := w.plan(archive.Request{From: archive.Point{Named: relay.Earliest}, To: archive.Point{Named: archive.Checkpoint}, Reset: true})
+		repeats := w.plan(relay.RangeRequest{From: relay.Bound{Named: relay.Earliest}, To: relay.Bound{Named: relay.AtCheckpoint}, Reset: true})
 		w.expectExcerpt(repeats, "", "v1 v2 v3")
 		w.restart(relay.Earliest)
 		events := w.expect("v1 v2 v3 v4 v5")
@@ -93,13 +92,13 @@ func TestReplayFromTheCheckpointOutlastsTheRoutesProgress(t *testing.T) {
 	onWAL(t, "", func(w *wal) {
 		w.begin(postgres.WALConfig{Capture: "messages"}, relay.Earliest)
 		w.deliver("")
-		excerpt := w.plan(archive.Request{From: archive.Point{Named: archive.Checkpoint}, To: archive.Point{Named: relay.Latest}})
+		excerpt := w.plan(relay.RangeRequest{From: relay.Bound{Named: relay.AtCheckpoint}, To: relay.Bound{Named: relay.Latest}})
 		w.deliver("")
 		w.expectExcerpt(excerpt, w.route+"@replay", "")
-		testbed.Must(w.source.Teardown(w.t.Context(), w.route+"@replay"))(w.t)
+		testkit.Must(w.source.Teardown(w.t.Context(), w.route+"@replay"))(w.t)
 
 		w.Exec(emit(true, "outbox", message("a")))
-		excerpt = w.plan(archive.Request{From: archive.Point{Named: archive.Checkpoint}, To: archive.Point{Named: relay.Latest}})
+		excerpt = w.plan(relay.RangeRequest{From: relay.Bound{Named: relay.AtCheckpoint}, To: relay.Bound{Named: relay.Latest}})
 		w.expectExcerpt(excerpt, w.route+"@replay", "a")
 		w.deliver("a")
 		w.expectExcerpt(excerpt, w.route+"@replay", "a")
@@ -122,7 +121,7 @@ func TestSlotThatFollowedALaterCheckpointIsNoGap(t *testing.T) {
 			}
 			return err
 		}
-		testbed.Check(w.t, check())
+		testkit.Check(w.t, check())
 		w.Exec(insert("a"))
 		w.Exec("SELECT pg_replication_slot_advance(slot, pg_current_wal_lsn()) FROM relay.slots")
 		expectRefusal(w.t, check(), "has moved on")

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -69,18 +70,18 @@ func TestResetKeepsWhatOnlyTheSlotHas(t *testing.T) {
 func TestInvalidatedSlotIsAGap(t *testing.T) {
 	testbed.OnEachOwnPostgres(t, func(t *testing.T, server *testbed.Postgres) {
 		w := newWAL(t, testbed.NewDatabase(t, server))
-		if advice := testbed.Must(w.trySetUp(postgres.WALConfig{}))(t); !strings.Contains(advice, "max_slot_wal_keep_size is unlimited") {
+		if advice := testkit.Must(w.trySetUp(postgres.WALConfig{}))(t); !strings.Contains(advice, "max_slot_wal_keep_size is unlimited") {
 			t.Error(advice)
 		}
 		w.begin(postgres.WALConfig{}, relay.Latest)
 		if w.expect(""); !math.IsInf(w.metric("relay_wal_headroom_bytes"), 1) {
 			t.Errorf("headroom %v with no cap", w.metric("relay_wal_headroom_bytes"))
 		}
-		testbed.Check(t, server.Set("max_slot_wal_keep_size", "32MB"))
+		testkit.Check(t, server.Set("max_slot_wal_keep_size", "32MB"))
 		fill := func() { w.Exec(insert("a") + "SELECT pg_switch_wal()") }
 		fill()
 		// Nobody calls Next from here on, as when the route is full.
-		testbed.Eventually(t, "the metrics show it", func() bool {
+		testkit.Eventually(t, "the metrics show it", func() bool {
 			return w.metric("relay_wal_retained_bytes") > 1<<20 && w.metric("relay_wal_headroom_bytes") <= 32<<20
 		})
 		for range 5 {
@@ -108,7 +109,7 @@ func TestPublicationDriftIsAGap(t *testing.T) {
 			w.Exec(fmt.Sprintf(change, w.slot()))
 			w.Exec(insert("unpublished"))
 			w.expectGap(reason)
-			testbed.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
+			testkit.Must(w.trySetUp(postgres.WALConfig{}))(w.t)
 			w.expectGap(reason)
 
 			w.restart(relay.Earliest)
@@ -124,7 +125,7 @@ func TestSlotOlderThanItsPublicationIsExplained(t *testing.T) {
 	onWAL(t, "", func(w *wal) {
 		w.begin(postgres.WALConfig{}, relay.Latest)
 		name := w.slot()
-		testbed.Must(w.source.Teardown(w.t.Context(), walRoute))(w.t)
+		testkit.Must(w.source.Teardown(w.t.Context(), walRoute))(w.t)
 		w.Exec("SELECT pg_create_logical_replication_slot('" + name + "', 'pgoutput')")
 		w.Exec(insert("early"))
 		w.begin(postgres.WALConfig{}, relay.Latest)
@@ -155,7 +156,7 @@ func TestStatusGoesOutWhileNobodyReads(t *testing.T) {
 		w.Exec(insertMany(100_000))
 		const lastReply = "SELECT coalesce(max(extract(epoch FROM reply_time)), 0)::bigint FROM pg_stat_replication"
 		first := w.Number("SELECT extract(epoch FROM now())::bigint")
-		testbed.Eventually(w.t, "twice the sender's timeout has passed", func() bool { return w.Number(lastReply) > first+4 })
+		testkit.Eventually(w.t, "twice the sender's timeout has passed", func() bool { return w.Number(lastReply) > first+4 })
 		if events := w.catchUp(); len(events) != 100_000 {
 			w.t.Fatal(len(events))
 		}
@@ -173,7 +174,7 @@ func TestSilentStreamIsNoticed(t *testing.T) {
 	proxy.SilenceNewest()
 	w.Exec(insert("a"))
 	var err error
-	testbed.Eventually(t, "reading fails", func() bool { _, err = w.tryNext(); return err != nil })
+	testkit.Eventually(t, "reading fails", func() bool { _, err = w.tryNext(); return err != nil })
 	expectRefusal(t, err, "no answer from Postgres on the replication connection")
 	w.close()
 	w.expect("a")
@@ -194,13 +195,13 @@ func TestSlotCreationSaysWhatItWaitsForAndLeavesNothing(t *testing.T) {
 			_, err := w.source.Setup(ctx, []string{walRoute})
 			ended <- err
 		}()
-		testbed.Eventually(w.t, "it waits again", func() bool {
+		testkit.Eventually(w.t, "it waits again", func() bool {
 			return w.Number("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'walsender' AND wait_event = 'transactionid'") == 1
 		})
 		if interrupt(); <-ended == nil {
 			w.t.Error("an interrupted init succeeded")
 		}
-		testbed.Eventually(w.t, "the half-made slot has gone", func() bool { return w.Number(slots) == 0 })
+		testkit.Eventually(w.t, "the half-made slot has gone", func() bool { return w.Number(slots) == 0 })
 	})
 }
 
@@ -211,7 +212,7 @@ func TestRollbackWhileTheSlotIsMade(t *testing.T) {
 		const write = "BEGIN; INSERT INTO other VALUES (1)"
 		first, second, third := w.Session(), w.Session(), w.Session()
 		handOver := func(awaited, next testbed.Session, end string) {
-			testbed.Eventually(w.t, "init waits", func() bool {
+			testkit.Eventually(w.t, "init waits", func() bool {
 				return w.Number(fmt.Sprintf("SELECT count(*) FROM pg_stat_activity WHERE %d = ANY (pg_blocking_pids(pid))", awaited.Conn.PgConn().PID())) == 1
 			})
 			next.Exec(write)
@@ -225,7 +226,7 @@ func TestRollbackWhileTheSlotIsMade(t *testing.T) {
 		}()
 		handOver(first, second, "COMMIT")
 		handOver(second, third, "ROLLBACK")
-		testbed.Check(w.t, <-ended)
+		testkit.Check(w.t, <-ended)
 		third.Exec(insert("new") + "COMMIT")
 		w.begin(postgres.WALConfig{}, relay.Earliest)
 		w.expect("old new")
@@ -237,15 +238,15 @@ const replaceOutbox = "ALTER TABLE outbox RENAME TO old; CREATE TABLE outbox (LI
 func TestOutboxReplacedBeforeTheFirstRunIsAGap(t *testing.T) {
 	onWAL(t, "", func(w *wal) {
 		config := postgres.WALConfig{Timeout: time.Second}
-		testbed.Must(w.trySetUp(config))(w.t)
+		testkit.Must(w.trySetUp(config))(w.t)
 		w.Exec(replaceOutbox + insert("unpublished"))
 		slow := w.Session()
 		slow.Exec("BEGIN;" + insert("slow"))
-		testbed.Must(w.trySetUp(config))(w.t)
-		_, err := w.source.Begin(w.t.Context(), walRoute, relay.Earliest)
+		testkit.Must(w.trySetUp(config))(w.t)
+		_, err := w.source.Start(w.t.Context(), walRoute, relay.Earliest)
 		expectRefusal(w.t, err, "gap", "was replaced")
 
-		_, err = w.source.Restart(w.t.Context(), walRoute, relay.Earliest, func() error { return nil })
+		_, err = w.source.Features().Restart(w.t.Context(), walRoute, relay.Earliest, func() error { return nil })
 		expectRefusal(w.t, err, "may have written events")
 		slow.Exec("COMMIT")
 		w.restart(relay.Earliest)
@@ -257,7 +258,7 @@ func TestSetupNamesAllThatIsMissing(t *testing.T) {
 	server := testbed.Own(testbed.StartPostgres("wal_level=replica", "max_replication_slots=0", "max_wal_senders=0", "synchronous_commit=local"))(t)
 	w := newWAL(t, testbed.NewDatabase(t, server))
 	w.Exec("CREATE ROLE plain LOGIN")
-	testbed.Check(t, server.Set("synchronous_standby_names", "ANY 1 (a, *)"))
+	testkit.Check(t, server.Set("synchronous_standby_names", "ANY 1 (a, *)"))
 	_, err := w.trySetUp(postgres.WALConfig{URL: strings.Replace(w.URL, "postgres@", "plain@", 1)})
 	expectRefusal(t, err, "wal_level is replica", "rds.logical_replication", "cloudsql.logical_decoding", "Azure",
 		"ALTER ROLE plain REPLICATION", "GRANT rds_replication TO plain", "max_replication_slots", "max_wal_senders", "synchronous_standby_names")
@@ -266,10 +267,10 @@ func TestSetupNamesAllThatIsMissing(t *testing.T) {
 func TestRelayRefusesToBecomeASynchronousStandby(t *testing.T) {
 	server := testbed.Own(testbed.StartPostgres("synchronous_commit=local"))(t)
 	w := newWAL(t, testbed.NewDatabase(t, server))
-	testbed.Check(t, server.Set("synchronous_standby_names", "relay2"))
+	testkit.Check(t, server.Set("synchronous_standby_names", "relay2"))
 	w.begin(postgres.WALConfig{}, relay.Latest)
 	w.expect("")
-	testbed.Check(t, server.Set("synchronous_standby_names", "*"))
+	testkit.Check(t, server.Set("synchronous_standby_names", "*"))
 	expectRefusal(t, <-w.failed, "would count relay")
 	w.awaitFreeSlot()
 	expectRefusal(t, w.tryOpen(), "would count relay")
@@ -279,14 +280,14 @@ func TestRelayRefusesToBecomeASynchronousStandby(t *testing.T) {
 func TestWALWithLeastPrivilege(t *testing.T) {
 	onWAL(t, "CREATE TABLE flights (id int PRIMARY KEY); INSERT INTO flights VALUES (1)", func(w *wal) {
 		config := postgres.WALConfig{Capture: "changes", Tables: []string{"flights"}}
-		testbed.Must(w.trySetUp(config))(w.t)
+		testkit.Must(w.trySetUp(config))(w.t)
 		w.Exec(`CREATE ROLE streamer LOGIN REPLICATION;
 			GRANT USAGE ON SCHEMA relay TO streamer;
 			GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA relay TO streamer;
 			GRANT SELECT ON flights TO streamer`)
 		config.URL = strings.Replace(w.URL, "postgres@", "streamer@", 1)
 		w.configure(config)
-		w.at = testbed.Must(w.source.Begin(w.t.Context(), walRoute, relay.Earliest))(w.t)
+		w.at = testkit.Must(w.source.Start(w.t.Context(), walRoute, relay.Earliest))(w.t)
 		from := w.at
 		w.expect("snapshot")
 

@@ -7,8 +7,9 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/replica"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/replica"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
 
@@ -16,10 +17,10 @@ func (w *wal) expectRebuilt(table string, events []*relay.Event) {
 	w.t.Helper()
 	copied := replica.Table{}
 	for _, event := range events {
-		testbed.Check(w.t, event.Defect)
-		testbed.Check(w.t, copied.Apply(event.Type, event.AggregateID, event.Payload))
+		testkit.Check(w.t, event.Err())
+		testkit.Check(w.t, copied.Apply(event.Type, event.AggregateID, event.Payload))
 	}
-	testbed.Check(w.t, copied.Compare(testbed.Column[string](w.Database, "SELECT to_jsonb(t)::text FROM "+table+" t")))
+	testkit.Check(w.t, copied.Compare(testbed.Column[string](w.Database, "SELECT to_jsonb(t)::text FROM "+table+" t")))
 }
 
 // holdChunk leaves a chunk read and its marker not yet committed, runs the statements, and then lets it go on.
@@ -34,7 +35,7 @@ func (w *wal) holdChunk(statements string) []*relay.Event {
 			w.t.Error(err)
 		}
 	}()
-	testbed.Eventually(w.t, "a chunk has been read", func() bool {
+	testkit.Eventually(w.t, "a chunk has been read", func() bool {
 		return w.Number("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted") == 1
 	})
 	w.Exec(statements)
@@ -85,7 +86,7 @@ func TestSnapshotWaitsForACommitThatIsNotVisibleYet(t *testing.T) {
 		committed <- testbed.Exec(w.URL, "SET synchronous_commit = on; UPDATE a SET n = 1 WHERE id = 3")
 	}()
 	const waiting = " FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-	testbed.Eventually(t, "the commit waits", func() bool { return w.Number("SELECT count(*)"+waiting) == 1 })
+	testkit.Eventually(t, "the commit waits", func() bool { return w.Number("SELECT count(*)"+waiting) == 1 })
 
 	events := append(w.some(), w.some()...)
 	// A restart does not forget it.
@@ -97,7 +98,7 @@ func TestSnapshotWaitsForACommitThatIsNotVisibleYet(t *testing.T) {
 		t.Fatalf("read %s while the update was invisible", names(events))
 	}
 	w.Exec("SELECT pg_cancel_backend(pid)" + waiting)
-	testbed.Check(t, <-committed)
+	testkit.Check(t, <-committed)
 	w.expectRebuilt("a", append(events, w.catchUp()...))
 }
 
@@ -111,7 +112,7 @@ func TestTableThatJoinsGetsASnapshot(t *testing.T) {
 		// This row is in neither the WAL's stream nor a snapshot taken before it commits.
 		early := w.Session()
 		early.Exec("BEGIN; INSERT INTO b VALUES (2)")
-		testbed.Must(w.trySetUp(changesOf("b", "a")))(w.t)
+		testkit.Must(w.trySetUp(changesOf("b", "a")))(w.t)
 		events := append(w.next(), w.next()...)
 		early.Exec("COMMIT")
 		w.expectRebuilt("b", append(events, w.catchUp()...))

@@ -7,18 +7,18 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/exam"
 )
 
 // Examine tries each call that a store makes. The writes have a condition that nothing can meet.
-func (t Table) Examine(ctx context.Context, report *exam.Report) {
+func (t Table) Examine(ctx context.Context, report *relay.Report) {
 	s := t.newStore("")
 	defer s.Close()
 	// The daemon has no need of this right.
 	if reply, err := call(ctx, s, (*dynamodb.Client).DescribeTable, &dynamodb.DescribeTableInput{TableName: &t.Name}); awsx.Denied(err) {
 		report.Skip("state_table", "its keys and replicas cannot be seen without dynamodb:DescribeTable")
-	} else if report.Failed(exam.State, err) || reply.Table != nil && report.Failed(exam.State, t.refusal(reply.Table)) {
+	} else if report.Failed(relay.CheckState, err) || reply.Table != nil && report.Failed(relay.CheckState, t.refusal(reply.Table)) {
 		return
 	}
 	key, never := s.key(headKey), new("attribute_exists(epoch) AND attribute_not_exists(epoch)")
@@ -34,13 +34,13 @@ func (t Table) Examine(ctx context.Context, report *exam.Report) {
 	}{{"GetItem", getErr}, {"Query", queryErr}, {"PutItem", putErr}, {"UpdateItem", updateErr}, {"DeleteItem", deleteErr}} {
 		if awsx.Denied(tried.err) {
 			denied = append(denied, "dynamodb:"+tried.action)
-		} else if !errors.Is(tried.err, errConflict) && report.Failed(exam.State, tried.err) {
+		} else if !errors.Is(tried.err, errConflict) && report.Failed(relay.CheckState, tried.err) {
 			return
 		}
 	}
 	if len(denied) > 0 {
-		report.Fail(exam.State, "the credentials lack rights on state table %s; allow %s", t.Name, strings.Join(denied, ", "))
+		report.Fail(relay.CheckState, "the credentials lack rights on state table %s; allow %s", t.Name, strings.Join(denied, ", "))
 		return
 	}
-	report.Pass(exam.State, "the credentials may read and write state table %s", t.Name)
+	report.Pass(relay.CheckState, "the credentials may read and write state table %s", t.Name)
 }

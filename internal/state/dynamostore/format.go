@@ -15,7 +15,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/state"
 )
 
 const (
@@ -68,7 +67,7 @@ type head struct {
 	generation uint32
 	scope, gap string
 	lastParked uint64
-	notes      state.Notes
+	notes      relay.Notes
 	// data is the packed checkpoint, unless that is in the parts of the named spill.
 	data  []byte
 	spill string
@@ -91,11 +90,11 @@ func parseHead(stored item) (head, error) {
 
 const notePrefix = "note_"
 
-func notesOf(stored item) state.Notes {
-	notes := state.Notes{}
+func notesOf(stored item) relay.Notes {
+	notes := relay.Notes{}
 	for name, value := range stored {
 		if topic, isNote := strings.CutPrefix(name, notePrefix); isNote {
-			notes[state.Topic(topic)] = textOf(value)
+			notes[relay.NoteKey(topic)] = textOf(value)
 		}
 	}
 	return notes
@@ -108,14 +107,14 @@ var compressors = sync.Pool{New: func() any {
 }}
 
 // pack is gzip of: the position and the pending checkpoint, each after its length as a varint, and the settled marks.
-func pack(checkpoint state.Checkpoint) []byte {
+func pack(checkpoint relay.Checkpoint) []byte {
 	plain := append(binary.AppendUvarint(nil, uint64(len(checkpoint.Position))), checkpoint.Position...)
 	plain = append(binary.AppendUvarint(plain, uint64(len(checkpoint.Pending))), checkpoint.Pending...)
 	var packed bytes.Buffer
 	writer := compressors.Get().(*gzip.Writer)
 	defer compressors.Put(writer)
 	writer.Reset(&packed)
-	_, _ = writer.Write(append(plain, state.EncodeMarks(checkpoint.Settled)...)) // A buffer takes everything.
+	_, _ = writer.Write(append(plain, relay.EncodeMarks(checkpoint.Settled)...)) // A buffer takes everything.
 	_ = writer.Close()
 	return packed.Bytes()
 }
@@ -123,7 +122,7 @@ func pack(checkpoint state.Checkpoint) []byte {
 var errDamaged = errors.New("it is damaged")
 
 // unpack still returns the position if only the marks are unreadable.
-func unpack(packed []byte, into *state.Checkpoint) error {
+func unpack(packed []byte, into *relay.Checkpoint) error {
 	reader, err := gzip.NewReader(bytes.NewReader(packed))
 	if err != nil {
 		return errDamaged
@@ -141,6 +140,6 @@ func unpack(packed []byte, into *state.Checkpoint) error {
 		fields[i], plain = append(fields[i], plain[size:][:length]...), plain[size:][length:]
 	}
 	into.Position, into.Pending = relay.Position(fields[0]), fields[1]
-	into.Settled, err = state.DecodeMarks(plain)
+	into.Settled, err = relay.DecodeMarks(plain)
 	return err
 }

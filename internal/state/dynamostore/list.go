@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -27,10 +28,10 @@ func (s *store) setListed(ctx context.Context, listed bool) error {
 	if listed {
 		value = "listed"
 	}
-	return s.sibling(indexKey).Note(ctx, state.Topic(route), value)
+	return s.sibling(indexKey).Note(ctx, relay.NoteKey(route), value)
 }
 
-func (s *store) List(ctx context.Context, keys ...string) ([]state.Entry, error) {
+func (s *store) List(ctx context.Context, keys ...string) ([]relay.RouteEntry, error) {
 	index := s.sibling(indexKey)
 	listed, err := index.head(ctx)
 	if errors.Is(err, errNoTable) {
@@ -39,15 +40,15 @@ func (s *store) List(ctx context.Context, keys ...string) ([]state.Entry, error)
 		return nil, err
 	}
 	for _, key := range keys {
-		listed.notes[state.Topic(key)] = ""
+		listed.notes[relay.NoteKey(key)] = ""
 	}
-	var entries []state.Entry
+	var entries []relay.RouteEntry
 	for _, route := range slices.Sorted(maps.Keys(listed.notes)) {
 		h, err := index.sibling(string(route)).head(ctx)
 		if err != nil {
 			return nil, err
 		}
-		entry := state.Entry{Key: string(route), Identity: h.notes[state.Identity], Generation: h.generation}
+		entry := relay.RouteEntry{Key: string(route), Identity: h.notes[state.Identity], Generation: h.generation}
 		if time.Since(h.renewed) < h.ttl {
 			entry.Holder = h.holder
 		}

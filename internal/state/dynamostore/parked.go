@@ -14,7 +14,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/panics"
-	"github.com/relay/relay/internal/state"
 )
 
 const (
@@ -57,20 +56,22 @@ func each[Element any](ctx context.Context, elements []Element, work func(contex
 // A condition can only test the item that it writes. So a late put that may create an item could bring back
 // an event that a successor has delivered, or an operator has skipped. A new event therefore first gets an empty
 // item, which no reader takes for an event. The term is proved after that, and the event then only replaces the item.
-func (s *store) writeParking(ctx context.Context, lease state.Lease, write state.Write) error {
+func (s *store) writeParking(ctx context.Context, lease relay.Lease, write relay.StoreWrite) error {
 	if _, err := s.Extend(ctx, lease); err != nil {
 		return err
 	}
 	events := write.Parking()
-	added := slices.DeleteFunc(slices.Clone(events), func(parked state.Parked) bool { return parked.Amends })
-	err := each(ctx, events, func(ctx context.Context, _ int, parked state.Parked) error {
+	added := slices.DeleteFunc(slices.Clone(events), func(parked relay.ParkedEvent) bool { return parked.Amends })
+	err := each(ctx, events, func(ctx context.Context, _ int, parked relay.ParkedEvent) error {
 		return s.putParts(ctx, lease.Epoch, parked)
 	})
 	if err == nil && len(added) > 0 {
 		err = s.reserveItems(ctx, lease, added)
 	}
 	if err == nil {
-		err = each(ctx, events, func(ctx context.Context, _ int, parked state.Parked) error { return s.park(ctx, lease.Epoch, parked) })
+		err = each(ctx, events, func(ctx context.Context, _ int, parked relay.ParkedEvent) error {
+			return s.park(ctx, lease.Epoch, parked)
+		})
 	}
 	if err != nil {
 		return err
@@ -81,8 +82,8 @@ func (s *store) writeParking(ctx context.Context, lease state.Lease, write state
 }
 
 // reserveItems makes sure that each event has an item, and then that the term has not ended.
-func (s *store) reserveItems(ctx context.Context, lease state.Lease, events []state.Parked) error {
-	err := each(ctx, events, func(ctx context.Context, _ int, parked state.Parked) error {
+func (s *store) reserveItems(ctx context.Context, lease relay.Lease, events []relay.ParkedEvent) error {
+	err := each(ctx, events, func(ctx context.Context, _ int, parked relay.ParkedEvent) error {
 		when := notLater(lease.Epoch)
 		_, err := callPaced(ctx, s, 0, (*dynamodb.Client).UpdateItem, &dynamodb.UpdateItemInput{
 			TableName: &s.table.Name, Key: s.key(parkedKey(parked.Ordinal)), UpdateExpression: new("SET epoch = :mine"),
@@ -93,10 +94,10 @@ func (s *store) reserveItems(ctx context.Context, lease state.Lease, events []st
 	if err == nil {
 		_, err = s.Extend(ctx, lease)
 	}
-	if errors.Is(err, errConflict) || errors.Is(err, state.ErrLeaseLost) {
+	if errors.Is(err, errConflict) || errors.Is(err, relay.ErrLeaseLost) {
 		// The first release cannot list an empty item. This one passes over any that remain.
 		empty := condition{"epoch = :mine AND attribute_not_exists(parts)", item{":mine": number(lease.Epoch)}}
-		_ = each(ctx, events, func(ctx context.Context, _ int, parked state.Parked) error {
+		_ = each(ctx, events, func(ctx context.Context, _ int, parked relay.ParkedEvent) error {
 			_, _ = s.remove(ctx, parkedKey(parked.Ordinal), &empty)
 			return nil
 		})
@@ -105,7 +106,7 @@ func (s *store) reserveItems(ctx context.Context, lease state.Lease, events []st
 }
 
 // putParts writes all of a body but its first part, one part at a time.
-func (s *store) putParts(ctx context.Context, epoch int64, parked state.Parked) error {
+func (s *store) putParts(ctx context.Context, epoch int64, parked relay.ParkedEvent) error {
 	const attempts = 3
 	for part := 1; part*partSize < len(parked.Body); part++ {
 		stored := s.key(bodyKey(parked.Ordinal, part))
@@ -138,7 +139,7 @@ func (s *store) put(ctx context.Context, stored item, when condition) error {
 }
 
 // park replaces the item that is listed. The body's other parts are there by then.
-func (s *store) park(ctx context.Context, epoch int64, parked state.Parked) error {
+func (s *store) park(ctx context.Context, epoch int64, parked relay.ParkedEvent) error {
 	stored, parts := s.key(parkedKey(parked.Ordinal)), (len(parked.Body)+partSize-1)/partSize
 	stored["summary"], stored["ref"], stored["parts"] = blob(parked.Summary), text(parked.Ref), number(int64(parts))
 	stored["epoch"], stored["data"] = number(epoch), blob(partOf(parked.Body, 0))
@@ -188,7 +189,7 @@ func (s *store) between(ctx context.Context, first, last string) ([]item, error)
 	return reply.Items, nil
 }
 
-func (s *store) ListParked(ctx context.Context, after uint64) (page []state.Parked, err error) {
+func (s *store) ListParked(ctx context.Context, after uint64) (page []relay.ParkedEvent, err error) {
 	h, err := s.head(ctx)
 	for err == nil && len(page) == 0 && after < h.lastParked {
 		var items []item
@@ -198,24 +199,24 @@ func (s *store) ListParked(ctx context.Context, after uint64) (page []state.Park
 		for _, stored := range items {
 			ordinal, _ := strconv.ParseUint(strings.TrimPrefix(textOf(stored[sortKey]), parkedPrefix), 10, 64) // It lies between two such keys.
 			if after = max(ordinal, after+1); stored["summary"] != nil {
-				page = append(page, state.Parked{Ordinal: after, Ref: textOf(stored["ref"]), Summary: blobOf(stored["summary"])})
+				page = append(page, relay.ParkedEvent{Ordinal: after, Ref: textOf(stored["ref"]), Summary: blobOf(stored["summary"])})
 			}
 		}
 	}
 	return page, err
 }
 
-func (s *store) ReadParked(ctx context.Context, ordinals []uint64) ([]state.Parked, error) {
+func (s *store) ReadParked(ctx context.Context, ordinals []uint64) ([]relay.ParkedEvent, error) {
 	if _, err := s.head(ctx); err != nil {
 		return nil, err
 	}
-	found := make([]state.Parked, len(ordinals))
+	found := make([]relay.ParkedEvent, len(ordinals))
 	err := each(ctx, slices.Sorted(slices.Values(ordinals)), func(ctx context.Context, i int, ordinal uint64) error {
 		stored, err := s.get(ctx, parkedKey(ordinal))
 		if err != nil || stored["summary"] == nil {
 			return err
 		}
-		found[i] = state.Parked{Ordinal: ordinal, Ref: textOf(stored["ref"]), Summary: blobOf(stored["summary"]), Body: blobOf(stored["data"])}
+		found[i] = relay.ParkedEvent{Ordinal: ordinal, Ref: textOf(stored["ref"]), Summary: blobOf(stored["summary"]), Body: blobOf(stored["data"])}
 		for part := 1; part < int(numberOf(stored["parts"])); part++ {
 			rest, err := s.get(ctx, bodyKey(ordinal, part))
 			if err == nil && len(rest) == 0 {
@@ -228,7 +229,7 @@ func (s *store) ReadParked(ctx context.Context, ordinals []uint64) ([]state.Park
 		}
 		return nil
 	})
-	return slices.DeleteFunc(found, func(parked state.Parked) bool { return parked.Ordinal == 0 }), err
+	return slices.DeleteFunc(found, func(parked relay.ParkedEvent) bool { return parked.Ordinal == 0 }), err
 }
 
 func (s *store) dropParked(ctx context.Context) error {

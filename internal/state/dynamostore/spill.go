@@ -12,7 +12,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/state"
 )
 
 const (
@@ -37,7 +36,7 @@ func spillPrefix(epoch int64) string { return fmt.Sprintf("%020d-", epoch) }
 func (p spill) key(part int) string { return fmt.Sprintf("%s%s/%04d", partPrefix, p.name, part) }
 
 // stage returns the head's attributes for a checkpoint, having written its parts if it needs any.
-func (s *store) stage(ctx context.Context, epoch int64, checkpoint state.Checkpoint) (item, spill, error) {
+func (s *store) stage(ctx context.Context, epoch int64, checkpoint relay.Checkpoint) (item, spill, error) {
 	packed, staged := pack(checkpoint), spill{}
 	attributes := item{
 		"generation": number(int64(checkpoint.Generation)), "scope": text(checkpoint.Scope), "gap": text(checkpoint.Gap),
@@ -62,9 +61,9 @@ func (s *store) stage(ctx context.Context, epoch int64, checkpoint state.Checkpo
 var errPartMissing = errors.New("a part of it is missing")
 
 // record still returns the generation if the rest is unreadable. Its Holder goes by the holder's clock.
-func (s *store) record(ctx context.Context, h head) (state.Record, error) {
-	record := state.Record{
-		Checkpoint: state.Checkpoint{Generation: h.generation, Scope: h.scope, Gap: h.gap, LastParked: h.lastParked},
+func (s *store) record(ctx context.Context, h head) (relay.RouteRecord, error) {
+	record := relay.RouteRecord{
+		Checkpoint: relay.Checkpoint{Generation: h.generation, Scope: h.scope, Gap: h.gap, LastParked: h.lastParked},
 		Notes:      h.notes, Renewal: fmt.Sprint(h.beat),
 	}
 	if time.Since(h.renewed) < h.ttl {

@@ -22,6 +22,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -51,7 +52,7 @@ type store struct {
 	// spills are those of the present term that may exist.
 	spills []spill
 	// notes are as the last update found them.
-	notes state.Notes
+	notes relay.Notes
 }
 
 func (s *store) key(name string) item { return item{partitionKey: text(s.route), sortKey: text(name)} }
@@ -113,7 +114,7 @@ func unchanged(h head) condition {
 	return condition{"epoch = :was AND writes = :count", item{":was": number(h.epoch), ":count": number(h.writes)}}
 }
 
-func inTerm(lease state.Lease, write int64) condition {
+func inTerm(lease relay.Lease, write int64) condition {
 	return condition{"epoch = :was AND holder = :who AND writes < :count", item{":was": number(lease.Epoch), ":who": text(lease.Holder), ":count": number(write)}}
 }
 
@@ -180,12 +181,12 @@ func (s *store) expired(h head) bool {
 }
 
 // Acquire writes nothing while another instance leads, so a standby may call it often.
-func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (state.Lease, state.Record, error) {
+func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (relay.Lease, relay.RouteRecord, error) {
 	var taken head
 	asked := time.Now()
 	err := s.withHead(ctx, func(h head) error {
 		if h.holder != "" && h.holder != holder && !s.expired(h) {
-			return &state.HeldError{Holder: h.holder, Notes: h.notes}
+			return &relay.LeaseHeldError{Holder: h.holder, Notes: h.notes}
 		}
 		taken = h
 		taken.epoch = nextEpoch(h)
@@ -196,11 +197,11 @@ func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (
 		})
 	})
 	if err != nil {
-		return state.Lease{}, state.Record{}, err
+		return relay.Lease{}, relay.RouteRecord{}, err
 	}
 	s.spills = []spill{{name: taken.spill, parts: taken.parts}}
-	lease := state.Lease{Holder: holder, Epoch: taken.epoch, TTL: ttl}
-	var record state.Record
+	lease := relay.Lease{Holder: holder, Epoch: taken.epoch, TTL: ttl}
+	var record relay.RouteRecord
 	load := func(ctx context.Context) (err error) {
 		record, err = s.record(ctx, taken)
 		return err
@@ -220,10 +221,10 @@ func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (
 }
 
 // Renew writes the parked events first. They count only once the checkpoint has followed.
-func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write) (state.Notes, error) {
+func (s *store) Renew(ctx context.Context, lease relay.Lease, write relay.StoreWrite) (relay.Notes, error) {
 	if len(write.Park) > 0 || len(write.Unpark) > 0 {
 		if err := s.writeParking(ctx, lease, write); errors.Is(err, errConflict) {
-			return nil, state.ErrLeaseLost
+			return nil, relay.ErrLeaseLost
 		} else if err != nil {
 			return nil, err
 		}
@@ -232,7 +233,7 @@ func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write)
 		return s.Extend(ctx, lease)
 	}
 	attributes, staged, err := s.stage(ctx, lease.Epoch, *write.Checkpoint)
-	var notes state.Notes
+	var notes relay.Notes
 	if err == nil {
 		notes, err = s.renew(ctx, lease, attributes)
 	}
@@ -248,12 +249,12 @@ func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write)
 }
 
 // Extend counts as a write, since that is what a contender watches.
-func (s *store) Extend(ctx context.Context, lease state.Lease) (state.Notes, error) {
+func (s *store) Extend(ctx context.Context, lease relay.Lease) (relay.Notes, error) {
 	return s.renew(ctx, lease, item{})
 }
 
 // Note changes neither the epoch nor the count of writes, so it does not pass for a renewal.
-func (s *store) Note(ctx context.Context, topic state.Topic, value string) error {
+func (s *store) Note(ctx context.Context, topic relay.NoteKey, value string) error {
 	if topic == state.Identity {
 		if err := s.setListed(ctx, true); err != nil {
 			return err
@@ -268,20 +269,20 @@ func (s *store) Note(ctx context.Context, topic state.Topic, value string) error
 }
 
 // renew extends the term, and sets further attributes of the head.
-func (s *store) renew(ctx context.Context, lease state.Lease, attributes item) (state.Notes, error) {
+func (s *store) renew(ctx context.Context, lease relay.Lease, attributes item) (relay.Notes, error) {
 	s.renewing.Lock()
 	defer s.renewing.Unlock()
 	s.writes++
 	attributes["writes"], attributes["renewed_ms"] = number(s.writes), number(time.Now().UnixMilli())
 	err := s.update(ctx, inTerm(lease, s.writes), attributes)
 	if errors.Is(err, errConflict) {
-		return nil, state.ErrLeaseLost
+		return nil, relay.ErrLeaseLost
 	}
 	return s.notes, err
 }
 
 // Release does nothing if the term is already over.
-func (s *store) Release(ctx context.Context, lease state.Lease) error {
+func (s *store) Release(ctx context.Context, lease relay.Lease) error {
 	s.writes++
 	err := s.update(ctx, inTerm(lease, s.writes), item{"writes": number(s.writes), "holder": nil})
 	if errors.Is(err, errConflict) {
@@ -291,7 +292,7 @@ func (s *store) Release(ctx context.Context, lease state.Lease) error {
 }
 
 // Assign counts as a write, so that each contender begins to watch the lease anew.
-func (s *store) Assign(ctx context.Context, term state.Lease, holder string, ttl time.Duration) error {
+func (s *store) Assign(ctx context.Context, term relay.Lease, holder string, ttl time.Duration) error {
 	return s.withHead(ctx, func(h head) error {
 		if h.epoch != term.Epoch || h.holder != term.Holder {
 			return nil
@@ -304,7 +305,7 @@ func (s *store) Assign(ctx context.Context, term state.Lease, holder string, ttl
 }
 
 // Load starts again if the leader has moved on and deleted the parts that it was reading.
-func (s *store) Load(ctx context.Context) (record state.Record, err error) {
+func (s *store) Load(ctx context.Context) (record relay.RouteRecord, err error) {
 	var incomplete string
 	err = s.withHead(ctx, func(h head) error {
 		if record, err = s.record(ctx, h); errors.Is(err, errPartMissing) && h.spill != incomplete {
@@ -318,7 +319,7 @@ func (s *store) Load(ctx context.Context) (record state.Record, err error) {
 
 // Reset leaves the holder alone, so that no other instance starts before the
 // holder has noticed. The next term sweeps up the parts that it replaces.
-func (s *store) Reset(ctx context.Context, checkpoint state.Checkpoint) error {
+func (s *store) Reset(ctx context.Context, checkpoint relay.Checkpoint) error {
 	return s.withHead(ctx, func(h head) error {
 		checkpoint.Generation, checkpoint.Pending = max(checkpoint.Generation, h.generation), nil
 		attributes, _, err := s.stage(ctx, h.epoch, checkpoint)
@@ -338,7 +339,7 @@ func (s *store) Drop(ctx context.Context) (dropped bool, err error) {
 	var listed bool
 	err = s.withHead(ctx, func(h head) error {
 		if h.holder != "" && time.Since(h.renewed) < h.ttl {
-			return &state.HeldError{Holder: h.holder}
+			return &relay.LeaseHeldError{Holder: h.holder}
 		}
 		if last, dropped = h.epoch, h.epoch != 0 || len(h.notes) > 0; !dropped {
 			return nil

@@ -19,42 +19,41 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/ordering"
-	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/state/statetest"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
 func newTable(t *testing.T) Table {
 	table := Table{Name: testbed.Name(t), Owner: "bookings", Endpoint: testbed.SharedMoto(t).Endpoint, AWS: awsx.Options{Region: "us-east-1"}}
-	testbed.Check(t, table.Create(t.Context()))
+	testkit.Check(t, table.Create(t.Context()))
 	return table
 }
 
 func TestConformance(t *testing.T) { statetest.Run(t, newTable(t).Store) }
 
 // shards returns a checkpoint that compresses badly: 10,000 shards take more than one item.
-func shards(count int) state.Checkpoint {
+func shards(count int) relay.Checkpoint {
 	var position strings.Builder
 	for range count {
 		fmt.Fprintf(&position, `{"id":"shardId-%s","after":"%s%s"},`, rand.Text(), rand.Text(), rand.Text())
 	}
-	return state.Checkpoint{Checkpoint: ordering.Checkpoint{Position: relay.Position(position.String()), Settled: []relay.Mark{{Major: 7, Minor: 1}}}, Generation: 1}
+	return relay.Checkpoint{Position: relay.Position(position.String()), Settled: []relay.Mark{{Major: 7, Minor: 1}}, Generation: 1}
 }
 
 func items(t *testing.T, table Table) int {
 	count := 0
 	pages := dynamodb.NewScanPaginator(testbed.SharedMoto(t).Client, &dynamodb.ScanInput{TableName: &table.Name})
 	for pages.HasMorePages() {
-		count += len(testbed.Must(pages.NextPage(t.Context()))(t).Items)
+		count += len(testkit.Must(pages.NextPage(t.Context()))(t).Items)
 	}
 	return count
 }
 
-func expect(t *testing.T, table Table, want state.Checkpoint, wantItems int) {
+func expect(t *testing.T, table Table, want relay.Checkpoint, wantItems int) {
 	t.Helper()
 	if got, err := table.Store("route").Load(t.Context()); err != nil || !reflect.DeepEqual(got.Checkpoint, want) {
 		t.Fatalf("stored: %.100s, %v; want %.100s", got.Position, err, want.Position)
@@ -64,21 +63,21 @@ func expect(t *testing.T, table Table, want state.Checkpoint, wantItems int) {
 	}
 }
 
-func acquire(t *testing.T, store state.Store, holder string) state.Lease {
+func acquire(t *testing.T, store relay.Store, holder string) relay.Lease {
 	t.Helper()
 	lease, _, err := store.Acquire(t.Context(), holder, time.Hour)
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	return lease
 }
 
-func renew(t *testing.T, store state.Store, lease state.Lease, checkpoint *state.Checkpoint) error {
-	_, err := store.Renew(t.Context(), lease, state.Write{Checkpoint: checkpoint})
+func renew(t *testing.T, store relay.Store, lease relay.Lease, checkpoint *relay.Checkpoint) error {
+	_, err := store.Renew(t.Context(), lease, relay.StoreWrite{Checkpoint: checkpoint})
 	return err
 }
 
 // intercepted is the table behind a proxy. A request for which divert returns true fails without reaching it.
 func intercepted(t *testing.T, table Table, divert func(operation string, deliver func() int) bool) Table {
-	proxy := httputil.NewSingleHostReverseProxy(testbed.Must(url.Parse(table.Endpoint))(t))
+	proxy := httputil.NewSingleHostReverseProxy(testkit.Must(url.Parse(table.Endpoint))(t))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		forward := func(w http.ResponseWriter) {
@@ -104,24 +103,24 @@ func TestThousandsOfShardsSpillAndLeaveNothingBehind(t *testing.T) {
 	lease := acquire(t, store, "a")
 	for _, step := range []struct{ shards, items int }{{10_000, 3}, {10_000, 3}, {3, 1}, {1000, 2}} {
 		checkpoint := shards(step.shards)
-		testbed.Check(t, renew(t, store, lease, &checkpoint))
-		testbed.Check(t, renew(t, store, lease, nil))
+		testkit.Check(t, renew(t, store, lease, &checkpoint))
+		testkit.Check(t, renew(t, store, lease, nil))
 		expect(t, table, checkpoint, step.items)
 	}
 
 	// A deposed holder's parts change nothing, and the next term sweeps them up with the replaced ones.
 	reset := shards(1000)
-	testbed.Check(t, table.Store("route").Reset(t.Context(), reset))
-	if err := renew(t, store, lease, new(shards(1000))); !errors.Is(err, state.ErrLeaseLost) {
+	testkit.Check(t, table.Store("route").Reset(t.Context(), reset))
+	if err := renew(t, store, lease, new(shards(1000))); !errors.Is(err, relay.ErrLeaseLost) {
 		t.Fatal(err)
 	}
 	expect(t, table, reset, 4)
 	lease = acquire(t, store, "a")
 	expect(t, table, reset, 2)
 
-	testbed.Check(t, store.Release(t.Context(), lease))
-	testbed.Must(store.Drop(t.Context()))(t)
-	expect(t, table, state.Checkpoint{}, 0)
+	testkit.Check(t, store.Release(t.Context(), lease))
+	testkit.Must(store.Drop(t.Context()))(t)
+	expect(t, table, relay.Checkpoint{}, 0)
 }
 
 func TestWriteOfUnknownOutcomeLeavesAWholeCheckpoint(t *testing.T) {
@@ -136,9 +135,9 @@ func TestWriteOfUnknownOutcomeLeavesAWholeCheckpoint(t *testing.T) {
 		return true
 	}).Store("route")
 	lease, first, second, third := acquire(t, store, "a"), shards(1000), shards(1000), shards(1000)
-	failOnce := func(checkpoint state.Checkpoint) (deliver func() int) {
+	failOnce := func(checkpoint relay.Checkpoint) (deliver func() int) {
 		failing.Store(true)
-		if err := renew(t, store, lease, &checkpoint); err == nil || errors.Is(err, state.ErrLeaseLost) {
+		if err := renew(t, store, lease, &checkpoint); err == nil || errors.Is(err, relay.ErrLeaseLost) {
 			t.Fatal(err)
 		}
 		return <-withheld
@@ -146,13 +145,13 @@ func TestWriteOfUnknownOutcomeLeavesAWholeCheckpoint(t *testing.T) {
 
 	// The write lands, and only its reply is lost.
 	failOnce(first)()
-	testbed.Check(t, renew(t, store, lease, nil))
+	testkit.Check(t, renew(t, store, lease, nil))
 	expect(t, table, first, 2)
 
 	// The write arrives after a later one, when its parts have been deleted.
 	late := failOnce(second)
 	expect(t, table, first, 3)
-	testbed.Check(t, renew(t, store, lease, &third))
+	testkit.Check(t, renew(t, store, lease, &third))
 	late()
 	expect(t, table, third, 2)
 }
@@ -161,7 +160,7 @@ func TestLoadFollowsALeaderThatMovesOn(t *testing.T) {
 	table := newTable(t)
 	leader := table.Store("route")
 	lease, next := acquire(t, leader, "a"), shards(1000)
-	testbed.Check(t, renew(t, leader, lease, new(shards(1000))))
+	testkit.Check(t, renew(t, leader, lease, new(shards(1000))))
 	var reads atomic.Int64
 	expect(t, intercepted(t, table, func(string, func() int) bool {
 		return reads.Add(1) == 2 && renew(t, leader, lease, &next) != nil
@@ -178,21 +177,21 @@ func TestLeaseIgnoresTheHoldersClock(t *testing.T) {
 	}
 	expectHeld := func() {
 		t.Helper()
-		if _, held := errors.AsType[*state.HeldError](try()); !held {
+		if _, held := errors.AsType[*relay.LeaseHeldError](try()); !held {
 			t.Fatal("the lease was taken from a live holder")
 		}
 	}
-	testbed.Check(t, holder.update(t.Context(), inEpoch(lease.Epoch), item{"renewed_ms": number(1)}))
+	testkit.Check(t, holder.update(t.Context(), inEpoch(lease.Epoch), item{"renewed_ms": number(1)}))
 	expectHeld()
 
 	// A renewal starts the watch again.
 	standby.watchedSince = standby.watchedSince.Add(-2 * time.Hour)
-	testbed.Check(t, renew(t, holder, lease, nil))
+	testkit.Check(t, renew(t, holder, lease, nil))
 	expectHeld()
 
-	testbed.Check(t, holder.update(t.Context(), inEpoch(lease.Epoch), item{"renewed_ms": number(1 << 50)}))
+	testkit.Check(t, holder.update(t.Context(), inEpoch(lease.Epoch), item{"renewed_ms": number(1 << 50)}))
 	standby.watchedSince = standby.watchedSince.Add(-2 * time.Hour)
-	testbed.Check(t, try())
+	testkit.Check(t, try())
 }
 
 func TestTablesShareARouteName(t *testing.T) {
@@ -216,7 +215,7 @@ func TestUnusableStateSaysTheCure(t *testing.T) {
 		"part of it is miss": {"spill": text("lost"), "parts": number(1)},
 	} {
 		s := table.Store(route).(*store)
-		testbed.Check(t, s.update(t.Context(), inEpoch(acquire(t, s, "a").Epoch), damage))
+		testkit.Check(t, s.update(t.Context(), inEpoch(acquire(t, s, "a").Epoch), damage))
 		_, _, err := s.Acquire(t.Context(), "a", time.Hour)
 		expectCure(err, route)
 		_, err = s.Load(t.Context())
@@ -233,8 +232,8 @@ func TestUnusableStateSaysTheCure(t *testing.T) {
 func FuzzUnpack(f *testing.F) {
 	f.Add(pack(shards(2)))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_ = unpack(data, &state.Checkpoint{})
-		var want, got state.Checkpoint
+		_ = unpack(data, &relay.Checkpoint{})
+		var want, got relay.Checkpoint
 		want.Position, want.Pending = relay.Position(data), append([]byte("p"), data...)
 		if err := unpack(pack(want), &got); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q came back as %q, %v", data, got.Position, err)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/state"
 )
 
 // The table's keys. A route's items share a partition, and the sort key says what each is.
@@ -32,7 +31,7 @@ type Table struct {
 }
 
 // Store returns a route's store. It does not connect.
-func (t Table) Store(route string) state.Store { return t.newStore(route) }
+func (t Table) Store(route string) relay.Store { return t.newStore(route) }
 
 func (t Table) newStore(route string) *store {
 	return &store{table: t, route: t.Owner + "/" + route, connection: &connection{}}

@@ -10,16 +10,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/relay/relay"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
-func event(ordinal uint64, size int) state.Parked {
-	return state.Parked{Ordinal: ordinal, Summary: []byte("s"), Body: bytes.Repeat([]byte{byte(ordinal), 1, 2}, size/3)}
+func event(ordinal uint64, size int) relay.ParkedEvent {
+	return relay.ParkedEvent{Ordinal: ordinal, Summary: []byte("s"), Body: bytes.Repeat([]byte{byte(ordinal), 1, 2}, size/3)}
 }
 
-func parking(events ...state.Parked) state.Write {
-	return state.Write{Park: events, Checkpoint: &state.Checkpoint{LastParked: events[len(events)-1].Ordinal}}
+func parking(events ...relay.ParkedEvent) relay.StoreWrite {
+	return relay.StoreWrite{Park: events, Checkpoint: &relay.Checkpoint{LastParked: events[len(events)-1].Ordinal}}
 }
 
 func TestThrottledPartitionTakesLargeEventsAndRenewals(t *testing.T) {
@@ -30,15 +32,15 @@ func TestThrottledPartitionTakesLargeEventsAndRenewals(t *testing.T) {
 	table.Endpoint = partition.Endpoint
 	leader := table.Store("route")
 	lease, _, err := leader.Acquire(t.Context(), "a", time.Second)
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 
 	write := parking(event(1, 2<<20), event(2, 300_000), event(3, 300_000), event(4, 300_000), event(5, 300_000))
 	var extensions atomic.Int64
-	extension := state.Extension{Store: leader, Lease: lease, Renewed: time.Now(), Extended: func(time.Time, state.Notes) { extensions.Add(1) }}
-	renew := func(write state.Write) {
+	extension := state.Extension{Store: leader, Lease: lease, Renewed: time.Now(), Extended: func(time.Time, relay.Notes) { extensions.Add(1) }}
+	renew := func(write relay.StoreWrite) {
 		t.Helper()
 		throttled, extended := partition.Throttled.Load(), extensions.Load()
-		testbed.Check(t, extension.During(t.Context(), func(ctx context.Context) error {
+		testkit.Check(t, extension.During(t.Context(), func(ctx context.Context) error {
 			_, err := leader.Renew(ctx, lease, write)
 			return err
 		}))
@@ -48,10 +50,10 @@ func TestThrottledPartitionTakesLargeEventsAndRenewals(t *testing.T) {
 		}
 	}
 	renew(write)
-	if got := testbed.Must(direct.ReadParked(t.Context(), []uint64{1, 2, 3, 4, 5}))(t); !reflect.DeepEqual(got, write.Park) {
+	if got := testkit.Must(direct.ReadParked(t.Context(), []uint64{1, 2, 3, 4, 5}))(t); !reflect.DeepEqual(got, write.Park) {
 		t.Fatalf("%d events were stored, or not whole", len(got))
 	}
-	renew(state.Write{Unpark: []uint64{1, 2, 3, 4, 5}})
+	renew(relay.StoreWrite{Unpark: []uint64{1, 2, 3, 4, 5}})
 	if left := items(t, table); left != 1 {
 		t.Errorf("%d items are left, want only the head", left)
 	}
@@ -63,14 +65,14 @@ func TestDeposedLeaderBringsNoEventBack(t *testing.T) {
 	for _, skipped := range []bool{false, true} {
 		for frozenAt := int64(1); ; frozenAt++ {
 			table := newTable(t)
-			successor, want := table.Store("route"), []state.Parked{event(1, partSize+600)}
+			successor, want := table.Store("route"), []relay.ParkedEvent{event(1, partSize+600)}
 			want[0].Body[partSize+1] = 'x'
 			var calls atomic.Int64
 			leader := intercepted(t, table, func(string, func() int) bool {
 				if calls.Add(1) == frozenAt {
-					testbed.Must(successor.Renew(t.Context(), acquire(t, successor, "a"), parking(want...)))(t)
+					testkit.Must(successor.Renew(t.Context(), acquire(t, successor, "a"), parking(want...)))(t)
 					if skipped {
-						testbed.Check(t, successor.SkipParked(t.Context(), 1))
+						testkit.Check(t, successor.SkipParked(t.Context(), 1))
 					}
 				}
 				return false
@@ -82,12 +84,12 @@ func TestDeposedLeaderBringsNoEventBack(t *testing.T) {
 			if calls.Load() < frozenAt {
 				break
 			}
-			listed, got := testbed.Must(successor.ListParked(t.Context(), 0))(t), testbed.Must(successor.ReadParked(t.Context(), []uint64{1}))(t)
+			listed, got := testkit.Must(successor.ListParked(t.Context(), 0))(t), testkit.Must(successor.ReadParked(t.Context(), []uint64{1}))(t)
 			if skipped {
 				want = nil
 			}
-			same := slices.EqualFunc(got, want, func(a, b state.Parked) bool { return bytes.Equal(a.Body, b.Body) })
-			if !errors.Is(err, state.ErrLeaseLost) || len(listed) != len(want) || !same {
+			same := slices.EqualFunc(got, want, func(a, b relay.ParkedEvent) bool { return bytes.Equal(a.Body, b.Body) })
+			if !errors.Is(err, relay.ErrLeaseLost) || len(listed) != len(want) || !same {
 				t.Errorf("frozen before call %d, with skipped %t: the write gave %v, and %d events are listed, want the successor's %d", frozenAt, skipped, err, len(listed), len(want))
 			}
 		}

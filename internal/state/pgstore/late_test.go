@@ -9,9 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/state/pgstore"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 // detour is a network that can hold a request back, as TCP does until a partition has healed.
@@ -24,7 +25,7 @@ type detour struct {
 
 func (d *detour) listen(t *testing.T, target int) (port int) {
 	port = testbed.FreePort()
-	listener := testbed.Must(net.Listen("tcp", testbed.Loopback(port)))(t)
+	listener := testkit.Must(net.Listen("tcp", testbed.Loopback(port)))(t)
 	t.Cleanup(func() { listener.Close() })
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
@@ -61,12 +62,12 @@ func (d *detour) serve(client net.Conn, target int) {
 
 func TestWriteThatWasGivenUpOnCannotUndoALaterOne(t *testing.T) {
 	database, network := migrated(t), &detour{}
-	store := testbed.Must(pgstore.Factory(testbed.PostgresURL(network.listen(t, database.Server.Port), database.Name)))(t)("route")
+	store := testkit.Must(pgstore.Factory(testbed.PostgresURL(network.listen(t, database.Server.Port), database.Name)))(t)("route")
 	defer store.Close()
 	lease, _, err := store.Acquire(t.Context(), "a", time.Hour)
-	testbed.Check(t, err)
-	early := state.Write{Checkpoint: &state.Checkpoint{LastParked: 1}, Park: []state.Parked{{Ordinal: 1, Summary: []byte("s"), Body: []byte("b")}}}
-	later := state.Write{Checkpoint: &state.Checkpoint{LastParked: 1}, Unpark: []uint64{1}}
+	testkit.Check(t, err)
+	early := relay.StoreWrite{Checkpoint: &relay.Checkpoint{LastParked: 1}, Park: []relay.ParkedEvent{{Ordinal: 1, Summary: []byte("s"), Body: []byte("b")}}}
+	later := relay.StoreWrite{Checkpoint: &relay.Checkpoint{LastParked: 1}, Unpark: []uint64{1}}
 	early.Checkpoint.Position, later.Checkpoint.Position = `{"n": 1}`, `{"n": 2}`
 
 	impatient, giveUp := context.WithCancel(t.Context())
@@ -80,12 +81,12 @@ func TestWriteThatWasGivenUpOnCannotUndoALaterOne(t *testing.T) {
 	if _, err := store.Renew(impatient, lease, early); err == nil {
 		t.Fatal("the write was not held back")
 	}
-	testbed.Must(store.Renew(t.Context(), lease, early))(t)
-	testbed.Must(store.Renew(t.Context(), lease, later))(t)
+	testkit.Must(store.Renew(t.Context(), lease, early))(t)
+	testkit.Must(store.Renew(t.Context(), lease, later))(t)
 	heal()
 	network.served.Wait()
 
-	stored, parked := testbed.Must(store.Load(t.Context()))(t), testbed.Must(store.ListParked(t.Context(), 0))(t)
+	stored, parked := testkit.Must(store.Load(t.Context()))(t), testkit.Must(store.ListParked(t.Context(), 0))(t)
 	if stored.Position != later.Checkpoint.Position || len(parked) > 0 {
 		t.Errorf("the position is back at %s, and %d delivered events are parked again", stored.Position, len(parked))
 	}

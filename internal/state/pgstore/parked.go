@@ -8,8 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/state"
 )
 
 const (
@@ -34,7 +34,7 @@ type layout struct {
 	starts, summarySizes, bodySizes []int
 }
 
-func (l *layout) add(parked state.Parked, start int) {
+func (l *layout) add(parked relay.ParkedEvent, start int) {
 	l.ordinals, l.refs, l.starts = append(l.ordinals, parked.Ordinal), append(l.refs, parked.Ref), append(l.starts, start)
 	l.summarySizes, l.bodySizes = append(l.summarySizes, len(parked.Summary)), append(l.bodySizes, len(parked.Body))
 }
@@ -49,7 +49,7 @@ func (l *layout) queue(batch *pgx.Batch, sql string, term []any) {
 //
 // The transaction checks the term last, when it has locked every row that it changes. If the term
 // is over by then, it rolls back. If not, any later write to those rows waits for it and replaces it.
-func (s *store) writeParking(ctx context.Context, write state.Write, term []any) error {
+func (s *store) writeParking(ctx context.Context, write relay.StoreWrite, term []any) error {
 	if len(write.Park) == 0 && len(write.Unpark) == 0 {
 		return nil
 	}
@@ -83,19 +83,19 @@ func (s *store) writeParking(ctx context.Context, write state.Write, term []any)
 		return s.db.Upload(ctx, timeout, data, queue)
 	})
 	if pgdb.Code(err) == divisionByZero {
-		return state.ErrLeaseLost
+		return relay.ErrLeaseLost
 	}
 	return err
 }
 
-func (s *store) ListParked(ctx context.Context, after uint64) (found []state.Parked, err error) {
+func (s *store) ListParked(ctx context.Context, after uint64) (found []relay.ParkedEvent, err error) {
 	read := pgdb.Read{
 		Query: `
 			SELECT ordinal, coalesce(ref, ''), summary FROM relay.parked
 			WHERE route = $1 AND ordinal > $2 AND ordinal <= (SELECT last_parked FROM relay.routes WHERE route = $1) ORDER BY ordinal LIMIT 2000`,
 		Arguments: []any{s.route, after}, Bulky: true,
 		Visit: func(row pgx.Rows) error {
-			var parked state.Parked
+			var parked relay.ParkedEvent
 			err := row.Scan(&parked.Ordinal, &parked.Ref, &parked.Summary)
 			found = append(found, parked)
 			return err
@@ -105,7 +105,7 @@ func (s *store) ListParked(ctx context.Context, after uint64) (found []state.Par
 	return found, err
 }
 
-func (s *store) ReadParked(ctx context.Context, ordinals []uint64) (found []state.Parked, err error) {
+func (s *store) ReadParked(ctx context.Context, ordinals []uint64) (found []relay.ParkedEvent, err error) {
 	read := pgdb.Read{
 		// The concatenation decompresses a body once. Otherwise each substr would, from the body's start.
 		Query: `
@@ -116,7 +116,7 @@ func (s *store) ReadParked(ctx context.Context, ordinals []uint64) (found []stat
 			) whole, LATERAL generate_series(1, greatest(1, octet_length(body)), $3::int) start`,
 		Arguments: []any{s.route, ordinals, readPiece}, Bulky: true,
 		Visit: func(row pgx.Rows) error {
-			var parked state.Parked
+			var parked relay.ParkedEvent
 			var size, start int
 			var piece pgtype.DriverBytes
 			if err := row.Scan(&parked.Ordinal, &parked.Ref, &size, &parked.Summary, &start, &piece); err != nil {

@@ -36,20 +36,18 @@ type store struct {
 	closeExtender *time.Timer
 }
 
-// Factory returns a function that makes a route's store. Neither connects.
-func Factory(url string) (func(route string) state.Store, error) {
-	return FactoryWithLogin(url, pgdb.Login{})
+// New returns a route's store. It does not connect.
+func New(config *pgdb.Config, route string) relay.Store {
+	return &store{db: pgdb.New(config), extender: pgdb.New(config), route: route}
 }
 
-// FactoryWithLogin is Factory for a store that logs in as its source does.
-func FactoryWithLogin(url string, login pgdb.Login) (func(route string) state.Store, error) {
-	config, err := pgdb.ParseLogin(url, login)
+// Factory returns a function that calls New for the database at a URL.
+func Factory(url string) (func(route string) relay.Store, error) {
+	config, err := pgdb.ParseURL(url)
 	if err != nil {
 		return nil, err
 	}
-	return func(route string) state.Store {
-		return &store{db: pgdb.New(config), extender: pgdb.New(config), route: route}
-	}, nil
+	return func(route string) relay.Store { return New(config, route) }, nil
 }
 
 // use runs work on the main connection, once the schema has been checked.
@@ -91,11 +89,11 @@ func noteChange(changed *bool) func(pgconn.CommandTag) error {
 
 // Acquire writes nothing while another instance leads, so a standby may call it often.
 // It reads the checkpoint, which may be large, only after it has unlocked the row.
-func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (state.Lease, state.Record, error) {
+func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (relay.Lease, relay.RouteRecord, error) {
 	var won bool
-	var held state.HeldError
+	var held relay.LeaseHeldError
 	var size int
-	lease, asked := state.Lease{Holder: holder, TTL: ttl}, time.Now()
+	lease, asked := relay.Lease{Holder: holder, TTL: ttl}, time.Now()
 	err := s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(`INSERT INTO relay.routes (route) VALUES ($1) ON CONFLICT DO NOTHING`, s.route)
 		batch.Queue(`INSERT INTO relay.boot DEFAULT VALUES ON CONFLICT DO NOTHING`)
@@ -108,12 +106,12 @@ func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (
 			FROM relay.routes WHERE route = $1`, s.route).QueryRow(scanAny(&lease.Epoch, &lease.Boot, &held.Holder, &held.Notes, &size))
 	})
 	if err != nil {
-		return state.Lease{}, state.Record{}, err
+		return relay.Lease{}, relay.RouteRecord{}, err
 	}
 	if !won {
-		return state.Lease{}, state.Record{}, &held
+		return relay.Lease{}, relay.RouteRecord{}, &held
 	}
-	var record state.Record
+	var record relay.RouteRecord
 	var epoch int64
 	load := func(ctx context.Context) (err error) {
 		record, epoch, err = s.load(ctx, state.TransferTime(timeout, size))
@@ -125,7 +123,7 @@ func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (
 		err = load(ctx)
 	}
 	if err == nil && epoch != lease.Epoch {
-		err = state.ErrLeaseLost
+		err = relay.ErrLeaseLost
 	}
 	return lease, record, err
 }
@@ -134,12 +132,12 @@ func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (
 // database last started, since its checkpoint may name transaction ids that are being issued a second time.
 const inTerm = ` WHERE route = $1 AND holder = $2 AND epoch = $3 AND writes <= $4 AND $5 = ` + pgdb.Boot
 
-func (s *store) term(lease state.Lease, write int64) []any {
+func (s *store) term(lease relay.Lease, write int64) []any {
 	return []any{s.route, lease.Holder, lease.Epoch, write, lease.Boot}
 }
 
 // Renew changes the parked events in a transaction of their own, which does not lock the lease's row.
-func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write) (notes state.Notes, err error) {
+func (s *store) Renew(ctx context.Context, lease relay.Lease, write relay.StoreWrite) (notes relay.Notes, err error) {
 	s.writes++
 	term := s.term(lease, s.writes)
 	if err := s.writeParking(ctx, write, term); err != nil {
@@ -148,7 +146,7 @@ func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write)
 	update := `UPDATE relay.routes SET writes = $4, expires_at = clock_timestamp() + $6::bigint * interval '1 ms'`
 	arguments, size := append(slices.Clone(term), lease.TTL.Milliseconds()), 0
 	if c := write.Checkpoint; c != nil {
-		settled := state.EncodeMarks(c.Settled)
+		settled := relay.EncodeMarks(c.Settled)
 		update += `, position = $7::jsonb, settled = $8, generation = $9, scope = $10, gap = $11, last_parked = $12, pending = $13`
 		arguments, size = append(arguments, string(c.Position), settled, c.Generation, c.Scope, c.Gap, c.LastParked, c.Pending), len(settled)+len(c.Pending)
 	}
@@ -159,13 +157,13 @@ func (s *store) Renew(ctx context.Context, lease state.Lease, write state.Write)
 	})
 	if err == nil && notes == nil {
 		s.prepared = false
-		return nil, state.ErrLeaseLost
+		return nil, relay.ErrLeaseLost
 	}
 	return notes, err
 }
 
 // Extend has no number among the writes, since it does no harm if it lands late.
-func (s *store) Extend(ctx context.Context, lease state.Lease) (notes state.Notes, err error) {
+func (s *store) Extend(ctx context.Context, lease relay.Lease) (notes relay.Notes, err error) {
 	if s.closeExtender != nil {
 		s.closeExtender.Stop()
 	}
@@ -175,20 +173,20 @@ func (s *store) Extend(ctx context.Context, lease state.Lease) (notes state.Note
 	})
 	s.closeExtender = time.AfterFunc(extenderIdle, s.extender.Close)
 	if err == nil && notes == nil {
-		return nil, state.ErrLeaseLost
+		return nil, relay.ErrLeaseLost
 	}
 	return notes, err
 }
 
 // Release does nothing if the term is already over.
-func (s *store) Release(ctx context.Context, lease state.Lease) error {
+func (s *store) Release(ctx context.Context, lease relay.Lease) error {
 	return s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(`UPDATE relay.routes SET holder = NULL, expires_at = '-infinity' WHERE route = $1 AND holder = $2 AND epoch = $3`,
 			s.route, lease.Holder, lease.Epoch)
 	})
 }
 
-func (s *store) Assign(ctx context.Context, term state.Lease, holder string, ttl time.Duration) error {
+func (s *store) Assign(ctx context.Context, term relay.Lease, holder string, ttl time.Duration) error {
 	return s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(`UPDATE relay.routes SET holder = $4, expires_at = clock_timestamp() + $5::bigint * interval '1 ms' WHERE route = $1 AND holder = $2 AND epoch = $3`,
 			s.route, term.Holder, term.Epoch, holder, ttl.Milliseconds())
@@ -196,13 +194,13 @@ func (s *store) Assign(ctx context.Context, term state.Lease, holder string, ttl
 }
 
 // List does not check the schema's version, since `relay init` lists the routes before it migrates.
-func (s *store) List(ctx context.Context, _ ...string) (entries []state.Entry, err error) {
+func (s *store) List(ctx context.Context, _ ...string) (entries []relay.RouteEntry, err error) {
 	err = s.db.Transact(ctx, timeout, func(batch *pgx.Batch) {
 		batch.Queue(`
 			SELECT route, coalesce(notes ->> $1::text, ''), generation, `+liveHolder+`
 			FROM relay.routes WHERE strpos(route, '@') = 0 ORDER BY route COLLATE "C"`, string(state.Identity)).
 			Query(func(rows pgx.Rows) (err error) {
-				entries, err = pgx.CollectRows(rows, pgx.RowToStructByPos[state.Entry])
+				entries, err = pgx.CollectRows(rows, pgx.RowToStructByPos[relay.RouteEntry])
 				return err
 			})
 	})
@@ -213,12 +211,12 @@ func (s *store) List(ctx context.Context, _ ...string) (entries []state.Entry, e
 }
 
 // Load still returns the position and generation if the rest is unreadable.
-func (s *store) Load(ctx context.Context) (state.Record, error) {
+func (s *store) Load(ctx context.Context) (relay.RouteRecord, error) {
 	record, _, err := s.load(ctx, timeout)
 	return record, err
 }
 
-func (s *store) load(ctx context.Context, timeout time.Duration) (record state.Record, epoch int64, err error) {
+func (s *store) load(ctx context.Context, timeout time.Duration) (record relay.RouteRecord, epoch int64, err error) {
 	var settled []byte
 	err = s.use(ctx, func() error {
 		return s.db.Read(ctx, timeout, pgdb.Read{
@@ -233,15 +231,15 @@ func (s *store) load(ctx context.Context, timeout time.Duration) (record state.R
 		})
 	})
 	if err != nil {
-		return state.Record{}, 0, err
+		return relay.RouteRecord{}, 0, err
 	}
-	if record.Settled, err = state.DecodeMarks(settled); err != nil {
+	if record.Settled, err = relay.DecodeMarks(settled); err != nil {
 		err = relay.Misconfigured.Wrap(fmt.Errorf("cannot use the stored checkpoint: %w; upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", err))
 	}
 	return record, epoch, err
 }
 
-func (s *store) Note(ctx context.Context, topic state.Topic, value string) error {
+func (s *store) Note(ctx context.Context, topic relay.NoteKey, value string) error {
 	return s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(`
 			INSERT INTO relay.routes AS r (route, notes) VALUES ($1, jsonb_strip_nulls(jsonb_build_object($2::text, nullif($3::text, ''))))
@@ -251,14 +249,14 @@ func (s *store) Note(ctx context.Context, topic state.Topic, value string) error
 
 // Reset leaves the holder and expiry alone, so that no other instance starts
 // before the holder has noticed.
-func (s *store) Reset(ctx context.Context, checkpoint state.Checkpoint) error {
+func (s *store) Reset(ctx context.Context, checkpoint relay.Checkpoint) error {
 	return s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(`
 			INSERT INTO relay.routes AS r (route, position, settled, generation, scope, gap) VALUES ($1, $2::jsonb, $3, $4, $5, $6)
 			ON CONFLICT (route) DO UPDATE SET position = excluded.position, settled = excluded.settled,
 				generation = greatest(r.generation, excluded.generation), scope = excluded.scope, gap = excluded.gap, pending = NULL,
 				epoch = r.epoch + 1`,
-			s.route, string(checkpoint.Position), state.EncodeMarks(checkpoint.Settled), checkpoint.Generation, checkpoint.Scope, checkpoint.Gap)
+			s.route, string(checkpoint.Position), relay.EncodeMarks(checkpoint.Settled), checkpoint.Generation, checkpoint.Scope, checkpoint.Gap)
 	})
 }
 
@@ -271,7 +269,7 @@ func (s *store) Drop(ctx context.Context) (bool, error) {
 		batch.Queue(`SELECT `+liveHolder+` FROM relay.routes WHERE route = $1`, s.route).QueryRow(scanAny(&leader))
 	})
 	if err == nil && leader != nil {
-		return false, &state.HeldError{Holder: *leader}
+		return false, &relay.LeaseHeldError{Holder: *leader}
 	}
 	return dropped, err
 }

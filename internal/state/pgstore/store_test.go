@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/state/pgstore"
 	"github.com/relay/relay/internal/state/statetest"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -24,13 +24,13 @@ func migrated(t *testing.T) *testbed.Database {
 func TestConformance(t *testing.T) {
 	database := migrated(t)
 	database.Exec("ALTER DATABASE " + database.Name + " SET default_transaction_isolation = serializable")
-	statetest.Run(t, testbed.Must(pgstore.Factory(database.URL))(t))
+	statetest.Run(t, testkit.Must(pgstore.Factory(database.URL))(t))
 }
 
 func TestConformanceThroughAPooler(t *testing.T) {
 	database := migrated(t)
 	pooler := testbed.Own(testbed.StartPooler(database.Server))(t)
-	statetest.Run(t, testbed.Must(pgstore.Factory(testbed.PostgresURL(pooler.Port, database.Name)))(t))
+	statetest.Run(t, testkit.Must(pgstore.Factory(testbed.PostgresURL(pooler.Port, database.Name)))(t))
 }
 
 func TestSchemaOfAnotherVersionIsRefused(t *testing.T) {
@@ -41,7 +41,7 @@ func TestSchemaOfAnotherVersionIsRefused(t *testing.T) {
 	} {
 		database := migrated(t)
 		database.Exec(change)
-		store := testbed.Must(pgstore.Factory(database.URL))(t)("route")
+		store := testkit.Must(pgstore.Factory(database.URL))(t)("route")
 		_, _, err := store.Acquire(t.Context(), "a", time.Second)
 		if store.Close(); relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), cure) {
 			t.Errorf("after %s: %v", change, err)
@@ -61,15 +61,15 @@ func TestCheckpointSurvivesACrashWithAsynchronousCommit(t *testing.T) {
 	server := testbed.Own(testbed.StartPostgres("synchronous_commit=off", "wal_writer_delay=10s"))(t)
 	database := testbed.NewDatabase(t, server)
 	database.Exec(pgdb.SchemaSQL() + "CHECKPOINT")
-	store := testbed.Must(pgstore.Factory(database.URL))(t)("route")
+	store := testkit.Must(pgstore.Factory(database.URL))(t)("route")
 	defer store.Close()
 	lease, checkpoint, err := store.Acquire(t.Context(), "a", time.Hour)
-	testbed.Check(t, err)
+	testkit.Check(t, err)
 	checkpoint.Position = "{}"
-	testbed.Must(store.Renew(t.Context(), lease, state.Write{Checkpoint: &checkpoint.Checkpoint}))(t)
+	testkit.Must(store.Renew(t.Context(), lease, relay.StoreWrite{Checkpoint: &checkpoint.Checkpoint}))(t)
 
 	server.Crash()
-	testbed.Check(t, server.Start())
+	testkit.Check(t, server.Start())
 	if kept := database.Number("SELECT count(position) FROM relay.routes"); kept != 1 {
 		t.Error("the checkpoint was lost")
 	}

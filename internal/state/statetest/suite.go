@@ -11,20 +11,18 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/ordering"
-	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 )
 
 const forever = time.Hour
 
 type suite struct {
 	*testing.T
-	open func() state.Store
+	open func() relay.Store
 }
 
 // Run tests the stores that factory makes. They must share one empty backend.
-func Run(t *testing.T, factory func(route string) state.Store) {
+func Run(t *testing.T, factory func(route string) relay.Store) {
 	for name, test := range map[string]func(suite){
 		"CheckpointSurvivesAHandover":          suite.handover,
 		"ExpiredHolderIsFenced":                suite.fencing,
@@ -41,7 +39,7 @@ func Run(t *testing.T, factory func(route string) state.Store) {
 		"ListShowsARouteUntilItIsDropped":      suite.list,
 	} {
 		t.Run(name, func(t *testing.T) {
-			test(suite{t, func() state.Store {
+			test(suite{t, func() relay.Store {
 				store := factory("it's/" + name)
 				t.Cleanup(store.Close)
 				return store
@@ -51,28 +49,28 @@ func Run(t *testing.T, factory func(route string) state.Store) {
 }
 
 // The position is spaced as Postgres prints jsonb.
-func checkpoint(number int) state.Checkpoint {
-	return state.Checkpoint{
-		Checkpoint: ordering.Checkpoint{Position: relay.Position(`{"n": ` + strconv.Itoa(number) + `}`), Settled: []relay.Mark{{Minor: 3}, {Major: 1 << 63, Minor: 9}}},
+func checkpoint(number int) relay.Checkpoint {
+	return relay.Checkpoint{
+		Position: relay.Position(`{"n": ` + strconv.Itoa(number) + `}`), Settled: []relay.Mark{{Minor: 3}, {Major: 1 << 63, Minor: 9}},
 		Generation: 1<<32 - 1, Scope: "scope", Gap: "gap " + strconv.Itoa(number),
 	}
 }
 
-func (s suite) acquire(store state.Store, holder string, ttl time.Duration) (lease state.Lease) {
+func (s suite) acquire(store relay.Store, holder string, ttl time.Duration) (lease relay.Lease) {
 	s.Helper()
-	testbed.Check(s, testbed.Until(func() (err error) {
+	testkit.Check(s, testkit.Until(func() (err error) {
 		lease, _, err = store.Acquire(s.Context(), holder, ttl)
 		return err
 	}))
 	return lease
 }
 
-func (s suite) renew(store state.Store, lease state.Lease, write state.Write) state.Notes {
+func (s suite) renew(store relay.Store, lease relay.Lease, write relay.StoreWrite) relay.Notes {
 	s.Helper()
-	return testbed.Must(store.Renew(s.Context(), lease, write))(s)
+	return testkit.Must(store.Renew(s.Context(), lease, write))(s)
 }
 
-func (s suite) expectStored(store state.Store, want state.Checkpoint) {
+func (s suite) expectStored(store relay.Store, want relay.Checkpoint) {
 	s.Helper()
 	if got, err := store.Load(s.Context()); err != nil || !reflect.DeepEqual(got.Checkpoint, want) {
 		s.Fatalf("stored: %+v, %v; want %+v", got, err, want)
@@ -81,15 +79,15 @@ func (s suite) expectStored(store state.Store, want state.Checkpoint) {
 
 func (s suite) expectHeld(err error, holder string) {
 	s.Helper()
-	if held, ok := errors.AsType[*state.HeldError](err); !ok || held.Holder != holder {
+	if held, ok := errors.AsType[*relay.LeaseHeldError](err); !ok || held.Holder != holder {
 		s.Fatalf("got %v, want the lease held by %s", err, holder)
 	}
 }
 
-func (s suite) expectFenced(store state.Store, lease state.Lease) {
+func (s suite) expectFenced(store relay.Store, lease relay.Lease) {
 	s.Helper()
-	for _, carried := range []state.Write{{}, {Checkpoint: new(checkpoint(99))}} {
-		if _, err := store.Renew(s.Context(), lease, carried); !errors.Is(err, state.ErrLeaseLost) {
+	for _, carried := range []relay.StoreWrite{{}, {Checkpoint: new(checkpoint(99))}} {
+		if _, err := store.Renew(s.Context(), lease, carried); !errors.Is(err, relay.ErrLeaseLost) {
 			s.Fatalf("a write of an ended term gave %v", err)
 		}
 	}
@@ -97,14 +95,14 @@ func (s suite) expectFenced(store state.Store, lease state.Lease) {
 
 func (s suite) handover() {
 	a, b := s.open(), s.open()
-	s.expectStored(a, state.Checkpoint{})
+	s.expectStored(a, relay.Checkpoint{})
 	lease := s.acquire(a, "a", forever)
-	s.renew(a, lease, state.Write{Checkpoint: new(checkpoint(1))})
-	s.renew(a, lease, state.Write{})
+	s.renew(a, lease, relay.StoreWrite{Checkpoint: new(checkpoint(1))})
+	s.renew(a, lease, relay.StoreWrite{})
 	_, _, err := b.Acquire(s.Context(), "b", forever)
 	s.expectHeld(err, "a")
 
-	testbed.Check(s, a.Release(s.Context(), lease))
+	testkit.Check(s, a.Release(s.Context(), lease))
 	s.expectFenced(a, lease)
 	if _, got, err := b.Acquire(s.Context(), "b", forever); err != nil || !reflect.DeepEqual(got.Checkpoint, checkpoint(1)) {
 		s.Fatalf("after a release: %+v, %v", got, err)
@@ -115,9 +113,9 @@ func (s suite) fencing() {
 	a, b := s.open(), s.open()
 	old := s.acquire(a, "a", 20*time.Millisecond)
 	current := s.acquire(b, "b", forever)
-	s.renew(b, current, state.Write{Checkpoint: new(checkpoint(2))})
+	s.renew(b, current, relay.StoreWrite{Checkpoint: new(checkpoint(2))})
 	s.expectFenced(a, old)
-	testbed.Check(s, a.Release(s.Context(), old))
+	testkit.Check(s, a.Release(s.Context(), old))
 	_, _, err := a.Acquire(s.Context(), "a", forever)
 	s.expectHeld(err, "b")
 
@@ -134,7 +132,7 @@ func (s suite) race() {
 		store := s.open()
 		racing.Go(func() {
 			_, _, err := store.Acquire(s.Context(), strconv.Itoa(holder), forever)
-			if _, held := errors.AsType[*state.HeldError](err); err == nil {
+			if _, held := errors.AsType[*relay.LeaseHeldError](err); err == nil {
 				winners.Add(1)
 			} else if !held {
 				s.Error(err)
@@ -148,9 +146,9 @@ func (s suite) race() {
 
 func (s suite) reset() {
 	leader, operator := s.open(), s.open()
-	testbed.Check(s, operator.Reset(s.Context(), checkpoint(1)))
+	testkit.Check(s, operator.Reset(s.Context(), checkpoint(1)))
 	lease := s.acquire(leader, "a", forever)
-	testbed.Check(s, operator.Reset(s.Context(), checkpoint(2)))
+	testkit.Check(s, operator.Reset(s.Context(), checkpoint(2)))
 	s.expectFenced(leader, lease)
 	_, _, err := operator.Acquire(s.Context(), "b", forever)
 	s.expectHeld(err, "a")
@@ -160,14 +158,14 @@ func (s suite) reset() {
 func (s suite) drop() {
 	store := s.open()
 	lease := s.acquire(store, "a", forever)
-	s.renew(store, lease, state.Write{Checkpoint: new(checkpoint(1))})
+	s.renew(store, lease, relay.StoreWrite{Checkpoint: new(checkpoint(1))})
 	_, err := store.Drop(s.Context())
 	s.expectHeld(err, "a")
-	testbed.Check(s, store.Release(s.Context(), lease))
+	testkit.Check(s, store.Release(s.Context(), lease))
 	for _, want := range []bool{true, false} {
 		if dropped, err := store.Drop(s.Context()); err != nil || dropped != want {
 			s.Fatalf("Drop = %v, %v; want %v", dropped, err, want)
 		}
 	}
-	s.expectStored(store, state.Checkpoint{})
+	s.expectStored(store, relay.Checkpoint{})
 }

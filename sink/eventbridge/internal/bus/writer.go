@@ -154,3 +154,13 @@ func entryOutcome(code string) relay.Outcome {
 	}
 	return relay.Retry
 }
+
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{}
+}
+
+// Features implements relay.Writer.
+func (w *writer) Features() relay.WriterFeatures {
+	return relay.WriterFeatures{Confirm: w.Confirm}
+}

@@ -13,12 +13,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/compaction"
 )
 
-var _ compaction.Sink = (*Sink)(nil)
+var _ relay.Compaction = (*Sink)(nil)
 
-// TopicOf implements compaction.Sink.
+// TopicOf implements relay.Compaction.
 func (s *Sink) TopicOf(event *relay.Event) string {
 	name, err := s.Topic.Append(nil, event)
 	if err != nil {
@@ -27,11 +26,11 @@ func (s *Sink) TopicOf(event *relay.Event) string {
 	return string(name)
 }
 
-// MayWrite implements compaction.Sink.
+// MayWrite implements relay.Compaction.
 func (s *Sink) MayWrite(topic string) bool { return s.Topic.Pattern().MatchString(topic) }
 
-// SameCluster implements compaction.Sink.
-func (s *Sink) SameCluster(ctx context.Context, other compaction.Sink, timeout time.Duration) bool {
+// SameCluster implements relay.Compaction.
+func (s *Sink) SameCluster(ctx context.Context, other relay.Compaction, timeout time.Duration) bool {
 	theirs, isKafka := other.(*Sink)
 	if !isKafka {
 		return false
@@ -56,8 +55,8 @@ func (s *Sink) clusterID(ctx context.Context, timeout time.Duration) string {
 	return *e.cluster.ClusterID
 }
 
-// Policies implements compaction.Sink.
-func (s *Sink) Policies(ctx context.Context, timeout time.Duration) (policies compaction.Policies, err error) {
+// Policies implements relay.Compaction.
+func (s *Sink) Policies(ctx context.Context, timeout time.Duration) (policies relay.TopicPolicies, err error) {
 	e := &examiner{sink: s}
 	if _, err := e.dial(ctx, relay.WriteOptions{Timeout: timeout}); err != nil {
 		return policies, err
@@ -77,7 +76,7 @@ func (s *Sink) Policies(ctx context.Context, timeout time.Duration) (policies co
 	}
 	e.settings = e.describe(ctx, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(e.cluster.Brokers[0].NodeID)))
 	if e.mayCreate() && strings.Contains(e.settings["log.cleanup.policy"], "compact") {
-		policies.New = compaction.Compacted
+		policies.New = relay.Compacted
 	}
 	return policies, nil
 }
@@ -102,14 +101,14 @@ func (e *examiner) writableTopics(ctx context.Context) (names []string, _ error)
 	return names, nil
 }
 
-func (e *examiner) topicPolicies(ctx context.Context, topics []string) (map[string]compaction.Policy, error) {
+func (e *examiner) topicPolicies(ctx context.Context, topics []string) (map[string]relay.TopicPolicy, error) {
 	const key = "cleanup.policy"
-	policies, request := map[string]compaction.Policy{}, kmsg.NewPtrDescribeConfigsRequest()
+	policies, request := map[string]relay.TopicPolicy{}, kmsg.NewPtrDescribeConfigsRequest()
 	if len(topics) == 0 {
 		return policies, nil
 	}
 	for _, name := range topics {
-		policies[name] = compaction.Unreadable
+		policies[name] = relay.PolicyUnreadable
 		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{key}})
 	}
 	reply, err := request.RequestWith(ctx, e.client)
@@ -124,10 +123,10 @@ func (e *examiner) topicPolicies(ctx context.Context, topics []string) (map[stri
 		if err != nil {
 			return nil, fmt.Errorf("topic %s: %w", resource.ResourceName, err)
 		}
-		policies[resource.ResourceName] = compaction.NotCompacted
+		policies[resource.ResourceName] = relay.NotCompacted
 		for _, setting := range resource.Configs {
 			if setting.Name == key && setting.Value != nil && strings.Contains(*setting.Value, "compact") {
-				policies[resource.ResourceName] = compaction.Compacted
+				policies[resource.ResourceName] = relay.Compacted
 			}
 		}
 	}

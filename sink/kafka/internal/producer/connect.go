@@ -46,14 +46,13 @@ type Sink struct {
 	TLS  func() (*tls.Config, error)
 	SASL func(context.Context) ([]sasl.Mechanism, error)
 
-	columns func(context.Context) (wire.Columns, error)
+	columns func(context.Context) (relay.OutboxColumns, error)
 }
 
-// DefaultTimeout is the route's timeout if the config sets none.
-func (s *Sink) DefaultTimeout() time.Duration { return s.Timeout }
-
 // LookUpColumns says how to learn the outbox's types, if the format comes to need them. It must come before Connect.
-func (s *Sink) LookUpColumns(lookUp func(context.Context) (wire.Columns, error)) { s.columns = lookUp }
+func (s *Sink) LookUpColumns(lookUp func(context.Context) (relay.OutboxColumns, error)) {
+	s.columns = lookUp
+}
 
 func (s *Sink) currentFormat(ctx context.Context) (wire.Format, error) {
 	if s.columns == nil || !s.Format.NeedsColumns() {
@@ -183,3 +182,19 @@ func (w *writer) Limits() relay.CallLimits {
 }
 
 func (w *writer) Close() { w.client.Close() }
+
+// Features implements relay.Sink.
+func (s *Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{
+		DefaultTimeout:   s.Timeout,
+		Check:            s.Examine,
+		Passive:          s.Passive,
+		Compaction:       s,
+		UseOutboxColumns: s.LookUpColumns,
+	}
+}
+
+// Features implements relay.Writer.
+func (w *writer) Features() relay.WriterFeatures {
+	return relay.WriterFeatures{Confirm: w.Confirm, Reread: w.Reread, Destination: w.Destination()}
+}

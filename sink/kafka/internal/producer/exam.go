@@ -14,13 +14,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/panics"
 )
 
 // examiner only asks. Connect would create topics, and take a transactional id.
 type examiner struct {
-	*exam.Report
+	*relay.Report
 	sink   *Sink
 	client *kgo.Client
 	// cluster lists the brokers, and settings are those of one of them, if they may be read.
@@ -37,10 +36,10 @@ func (s settings) number(name string) int {
 	return value
 }
 
-// Examine implements exam.Sink.
-func (s *Sink) Examine(ctx context.Context, report *exam.Report, options relay.WriteOptions) {
+// Examine is part of the adapter's features.
+func (s *Sink) Examine(ctx context.Context, report *relay.Report, options relay.WriteOptions) {
 	e := &examiner{Report: report, sink: s}
-	if e.Failed(exam.Connection, e.connect(ctx, options)) {
+	if e.Failed(relay.CheckConnection, e.connect(ctx, options)) {
 		return
 	}
 	defer e.client.Close()
@@ -75,7 +74,7 @@ func (e *examiner) connect(ctx context.Context, options relay.WriteOptions) erro
 	if err != nil {
 		return err
 	}
-	e.Pass(exam.Connection, "Kafka answers at %s", strings.Join(e.sink.Brokers, ","))
+	e.Pass(relay.CheckConnection, "Kafka answers at %s", strings.Join(e.sink.Brokers, ","))
 	if exposed != "" {
 		e.Warn("encryption", "sasl mechanism %s without TLS sends the %s as it is; add `tls: true` to the sink", strings.ToLower(exposed), sentAsItIs[exposed])
 	}

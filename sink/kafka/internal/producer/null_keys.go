@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/compaction"
 )
 
 // explainRefusal returns the reason why the broker refused one record, or nil if the record is a truncate that is skipped.
@@ -26,7 +25,7 @@ func (w *writer) explainRefusal(ctx context.Context, event *relay.Event, record 
 	switch {
 	case ctx.Err() != nil:
 		return errNoAnswer
-	case unreadable == nil && policies[record.Topic] == compaction.NotCompacted:
+	case unreadable == nil && policies[record.Topic] == relay.NotCompacted:
 		return relay.Rejected.Wrap(err)
 	case event.Barrier:
 		w.options.Warn("truncate_skipped", fmt.Sprintf("skipped a %s of %.100q, because it has no key and topic %s is compacted; "+

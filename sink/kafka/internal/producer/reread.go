@@ -13,21 +13,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/audit"
 	"github.com/relay/relay/internal/wire"
 )
 
 // The times that stand for a partition's two ends in a request for offsets.
 const logStart, logEnd = -2, -1
 
-// Passive implements audit.Creator.
+// Passive is part of the adapter's features.
 func (s *Sink) Passive() relay.Sink {
 	passive := *s
 	passive.CreateTopics, passive.TokenTopic = false, ""
 	return &passive
 }
 
-// Destination implements audit.Fixed.
+// Destination is part of the adapter's features.
 func (w *writer) Destination() string {
 	if name, fixed := w.sink.Topic.Literal(); fixed {
 		return name
@@ -35,9 +34,9 @@ func (w *writer) Destination() string {
 	return ""
 }
 
-// Reread implements audit.Rereader. It reads as a read_committed consumer does, in no group.
-func (w *writer) Reread(ctx context.Context, topic string, visit func(audit.Receipt) error) (audit.Coverage, error) {
-	coverage := audit.Coverage{Since: map[relay.Lane]time.Time{}}
+// Reread is part of the adapter's features. It reads as a read_committed consumer does, in no group.
+func (w *writer) Reread(ctx context.Context, topic string, visit func(relay.Receipt) error) (relay.Coverage, error) {
+	coverage := relay.Coverage{Since: map[relay.Lane]time.Time{}}
 	starts, ends, err := w.extent(ctx, topic, &coverage)
 	if err != nil {
 		return coverage, explain(fmt.Errorf("topic %s: %w", topic, err))
@@ -93,18 +92,18 @@ func (w *writer) Reread(ctx context.Context, topic string, visit func(audit.Rece
 	return coverage, nil
 }
 
-func receipt(record *kgo.Record, log string) audit.Receipt {
+func receipt(record *kgo.Record, log string) relay.Receipt {
 	identity := wire.Identify(func(name string) string {
 		if at := slices.IndexFunc(record.Headers, func(header kgo.RecordHeader) bool { return header.Key == name }); at >= 0 {
 			return string(record.Headers[at].Value)
 		}
 		return ""
 	}, record.Value)
-	return audit.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: log, Offset: strconv.FormatInt(record.Offset, 10)}
+	return relay.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: log, Offset: strconv.FormatInt(record.Offset, 10)}
 }
 
 // extent returns each partition's first offset, and the one after its last.
-func (w *writer) extent(ctx context.Context, topic string, coverage *audit.Coverage) (starts, ends map[int32]int64, err error) {
+func (w *writer) extent(ctx context.Context, topic string, coverage *relay.Coverage) (starts, ends map[int32]int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, w.options.Timeout)
 	defer cancel()
 	found, err := w.describeTopic(ctx, topic, false)
@@ -115,7 +114,7 @@ func (w *writer) extent(ctx context.Context, topic string, coverage *audit.Cover
 		ends, err = w.offsets(ctx, topic, len(found.Partitions), logEnd)
 	}
 	if err == nil && w.compacts(ctx, topic) {
-		coverage.Thinned = "it is compacted, and so keeps only each aggregate's last event"
+		coverage.Compacted = "it is compacted, and so keeps only each aggregate's last event"
 	}
 	return starts, ends, err
 }

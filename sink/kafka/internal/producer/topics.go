@@ -14,7 +14,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/internal/wire"
 )
 
@@ -115,7 +114,7 @@ func (w *writer) route(ctx context.Context, name []byte) (*topicRoute, error) {
 		found, err = w.describe(ctx, route.name)
 	}
 	if err == nil && wasMissing {
-		provision.Created(ctx, "Kafka topic", route.name)
+		relay.RecordCreated(ctx, "Kafka topic", route.name)
 	}
 	if err == nil {
 		err = w.loadSettings(ctx, route.name, len(found.Partitions[0].Replicas))

@@ -15,9 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
-	"github.com/relay/relay/internal/testbed/sinktest"
+	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 // withOptions changes what a route would tell the sink.
@@ -35,9 +36,9 @@ func (s withOptions) Connect(ctx context.Context, options relay.WriteOptions) (r
 
 func connect(t *testing.T, change ...func(*relay.WriteOptions)) (*testbed.Kafka, *sinktest.Driver, *writer) {
 	broker := testbed.Own(testbed.StartFakeKafka())(t)
-	testbed.Check(t, broker.CreateTopic("events", 2))
+	testkit.Check(t, broker.CreateTopic("events", 2))
 	driver := sinktest.Connect(t, withOptions{&Sink{
-		Brokers: []string{broker.Address}, Topic: testbed.Must(wire.ParseTemplate("events"))(t), Format: wire.Raw, Codec: kgo.NoCompression(),
+		Brokers: []string{broker.Address}, Topic: testkit.Must(wire.ParseTemplate("events"))(t), Format: wire.Raw, Codec: kgo.NoCompression(),
 		TLS:  func() (*tls.Config, error) { return nil, nil },
 		SASL: func(context.Context) ([]sasl.Mechanism, error) { return nil, nil },
 	}, change})
@@ -51,7 +52,7 @@ func TestChangedPartitionCountIsReported(t *testing.T) {
 	w.routes["events"].stale.Store(true)
 	driver.Expect("accepted", event)
 
-	testbed.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
+	testkit.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
 		_, err := admin.CreatePartitions(ctx, 1, "events")
 		return err
 	}))
@@ -74,12 +75,12 @@ func TestRunningRouteKeepsItsPartitionCount(t *testing.T) {
 	broker, driver, w := connect(t, func(options *relay.WriteOptions) { options.Notes = notes{} })
 	lanes := func() (lanes []relay.Lane) {
 		for _, event := range sinktest.Events("a", "b", "c", "d", "e", "f") {
-			lanes = append(lanes, testbed.Must(driver.Lane(t.Context(), event))(t))
+			lanes = append(lanes, testkit.Must(driver.Lane(t.Context(), event))(t))
 		}
 		return lanes
 	}
 	before := lanes()
-	testbed.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
+	testkit.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
 		_, err := admin.CreatePartitions(ctx, 5, "events")
 		return err
 	}))
@@ -100,13 +101,13 @@ func TestNothingIsProducedOnceTheLeaseMayHaveEnded(t *testing.T) {
 	deposed.Store(true)
 	results := make(chan []relay.Result)
 	go func() { results <- driver.Call(events[1]) }()
-	testbed.Eventually(t, "the client has tried twice", func() bool { return refused.Load() >= 2 })
-	if got := sinktest.IDs(testbed.Must(broker.Read("events"))(t)); got != "e1" {
+	testkit.Eventually(t, "the client has tried twice", func() bool { return refused.Load() >= 2 })
+	if got := sinktest.IDs(testkit.Must(broker.Read("events"))(t)); got != "e1" {
 		t.Errorf("the topic has %s", got)
 	}
 	// The lease was only renewed late.
 	deposed.Store(false)
-	testbed.Check(t, (<-results)[0].Err)
+	testkit.Check(t, (<-results)[0].Err)
 }
 
 func TestPartitionCountGoesStale(t *testing.T) {
@@ -132,7 +133,7 @@ func TestNothingIsSentOncePartOfACallFailsInTheClient(t *testing.T) {
 		t.Fatalf("a write gave %v", err)
 	}
 	w.Close()
-	if got := sinktest.IDs(testbed.Must(broker.Read("events"))(t)); got != "e1" {
+	if got := sinktest.IDs(testkit.Must(broker.Read("events"))(t)); got != "e1" {
 		t.Errorf("the topic has %s", got)
 	}
 }

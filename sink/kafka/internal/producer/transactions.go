@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/provision"
 )
 
 // transactor implements relay.Transactor. Each transaction ends with a record in
@@ -81,7 +80,7 @@ func (t *transactor) createTokenTopic(ctx context.Context, settings ...kmsg.Crea
 	for _, topic := range reply.Topics {
 		switch err := kerr.ErrorForCode(topic.ErrorCode); {
 		case err == nil:
-			provision.Created(ctx, "Kafka topic", t.sink.TokenTopic)
+			relay.RecordCreated(ctx, "Kafka topic", t.sink.TokenTopic)
 		case errors.Is(err, kerr.TopicAlreadyExists):
 		case topic.ErrorMessage != nil && *topic.ErrorMessage != "":
 			return fmt.Errorf("%w (the broker says %.500q)", err, *topic.ErrorMessage)
@@ -203,4 +202,11 @@ func (t *transactor) Committed(ctx context.Context, token string) (bool, error) 
 			return false, explain(fmt.Errorf("reading topic %s: %w", topic, err))
 		}
 	}
+}
+
+// Features implements relay.Writer.
+func (t *transactor) Features() relay.WriterFeatures {
+	features := t.writer.Features()
+	features.Transactor = t
+	return features
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/audit"
 	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/wire"
@@ -29,23 +28,18 @@ const (
 
 var readBackoff = backoff.Policy{Base: 200 * time.Millisecond, Max: 5 * time.Second}
 
-var (
-	_ audit.Rereader = (*writer)(nil)
-	_ audit.Fixed    = (*writer)(nil)
-)
-
 // Destination is the stream, whatever the event.
 func (w *writer) Destination() string { return w.ShortName }
 
 // Reread visits a shard only after its parents. Each shard is a log.
-func (w *writer) Reread(ctx context.Context, _ string, visit func(audit.Receipt) error) (audit.Coverage, error) {
+func (w *writer) Reread(ctx context.Context, _ string, visit func(relay.Receipt) error) (relay.Coverage, error) {
 	if !w.Format.SelfContained() {
-		return audit.Coverage{}, errors.New("in this format a Kinesis record has no event id, so it cannot be audited; use envelope or cloudevents")
+		return relay.Coverage{}, errors.New("in this format a Kinesis record has no event id, so it cannot be audited; use envelope or cloudevents")
 	}
 	asked := time.Now()
 	reply, err := read(ctx, w, w.describe)
 	if err != nil {
-		return audit.Coverage{}, err
+		return relay.Coverage{}, err
 	}
 	// Arrival times are by the service's clock.
 	began, known := awsmiddleware.GetServerTime(reply.ResultMetadata)
@@ -54,20 +48,20 @@ func (w *writer) Reread(ctx context.Context, _ string, visit func(audit.Receipt)
 	}
 	shards, err := w.listShards(ctx)
 	if err != nil {
-		return audit.Coverage{}, err
+		return relay.Coverage{}, err
 	}
 	for _, shard := range parentsFirst(shards) {
 		if err := w.rereadShard(ctx, shard, began.Add(clockSlack), visit); err != nil {
-			return audit.Coverage{}, err
+			return relay.Coverage{}, err
 		}
 	}
 	// Records went on expiring while they were read.
 	summary := reply.StreamDescriptionSummary
 	horizon := began.Add(time.Since(asked) + clockSlack - time.Duration(aws.ToInt32(summary.RetentionPeriodHours))*time.Hour)
 	if aws.ToTime(summary.StreamCreationTimestamp).After(horizon) {
-		return audit.Coverage{}, nil
+		return relay.Coverage{}, nil
 	}
-	return audit.Coverage{Since: map[relay.Lane]time.Time{w.lane(): horizon}}, nil
+	return relay.Coverage{Since: map[relay.Lane]time.Time{w.lane(): horizon}}, nil
 }
 
 // read repeats a call that was throttled or failed, since an audit has no route to do that.
@@ -123,7 +117,7 @@ func parentsFirst(shards []types.Shard) (ordered []string) {
 }
 
 // rereadShard stops at the shard's end, at its tip, or once records are newer than until.
-func (w *writer) rereadShard(ctx context.Context, shard string, until time.Time, visit func(audit.Receipt) error) error {
+func (w *writer) rereadShard(ctx context.Context, shard string, until time.Time, visit func(relay.Receipt) error) error {
 	var last *string
 	iterator, err := w.iterator(ctx, shard, last)
 	for renewed := false; err == nil; {
@@ -142,7 +136,7 @@ func (w *writer) rereadShard(ctx context.Context, shard string, until time.Time,
 				return nil
 			}
 			identity := wire.Identify(nil, record.Data)
-			if err := visit(audit.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: shard, Offset: aws.ToString(last)}); err != nil {
+			if err := visit(relay.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: shard, Offset: aws.ToString(last)}); err != nil {
 				return err
 			}
 		}

@@ -142,3 +142,13 @@ func blamesAnEntry(err error) bool {
 	return (code == "ValidationException" || code == "InvalidArgumentException") &&
 		!strings.Contains(text, "streamarn") && !strings.Contains(text, "streamname")
 }
+
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{}
+}
+
+// Features implements relay.Writer.
+func (w *writer) Features() relay.WriterFeatures {
+	return relay.WriterFeatures{Reread: w.Reread, Destination: w.Destination()}
+}

@@ -195,3 +195,8 @@ func (s *socket) Write(data []byte) (int, error) {
 	}
 	return written, err
 }
+
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{}
+}

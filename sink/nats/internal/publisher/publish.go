@@ -216,3 +216,8 @@ func refusalOutcome(code jetstream.ErrorCode) relay.Outcome {
 		return relay.Retry
 	}
 }
+
+// Features implements relay.Writer.
+func (w *writer) Features() relay.WriterFeatures {
+	return relay.WriterFeatures{Reread: w.Reread, Destination: w.Destination()}
+}

@@ -13,17 +13,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/audit"
 	"github.com/relay/relay/internal/wire"
 )
 
 // fetchBytes bounds the messages that wait to be visited.
 const fetchBytes = 8 << 20
-
-var (
-	_ audit.Rereader = (*writer)(nil)
-	_ audit.Fixed    = (*writer)(nil)
-)
 
 // Destination is the subject, or empty if events choose it.
 func (w *writer) Destination() string {
@@ -34,33 +28,33 @@ func (w *writer) Destination() string {
 }
 
 // Reread reads one subject, as one log, through a consumer of its own that it then deletes.
-func (w *writer) Reread(ctx context.Context, subject string, visit func(audit.Receipt) error) (audit.Coverage, error) {
+func (w *writer) Reread(ctx context.Context, subject string, visit func(relay.Receipt) error) (relay.Coverage, error) {
 	if subject == sharedLane {
-		return audit.Coverage{}, relay.Misconfigured.Wrap(fmt.Errorf("the events go to over %d subjects, which is more than one audit can read back", maxSubjects))
+		return relay.Coverage{}, relay.Misconfigured.Wrap(fmt.Errorf("the events go to over %d subjects, which is more than one audit can read back", maxSubjects))
 	}
 	ctx, release := w.denials.watch(ctx, apiPrefix)
 	defer release()
 	stream, err := ask(ctx, w, func(ctx context.Context) (jetstream.Stream, error) { return w.streamOf(ctx, subject) })
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return audit.Coverage{}, nil // It holds nothing.
+		return relay.Coverage{}, nil // It holds nothing.
 	} else if err != nil {
-		return audit.Coverage{}, w.explain(subject, err)
+		return relay.Coverage{}, w.explain(subject, err)
 	}
 	before := stream.CachedInfo()
 	if before.Config.Retention != jetstream.LimitsPolicy {
 		// A reader here would be a consumer, and take messages from the real ones.
-		return audit.Coverage{}, fmt.Errorf("stream %s drops each message once it is consumed, so it cannot be audited; that needs retention by limits", before.Config.Name)
+		return relay.Coverage{}, fmt.Errorf("stream %s drops each message once it is consumed, so it cannot be audited; that needs retention by limits", before.Config.Name)
 	}
 	if before.Config.SubjectTransform != nil {
-		return audit.Coverage{}, fmt.Errorf("stream %s stores messages under other subjects than they were sent to, so it cannot be audited", before.Config.Name)
+		return relay.Coverage{}, fmt.Errorf("stream %s stores messages under other subjects than they were sent to, so it cannot be audited", before.Config.Name)
 	}
 	if err := w.visitUpTo(ctx, stream, subject, before.State.LastSeq, visit); err != nil {
-		return audit.Coverage{}, err
+		return relay.Coverage{}, err
 	}
 	// The stream went on dropping messages while it was read.
 	after, err := ask(ctx, w, func(ctx context.Context) (*jetstream.StreamInfo, error) { return stream.Info(ctx) })
 	if err != nil {
-		return audit.Coverage{}, w.explain(subject, err)
+		return relay.Coverage{}, w.explain(subject, err)
 	}
 	return coverage(subject, after, w.conn.MaxPayload()+2*maxSubject), nil
 }
@@ -72,7 +66,7 @@ func ask[Reply any](ctx context.Context, w *writer, call func(context.Context) (
 	return reply, causeOf(ctx, err)
 }
 
-func (w *writer) visitUpTo(ctx context.Context, stream jetstream.Stream, subject string, last uint64, visit func(audit.Receipt) error) error {
+func (w *writer) visitUpTo(ctx context.Context, stream jetstream.Stream, subject string, last uint64, visit func(relay.Receipt) error) error {
 	consumer, err := ask(ctx, w, func(ctx context.Context) (jetstream.Consumer, error) {
 		return stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
 			Description: "relay verify", FilterSubject: subject, AckPolicy: jetstream.AckNonePolicy,
@@ -115,7 +109,7 @@ func (w *writer) visitUpTo(ctx context.Context, stream jetstream.Stream, subject
 			return nil
 		}
 		identity := wire.Identify(headerOf(message.Headers()), message.Data())
-		receipt := audit.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: subject, Offset: strconv.FormatUint(place.Sequence.Stream, 10)}
+		receipt := relay.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: subject, Offset: strconv.FormatUint(place.Sequence.Stream, 10)}
 		if err := visit(receipt); err != nil || place.NumPending == 0 || place.Sequence.Stream == last {
 			return err
 		}
@@ -132,10 +126,10 @@ func headerOf(headers nats.Header) func(name string) string {
 }
 
 // coverage excuses only what the stream's own limits can have dropped, and not what someone purged.
-func coverage(subject string, info *jetstream.StreamInfo, largestMessage int64) (covered audit.Coverage) {
+func coverage(subject string, info *jetstream.StreamInfo, largestMessage int64) (covered relay.Coverage) {
 	config, state := info.Config, info.State
 	if config.MaxMsgsPerSubject > 0 && !config.DiscardNewPerSubject {
-		covered.Thinned = fmt.Sprintf("stream %s keeps only the last %d messages of each subject", config.Name, config.MaxMsgsPerSubject)
+		covered.Compacted = fmt.Sprintf("stream %s keeps only the last %d messages of each subject", config.Name, config.MaxMsgsPerSubject)
 	}
 	// A stream that drops by size is never short of its limit by more than one message.
 	full := config.Discard == jetstream.DiscardOld &&

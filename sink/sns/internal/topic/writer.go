@@ -159,3 +159,13 @@ var namesDataProtection = regexp.MustCompile(`(?i)data (protection|identifier)`)
 func mayBeDataProtection(err error) bool {
 	return strings.HasPrefix(awsx.Code(err), authorizationError) && !strings.Contains(err.Error(), "not authorized to perform")
 }
+
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{}
+}
+
+// Features implements relay.Writer.
+func (*writer) Features() relay.WriterFeatures {
+	return relay.WriterFeatures{}
+}

@@ -159,3 +159,13 @@ func blamesAnEntry(code, _ string) bool {
 func (s *Sink) explain(outcome relay.Outcome, err error) error {
 	return awsx.Destination{Kind: "queue", Name: s.URL, Rights: "sqs:SendMessage"}.Explain(outcome, err)
 }
+
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{}
+}
+
+// Features implements relay.Writer.
+func (*writer) Features() relay.WriterFeatures {
+	return relay.WriterFeatures{}
+}

@@ -146,3 +146,13 @@ func (w *writer) post(ctx context.Context, event *relay.Event) relay.Result {
 	}
 	return result
 }
+
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{}
+}
+
+// Features implements relay.Writer.
+func (*writer) Features() relay.WriterFeatures {
+	return relay.WriterFeatures{}
+}

@@ -59,15 +59,15 @@ func (c Capture) Events(record *Record, generation uint32) []*relay.Event {
 // sequence is the same for each copy of a change that Kinesis holds.
 func (r *Record) sequence(generation uint32, index int) string {
 	const prefix, zeros = len("00000001-1-"), "0000000000000000000000000000000000000000"
-	phase, number := wire.PhaseStream, r.Sequence
+	phase, number := relay.PhaseStream, r.Sequence
 	switch r.Origin {
 	case FromScan:
-		phase, number = wire.PhaseBackfill, ""
+		phase, number = relay.PhaseBackfill, ""
 	case FromKinesis:
 		number = fmt.Sprint(r.Time.UnixMicro())
 	case FromStreams:
 	}
-	short := wire.AppendSequence(make([]byte, 0, wire.SequenceSize), generation, phase, 0, uint32(index))
+	short := relay.AppendSequence(make([]byte, 0, relay.SequenceSize), generation, phase, 0, uint32(index))
 	return string(short[:prefix]) + zeros[len(number):] + number + string(short[len(short)-4:])
 }
 
@@ -133,9 +133,11 @@ func (b *builder) add(event *relay.Event, copied func() []byte) {
 		if event.AggregateID == b.key {
 			where += fmt.Sprintf(", key %.200q", b.key)
 		}
-		event.Payload, event.Defect, b.err = copied(), fmt.Errorf("%s: %w", where, b.err), nil
+		event.Payload = copied()
+		event.SetFault(fmt.Errorf("%s: %w", where, b.err))
+		b.err = nil
 	}
-	event.AllHeaders = event.AllHeaders && event.Defect != nil
+	event.AllHeaders = event.AllHeaders && event.Fault != nil
 	b.events = append(b.events, event)
 }
 

@@ -44,8 +44,8 @@ func TestValuesBecomePlainJSON(t *testing.T) {
 		`{"M":{"z":{"M":{}},"a]":{"B":""}}}`:                     `{"a]":"","z":{}}`,
 	} {
 		got := events(t, Changes, envelope("INSERT", key+`,"OldImage":{},"NewImage":{"v":`+attribute+`}`))[0]
-		if want = `{"before":null,"after":{"v":` + want + `}}`; string(got.Payload) != want || got.Defect != nil {
-			t.Errorf("got %s, %v; want %s", got.Payload, got.Defect, want)
+		if want = `{"before":null,"after":{"v":` + want + `}}`; string(got.Payload) != want || got.Fault != nil {
+			t.Errorf("got %s, %v; want %s", got.Payload, got.Err(), want)
 		}
 	}
 }
@@ -137,8 +137,8 @@ func TestInvalidEventIsAStubWithItsRecord(t *testing.T) {
 	} {
 		record := envelope("INSERT", key+`,"NewImage":{"outbox":{"L":[`+entry+`,{"M":{`+valid+`}}]}}`)
 		got := events(t, Attribute, record)
-		if len(got) != 2 || !strings.Contains(fmt.Sprint(got[0].Defect), problem) || !strings.Contains(got[0].Defect.Error(), `record 123 of table bookings, key "b1"`) ||
-			!json.Valid(got[0].Payload) || got[0].ID == "" || got[1].Defect != nil {
+		if len(got) != 2 || !strings.Contains(fmt.Sprint(got[0].Err()), problem) || !strings.Contains(got[0].Err().Error(), `record 123 of table bookings, key "b1"`) ||
+			!json.Valid(got[0].Payload) || got[0].ID == "" || got[1].Fault != nil {
 			t.Errorf("%s: %+v", entry, got[0])
 		}
 	}
@@ -173,7 +173,7 @@ func FuzzRecord(f *testing.F) {
 		for _, record := range records {
 			for _, mode := range []Mode{Attribute, Outbox, Changes} {
 				for _, event := range (Capture{Mode: mode, Table: "bookings", Attribute: "outbox"}).Events(&record, 1) {
-					if event.ID == "" || len(event.Sequence) != 55 || event.Defect == nil && (event.Type == "" || mode == Changes && !json.Valid(event.Payload)) {
+					if event.ID == "" || len(event.Sequence) != 55 || event.Fault == nil && (event.Type == "" || mode == Changes && !json.Valid(event.Payload)) {
 						t.Errorf("%+v", event)
 					}
 				}

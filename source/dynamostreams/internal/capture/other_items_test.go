@@ -34,7 +34,7 @@ func TestItemWithoutAnEventTypeIsIgnoredUnlessItLooksLikeAnEvent(t *testing.T) {
 			switch found := (Capture{Mode: Outbox, Table: "bookings", Untyped: untyped}).Events(&record, 1); {
 			case len(found) == 0:
 				got = append(got, "ignored")
-			case found[0].Defect != nil:
+			case found[0].Fault != nil:
 				got = append(got, "rejected")
 			default:
 				got = append(got, "sent")

@@ -49,9 +49,9 @@ func (c Capture) recordCopy(record *Record) []byte {
 // quotedKey finds the item's key in a stub's defect.
 var quotedKey = regexp.MustCompile(`, key "(?:[^"\\]|\\.)*"`)
 
-// Redact is custody.Redactor's. An earlier release stored a stub with its whole record, and so with all of the item.
+// Redact applies the present config to a parked event. An earlier release stored a stub with its whole record, and so with all of the item.
 func (c Capture) Redact(event *relay.Event) *relay.Event {
-	if event.Defect == nil || c.Mode == Changes {
+	if event.Fault == nil || c.Mode == Changes {
 		return event
 	}
 	envelope, _ := Check(event.Payload) // Nil has no members.
@@ -72,7 +72,7 @@ func (c Capture) Redact(event *relay.Event) *relay.Event {
 		redacted.Payload = closeWith(text, ']')
 	}
 	if b := (builder{Capture: c, record: &record}); b.keyText() != event.AggregateID {
-		redacted.Defect = errors.New(quotedKey.ReplaceAllLiteralString(event.Defect.Error(), ""))
+		redacted.SetFault(errors.New(quotedKey.ReplaceAllLiteralString(event.Err().Error(), "")))
 	}
 	return &redacted
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/testbed/released"
+	"github.com/relay/relay/internal/testkit/released"
 )
 
 func TestReleasedIDsAndSequences(t *testing.T) {

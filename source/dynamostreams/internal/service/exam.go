@@ -7,15 +7,14 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/term"
 	"github.com/relay/relay/source/dynamostreams/internal/shards"
 )
 
 // Examine makes each call that a reader makes, for one record at most.
-func (t *Table) Examine(ctx context.Context, report *exam.Report, routes int, scans bool) {
+func (t *Table) Examine(ctx context.Context, report *relay.Report, routes int, scans bool) {
 	c, changes, err := t.connect(ctx)
-	if report.Failed(exam.Connection, err) {
+	if report.Failed(relay.CheckConnection, err) {
 		return
 	}
 	table, err := c.describeTable(ctx)
@@ -70,7 +69,7 @@ func withRight(err error, action string) error {
 	return err
 }
 
-func (k *kinesisStream) examineFeed(ctx context.Context, report *exam.Report) {
+func (k *kinesisStream) examineFeed(ctx context.Context, report *relay.Report) {
 	switch entry, err := k.destination(ctx); {
 	case err != nil:
 		report.Skip("feed", "DynamoDB does not say whether the table feeds the stream: %v", err)

@@ -10,7 +10,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/source/dynamostreams/internal/capture"
 	"github.com/relay/relay/source/dynamostreams/internal/shards"
 )
@@ -72,7 +71,7 @@ func parseKey(text string) (map[string]types.AttributeValue, error) {
 		B    []byte
 	}
 	if json.Unmarshal([]byte(text), &parts) != nil {
-		return nil, relay.Misconfigured.Wrap(fmt.Errorf("%w: the scan's place in the checkpoint is damaged", custody.ErrFadingGap))
+		return nil, relay.Misconfigured.Wrap(relay.StickyGapf("the scan's place in the checkpoint is damaged"))
 	}
 	key := map[string]types.AttributeValue{}
 	for name, part := range parts {

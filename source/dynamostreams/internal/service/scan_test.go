@@ -2,13 +2,12 @@ package service
 
 import (
 	"encoding/json"
-	"errors"
 	"testing"
 	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
-	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay"
 )
 
 func FuzzScanKey(f *testing.F) {
@@ -16,7 +15,7 @@ func FuzzScanKey(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if _, err := parseKey(text); err != nil && !errors.Is(err, custody.ErrFadingGap) {
+		if _, err := parseKey(text); err != nil && !relay.GapOf(err).Sticky {
 			t.Errorf("%q is no gap: %v", text, err)
 		}
 		encoded, _ := json.Marshal(map[string]map[string]string{"pk": {"S": text}})

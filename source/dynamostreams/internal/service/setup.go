@@ -11,8 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/source/dynamostreams/internal/capture"
 	"github.com/relay/relay/source/dynamostreams/internal/shards"
 )
@@ -86,7 +86,7 @@ func (s *tableStream) enable(ctx context.Context) (advice []string, err error) {
 		StreamSpecification: &types.StreamSpecification{StreamEnabled: new(true), StreamViewType: types.StreamViewTypeNewAndOldImages},
 	})
 	if err == nil {
-		provision.Created(ctx, "DynamoDB stream", "on "+s.Name)
+		relay.RecordCreated(ctx, "DynamoDB stream", "on "+s.Name)
 	} else {
 		// Another `relay init` may have got there first.
 		if table, _ = s.describeTable(ctx); table == nil || !streamIsOn(table) {
@@ -118,7 +118,7 @@ func (k *kinesisStream) enable(ctx context.Context) (advice []string, err error)
 		},
 	})
 	if err == nil {
-		provision.Created(ctx, "Kinesis streaming destination", *nameOf(k.KinesisStream)+" on "+k.Name)
+		relay.RecordCreated(ctx, "Kinesis streaming destination", *nameOf(k.KinesisStream)+" on "+k.Name)
 		return nil, k.awaitFeeding(ctx)
 	}
 	problem := fmt.Errorf("cannot make the table feed the Kinesis stream, so no change will arrive until someone runs `%s`: %w", k.feedCommand(aws.ToString(summary.StreamARN)), err)

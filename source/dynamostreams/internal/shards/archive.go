@@ -75,7 +75,7 @@ func (g glimpse) check(at position) error {
 	return nil
 }
 
-func (s *Source) start(ctx context.Context, g glimpse, request archive.Request) (at position, err error) {
+func (s *Source) start(ctx context.Context, g glimpse, request relay.RangeRequest) (at position, err error) {
 	given := request.Position(request.From)
 	if request.From.Named == relay.Latest {
 		if given, err = s.Locate(ctx, relay.Latest); err != nil {
@@ -90,21 +90,21 @@ func (s *Source) start(ctx context.Context, g glimpse, request archive.Request) 
 			return at, err
 		}
 	}
-	if request.From.Named == archive.Checkpoint {
+	if request.From.Named == relay.AtCheckpoint {
 		return at, nil // Its reader is the better judge of a gap.
 	}
 	return at, g.check(at)
 }
 
-// Plan implements archive.Archive. An excerpt has the stream's records, and never a scan.
-func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Excerpt, error) {
+// Plan implements relay.History. An excerpt has the stream's records, and never a scan.
+func (s *Source) Plan(ctx context.Context, request relay.RangeRequest) (relay.Range, error) {
 	g, err := s.glimpse(ctx)
 	if err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
 	at, err := s.start(ctx, g, request)
 	if err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
 	if at.Segments > 0 {
 		at.Segments, at.Shards = 0, nil
@@ -112,21 +112,21 @@ func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Exc
 	horizon := g.now.Add(-g.Retention)
 	if at.Stretch = nil; !request.Endless() {
 		if at.Stretch, err = s.end(g, request); err != nil {
-			return archive.Excerpt{}, err
+			return relay.Range{}, err
 		}
 		if at.Stretch.First = at.oldestOwed(); request.From.Named == relay.Earliest {
 			at.Stretch.First = stampOf(horizon)
 		}
 	}
-	omitted := archive.Omissions{Partial: true, Gone: horizon.Add(slack * time.Second)}
+	omitted := relay.Omissions{Partial: true, Gone: horizon.Add(slack * time.Second)}
 	if s.Segments > 0 {
 		omitted.Before = time.Now() // A scan's events come first, with the times of their reading.
 	}
 	unordered := s.Capture.Mode == capture.Outbox && !s.viaKinesis()
-	return archive.Excerpt{Position: relay.Position(mustMarshal(at)), Unordered: unordered, Omissions: omitted}, nil
+	return relay.Range{Position: relay.Position(mustMarshal(at)), Unordered: unordered, Omissions: omitted}, nil
 }
 
-func (s *Source) end(g glimpse, request archive.Request) (*stretch, error) {
+func (s *Source) end(g glimpse, request relay.RangeRequest) (*stretch, error) {
 	// The service's time is known only to the second.
 	soon := stampOf(g.now) + 1
 	given := request.Position(request.To)
@@ -164,12 +164,12 @@ func (s *Source) end(g glimpse, request archive.Request) (*stretch, error) {
 	return result, nil
 }
 
-// Read implements archive.Archive.
+// Read implements relay.History.
 func (s *Source) Read(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
 	return s.Open(ctx, options)
 }
 
-// Progress implements archive.Archive.
+// Progress implements relay.History.
 func (s *Source) Progress(position relay.Position) float64 {
 	at, err := parsePosition(position, s.Kind)
 	if err != nil || at.Stretch == nil {
@@ -178,7 +178,7 @@ func (s *Source) Progress(position relay.Position) float64 {
 	return archive.Fraction(at.Drained, at.Stretch.First, at.Stretch.Until)
 }
 
-// Passed implements archive.Sharded.
+// Passed is part of the adapter's features.
 func (s *Source) Passed(position relay.Position, written time.Time) bool {
 	at, err := parsePosition(position, s.Kind)
 	return err != nil || at.Drained >= stampOf(written)
@@ -187,24 +187,24 @@ func (s *Source) Passed(position relay.Position, written time.Time) bool {
 // Pin can do nothing, since a stream keeps its records for a fixed time.
 func (*Source) Pin(context.Context, string, string) error { return nil }
 
-// Cost implements archive.Archive.
-func (s *Source) Cost(ctx context.Context, pin archive.Pin) (archive.Cost, error) {
+// Cost implements relay.History.
+func (s *Source) Cost(ctx context.Context, pin relay.Savepoint) (relay.SavepointCost, error) {
 	g, err := s.glimpse(ctx)
 	if err != nil {
-		return archive.Cost{}, err
+		return relay.SavepointCost{}, err
 	}
 	at, lost := parsePosition(pin.Position, s.Kind)
 	if lost == nil {
 		lost = g.check(at)
 	}
 	if lost != nil {
-		return archive.Cost{Lost: lost.Error()}, nil //nolint:nilerr // That is the answer.
+		return relay.SavepointCost{Lost: lost.Error()}, nil //nolint:nilerr // That is the answer.
 	}
-	return archive.Cost{Fades: at.oldestOwed().time().Add(g.Retention)}, nil
+	return relay.SavepointCost{Expires: at.oldestOwed().time().Add(g.Retention)}, nil
 }
 
-// Move implements archive.Archive.
-func (s *Source) Move(ctx context.Context, request archive.Request, _ func() error) (relay.Position, error) {
+// Move implements relay.History.
+func (s *Source) Move(ctx context.Context, request relay.RangeRequest, _ func() error) (relay.Position, error) {
 	g, err := s.glimpse(ctx)
 	if err != nil {
 		return "", err

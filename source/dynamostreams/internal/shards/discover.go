@@ -11,7 +11,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/panics"
 )
 
@@ -33,13 +32,10 @@ func (r *Reader) look(ctx context.Context, missing []string) (s survey) {
 	switch {
 	case errors.Is(err, ErrGone):
 		// Any other gap here lasts by itself, or was a slip in the config and heals with it.
-		gap := relay.ErrGap
-		if errors.Is(err, ErrUnfed) {
-			gap = custody.ErrFadingGap
-		}
-		s.ended = fmt.Errorf("%w: the table no longer feeds %s, so later changes are in no stream (%v)", gap, r.start.Stream, err) //nolint:errorlint // It is a gap now.
+		reason := fmt.Errorf("the table no longer feeds %s, so later changes are in no stream (%v)", r.start.Stream, err) //nolint:errorlint // It is a gap now.
+		s.ended = &relay.GapError{Reason: reason, Sticky: errors.Is(err, ErrUnfed)}
 	case current.ID != "" && current.ID != r.start.Stream:
-		s.ended = fmt.Errorf("%w: %s has been replaced by %s, and changes between the two are in neither", relay.ErrGap, r.start.Stream, current.ID)
+		s.ended = relay.Gapf("%s has been replaced by %s, and changes between the two are in neither", r.start.Stream, current.ID)
 		if r.viaKinesis() { // It is read by its name, which may now be the new one's.
 			return survey{err: s.ended}
 		}

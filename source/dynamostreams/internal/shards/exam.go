@@ -4,12 +4,11 @@ import (
 	"context"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/term"
 )
 
-// ExamineRoute implements exam.Source. It is silent on what keeps a reader from opening.
-func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, _ string, at relay.Position) {
+// ExamineRoute is part of the adapter's features. It is silent on what keeps a reader from opening.
+func (s *Source) ExamineRoute(ctx context.Context, report *relay.Report, _ string, at relay.Position) {
 	stored, err := parsePosition(at, s.Kind)
 	if err != nil {
 		return

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay"
 )
 
 func (f *fetcher) aged(since stamp) bool {
@@ -36,7 +36,7 @@ func (r *Reader) tooOld(shard string, seen stamp) error {
 	if seen < kept.trimmed {
 		reason = fmt.Sprintf("records from before %s may have aged out before the retention was raised", kept.trimmed)
 	}
-	return fmt.Errorf("%w: shard %s of %s has been read only up to %s, and %s", custody.ErrFadingGap, shard, r.start.Stream, seen, reason)
+	return relay.StickyGapf("shard %s of %s has been read only up to %s, and %s", shard, r.start.Stream, seen, reason)
 }
 
 // explain turns a failed call into a gap if it is one. Nil means that the shard has vanished harmlessly.
@@ -50,10 +50,9 @@ func (f *fetcher) explain(ctx context.Context, err error) error {
 		}
 		return f.checkAge()
 	case errors.Is(err, ErrGone):
-		return fmt.Errorf("%w: shard %s of %s is gone, and was read only up to %s", custody.ErrFadingGap, f.at.ID, f.start.Stream, f.at.Seen)
+		return relay.StickyGapf("shard %s of %s is gone, and was read only up to %s", f.at.ID, f.start.Stream, f.at.Seen)
 	case errors.Is(err, ErrTrimmed):
-		return fmt.Errorf("%w: records of shard %s of %s were trimmed before they were delivered; it was read up to %s",
-			custody.ErrFadingGap, f.at.ID, f.start.Stream, f.at.Seen)
+		return relay.StickyGapf("records of shard %s of %s were trimmed before they were delivered; it was read up to %s", f.at.ID, f.start.Stream, f.at.Seen)
 	}
 	return err
 }

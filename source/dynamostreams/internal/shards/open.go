@@ -2,7 +2,6 @@ package shards
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/panics"
 )
 
@@ -69,7 +67,7 @@ func newReader(c *client, from position, options relay.ReadOptions) *Reader {
 	r.budget, r.lineage = semaphore.NewWeighted(int64(r.budgetBytes)), newLineage(&r.head, from.Shards)
 	r.lineage.sorted = c.viaKinesis()
 	r.retention.Store(retentionOf(from.header))
-	r.Confirm(options.From)
+	r.confirmed.Store(&options.From)
 	return r
 }
 
@@ -110,7 +108,7 @@ func (r *Reader) resumeScan() (work []func(context.Context), err error) {
 		}
 		f := r.newFetcher(s)
 		if f.aged(r.head.Began) {
-			return nil, fmt.Errorf("%w: the scan that began at %s has outlasted the stream's records of that time; raise scan_rate", custody.ErrFadingGap, r.head.Began)
+			return nil, relay.StickyGapf("the scan that began at %s has outlasted the stream's records of that time; raise scan_rate", r.head.Began)
 		}
 		if !s.ended {
 			work = append(work, func(ctx context.Context) { f.run(ctx, f.nextOfSegment(segment)) })

@@ -84,9 +84,9 @@ func parsePosition(text relay.Position, kind string) (position, error) {
 	case p.Kind == kind && p.Version > positionVersion:
 		return p, relay.Misconfigured.Wrap(fmt.Errorf("the checkpoint has format %d, which this release cannot read; upgrade relay", p.Version))
 	case p.Kind != kind && p.Kind != "":
-		return p, fmt.Errorf("%w: the checkpoint is from a source of type %.40q, not %s", relay.ErrGap, p.Kind, kind)
+		return p, relay.Gapf("the checkpoint is from a source of type %.40q, not %s", p.Kind, kind)
 	case err != nil, p.Kind == "", p.Stream == "", p.Began <= 0, p.Segments < 0, p.Segments > MostSegments:
-		return p, fmt.Errorf("%w: the checkpoint is damaged", relay.ErrGap)
+		return p, relay.Gapf("the checkpoint is damaged")
 	}
 	return p, nil
 }

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/dynamostreams/internal/capture"
 )
 
@@ -62,8 +62,8 @@ func TestKinesisReadersShareAShardsQuota(t *testing.T) {
 					source.Kind, source.Window, source.Interval = "dynamodb-kinesis", time.Second, time.Second
 					source.Connect = func(context.Context) (Service, error) { return shard, nil }
 				}
-				reader := testbed.Must(source.Open(ctx, relay.ReadOptions{
-					From: testbed.Must(source.Locate(ctx, relay.Earliest))(t), BatchBytes: 1 << 20,
+				reader := testkit.Must(source.Open(ctx, relay.ReadOptions{
+					From: testkit.Must(source.Locate(ctx, relay.Earliest))(t), BatchBytes: 1 << 20,
 					Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(err error) { t.Error(err) },
 				}))(t)
 				routes.Go(func() {

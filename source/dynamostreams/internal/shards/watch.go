@@ -19,8 +19,11 @@ var (
 	lateMetric      = relay.Metric{Name: "relay_stream_late_changes_total", Help: "Changes from Kinesis that missed the reorder window, and may be out of order."}
 )
 
-// Confirm implements custody.Confirmer.
-func (r *Reader) Confirm(at relay.Position) { r.confirmed.Store(&at) }
+// Commit implements relay.Reader.
+func (r *Reader) Commit(committed relay.Committed) { r.confirmed.Store(&committed.Position) }
+
+// Features implements relay.Reader.
+func (*Reader) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }
 
 // watch reports the time left. It matters most when the sink is down and nobody calls Next.
 func (r *Reader) watch(ctx context.Context) {

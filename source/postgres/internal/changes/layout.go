@@ -161,13 +161,15 @@ type Change struct {
 // Event has no id, time or place yet. It is a stub if it would be larger than the limit.
 func (l *Layout) Event(change Change, limit int) *relay.Event {
 	event := &relay.Event{AggregateType: l.Table, Type: change.Type, Barrier: change.Type == Truncate}
+	var keyErr error
 	switch change.Type {
 	case Truncate:
 	case Delete:
-		event.AggregateID, event.Defect = l.ID(change.Before)
+		event.AggregateID, keyErr = l.ID(change.Before)
 	default:
-		event.AggregateID, event.Defect = l.ID(change.After)
+		event.AggregateID, keyErr = l.ID(change.After)
 	}
+	event.SetFault(keyErr)
 	size := 32
 	for _, row := range []Row{change.Before, change.After} {
 		for i, value := range row {
@@ -184,9 +186,11 @@ func (l *Layout) Event(change Change, limit int) *relay.Event {
 	p.text = append(p.text, '}')
 	event.Payload = p.text
 	if size := event.Size() + p.omitted; size > limit || p.omitted > 0 {
-		event.Payload, event.Defect = nil, outbox.TooLarge(size, limit)
+		event.Payload = nil
+		event.SetFault(outbox.TooLarge(size, limit))
 	} else if !utf8.Valid(event.Payload) {
-		event.Payload, event.Defect = nil, outbox.ErrNotUTF8
+		event.Payload = nil
+		event.SetFault(outbox.ErrNotUTF8)
 	}
 	return event
 }

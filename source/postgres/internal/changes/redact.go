@@ -30,7 +30,8 @@ func (c ColumnLists) Redact(event *relay.Event) *relay.Event {
 	redacted := *event
 	payload, readable := parseObject(event.Payload)
 	if !readable && event.Payload != nil {
-		redacted.Payload, redacted.Defect = nil, errStoredPayload
+		redacted.Payload = nil
+		redacted.SetFault(errStoredPayload)
 		return &redacted
 	}
 	before, _ := parseObject(payload.get("before")) // It may be null, as may the next.
@@ -62,7 +63,9 @@ func (c ColumnLists) Redact(event *relay.Event) *relay.Event {
 
 // WithoutKey makes a stub of a stored event whose key has a column that may not be sent.
 func WithoutKey(event relay.Event) *relay.Event {
-	event.AggregateID, event.Headers, event.Defect = "", nil, errStoredKey
+	event.AggregateID = ""
+	event.Headers = nil
+	event.SetFault(errStoredKey)
 	return &event
 }
 

@@ -42,7 +42,7 @@ func TestRedact(t *testing.T) {
 			event.Headers = []relay.Header{{Name: wire.ChangeKey, Value: test.key}}
 		}
 		got := test.lists.Redact(event)
-		if result := fmt.Sprintf("%s %t %s", got.AggregateID, got.Defect != nil, got.Payload); result != test.result || got.Defect != nil && got.Headers != nil {
+		if result := fmt.Sprintf("%s %t %s", got.AggregateID, got.Fault != nil, got.Payload); result != test.result || got.Fault != nil && got.Headers != nil {
 			t.Errorf("%s: got %s, want %s", test.name, result, test.result)
 		}
 		if test.lists.Redact(got) != got {

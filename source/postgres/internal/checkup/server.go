@@ -12,14 +12,14 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
 // Checkup examines one database, over one connection.
 type Checkup struct {
-	*exam.Report
+	*relay.Report
 	DB *pgdb.DB
 	// Prepared is set once the schema "relay" has been found usable.
 	Prepared bool
@@ -30,7 +30,7 @@ type Checkup struct {
 }
 
 // New does not connect. The caller closes DB.
-func New(report *exam.Report, slots slot.Registry) *Checkup {
+func New(report *relay.Report, slots slot.Registry) *Checkup {
 	return &Checkup{Report: report, DB: pgdb.New(slots.Connection), slots: slots}
 }
 
@@ -64,11 +64,11 @@ const serverSQL = `
 // Server reports whether the database answers. The source's routes keep so many connections.
 func (c *Checkup) Server(ctx context.Context, connections int) bool {
 	var found server
-	if c.Failed(exam.Connection, c.scan(ctx, serverSQL, nil, &found.version, &found.database, &c.user,
+	if c.Failed(relay.CheckConnection, c.scan(ctx, serverSQL, nil, &found.version, &found.database, &c.user,
 		&found.standbyNames, &found.fsync, &found.commit, &found.standbys, &found.freeConnections, &found.readOnly)) {
 		return false
 	}
-	c.Pass(exam.Connection, "Postgres %s, database %s, user %s", found.version, found.database, c.user)
+	c.Pass(relay.CheckConnection, "Postgres %s, database %s, user %s", found.version, found.database, c.user)
 	if found.readOnly {
 		c.Failed("read_only", pgdb.ErrReadOnly)
 	}
@@ -101,7 +101,7 @@ func (c *Checkup) durability(found server) {
 }
 
 // encryption judges the URL and not this connection, since an attacker would get the worst that the URL allows.
-func encryption(report *exam.Report, config *pgdb.Config) {
+func encryption(report *relay.Report, config *pgdb.Config) {
 	ways := append([]*pgconn.FallbackConfig{{Host: config.Host, TLSConfig: config.TLSConfig}}, config.Fallbacks...)
 	ways = slices.DeleteFunc(ways, func(way *pgconn.FallbackConfig) bool {
 		return way.Host == "localhost" || strings.HasPrefix(way.Host, "/") || net.ParseIP(way.Host).IsLoopback()

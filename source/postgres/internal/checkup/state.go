@@ -7,17 +7,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
 // State examines the schema "relay", and what is kept for readers that are gone.
-func (c *Checkup) State(ctx context.Context, usage exam.Usage) {
-	c.Prepared = c.stateRights(ctx) && !c.Failed(exam.State, c.DB.Prepare(ctx, c.slots.Timeout))
+func (c *Checkup) State(ctx context.Context, usage relay.Usage) {
+	c.Prepared = c.stateRights(ctx) && !c.Failed(relay.CheckState, c.DB.Prepare(ctx, c.slots.Timeout))
 	if c.Prepared {
-		c.Pass(exam.State, "schema relay is up to date, and the user may write it")
+		c.Pass(relay.CheckState, "schema relay is up to date, and the user may write it")
 		c.holds(ctx, usage.Known)
 	}
 	c.orphans(ctx, usage)
@@ -25,12 +25,12 @@ func (c *Checkup) State(ctx context.Context, usage exam.Usage) {
 }
 
 func (c *Checkup) stateRights(ctx context.Context) bool {
-	denied, ok := c.Texts(ctx, exam.State, `
+	denied, ok := c.Texts(ctx, relay.CheckState, `
 		SELECT DISTINCT relname::text FROM pg_class t JOIN pg_namespace n ON n.oid = relnamespace, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) wanted
 		WHERE nspname = 'relay' AND relkind = 'r' AND (relname <> 'migrations' OR wanted = 'SELECT')
 			AND NOT (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(t.oid, wanted)) ORDER BY 1`)
 	if len(denied) > 0 {
-		c.Fail(exam.State, "user %[1]s lacks rights on these tables of schema relay: %[2]s; run `GRANT USAGE ON SCHEMA relay TO %[1]s; "+
+		c.Fail(relay.CheckState, "user %[1]s lacks rights on these tables of schema relay: %[2]s; run `GRANT USAGE ON SCHEMA relay TO %[1]s; "+
 			"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA relay TO %[1]s`", c.user, strings.Join(denied, ", "))
 	}
 	return ok && len(denied) == 0
@@ -53,16 +53,16 @@ func (c *Checkup) holds(ctx context.Context, known []string) {
 }
 
 // orphans includes other programs' slots, since the whole cluster shares one disk for its WAL.
-func (c *Checkup) orphans(ctx context.Context, usage exam.Usage) {
+func (c *Checkup) orphans(ctx context.Context, usage relay.Usage) {
 	const check = "orphaned_slots"
 	advice, ok := c.Texts(ctx, check, `
 		SELECT format('nothing reads slot %1$s, which is not relay''s and holds %2$s of WAL; if its reader is gone for good, run SELECT pg_drop_replication_slot(%1$L)',
 			slot_name, pg_size_pretty(pg_current_wal_lsn() - restart_lsn))
 		FROM pg_replication_slots WHERE NOT active AND restart_lsn IS NOT NULL AND NOT starts_with(slot_name, 'relay_')
-			AND slot_name <> ALL (coalesce($1::text[], '{}')) ORDER BY slot_name`, usage.Inherited)
+			AND slot_name <> ALL (coalesce($1::text[], '{}')) ORDER BY slot_name`, usage.TakeoverSlots)
 	if ok && c.Prepared {
 		own, err := c.slots.Orphans(ctx, usage.Known)
-		left, leftErr := slot.Leftovers(ctx, c.slots, slices.DeleteFunc(slices.Clone(usage.Routes), func(route string) bool { return slices.Contains(usage.Anchored, route) }))
+		left, leftErr := slot.Leftovers(ctx, c.slots, slices.DeleteFunc(slices.Clone(usage.Routes), func(route string) bool { return slices.Contains(usage.WithSlots, route) }))
 		advice, ok = slices.Concat(own, left, advice), !c.Failed(check, cmp.Or(err, leftErr))
 	}
 	if ok && (c.Prepared || len(advice) > 0) {

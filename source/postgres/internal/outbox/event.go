@@ -101,7 +101,7 @@ func Stub(event *relay.Event, defect error) *relay.Event {
 	short := func(text string) string { return strings.Clone(text[:min(len(text), wire.LongestKey)]) }
 	stub := &relay.Event{
 		ID: short(event.ID), AggregateType: short(event.AggregateType), AggregateID: short(event.AggregateID), Type: short(event.Type),
-		Time: event.Time, Sequence: short(event.Sequence), Mark: event.Mark, Defect: defect, AllHeaders: event.AllHeaders, Origin: event.Origin,
+		Time: event.Time, Sequence: short(event.Sequence), Mark: event.Mark, Fault: &relay.Fault{Err: defect}, AllHeaders: event.AllHeaders, Origin: event.Origin,
 	}
 	room := stubHeaderBytes
 	for _, header := range event.Headers {

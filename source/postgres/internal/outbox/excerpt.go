@@ -13,7 +13,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 )
 
 const (
@@ -65,10 +64,10 @@ func ExcerptProgress(position relay.Position) (float64, bool) {
 }
 
 // Plan finds the rows that lie after one cut and before another.
-func (p *Past) Plan(ctx context.Context, from, to Cut) (archive.Excerpt, error) {
+func (p *Past) Plan(ctx context.Context, from, to Cut) (relay.Range, error) {
 	e := excerpt{Kind: excerptKind, Version: excerptVersion, Origin: p.Table.Origin, Old: from.Old, Floor: cmp.Or(from.Floor, to.Floor, p.Floor), Since: from.Since}
 	if err := p.Check(from); err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
 	// Each cut has one snapshot up to its After and another beyond, so there are up to three parts.
 	first := int64(NoSeq)
@@ -78,7 +77,7 @@ func (p *Past) Plan(ctx context.Context, from, to Cut) (archive.Excerpt, error) 
 			continue
 		}
 		if found, err := p.narrow(ctx, &next); err != nil {
-			return archive.Excerpt{}, err
+			return relay.Range{}, err
 		} else if found {
 			e.Parts = append(e.Parts, next)
 			e.Whole = Span{e.Parts[0].First, next.Last}
@@ -86,14 +85,14 @@ func (p *Past) Plan(ctx context.Context, from, to Cut) (archive.Excerpt, error) 
 	}
 	storage, err := p.Table.Storage(ctx, p.db, p.timeout)
 	if err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
 	e.Planned = p.Snapshot
 	if e.Partitions, err = storage.PartitionsToRead(ctx, p.db, p.timeout, p.High); err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
 	partial := from.Old != "" || from.After != nil || !p.Gone.IsZero()
-	return archive.Excerpt{Position: e.position(), Omissions: archive.Omissions{Partial: partial, Gone: p.Gone}}, nil
+	return relay.Range{Position: e.position(), Omissions: relay.Omissions{Partial: partial, Gone: p.Gone}}, nil
 }
 
 // narrow spares the reader the rows on either side of a part's own.
@@ -125,7 +124,7 @@ type excerptReader struct {
 }
 
 // ReadExcerpt opens a position for which ExcerptProgress reports true.
-func (s *Retention) ReadExcerpt(ctx context.Context, limits Limits, phase wire.Phase, options relay.ReadOptions) (relay.Reader, error) {
+func (s *Retention) ReadExcerpt(ctx context.Context, limits Limits, phase relay.Phase, options relay.ReadOptions) (relay.Reader, error) {
 	at, _ := parseExcerpt(options.From)
 	past, err := s.OpenPast(ctx, options.Route)
 	if err != nil {
@@ -230,3 +229,9 @@ func (r *excerptReader) Close() { r.db.Close() }
 func (p *Past) search(ctx context.Context, sql string, arguments []any, into ...any) error {
 	return Search(ctx, p.db, p.timeout, sql, arguments, into...)
 }
+
+// Commit implements relay.Reader. This reader discards nothing.
+func (*excerptReader) Commit(relay.Committed) {}
+
+// Features implements relay.Reader.
+func (*excerptReader) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 )
 
@@ -121,10 +121,10 @@ func (t Table) NumbersAt(ctx context.Context, db *pgdb.DB, timeout time.Duration
 
 // SequenceFell is the gap of a sequence that now gives out numbers at or below one that was read.
 func (t Table) SequenceFell(column Column, high, now int64) error {
-	return fmt.Errorf("%w: %s has held %s %d, but "+sequenceFell+" to %d: it was restarted; "+
+	return relay.StickyGapf("%s has held %s %d, but "+sequenceFell+" to %d: it was restarted; "+
 		"setval alone does not end the halt, so reset the checkpoint; if the sequence or the rows need a change first, the reset refuses and prints the statement; "+
 		"with `progress: cursor`, first delete the rows that were delivered, or a reset to earliest sends them again",
-		custody.ErrFadingGap, t.Name, column.SQL, high, now)
+		t.Name, column.SQL, high, now)
 }
 
 // writers lists the open transactions that have drawn from the column's sequence or written to the table.

@@ -1,7 +1,6 @@
 package outbox
 
 import (
-	"fmt"
 	"path"
 
 	"github.com/relay/relay"
@@ -14,9 +13,7 @@ const OldTableAdvice = "if the old table still exists, name it in the config aga
 // OtherOrigin is the gap of a checkpoint that was made on another table.
 func (t Table) OtherOrigin(origin string) error {
 	if path.Dir(origin) != path.Dir(t.Origin) {
-		return fmt.Errorf("%w: the checkpoint belongs to cluster/database/table %s, but %s is %s: the database was restored from a dump or copied row by row",
-			relay.ErrGap, origin, t.Name, t.Origin)
+		return relay.Gapf("the checkpoint belongs to cluster/database/table %s, but %s is %s: the database was restored from a dump or copied row by row", origin, t.Name, t.Origin)
 	}
-	return fmt.Errorf("%w: the checkpoint belongs to the table with OID %s, not to %s: the config names another table, or the table was replaced; %s",
-		relay.ErrGap, path.Base(origin), t.Name, OldTableAdvice)
+	return relay.Gapf("the checkpoint belongs to the table with OID %s, not to %s: the config names another table, or the table was replaced; %s", path.Base(origin), t.Name, OldTableAdvice)
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 )
 
 // Limits bound one query.
@@ -45,7 +44,7 @@ type Pager struct {
 	table      Table
 	limits     Limits
 	generation uint32
-	phase      wire.Phase
+	phase      relay.Phase
 
 	query             Select
 	statement, glance Statement
@@ -53,7 +52,7 @@ type Pager struct {
 }
 
 // NewPager returns a pager whose pages have a Footprint of at most options.BatchBytes.
-func NewPager(db *pgdb.DB, table Table, limits Limits, options relay.ReadOptions, phase wire.Phase) *Pager {
+func NewPager(db *pgdb.DB, table Table, limits Limits, options relay.ReadOptions, phase relay.Phase) *Pager {
 	// No index serves the tests on txid, so the plan can only walk the span.
 	seq, txid := table.Column(Seq), table.Column(TxID)
 	query := Select{Lead: []string{seq.SQL + "::bigint"}, Identity: table.Identity(txid.SQL + " || '/' || " + seq.SQL), Rest: fmt.Sprintf(`
@@ -131,12 +130,12 @@ func (p *Pager) readRaw(ctx context.Context, arguments []string, cause error) ([
 
 func (p *Pager) decode(statement *Statement, values [][]byte) *relay.Event {
 	seq := Int64(values[0])
-	var buffer [wire.SequenceSize]byte
-	sequence := wire.AppendSequence(buffer[:0], p.generation, p.phase, uint64(seq), 0)
+	var buffer [relay.SequenceSize]byte
+	sequence := relay.AppendSequence(buffer[:0], p.generation, p.phase, uint64(seq), 0)
 	event, err := statement.Decode(values[1:], sequence, relay.Mark{Minor: uint64(seq)})
 	if err != nil {
 		event = Stub(event, fmt.Errorf("%s: %w", p.rowName(seq), err))
-		event.Ref = strconv.FormatInt(seq, 10)
+		event.Fault.Ref = strconv.FormatInt(seq, 10)
 	}
 	return event
 }

@@ -127,7 +127,7 @@ func (p *Past) Check(from Cut) error {
 }
 
 // Start cuts at a time, or at the earliest or latest point, so as to leave out no row that follows it.
-func (p *Past) Start(ctx context.Context, point archive.Point) (Cut, error) {
+func (p *Past) Start(ctx context.Context, point relay.Bound) (Cut, error) {
 	if point.Time.IsZero() {
 		return p.named(point.Named), nil
 	}
@@ -139,7 +139,7 @@ func (p *Past) Start(ctx context.Context, point archive.Point) (Cut, error) {
 }
 
 // End cuts so as to leave out no row that precedes the point.
-func (p *Past) End(ctx context.Context, point archive.Point) (Cut, error) {
+func (p *Past) End(ctx context.Context, point relay.Bound) (Cut, error) {
 	if point.Time.IsZero() {
 		return p.named(point.Named), nil
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/relay/relay/internal/wire"
 )
 
-// Redact is custody.Redactor's for an outbox. It connects only for an event that was parked under another mapping.
+// Redact applies the present mapping to parked events. It connects only for an event that was parked under another mapping.
 func (s Spec) Redact(ctx context.Context, connection *pgdb.Config, timeout time.Duration, events []*relay.Event) ([]*relay.Event, error) {
 	db := pgdb.New(connection)
 	defer db.Close()
@@ -46,7 +46,7 @@ func (s Spec) Redact(ctx context.Context, connection *pgdb.Config, timeout time.
 // redactRow takes the columns that are not mapped out of a stub's payload, which is its row as JSON.
 func (m Mapping) redactRow(event *relay.Event) *relay.Event {
 	var row map[string]string
-	if event.Defect == nil || json.Unmarshal(event.Payload, &row) != nil {
+	if event.Fault == nil || json.Unmarshal(event.Payload, &row) != nil {
 		return event
 	}
 	layout, before := m.Fit("", slices.Collect(maps.Keys(row))), len(row)

@@ -47,7 +47,7 @@ func (r Reference) String() string {
 // ReferenceOf returns the zero value for a stub that has none.
 func ReferenceOf(stub *relay.Event) Reference {
 	var r Reference
-	if json.Unmarshal([]byte(stub.RefOrigin), &r) != nil {
+	if stub.Fault == nil || json.Unmarshal([]byte(stub.Fault.RefOrigin), &r) != nil {
 		return Reference{}
 	}
 	return r
@@ -86,7 +86,7 @@ func (t Table) FindRows(ctx context.Context, db *pgdb.DB, timeout time.Duration,
 			FROM %[1]s WHERE %[2]s = relay_key LIMIT 1) found`, t.Name, key.SQL, key.Type, id, written, txid, sameID)
 	keys, ids := make([]string, len(stubs)), make([]string, len(stubs))
 	for i, stub := range stubs {
-		keys[i], ids[i] = stub.Ref, strings.ToValidUTF8(stub.ID, "")
+		keys[i], ids[i] = stub.Ref(), strings.ToValidUTF8(stub.ID, "")
 	}
 	rows, conversion := make([]KeyedRow, len(stubs)), t.conversion()
 	return rows, (&Querier{DB: db, Table: t.Name}).Query(ctx, timeout, sql, []string{Array(keys), Array(ids)}, func(values [][]byte) {
@@ -104,7 +104,7 @@ func (t Table) FindRows(ctx context.Context, db *pgdb.DB, timeout time.Duration,
 func (t Table) Refer(ctx context.Context, db *pgdb.DB, timeout time.Duration, key Column, events []*relay.Event) error {
 	var stubs []*relay.Event
 	for _, event := range events {
-		if event.Ref != "" {
+		if event.Ref() != "" {
 			stubs = append(stubs, event)
 		}
 	}
@@ -113,7 +113,7 @@ func (t Table) Refer(ctx context.Context, db *pgdb.DB, timeout time.Duration, ke
 	}
 	rows, err := t.FindRows(ctx, db, timeout, key, stubs)
 	for i, stub := range stubs {
-		stub.RefOrigin = t.ReferenceTo(key, rows[i].Version).String()
+		stub.Fault.RefOrigin = t.ReferenceTo(key, rows[i].Version).String()
 	}
 	return err
 }
@@ -255,10 +255,10 @@ func LoadStubs(ctx context.Context, db *pgdb.DB, timeout time.Duration, versions
 		batch.Queue(`SELECT `+stubVersionSQL+`, `+stubKeySQL+`, substr(body, 1, position('\x0a'::bytea IN body))
 			FROM relay.parked WHERE ref IS NOT NULL AND `+stubVersionSQL+` IN (SELECT unnest($1::text[]))`, versions).Query(func(rows pgx.Rows) error {
 			var version string
-			var parked state.Parked
+			var parked relay.ParkedEvent
 			_, err := pgx.ForEachRow(rows, []any{&version, &parked.Ref, &parked.Body}, func() error {
-				stubs[version] = &relay.Event{Ref: parked.Ref}
-				if stub, unreadable := parked.Event(); unreadable == nil {
+				stubs[version] = &relay.Event{Fault: &relay.Fault{Ref: parked.Ref}}
+				if stub, unreadable := state.Event(parked); unreadable == nil {
 					stubs[version] = stub
 				}
 				return nil

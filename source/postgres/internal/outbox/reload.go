@@ -9,16 +9,15 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 )
 
 // everything is a snapshot that sees every transaction.
 const everything = "9223372036854775807:9223372036854775807:"
 
-// ErrDeleted is in the Defect of an event whose row Reload did not find.
+// ErrDeleted is in the fault of an event whose row Reload did not find.
 var ErrDeleted = errors.New("has been deleted")
 
-// ErrForeignRef is the Defect of a stub that the route's present source cannot look up.
+// ErrForeignRef is the fault of a stub that the route's present source cannot look up.
 var ErrForeignRef = errors.New("it was parked while the route had another source or `progress`, which alone can read it again; go back to that, or drop it with `relay parked skip`")
 
 // ChangePrefix starts the Ref of a stub in the WAL. JSON follows, with the seq of its row if it has one.
@@ -44,12 +43,12 @@ func reload(ctx context.Context, db *pgdb.DB, spec Spec, limits Limits, stub *re
 	if err := table.Refuse(table.MappingFlaw()); err != nil {
 		return nil, err
 	}
-	seq, known := SeqIn(stub.Ref)
+	seq, known := SeqIn(stub.Ref())
 	if !known || !table.Pageable || !table.IsKeyedBy(stub, table.Column(Seq)) {
 		return WithDefect(stub, ErrForeignRef), nil
 	}
 	limits.Rows = 1
-	pager := NewPager(db, table, limits, relay.ReadOptions{BatchBytes: 1}, wire.PhaseStream)
+	pager := NewPager(db, table, limits, relay.ReadOptions{BatchBytes: 1}, relay.PhaseStream)
 	events, _, err := pager.Page(ctx, Selection{New: everything, Floor: NoSeq}, Span{seq, seq})
 	if err != nil {
 		return nil, err
@@ -60,7 +59,7 @@ func reload(ctx context.Context, db *pgdb.DB, spec Spec, limits Limits, stub *re
 		return table.Replace(ctx, db, limits, stub, Candidate{Event: events[0], Key: table.Column(Seq), Value: strconv.FormatInt(seq, 10), Name: name})
 	case ReferenceOf(stub).OfAnotherTable(table):
 		return WithDefect(stub, table.NotInTable()), nil
-	case strings.HasPrefix(stub.Ref, ChangePrefix):
+	case strings.HasPrefix(stub.Ref(), ChangePrefix):
 		return WithDefect(stub, ErrForeignRef), nil
 	}
 	return WithDefect(stub, rowDeleted(name)), nil
@@ -80,7 +79,7 @@ type Candidate struct {
 
 // Replace returns the candidate's event in the stub's place if it is the stub's own row. Otherwise it returns the stub with the reason.
 func (t Table) Replace(ctx context.Context, db *pgdb.DB, limits Limits, stub *relay.Event, found Candidate) (*relay.Event, error) {
-	rows, err := t.FindRows(ctx, db, limits.Timeout, found.Key, []*relay.Event{{Ref: found.Value, ID: stub.ID}})
+	rows, err := t.FindRows(ctx, db, limits.Timeout, found.Key, []*relay.Event{{Fault: &relay.Fault{Ref: found.Value}, ID: stub.ID}})
 	if err != nil {
 		return nil, err
 	}
@@ -98,13 +97,13 @@ func (t Table) Replace(ctx context.Context, db *pgdb.DB, limits Limits, stub *re
 		"if the event's row is in another table or %w, drop the event with `relay parked skip`", found.Name, difference, ErrDeleted)), nil
 }
 
-// NotInTable is the Defect of a stub that was read from another table.
+// NotInTable is the fault of a stub that was read from another table.
 func (t Table) NotInTable() error {
 	return fmt.Errorf("its row was in another table or database than %s, which has no copy of it, or %w; "+
 		"write the event again if you need it, and drop this one with `relay parked skip`", t.Name, ErrDeleted)
 }
 
-// Unreadable is the Defect of a stub whose reading failed. An error would stop the whole route, and this holds back only the aggregate.
+// Unreadable is the fault of a stub whose reading failed. An error would stop the whole route, and this holds back only the aggregate.
 func Unreadable(cause error) error {
 	return fmt.Errorf("it was parked without its contents, and cannot be read again: %w; if you cannot fix that, drop it with `relay parked skip`", cause)
 }
@@ -112,6 +111,6 @@ func Unreadable(cause error) error {
 // WithDefect returns a copy of the stub that has another defect.
 func WithDefect(stub *relay.Event, defect error) *relay.Event {
 	again := *stub
-	again.Defect = defect
+	again.SetFault(defect)
 	return &again
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 )
 
@@ -90,8 +90,7 @@ func (s Storage) CheckRemovals(ctx context.Context, db *pgdb.DB, timeout time.Du
 	if err != nil || count == 0 {
 		return err
 	}
-	return fmt.Errorf("%w: %s removed rows of %s before they were read, at %s (rows: %d, with %s from %d to %d)",
-		custody.ErrRemovedRows, *operations, s.table.Name, at.UTC().Format(time.RFC3339), count, s.table.Column(Seq).SQL, *first, *last)
+	return relay.RowsRemovedf("%s removed rows of %s before they were read, at %s (rows: %d, with %s from %d to %d)", *operations, s.table.Name, at.UTC().Format(time.RFC3339), count, s.table.Column(Seq).SQL, *first, *last)
 }
 
 // hasRecordsOf reports whether the trigger for late inserts has recorded every unread row of the partition.
@@ -222,7 +221,7 @@ func (c *storageCheck) checkGone(ctx context.Context, was Partition) error {
 	if err != nil || count == 0 {
 		return err
 	}
-	return fmt.Errorf("%w: partition %s was detached from %s before all its rows were read (rows: %d)", custody.ErrRemovedRows, *name, c.table.Name, count)
+	return relay.RowsRemovedf("partition %s was detached from %s before all its rows were read (rows: %d)", *name, c.table.Name, count)
 }
 
 // checkReplaced tells TRUNCATE from a rewrite, for a partition that has a new file.
@@ -258,7 +257,7 @@ func (c *storageCheck) checkReplaced(ctx context.Context, was Partition, now rel
 // resolve returns a gap unless every number that the partition could have held was read, or is still in the table.
 func (c *storageCheck) resolve(ctx context.Context, d doubt) error {
 	gap := func(format string, arguments ...any) error {
-		return fmt.Errorf("%w: %s, and %s", custody.ErrRemovedRows, d.what, fmt.Sprintf(format, arguments...))
+		return relay.RowsRemovedf("%s, and %s", d.what, fmt.Sprintf(format, arguments...))
 	}
 	seq := c.table.Column(Seq)
 	if d.was.Below != nil {

@@ -149,7 +149,7 @@ func (s *Statement) Decode(values [][]byte, sequence []byte, mark relay.Mark) (*
 		s.conversion.DropBadText(event)
 		err = ErrNotUTF8
 	}
-	if size := max(event.Size()-wire.SequenceSize, largest); size > s.limit {
+	if size := max(event.Size()-relay.SequenceSize, largest); size > s.limit {
 		err = TooLarge(size, s.limit)
 	}
 	return event, err

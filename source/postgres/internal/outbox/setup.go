@@ -10,7 +10,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/provision"
 )
 
 // TryHoldsSQL changes nothing, and fails if the user may not register holds.
@@ -54,12 +53,12 @@ type Readers struct {
 
 // CheckSetup is the part of `relay init`'s checks that all readers of an outbox share. It changes
 // nothing. It calls inspect unless the table is missing and will be created, in relay's own shape.
-func (s Spec) CheckSetup(ctx context.Context, db *pgdb.DB, timeout time.Duration, readers Readers, survey *provision.Survey, inspect func(Location) error) error {
+func (s Spec) CheckSetup(ctx context.Context, db *pgdb.DB, timeout time.Duration, readers Readers, survey *relay.Survey, inspect func(Location) error) error {
 	found, err := s.Name.Locate(ctx, db, timeout)
 	if err != nil {
 		return err
 	}
-	demand := provision.Demand{Resource: found.Resource, Wanted: len(readers.Routes)}
+	demand := relay.Demand{Resource: found.Resource, Wanted: len(readers.Routes)}
 	if readers.ConsumedBy != "" {
 		demand.Check = func(wanted int) error {
 			if wanted == 1 {

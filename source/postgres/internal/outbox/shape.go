@@ -4,13 +4,13 @@ import (
 	"context"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 )
 
 // EventShape is what the config alone says of the outbox's events.
-func (m Mapping) EventShape() wire.Shape {
-	shape := wire.Shape{Cause: "the source's `constants`"}
+func (m Mapping) EventShape() relay.Shape {
+	shape := relay.Shape{Cause: "the source's `constants`"}
 	if constant := m.Constants[AggregateType]; constant != "" {
 		shape.AggregateTypes = []string{constant}
 	}
@@ -21,15 +21,15 @@ func (m Mapping) EventShape() wire.Shape {
 }
 
 // TableShape is what the outbox's columns say of its events.
-func (s Spec) TableShape(ctx context.Context, connection *pgdb.Config, timeout time.Duration) (wire.Shape, error) {
+func (s Spec) TableShape(ctx context.Context, connection *pgdb.Config, timeout time.Duration) (relay.Shape, error) {
 	db := pgdb.New(connection)
 	defer db.Close()
 	table, err := Describe(ctx, db, s, timeout)
 	// Watermill's envelope has the topic and the headers inside the payload.
 	if err != nil || table.Layout.envelope == Watermill {
-		return wire.Shape{}, err
+		return relay.Shape{}, err
 	}
-	l, shape := table.Layout, wire.Shape{Cause: "the columns that table " + table.Name + " has"}
+	l, shape := table.Layout, relay.Shape{Cause: "the columns that table " + table.Name + " has"}
 	if l.Columns[AggregateType] == "" && l.fromHeader[AggregateType] == "" {
 		shape.AggregateTypes = []string{string(l.fixed[AggregateType])}
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/provision"
 )
 
 // SetUpTriggers is AddTriggers for `relay init`, and tries again while a table is locked. It returns the storage as it is afterwards.
@@ -19,7 +19,7 @@ func (t Table) SetUpTriggers(ctx context.Context, db *pgdb.DB, timeout time.Dura
 		}
 		added, locked, err := storage.AddTriggers(ctx, db, timeout, true)
 		for _, name := range added {
-			provision.Created(ctx, "trigger", name)
+			relay.RecordCreated(ctx, "trigger", name)
 		}
 		if err != nil {
 			return storage, err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/relay/relay/internal/custody"
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/state"
 )
@@ -26,7 +26,7 @@ const readersSQL = `
       SELECT route, settled, expires_at, position, position->>'origin' AS origin, coalesce(pg_snapshot_xmin((position->>'old')::pg_snapshot), '0') AS oldest
       FROM (SELECT route, settled, expires_at, gap, coalesce(position, (notes->>'` + string(state.Earliest) + `')::jsonb) AS position FROM relay.routes) routes
       WHERE position->>'kind' IN ('postgres-poll', 'postgres-rows') AND strpos(route, '@.') = 0
-        AND (gap = '' OR position->>'kind' = 'postgres-poll' AND starts_with(gap, '` + custody.RemovedRows + `'))`
+        AND (gap = '' OR position->>'kind' = 'postgres-poll' AND starts_with(gap, '` + relay.RowsRemovedText + `'))`
 
 // RemovalsSQL creates the tables and the functions by which a route notices removed rows. It follows pgdb.SchemaSQL, and is safe to repeat.
 // It is not a numbered migration, because a release that does not know it can run beside it.

@@ -123,8 +123,8 @@ func (m Mapping) withoutUnmapped(event *relay.Event, used usedColumns, table Tab
 	}
 	if len(missing) > 0 {
 		redacted.Payload = nil
-		redacted.Defect = fmt.Errorf("its %s came from the column %q, which the config no longer maps; "+
-			"map that column again and retry the event, or drop it with `relay parked skip`", missing[0], from[missing[0]])
+		redacted.SetFault(fmt.Errorf("its %s came from the column %q, which the config no longer maps; "+
+			"map that column again and retry the event, or drop it with `relay parked skip`", missing[0], from[missing[0]]))
 	}
 	if !changed {
 		return event

@@ -2,16 +2,14 @@ package poll
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
-// AcceptRemovals implements custody.RemovalAccepter.
+// AcceptRemovals implements relay.Removals.
 func (s *Source) AcceptRemovals(ctx context.Context, position relay.Position, settled []relay.Mark) (relay.Position, error) {
 	at, err := parseCursor(position)
 	if err != nil {
@@ -40,14 +38,14 @@ func (s *Source) AcceptRemovals(ctx context.Context, position relay.Position, se
 	return at.position(), err
 }
 
-// ListRemovals implements custody.RemovalAccepter.
+// ListRemovals implements relay.Removals.
 func (s *Source) ListRemovals(ctx context.Context, position relay.Position, settled []relay.Mark) (gaps []error, err error) {
 	at, err := parseCursor(position)
 	if err != nil {
 		return nil, err
 	}
 	collect := func(err error) error {
-		if !errors.Is(err, custody.ErrRemovedRows) {
+		if !relay.GapOf(err).RowsRemoved {
 			return err
 		}
 		gaps = append(gaps, err)

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
@@ -18,7 +16,7 @@ func (c cursor) cut() outbox.Cut {
 }
 
 // cutAt leaves the points that are not positions to find, which is a Past's Start or End.
-func cutAt(ctx context.Context, request archive.Request, point archive.Point, find func(context.Context, archive.Point) (outbox.Cut, error)) (outbox.Cut, error) {
+func cutAt(ctx context.Context, request relay.RangeRequest, point relay.Bound, find func(context.Context, relay.Bound) (outbox.Cut, error)) (outbox.Cut, error) {
 	if position := request.Position(point); position != "" {
 		at, err := parseCursor(position)
 		return at.cut(), err
@@ -26,23 +24,23 @@ func cutAt(ctx context.Context, request archive.Request, point archive.Point, fi
 	return find(ctx, point)
 }
 
-// Plan implements archive.Archive. An excerpt with no end has an ordinary cursor.
-func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Excerpt, error) {
+// Plan implements relay.History. An excerpt with no end has an ordinary cursor.
+func (s *Source) Plan(ctx context.Context, request relay.RangeRequest) (relay.Range, error) {
 	past, err := s.OpenPast(ctx, "")
 	if err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
 	defer past.Close()
 	from, err := cutAt(ctx, request, request.From, past.Start)
 	if err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
-	if request.From.Named == archive.Checkpoint && from.Origin != "" && from.Origin != past.Table.Origin {
-		return archive.Excerpt{}, past.Table.OtherOrigin(from.Origin)
+	if request.From.Named == relay.AtCheckpoint && from.Origin != "" && from.Origin != past.Table.Origin {
+		return relay.Range{}, past.Table.OtherOrigin(from.Origin)
 	}
 	if position := request.From.Position; position != "" {
 		if err := s.checkKept(ctx, past, position); err != nil {
-			return archive.Excerpt{}, err
+			return relay.Range{}, err
 		}
 	}
 	// Restored rows are told by their txids only until this cluster's own have caught up.
@@ -51,7 +49,7 @@ func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Exc
 	}
 	if request.Endless() {
 		if position := request.Position(request.From); position != "" {
-			return archive.Excerpt{Position: position}, past.Check(from)
+			return relay.Range{Position: position}, past.Check(from)
 		}
 		at := cursor{Kind: cursorKind, Version: cursorVersion, Origin: past.Table.Origin, Old: from.Old, After: from.After, High: past.High, Floor: from.Floor}
 		if past.Floor != nil && *past.Floor > seqOrNone(at.Floor) {
@@ -61,14 +59,14 @@ func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Exc
 			at.New = past.Snapshot
 		}
 		err := s.withChecker(ctx, past.Table, func(c checker) error { return c.begin(ctx, &at) })
-		return archive.Excerpt{Position: at.position()}, cmp.Or(past.Check(from), err)
+		return relay.Range{Position: at.position()}, cmp.Or(past.Check(from), err)
 	}
 	to, err := cutAt(ctx, request, request.To, past.End)
 	if err == nil {
 		err = past.Check(outbox.Cut{Origin: to.Origin})
 	}
 	if err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
 	return past.Plan(ctx, from, to)
 }
@@ -95,35 +93,35 @@ func (s *Source) checkKept(ctx context.Context, past *outbox.Past, position rela
 	}
 	err = s.withChecker(ctx, past.Table, func(c checker) error { return c.check(ctx, &at, nil) })
 	if errors.Is(err, relay.ErrGap) {
-		return archive.Unreachable(strings.TrimPrefix(err.Error(), relay.ErrGap.Error()+": "), past.Earliest())
+		return archive.Unreachable(relay.GapOf(err).Stored(), past.Earliest())
 	}
 	return err
 }
 
-// Read implements archive.Archive.
+// Read implements relay.History.
 func (s *Source) Read(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
 	if _, hasEnd := outbox.ExcerptProgress(options.From); hasEnd {
-		return s.ReadExcerpt(ctx, s.Limits, wire.PhaseStream, options)
+		return s.ReadExcerpt(ctx, s.Limits, relay.PhaseStream, options)
 	}
 	return s.Open(ctx, options)
 }
 
-// Progress implements archive.Archive.
+// Progress implements relay.History.
 func (*Source) Progress(at relay.Position) float64 {
 	progress, _ := outbox.ExcerptProgress(at)
 	return progress
 }
 
-// Pin implements archive.Archive. Until the holder has a position, it holds every row.
+// Pin implements relay.History. Until the holder has a position, it holds every row.
 func (s *Source) Pin(ctx context.Context, _, holder string) error {
 	return s.Hold(ctx, []string{holder})
 }
 
-// Cost implements archive.Archive.
-func (s *Source) Cost(ctx context.Context, pin archive.Pin) (cost archive.Cost, err error) {
+// Cost implements relay.History.
+func (s *Source) Cost(ctx context.Context, pin relay.Savepoint) (cost relay.SavepointCost, err error) {
 	at, err := parseCursor(pin.Position)
 	if err != nil {
-		return archive.Cost{Lost: err.Error()}, nil
+		return relay.SavepointCost{Lost: err.Error()}, nil
 	}
 	past, err := s.OpenPast(ctx, "")
 	if err != nil {
@@ -132,19 +130,19 @@ func (s *Source) Cost(ctx context.Context, pin archive.Pin) (cost archive.Cost, 
 	defer past.Close()
 	switch err := s.checkKept(ctx, past, pin.Position); {
 	case errors.Is(err, relay.ErrGap):
-		return archive.Cost{Lost: err.Error()}, nil
+		return relay.SavepointCost{Lost: err.Error()}, nil
 	case err != nil:
 		return cost, err
 	}
 	if at.Old == "" {
 		at.High = 0
 	}
-	return archive.Cost{Rows: new(max(0, past.High-at.High))}, nil
+	return relay.SavepointCost{Rows: new(max(0, past.High-at.High))}, nil
 }
 
-// Move implements archive.Archive.
-func (s *Source) Move(ctx context.Context, request archive.Request, _ func() error) (relay.Position, error) {
-	request.To = archive.Point{}
+// Move implements relay.History.
+func (s *Source) Move(ctx context.Context, request relay.RangeRequest, _ func() error) (relay.Position, error) {
+	request.To = relay.Bound{}
 	excerpt, err := s.Plan(ctx, request)
 	return excerpt.Position, err
 }

@@ -46,13 +46,13 @@ func (c cursor) position() relay.Position {
 func parseCursor(position relay.Position) (cursor, error) {
 	var c cursor
 	if err := json.Unmarshal([]byte(position), &c); err != nil || c.Kind != cursorKind {
-		return cursor{}, fmt.Errorf("%w: the checkpoint was not made by polling a Postgres table", relay.ErrGap)
+		return cursor{}, relay.Gapf("the checkpoint was not made by polling a Postgres table")
 	}
 	if c.Version != cursorVersion {
 		return cursor{}, relay.Misconfigured.Wrap(fmt.Errorf("the checkpoint has format %d, which this release cannot read; upgrade relay", c.Version))
 	}
 	if _, err := c.newest(); err != nil {
-		return cursor{}, fmt.Errorf("%w: the checkpoint is damaged: %w", relay.ErrGap, err)
+		return cursor{}, relay.Gapf("the checkpoint is damaged: %w", err)
 	}
 	return c, nil
 }

@@ -3,13 +3,13 @@ package poll
 import (
 	"context"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay"
 )
 
 // EventShape is outbox.Mapping's.
-func (s *Source) EventShape() wire.Shape { return s.Table.EventShape() }
+func (s *Source) EventShape() relay.Shape { return s.Table.EventShape() }
 
 // TableShape is outbox.Spec's.
-func (s *Source) TableShape(ctx context.Context) (wire.Shape, error) {
+func (s *Source) TableShape(ctx context.Context) (relay.Shape, error) {
 	return s.Table.TableShape(ctx, s.Connection, s.Limits.Timeout)
 }

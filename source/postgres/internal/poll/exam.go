@@ -4,15 +4,14 @@ import (
 	"context"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/source/postgres/internal/checkup"
 )
 
 // connectionsPerRoute are the reader's and the store's.
 const connectionsPerRoute = 2
 
-// Examine implements exam.Source.
-func (s *Source) Examine(ctx context.Context, report *exam.Report, usage exam.Usage) {
+// Examine is part of the adapter's features.
+func (s *Source) Examine(ctx context.Context, report *relay.Report, usage relay.Usage) {
 	c := checkup.New(report, s.Slots)
 	defer c.DB.Close()
 	if !c.Server(ctx, connectionsPerRoute*len(usage.Routes)) {
@@ -38,5 +37,5 @@ func (s *Source) Examine(ctx context.Context, report *exam.Report, usage exam.Us
 	s.examineDeletes(ctx, report, c.DB, table)
 }
 
-// ExamineRoute implements exam.Source. A polling route has nothing but its checkpoint.
-func (s *Source) ExamineRoute(context.Context, *exam.Report, string, relay.Position) {}
+// ExamineRoute is part of the adapter's features. A polling route has nothing but its checkpoint.
+func (s *Source) ExamineRoute(context.Context, *relay.Report, string, relay.Position) {}

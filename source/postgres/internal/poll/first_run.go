@@ -2,18 +2,14 @@ package poll
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
-var _ custody.RemovalChecker = (*Source)(nil)
-
-// RemovedSince implements custody.RemovalChecker.
+// RemovedSince is part of the adapter's features.
 func (s *Source) RemovedSince(ctx context.Context, position relay.Position) (bool, error) {
 	at, err := parseCursor(position)
 	if err != nil {
@@ -32,24 +28,29 @@ func (s *Source) RemovedSince(ctx context.Context, position relay.Position) (boo
 		}
 		return c.checkShortLived(ctx, &at, at.unread(nil))
 	})
-	if errors.Is(err, custody.ErrRemovedRows) {
+	if relay.GapOf(err).RowsRemoved {
 		return true, nil
 	}
 	return false, err
 }
 
-// SameTable implements custody.RemovalChecker.
+// SameTable is part of the adapter's features.
 func (*Source) SameTable(a, b relay.Position) bool {
 	first, err := parseCursor(a)
 	second, secondErr := parseCursor(b)
 	return err == nil && secondErr == nil && first.Origin == second.Origin
 }
 
-// SameTriggers implements custody.RemovalChecker.
+// SameTriggers is part of the adapter's features.
 func (*Source) SameTriggers(a, b relay.Position) bool {
 	first, err := parseCursor(a)
 	second, secondErr := parseCursor(b)
 	return err == nil && secondErr == nil && slices.EqualFunc(first.Partitions, second.Partitions, func(a, b outbox.Partition) bool {
 		return a.OID == b.OID && a.Watched == b.Watched && a.InsertsSince == b.InsertsSince
 	})
+}
+
+// Earliest implements relay.Removals.
+func (s *Source) Earliest(ctx context.Context) (relay.Position, error) {
+	return s.Locate(ctx, relay.Earliest)
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
@@ -130,11 +129,9 @@ func (c checker) checkHistory(ctx context.Context, at cursor) error {
 	case err != nil:
 		return err
 	case newest.Xmax > reached:
-		return fmt.Errorf("%w: the checkpoint is at transaction %d, but the database has only reached %d: it was restored to an earlier time, or is a clone with a transaction history of its own",
-			custody.ErrFadingGap, newest.Xmax, reached)
+		return relay.StickyGapf("the checkpoint is at transaction %d, but the database has only reached %d: it was restored to an earlier time, or is a clone with a transaction history of its own", newest.Xmax, reached)
 	case noOld == nil && horizon >= old.Xmin:
-		return fmt.Errorf("%w: the checkpoint is at transaction %d, but rows of %s were pruned up to transaction %d",
-			relay.ErrGap, old.Xmin, c.table.Name, horizon)
+		return relay.Gapf("the checkpoint is at transaction %d, but rows of %s were pruned up to transaction %d", old.Xmin, c.table.Name, horizon)
 	}
 	return c.checkForeignRows(ctx, at)
 }
@@ -162,9 +159,9 @@ func (c checker) checkForeignRows(ctx context.Context, at cursor) error {
 	case err != nil:
 		return err
 	case early != nil:
-		return fmt.Errorf("%w: row %s=%d of %s has a txid that this server has not issued yet: %s", custody.ErrFadingGap, c.seq().SQL, *early, c.table.Name, explanation)
+		return relay.StickyGapf("row %s=%d of %s has a txid that this server has not issued yet: %s", c.seq().SQL, *early, c.table.Name, explanation)
 	case passed != nil:
-		return fmt.Errorf("%w: row %s=%d of %s was never read, but the checkpoint has passed its txid: %s", custody.ErrFadingGap, c.seq().SQL, *passed, c.table.Name, explanation)
+		return relay.StickyGapf("row %s=%d of %s was never read, but the checkpoint has passed its txid: %s", c.seq().SQL, *passed, c.table.Name, explanation)
 	}
 	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
@@ -105,7 +104,7 @@ func (r *reader) inspect(ctx context.Context) error {
 	if r.options.Route == "" {
 		r.observed = r.options.From
 	}
-	pager := outbox.NewPager(r.db, table, r.source.Limits, r.options, wire.PhaseStream)
+	pager := outbox.NewPager(r.db, table, r.source.Limits, r.options, relay.PhaseStream)
 	if r.pager != nil {
 		pager.Querier = r.pager.Querier
 	}
@@ -334,3 +333,9 @@ func (r *reader) dropThrough(seq int64) {
 
 // Close implements relay.Reader.
 func (r *reader) Close() { r.db.Close() }
+
+// Commit implements relay.Reader. This reader discards nothing.
+func (*reader) Commit(relay.Committed) {}
+
+// Features implements relay.Reader.
+func (*reader) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }

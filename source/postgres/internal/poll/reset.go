@@ -7,15 +7,12 @@ import (
 	"fmt"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
-var _ custody.ResetChecker = (*Source)(nil)
-
-// CheckReset implements custody.ResetChecker.
-func (s *Source) CheckReset(ctx context.Context, reset custody.Reset) error {
+// CheckReset is part of the adapter's features.
+func (s *Source) CheckReset(ctx context.Context, reset relay.Reset) error {
 	return s.withTable(ctx, func(db *pgdb.DB, table outbox.Table) (err error) {
 		rows := outbox.ResetRows{Table: table, Order: table.Column(outbox.Seq), Where: "true"}
 		if rows.Order.Sequence == nil {

@@ -119,7 +119,7 @@ func (s *Source) Orphans(ctx context.Context, routes []string) ([]string, error)
 	return s.Slots.Orphans(ctx, routes)
 }
 
-// Reload implements custody.Reloader.
+// Reload is part of the adapter's features.
 func (s *Source) Reload(ctx context.Context, stub *relay.Event) (*relay.Event, error) {
 	return outbox.Reload(ctx, s.Connection, s.Table, s.Limits, stub)
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/relay/relay/internal/exam"
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
@@ -62,7 +62,7 @@ func (s *Source) countPruned(ctx context.Context, rows int64) error {
 }
 
 // examineDeletes reports the deletes that no trigger would record.
-func (s *Source) examineDeletes(ctx context.Context, report *exam.Report, db *pgdb.DB, table outbox.Table) {
+func (s *Source) examineDeletes(ctx context.Context, report *relay.Report, db *pgdb.DB, table outbox.Table) {
 	const check = "deletes"
 	if !table.Pageable || !table.HasState {
 		return

@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/provision"
 )
 
 // Replicating returns a connection's settings for the replication protocol.
@@ -59,7 +59,7 @@ func (r Registry) Create(ctx context.Context, control *pgx.Conn, name string, fa
 				err = fmt.Errorf("slot %s cannot be created until %s ends; end it or wait, and try again: %w", name, blockers, err)
 			}
 			if err == nil {
-				provision.Created(ctx, "replication slot", name)
+				relay.RecordCreated(ctx, "replication slot", name)
 			}
 			return origin, err
 		case <-ended:

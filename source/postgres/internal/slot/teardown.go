@@ -8,8 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/provision"
 )
 
 // MayReplicateSQL is true if the user may create and drop replication slots.
@@ -51,8 +51,8 @@ type teardownUser struct {
 	denied []string
 }
 
-// PlanTeardown implements provision.Remover. It covers the holds and the stored state too, which are in the same database.
-func (r Registry) PlanTeardown(ctx context.Context, names []string) (removal provision.Removal, err error) {
+// PlanTeardown is part of the adapter's features. It covers the holds and the stored state too, which are in the same database.
+func (r Registry) PlanTeardown(ctx context.Context, names []string) (removal relay.TeardownPlan, err error) {
 	db := pgdb.New(r.Connection)
 	defer db.Close()
 	var user teardownUser
@@ -85,24 +85,24 @@ func (r Registry) PlanTeardown(ctx context.Context, names []string) (removal pro
 			return removal, err
 		}
 		if found.slot.Exists {
-			removal.Objects = append(removal.Objects, provision.Object{Kind: "replication slot", Name: found.name})
+			removal.Objects = append(removal.Objects, relay.Object{Kind: "replication slot", Name: found.name})
 			removal.WALBytes = max(removal.WALBytes, found.slot.Retained)
 		}
 		if found.slot.Reader != 0 {
 			removal.InUse = inUse(found.name, found.slot)
 		}
 		if found.owner != "" {
-			removal.Objects = append(removal.Objects, provision.Object{Kind: "publication", Name: found.name})
+			removal.Objects = append(removal.Objects, relay.Object{Kind: "publication", Name: found.name})
 		}
 		if found.hasDeletes {
-			removal.Objects = append(removal.Objects, provision.Object{Kind: "publication", Name: DeletesPublication(found.name)})
+			removal.Objects = append(removal.Objects, relay.Object{Kind: "publication", Name: DeletesPublication(found.name)})
 		}
 		if removal.Refusal == nil {
 			removal.Refusal = user.refusal(found)
 		}
 	}
 	for _, outbox := range outboxes {
-		removal.Objects = append(removal.Objects, provision.Object{Kind: "retention hold", Name: "on " + outbox})
+		removal.Objects = append(removal.Objects, relay.Object{Kind: "retention hold", Name: "on " + outbox})
 	}
 	return removal, nil
 }

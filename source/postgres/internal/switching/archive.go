@@ -6,16 +6,15 @@ import (
 	"slices"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
-	"github.com/relay/relay/source/postgres/internal/pending"
 	"github.com/relay/relay/source/postgres/internal/poll"
+	"github.com/relay/relay/source/postgres/internal/tablequeue"
 	"github.com/relay/relay/source/postgres/internal/wal"
 )
 
 // history is what polling with a cursor and the WAL both offer.
 type history interface {
-	relay.Source
-	archive.Archive
+	Reached(at, end relay.Position) bool
+	relay.History
 }
 
 // typeOf returns the type that makes a kind of position, or else the configured one.
@@ -30,10 +29,10 @@ var errNotSwitched = errors.New("the route's checkpoint was made with `progress:
 
 // resolve returns the type that can answer a request, and the request in that type's terms. That is the type of the route's
 // checkpoint, unless a point was made by the other one. Then the outbox's rows answer, since both types have a place among them.
-func (s shared) resolve(ctx context.Context, request archive.Request) (_ history, _ archive.Request, approximate bool, err error) {
+func (s shared) resolve(ctx context.Context, request relay.RangeRequest) (_ history, _ relay.RangeRequest, approximate bool, err error) {
 	live := kindOf(request.Live)
-	if live == pending.Kind {
-		if request.From.Named == archive.Checkpoint || request.To.Named == archive.Checkpoint {
+	if live == tablequeue.Kind {
+		if request.From.Named == relay.AtCheckpoint || request.To.Named == relay.AtCheckpoint {
 			return nil, request, false, errNotSwitched
 		}
 		live = poll.Kind
@@ -43,11 +42,11 @@ func (s shared) resolve(ctx context.Context, request archive.Request) (_ history
 		answers = s.types.Poll
 	}
 	original := request
-	original.Pins = slices.DeleteFunc(slices.Clone(request.Pins), func(pin archive.Pin) bool { return kindOf(pin.Position) == poll.Kind })
+	original.Pins = slices.DeleteFunc(slices.Clone(request.Pins), func(pin relay.Savepoint) bool { return kindOf(pin.Position) == poll.Kind })
 	if answers == history(s.types.WAL) {
 		return answers, original, false, nil
 	}
-	for _, point := range []*archive.Point{&request.From, &request.To} {
+	for _, point := range []*relay.Bound{&request.From, &request.To} {
 		if given := original.Position(*point); kindOf(given) == wal.Kind {
 			cut, exact, err := s.types.WAL.RowCut(ctx, original, given, point == &request.To)
 			if err == nil {
@@ -56,29 +55,29 @@ func (s shared) resolve(ctx context.Context, request archive.Request) (_ history
 			if err != nil {
 				return nil, request, false, err
 			}
-			*point, approximate = archive.Point{Position: given}, approximate || !exact
+			*point, approximate = relay.Bound{Position: given}, approximate || !exact
 		}
 	}
 	return answers, request, approximate, nil
 }
 
-// Plan implements archive.Archive.
-func (s shared) Plan(ctx context.Context, request archive.Request) (archive.Excerpt, error) {
+// Plan implements relay.History.
+func (s shared) Plan(ctx context.Context, request relay.RangeRequest) (relay.Range, error) {
 	// The status of a route asks for all that follows its checkpoint.
-	if kindOf(request.Live) == pending.Kind && request.From.Named == archive.Checkpoint && request.Endless() {
-		return archive.Excerpt{Position: request.Live}, nil
+	if kindOf(request.Live) == tablequeue.Kind && request.From.Named == relay.AtCheckpoint && request.Endless() {
+		return relay.Range{Position: request.Live}, nil
 	}
 	answers, request, approximate, err := s.resolve(ctx, request)
 	if err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
 	excerpt, err := answers.Plan(ctx, request)
 	excerpt.Approximate = excerpt.Approximate || approximate
 	return excerpt, err
 }
 
-// Move implements archive.Archive. If the position is of the other type, the route switches again from there.
-func (s shared) Move(ctx context.Context, request archive.Request, stop func() error) (relay.Position, error) {
+// Move implements relay.History. If the position is of the other type, the route switches again from there.
+func (s shared) Move(ctx context.Context, request relay.RangeRequest, stop func() error) (relay.Position, error) {
 	answers, request, _, err := s.resolve(ctx, request)
 	if err != nil {
 		return "", err
@@ -86,10 +85,10 @@ func (s shared) Move(ctx context.Context, request archive.Request, stop func() e
 	return answers.Move(ctx, request, stop)
 }
 
-// Read implements archive.Archive.
+// Read implements relay.History.
 func (s shared) Read(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
 	kind := kindOf(options.From)
-	if kind != pending.Kind {
+	if kind != tablequeue.Kind {
 		return s.typeOf(kind).Read(ctx, options)
 	}
 	options.Route = "" // Only the route's own reader may remove rows.
@@ -100,16 +99,16 @@ func (s shared) Read(ctx context.Context, options relay.ReadOptions) (relay.Read
 	return table.Reader, nil
 }
 
-// Progress implements archive.Archive.
+// Progress implements relay.History.
 func (s shared) Progress(at relay.Position) float64 { return s.typeOf(kindOf(at)).Progress(at) }
 
-// Pin implements archive.Archive.
+// Pin implements relay.History.
 func (s shared) Pin(ctx context.Context, route, holder string) error {
 	kind, err := s.storedKind(ctx, route)
 	if err != nil {
 		return err
 	}
-	if kind == pending.Kind {
+	if kind == tablequeue.Kind {
 		return errNotSwitched
 	}
 	if kind == "" && s.configured != wal.Kind {
@@ -123,7 +122,7 @@ func (s shared) Pin(ctx context.Context, route, holder string) error {
 	return s.typeOf(kind).Pin(ctx, route, holder)
 }
 
-// Cost implements archive.Archive.
-func (s shared) Cost(ctx context.Context, pin archive.Pin) (archive.Cost, error) {
+// Cost implements relay.History.
+func (s shared) Cost(ctx context.Context, pin relay.Savepoint) (relay.SavepointCost, error) {
 	return s.typeOf(kindOf(pin.Position)).Cost(ctx, pin)
 }

@@ -2,19 +2,18 @@ package switching
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/pending"
 	"github.com/relay/relay/source/postgres/internal/poll"
 	"github.com/relay/relay/source/postgres/internal/slot"
+	"github.com/relay/relay/source/postgres/internal/tablequeue"
 	"github.com/relay/relay/source/postgres/internal/wal"
 )
 
 // Consuming is the source "postgres-poll" with progress delete or mark. It cannot carry on
 // from a cursor or the WAL, because those leave the rows that they have sent in the table.
 type Consuming struct {
-	*pending.Source
+	*tablequeue.Source
 	// WAL finds and drops the slots that the route had on the WAL.
 	WAL *wal.Source
 }
@@ -47,7 +46,7 @@ func (c *Consuming) Leftovers(ctx context.Context, polling []string) ([]string, 
 }
 
 func (c *Consuming) refuse(oldType string) error {
-	return fmt.Errorf("%w: the checkpoint was made with %s, which leaves sent rows in the table, and `%s` would send them again; "+
+	return relay.Gapf("the checkpoint was made with %s, which leaves sent rows in the table, and `%s` would send them again; "+
 		"nothing is lost, and the old config still carries on; to change with no repeats, stop the writers, run `relay run --drain` with the old config, "+
-		"%s every row, and then reset with this config", relay.ErrGap, oldType, c.ConsumedBy(), c.Progress)
+		"%s every row, and then reset with this config", oldType, c.ConsumedBy(), c.Progress)
 }

@@ -1,7 +1,7 @@
 // Package switching lets a route change between polling and the WAL on one outbox.
 //
 // The checkpoint decides how a route reads, and the config decides what it switches to. At a
-// checkpoint of the other type, Open returns a reader of that type, which is a custody.Switcher.
+// checkpoint of the other type, Open returns a reader of that type, which has a relay.Switcher.
 // It reads up to a snapshot that sees exactly what the route has sent, and the configured type
 // carries on from that snapshot. So an event has the same mark and sequence on every attempt.
 package switching
@@ -16,11 +16,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
-	"github.com/relay/relay/source/postgres/internal/pending"
 	"github.com/relay/relay/source/postgres/internal/poll"
+	"github.com/relay/relay/source/postgres/internal/tablequeue"
 	"github.com/relay/relay/source/postgres/internal/wal"
 )
 
@@ -29,7 +28,7 @@ type Types struct {
 	Poll *poll.Source
 	WAL  *wal.Source
 	// Pending returns the source for progress delete or mark.
-	Pending func(pending.Settings) (*pending.Source, error)
+	Pending func(tablequeue.Settings) (*tablequeue.Source, error)
 }
 
 // shared has the methods that Polling and Streaming have in common.
@@ -38,8 +37,6 @@ type shared struct {
 	// configured is the kind of position that the config's type makes.
 	configured string
 }
-
-var _ custody.Switchable = shared{}
 
 // head is what the positions of all types have.
 type head struct {
@@ -59,7 +56,7 @@ func headOf(position relay.Position) (h head) {
 
 func kindOf(position relay.Position) string { return headOf(position).Kind }
 
-// SameType implements custody.Switchable.
+// SameType is part of the adapter's features.
 func (shared) SameType(a, b relay.Position) bool { return kindOf(a) == kindOf(b) }
 
 // Reached implements relay.Source. A drain may be waiting for a leader whose config has the other type.
@@ -68,7 +65,7 @@ func (s shared) Reached(at, end relay.Position) bool {
 	if current.Kind == wanted.Kind {
 		return s.typeOf(wanted.Kind).Reached(at, end)
 	}
-	if current.Kind == pending.Kind {
+	if current.Kind == tablequeue.Kind {
 		current.Old = current.Listed
 	}
 	done, err := outbox.ParseSnapshot(current.Old)
@@ -99,7 +96,7 @@ func (s shared) openTable(ctx context.Context, options relay.ReadOptions) (*tabl
 		reader, err := s.types.Poll.Open(ctx, options)
 		return &tableReader{Reader: reader, cutOf: poll.CutOf}, explain("polling", err)
 	}
-	settings, err := pending.SettingsOf(options.From)
+	settings, err := tablequeue.SettingsOf(options.From)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +105,7 @@ func (s shared) openTable(ctx context.Context, options relay.ReadOptions) (*tabl
 		return nil, err
 	}
 	reader, err := source.Open(ctx, options)
-	return &tableReader{Reader: reader, cutOf: pending.CutOf}, explain("`"+source.ConsumedBy()+"`", err)
+	return &tableReader{Reader: reader, cutOf: tablequeue.CutOf}, explain("`"+source.ConsumedBy()+"`", err)
 }
 
 // explain says why a route needs what its config no longer names. A gap means the same under either config.
@@ -136,18 +133,9 @@ func (r *tableReader) Next(ctx context.Context) (relay.Batch, error) {
 	return batch, err
 }
 
-type switcher interface {
-	relay.Reader
-	custody.Switcher
-}
-
-// withRemover keeps the reader of progress delete or mark a custody.Remover.
-func withRemover(outer switcher, inner relay.Reader) relay.Reader {
-	if remover, removes := inner.(custody.Remover); removes {
-		return struct {
-			switcher
-			custody.Remover
-		}{outer, remover}
-	}
-	return outer
+// featuresWith returns the features of the table's reader, with a Switcher added.
+func (r *tableReader) featuresWith(switcher relay.Switcher) relay.ReaderFeatures {
+	features := r.Reader.Features()
+	features.Switcher = switcher
+	return features
 }

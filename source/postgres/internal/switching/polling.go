@@ -4,11 +4,9 @@ import (
 	"context"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
-	"github.com/relay/relay/internal/exam"
-	"github.com/relay/relay/source/postgres/internal/pending"
 	"github.com/relay/relay/source/postgres/internal/poll"
 	"github.com/relay/relay/source/postgres/internal/slot"
+	"github.com/relay/relay/source/postgres/internal/tablequeue"
 	"github.com/relay/relay/source/postgres/internal/wal"
 )
 
@@ -26,9 +24,7 @@ func NewPolling(types Types) *Polling {
 	return &Polling{shared{types, poll.Kind}, pollMethods{types.Poll}}
 }
 
-var _ custody.Beginner = (*Polling)(nil)
-
-// Begin implements custody.Beginner. A route that `relay init` set up for the WAL begins where its slot was made.
+// Begin is part of the adapter's features. A route that `relay init` set up for the WAL begins where its slot was made.
 func (p *Polling) Begin(ctx context.Context, route string, point relay.Point) (relay.Position, error) {
 	located, err := p.Locate(ctx, point)
 	if err != nil {
@@ -49,12 +45,12 @@ func (p *Polling) Open(ctx context.Context, options relay.ReadOptions) (relay.Re
 	switch kindOf(options.From) {
 	case wal.Kind:
 		return p.openWAL(ctx, options)
-	case pending.Kind:
+	case tablequeue.Kind:
 		table, err := p.openTable(ctx, options)
 		if err != nil {
 			return nil, err
 		}
-		return withRemover(&toCursor{table, p.Source}, table.Reader), nil
+		return &toCursor{table, p.Source}, nil
 	}
 	reader, err := p.Source.Open(ctx, options)
 	if err != nil {
@@ -84,8 +80,8 @@ func (p *Polling) openWAL(ctx context.Context, options relay.ReadOptions) (relay
 	return &fromWAL{final, p.types, options.Route}, nil
 }
 
-// ExamineRoute implements exam.Source.
-func (p *Polling) ExamineRoute(ctx context.Context, report *exam.Report, route string, at relay.Position) {
+// ExamineRoute is part of the adapter's features.
+func (p *Polling) ExamineRoute(ctx context.Context, report *relay.Report, route string, at relay.Position) {
 	if kindOf(at) == wal.Kind {
 		report.Warn("switch", "its checkpoint is in the WAL; `relay run` with this config switches it to polling, and then drops its slot")
 		return
@@ -98,13 +94,13 @@ func (p *Polling) Leftovers(ctx context.Context, polling []string) ([]string, er
 	return slot.Leftovers(ctx, p.Slots, polling)
 }
 
-// Reload implements custody.Reloader. An event that was parked on the WAL is read from there if the table does not have it.
+// Reload is part of the adapter's features. An event that was parked on the WAL is read from there if the table does not have it.
 func (p *Polling) Reload(ctx context.Context, stub *relay.Event) (*relay.Event, error) {
 	event, err := p.Source.Reload(ctx, stub)
 	if err != nil || !p.types.WAL.KnowsSlotOf(stub) {
 		return event, err
 	}
-	if event.Defect == nil {
+	if event.Fault == nil {
 		return event, nil
 	}
 	return p.types.WAL.Reload(ctx, stub)
@@ -123,7 +119,7 @@ func (r *fromWAL) Next(ctx context.Context) (relay.Batch, error) {
 	return batch, explain("the WAL", err)
 }
 
-// Switch implements custody.Switcher.
+// Switch implements relay.Switcher.
 func (r *fromWAL) Switch(ctx context.Context) (relay.Position, error) {
 	sent, err := r.Sent(ctx)
 	if err != nil {
@@ -132,16 +128,22 @@ func (r *fromWAL) Switch(ctx context.Context) (relay.Position, error) {
 	return r.types.Poll.PositionAt(ctx, sent)
 }
 
+// Features implements relay.Reader.
+func (r *fromWAL) Features() relay.ReaderFeatures { return relay.ReaderFeatures{Switcher: r} }
+
 // toCursor reads with progress delete or mark for a route that is about to use a cursor.
 type toCursor struct {
 	*tableReader
 	poll *poll.Source
 }
 
-// CanSwitch implements custody.Switcher.
+// CanSwitch implements relay.Switcher.
 func (r *toCursor) CanSwitch() bool { return r.sent.Old != "" }
 
-// Switch implements custody.Switcher.
+// Switch implements relay.Switcher.
 func (r *toCursor) Switch(ctx context.Context) (relay.Position, error) {
 	return r.poll.PositionAt(ctx, r.sent)
 }
+
+// Features implements relay.Reader.
+func (r *toCursor) Features() relay.ReaderFeatures { return r.featuresWith(r) }

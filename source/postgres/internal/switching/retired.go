@@ -7,7 +7,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/source/postgres/internal/wal"
 )
@@ -39,12 +38,6 @@ func dropRetiredSlot(ctx context.Context, source *wal.Source, reader relay.Reade
 			panics.Log(options.Log, "dropping a replication slot", func() { d.try(ctx) })
 		}
 	})
-	if remover, removes := reader.(custody.Remover); removes {
-		return struct {
-			*slotDropper
-			custody.Remover
-		}{d, remover}
-	}
 	return d
 }
 

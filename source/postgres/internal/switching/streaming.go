@@ -9,11 +9,10 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/source/postgres/internal/outbox"
-	"github.com/relay/relay/source/postgres/internal/pending"
 	"github.com/relay/relay/source/postgres/internal/poll"
+	"github.com/relay/relay/source/postgres/internal/tablequeue"
 	"github.com/relay/relay/source/postgres/internal/wal"
 )
 
@@ -31,7 +30,7 @@ func NewStreaming(types Types) *Streaming {
 	return &Streaming{shared{types, wal.Kind}, walMethods{types.WAL}}
 }
 
-func polls(kind string) bool { return kind == poll.Kind || kind == pending.Kind }
+func polls(kind string) bool { return kind == poll.Kind || kind == tablequeue.Kind }
 
 // Open implements relay.Source.
 func (s *Streaming) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
@@ -53,7 +52,7 @@ func (s *Streaming) Open(ctx context.Context, options relay.ReadOptions) (relay.
 		}
 	})
 	options.Log.Info("switching from polling to the WAL; the route polls until it has a slot and has caught up")
-	return withRemover(r, table.Reader), nil
+	return r, nil
 }
 
 // Setup replaces what is left of an earlier slot of a route that polls now, if that slot cannot be read.
@@ -70,8 +69,8 @@ func (s *Streaming) Setup(ctx context.Context, routes []string) ([]string, error
 	return s.Source.Setup(ctx, routes)
 }
 
-// ExamineRoute implements exam.Source.
-func (s *Streaming) ExamineRoute(ctx context.Context, report *exam.Report, route string, at relay.Position) {
+// ExamineRoute is part of the adapter's features.
+func (s *Streaming) ExamineRoute(ctx context.Context, report *relay.Report, route string, at relay.Position) {
 	if polls(kindOf(at)) {
 		report.Warn("switch", "its checkpoint was made by polling; `relay run` with this config switches it to the WAL")
 		return
@@ -127,10 +126,10 @@ func (r *toWAL) Next(ctx context.Context) (relay.Batch, error) {
 	return batch, err
 }
 
-// CanSwitch implements custody.Switcher.
+// CanSwitch is part of the adapter's features.
 func (r *toWAL) CanSwitch() bool { return r.ready }
 
-// Switch implements custody.Switcher.
+// Switch is part of the adapter's features.
 func (r *toWAL) Switch(ctx context.Context) (relay.Position, error) {
 	return r.wal.PositionAfter(ctx, r.options.Route, r.sent)
 }
@@ -141,3 +140,6 @@ func (r *toWAL) Close() {
 	r.preparing.Wait()
 	r.tableReader.Close()
 }
+
+// Features implements relay.Reader.
+func (r *toWAL) Features() relay.ReaderFeatures { return r.featuresWith(r) }

@@ -14,7 +14,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
@@ -33,15 +32,15 @@ type foothold struct {
 // planner works out one request.
 type planner struct {
 	*Source
-	archive.Request
+	relay.RangeRequest
 	db *pgdb.DB
 	// footholds are in the WAL's order. The route's own is missing if its slot is.
 	footholds []foothold
 	own       *foothold
 }
 
-func (s *Source) newPlanner(ctx context.Context, db *pgdb.DB, request archive.Request) (*planner, error) {
-	p := &planner{Source: s, Request: request, db: db}
+func (s *Source) newPlanner(ctx context.Context, db *pgdb.DB, request relay.RangeRequest) (*planner, error) {
+	p := &planner{Source: s, RangeRequest: request, db: db}
 	if request.Live == "" {
 		// A route that has not run has had its slot since `init`.
 		made, err := s.recordedBirth(ctx, p.db, request.Route)
@@ -55,7 +54,7 @@ func (s *Source) newPlanner(ctx context.Context, db *pgdb.DB, request archive.Re
 			return p, err
 		}
 	}
-	for _, pin := range append(slices.Clone(request.Pins), archive.Pin{Position: p.Live, Saved: time.Now()}) {
+	for _, pin := range append(slices.Clone(request.Pins), relay.Savepoint{Position: p.Live, Saved: time.Now()}) {
 		at, unusable := parsePosition(pin.Position)
 		held := foothold{position: at, slot: s.Name(pin.Holder), name: pin.Name, since: pin.Saved}
 		if pin.Holder == "" {
@@ -81,10 +80,10 @@ var errNoFoothold = errors.New("no slot keeps the WAL from there")
 // start returns the position of the request's first point, and the slot that keeps it.
 func (p *planner) start(ctx context.Context) (foothold, error) {
 	switch from := p.From; {
-	case from.Named == archive.Checkpoint, from.Named == relay.Latest:
+	case from.Named == relay.AtCheckpoint, from.Named == relay.Latest:
 		if p.own == nil {
 			at, err := parsePosition(p.Live)
-			return foothold{}, cmp.Or(err, fmt.Errorf("%w: replication slot %s is gone or invalidated", relay.ErrGap, at.Slot))
+			return foothold{}, cmp.Or(err, relay.Gapf("replication slot %s is gone or invalidated", at.Slot))
 		}
 		if held := *p.own; from.Named == relay.Latest {
 			found, err := p.describeServer(ctx, p.db)
@@ -149,13 +148,13 @@ func (f foothold) excerpt() position {
 	return at
 }
 
-// Plan implements archive.Archive. It reads the WAL if a slot keeps it, and otherwise the outbox's rows.
-func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Excerpt, error) {
+// Plan implements relay.History. It reads the WAL if a slot keeps it, and otherwise the outbox's rows.
+func (s *Source) Plan(ctx context.Context, request relay.RangeRequest) (relay.Range, error) {
 	db := pgdb.New(s.Connection)
 	defer db.Close()
 	p, err := s.newPlanner(ctx, db, request)
 	if err != nil {
-		return archive.Excerpt{}, err
+		return relay.Range{}, err
 	}
 	if excerpt, planned, err := p.planRepeats(ctx); planned || err != nil {
 		return excerpt, err
@@ -167,19 +166,19 @@ func (s *Source) Plan(ctx context.Context, request archive.Request) (archive.Exc
 		}
 	}
 	if err != nil {
-		return archive.Excerpt{}, p.explain(err)
+		return relay.Range{}, p.explain(err)
 	}
 	at := held.excerpt()
-	at.Stretch.Loose = request.From.Named == archive.Checkpoint || request.From.Named == relay.Latest
+	at.Stretch.Loose = request.From.Named == relay.AtCheckpoint || request.From.Named == relay.Latest
 	err = p.end(ctx, &at)
-	omitted := archive.Omissions{Partial: true}
+	omitted := relay.Omissions{Partial: true}
 	if request.From.Named == relay.Earliest {
 		omitted.Before = held.since
 	}
 	if held.Scan != nil {
 		omitted.Gone = time.Now() // A snapshot's events are woven in among the others.
 	}
-	return archive.Excerpt{Position: at.encode(), Omissions: omitted}, err
+	return relay.Range{Position: at.encode(), Omissions: omitted}, err
 }
 
 func (p *planner) explain(err error) error {
@@ -219,10 +218,10 @@ func (p *planner) end(ctx context.Context, at *position) (err error) {
 	return err
 }
 
-// Read implements archive.Archive.
+// Read implements relay.History.
 func (s *Source) Read(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
 	if _, ofRows := outbox.ExcerptProgress(options.From); ofRows && s.Capture == Outbox {
-		return s.retention().ReadExcerpt(ctx, s.Limits, wire.PhaseBackfill, options)
+		return s.retention().ReadExcerpt(ctx, s.Limits, relay.PhaseBackfill, options)
 	}
 	if at, err := parsePosition(options.From); err == nil && options.Route != "" && at.Stretch != nil && at.Stretch.Loose {
 		if err := s.pinReplay(ctx, options.Route, &at); err != nil {
@@ -263,7 +262,7 @@ func (s *Source) pinReplay(ctx context.Context, holder string, at *position) err
 	return err
 }
 
-// Progress implements archive.Archive.
+// Progress implements relay.History.
 func (*Source) Progress(position relay.Position) float64 {
 	if at, err := parsePosition(position); err == nil && at.Stretch != nil {
 		return archive.Fraction(at.LSN, at.Stretch.First, at.Stretch.End)
@@ -272,7 +271,7 @@ func (*Source) Progress(position relay.Position) float64 {
 	return progress
 }
 
-// Pin implements archive.Archive. A checkpoint is stored before its slot is confirmed, so none is behind the copy.
+// Pin implements relay.History. A checkpoint is stored before its slot is confirmed, so none is behind the copy.
 func (s *Source) Pin(ctx context.Context, route, holder string) error {
 	db := pgdb.New(s.Connection)
 	defer db.Close()
@@ -295,19 +294,19 @@ func (s *Source) Pin(ctx context.Context, route, holder string) error {
 	return s.Registry.Pin(ctx, name, holder)
 }
 
-// Cost implements archive.Archive.
-func (s *Source) Cost(ctx context.Context, pin archive.Pin) (archive.Cost, error) {
+// Cost implements relay.History.
+func (s *Source) Cost(ctx context.Context, pin relay.Savepoint) (relay.SavepointCost, error) {
 	db := pgdb.New(s.Connection)
 	defer db.Close()
 	state, err := s.readSlot(ctx, db, s.Name(pin.Holder))
 	if gap := slotGap(s.Name(pin.Holder), state); err == nil && gap != nil {
-		return archive.Cost{Lost: gap.Error()}, nil
+		return relay.SavepointCost{Lost: gap.Error()}, nil
 	}
-	return archive.Cost{WALBytes: &state.Retained}, err
+	return relay.SavepointCost{WALBytes: &state.Retained}, err
 }
 
-// Move implements archive.Archive. A slot cannot go back, so a copy of a pin takes its place.
-func (s *Source) Move(ctx context.Context, request archive.Request, stop func() error) (relay.Position, error) {
+// Move implements relay.History. A slot cannot go back, so a copy of a pin takes its place.
+func (s *Source) Move(ctx context.Context, request relay.RangeRequest, stop func() error) (relay.Position, error) {
 	db := pgdb.New(s.Connection)
 	defer db.Close()
 	p, err := s.newPlanner(ctx, db, request)
@@ -326,7 +325,7 @@ func (s *Source) Move(ctx context.Context, request archive.Request, stop func() 
 	if held.Slot != s.Name(request.Route) && (p.own == nil || held.Slot != p.own.Slot) {
 		return "", errors.New("that position is another route's")
 	}
-	if request.From.Named == archive.Checkpoint && held.confirmed > held.LSN {
+	if request.From.Named == relay.AtCheckpoint && held.confirmed > held.LSN {
 		// The leader got a little further before the unfinished reset stopped it.
 		held.LSN, held.Skip = held.confirmed, 0
 	}

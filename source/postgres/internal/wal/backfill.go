@@ -13,7 +13,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
@@ -75,7 +74,7 @@ func (b *backfiller) pageOfSpan(ctx context.Context, progress *backfill, span ou
 		if err != nil {
 			return nil, false, err
 		}
-		b.pager = outbox.NewPager(b.db, table, b.source.Limits, b.options, wire.PhaseBackfill)
+		b.pager = outbox.NewPager(b.db, table, b.source.Limits, b.options, relay.PhaseBackfill)
 	}
 	selection := outbox.Selection{New: progress.Snapshot, Floor: outbox.NoSeq}
 	if b.at.Floor != nil {
@@ -114,11 +113,11 @@ func (b *backfiller) pageByKey(ctx context.Context, progress *backfill) ([]*rela
 	for i, row := range chunk.Rows {
 		key := chunk.Layout.Values(row, table.Key)
 		fallback := func() (string, time.Time) { return dedupe.EventID(append(key, b.at.Database, table.Name)...), now }
-		sequence := wire.AppendSequence(nil, b.options.Generation, wire.PhaseBackfill, uint64(progress.Rows)+uint64(i), 0)
+		sequence := relay.AppendSequence(nil, b.options.Generation, relay.PhaseBackfill, uint64(progress.Rows)+uint64(i), 0)
 		events[i] = layout.event(row, fallback, sequence, keyMark(table.OID, 0, strings.Join(key, "\x00")), b.source.Limits.EventSize)
 		// A stub with a copy of its row may go to a dead-letter target, so its reason quotes no column that is not mapped.
-		if defect := events[i].Defect; defect != nil && (lacksCopy(events[i]) || !slices.ContainsFunc(table.Key, unused)) {
-			events[i].Defect = fmt.Errorf("row %.200q of %s: %w", key, table.Name, defect)
+		if defect := events[i].Err(); defect != nil && (lacksCopy(events[i]) || !slices.ContainsFunc(table.Key, unused)) {
+			events[i].SetFault(fmt.Errorf("row %.200q of %s: %w", key, table.Name, defect))
 		}
 		b.referToRow(events[i], table, chunk.Layout, row)
 		progress.AfterKey = key

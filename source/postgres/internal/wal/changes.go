@@ -97,7 +97,7 @@ func (c *changeCapture) decode(ctx context.Context, events []*relay.Event, messa
 		at.table = table
 		event := layout.Event(change, c.source.Limits.EventSize)
 		if layout.HiddenKey != "" && layout.LacksKey(change) {
-			event.Defect = hiddenKeyError(layout.Table, layout.HiddenKey)
+			event.SetFault(hiddenKeyError(layout.Table, layout.HiddenKey))
 			c.leaveInWAL(event)
 		}
 		c.snapshots.followUnsentRow(event, table, layout, change)

@@ -11,14 +11,11 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/provision"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
-var _ provision.Remover = (*Source)(nil)
-
 // CheckSetup returns what would make Setup fail, and adds the slots and senders that it needs to the survey. It changes nothing.
-func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *provision.Survey) error {
+func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *relay.Survey) error {
 	db := pgdb.New(s.Connection)
 	defer db.Close()
 	found, err := s.describeServer(ctx, db)
@@ -51,7 +48,7 @@ func (s *Source) CheckSetup(ctx context.Context, routes []string, survey *provis
 }
 
 // surveySlots returns how many of the routes have no slot. All databases of a server share its slots and senders.
-func (s *Source) surveySlots(ctx context.Context, db *pgdb.DB, found server, routes []string, survey *provision.Survey) (newSlots int, err error) {
+func (s *Source) surveySlots(ctx context.Context, db *pgdb.DB, found server, routes []string, survey *relay.Survey) (newSlots int, err error) {
 	var cluster string
 	err = db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		// A physical copy has the same identifier, but slots of its own.
@@ -81,8 +78,8 @@ func (s *Source) surveySlots(ctx context.Context, db *pgdb.DB, found server, rou
 		}
 		return nil
 	}
-	survey.Add(provision.Demand{Resource: "slots of " + cluster, Wanted: newSlots, Check: func(wanted int) error { return shortage("free_slots", wanted, 0) }})
-	senders := provision.Demand{Resource: "senders of " + cluster, Wanted: newSenders}
+	survey.Add(relay.Demand{Resource: "slots of " + cluster, Wanted: newSlots, Check: func(wanted int) error { return shortage("free_slots", wanted, 0) }})
+	senders := relay.Demand{Resource: "senders of " + cluster, Wanted: newSenders}
 	// An `init` that adds no route must not fail because some command is using a sender just now.
 	if newSlots > 0 {
 		senders.Check = func(wanted int) error { return shortage("free_senders", 0, wanted) }
@@ -105,7 +102,7 @@ func (s *Source) checkReplicating(ctx context.Context, db *pgdb.DB, before serve
 }
 
 // checkTablesForSetup returns false if a table cannot be published yet, because another pipeline of the config is to create it.
-func (s *Source) checkTablesForSetup(ctx context.Context, db *pgdb.DB, routes []string, survey *provision.Survey) (publishable bool, err error) {
+func (s *Source) checkTablesForSetup(ctx context.Context, db *pgdb.DB, routes []string, survey *relay.Survey) (publishable bool, err error) {
 	if s.Capture == Outbox {
 		publishable = !s.spec().Foreign()
 		err = s.spec().CheckSetup(ctx, db, s.Timeout, outbox.Readers{Routes: routes}, survey, func(outbox.Location) error {

@@ -2,7 +2,6 @@ package wal
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -48,7 +47,7 @@ func (r *reader) copyBase(ctx context.Context, conn *pgconn.PgConn) (string, err
 	}
 	confirmed, err := slot.Copy(ctx, conn, base, name, true)
 	if err == nil && lsn(confirmed) > r.at.LSN && (!r.at.Stretch.Loose || r.options.Route != "") {
-		err = fmt.Errorf("%w: slot %s has moved on from %s to %s", relay.ErrGap, base, r.at.LSN, lsn(confirmed))
+		err = relay.Gapf("slot %s has moved on from %s to %s", base, r.at.LSN, lsn(confirmed))
 	}
 	return name, err
 }

@@ -21,7 +21,7 @@ func (s *Source) UseDebeziumEnvelope(name string) {
 }
 
 // OutboxColumns is outbox.Retention's.
-func (s *Source) OutboxColumns(ctx context.Context) (wire.Columns, error) {
+func (s *Source) OutboxColumns(ctx context.Context) (relay.OutboxColumns, error) {
 	if s.Capture != Outbox {
 		return wire.UsualColumns, nil
 	}
@@ -33,7 +33,7 @@ func (s *Source) appendChange(events []*relay.Event, event *relay.Event, layout 
 	if events = append(events, event); s.envelope == nil {
 		return events
 	}
-	if event.Defect == nil {
+	if event.Fault == nil {
 		s.envelope.Wrap(event, layout, change, changes.Origin{Commit: uint64(at.commit), Record: uint64(at.record), XID: at.xid})
 	}
 	// A tombstone removes a key, so a table without one has none.

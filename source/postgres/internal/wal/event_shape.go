@@ -3,16 +3,17 @@ package wal
 import (
 	"context"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/changes"
 )
 
 // EventShape is what the config alone says of the source's events.
-func (s *Source) EventShape() wire.Shape {
+func (s *Source) EventShape() relay.Shape {
 	if s.Capture != Changes {
 		return s.Mapping.EventShape()
 	}
-	shape := wire.Shape{
+	shape := relay.Shape{
 		Cause: "`capture: changes`", Operations: true, Headers: map[string][]string{},
 		EventTypes: []string{changes.Insert, changes.Update, changes.Delete, changes.Truncate, changes.Snapshot},
 	}
@@ -27,7 +28,7 @@ func (s *Source) EventShape() wire.Shape {
 }
 
 // TableShape is outbox.Spec's.
-func (s *Source) TableShape(ctx context.Context) (wire.Shape, error) {
+func (s *Source) TableShape(ctx context.Context) (relay.Shape, error) {
 	if s.Capture != Outbox {
 		return s.EventShape(), nil
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/exam"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/term"
 	"github.com/relay/relay/source/postgres/internal/changes"
@@ -21,8 +20,8 @@ import (
 // connectionsPerRoute are the watcher's and the store's. The stream counts against max_wal_senders instead.
 const connectionsPerRoute = 2
 
-// Examine implements exam.Source.
-func (s *Source) Examine(ctx context.Context, report *exam.Report, usage exam.Usage) {
+// Examine is part of the adapter's features.
+func (s *Source) Examine(ctx context.Context, report *relay.Report, usage relay.Usage) {
 	c := checkup.New(report, s.Registry)
 	defer c.DB.Close()
 	if !c.Server(ctx, connectionsPerRoute*len(usage.Routes)) {
@@ -141,7 +140,7 @@ func (s *Source) examineTables(ctx context.Context, c *checkup.Checkup) {
 }
 
 // examineIdentities finds the tables on which the route's publication makes writes fail, now or after an upgrade.
-func (s *Source) examineIdentities(ctx context.Context, report *exam.Report, db *pgdb.DB, publication string) {
+func (s *Source) examineIdentities(ctx context.Context, report *relay.Report, db *pgdb.DB, publication string) {
 	const check = "replica_identity"
 	faults, err := s.identityFaults(ctx, db, publication)
 	if report.Failed(check, err) {
@@ -156,8 +155,8 @@ func (s *Source) examineIdentities(ctx context.Context, report *exam.Report, db 
 	}
 }
 
-// ExamineRoute implements exam.Source.
-func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, route string, at relay.Position) {
+// ExamineRoute is part of the adapter's features.
+func (s *Source) ExamineRoute(ctx context.Context, report *relay.Report, route string, at relay.Position) {
 	db := pgdb.New(s.Connection)
 	defer db.Close()
 	made, err := s.recordedBirth(ctx, db, route)
@@ -179,7 +178,7 @@ func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, route st
 	}
 	switch {
 	case errors.Is(err, relay.ErrGap):
-		report.Gap(db.RouteName(ctx, s.Timeout, route), s, err)
+		report.Gap(db.RouteName(ctx, s.Timeout, route), relay.SourceFeatures{}, err)
 	case report.Failed("slot", err):
 	case state.Headroom != nil && *state.Headroom < state.Retained:
 		report.Warn("slot", "slot %s holds %s of WAL, and is lost after %s more; get the route delivering, release its parked events, or raise max_slot_wal_keep_size",
@@ -194,7 +193,7 @@ func (s *Source) ExamineRoute(ctx context.Context, report *exam.Report, route st
 	}
 }
 
-func (s *Source) examinePins(ctx context.Context, report *exam.Report, db *pgdb.DB, route string) {
+func (s *Source) examinePins(ctx context.Context, report *relay.Report, db *pgdb.DB, route string) {
 	var unsynced []slot.UnsyncedPin
 	err := db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) (err error) {
 		unsynced, err = slot.UnsyncedPins(ctx, conn, route)
@@ -209,11 +208,8 @@ func (s *Source) examinePins(ctx context.Context, report *exam.Report, db *pgdb.
 	}
 }
 
-// Predecessor implements exam.Heir.
-func (s *Source) Predecessor() string { return s.TakeOver }
-
 // examineTakeOver only warns, since each thing that it finds is a step of a cut-over.
-func (s *Source) examineTakeOver(ctx context.Context, report *exam.Report, db *pgdb.DB, own birth, begun bool) {
+func (s *Source) examineTakeOver(ctx context.Context, report *relay.Report, db *pgdb.DB, own birth, begun bool) {
 	const check = "take_over"
 	if begun {
 		report.Warn(check, "the route has a checkpoint, so take_over no longer applies; once every route has one, remove the key and drop slot %s", s.TakeOver)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/replication"
 )
@@ -51,7 +50,7 @@ func (p place) plus(changes int) place {
 }
 
 func (p place) appendSequence(buffer []byte) []byte {
-	return wire.AppendSequence(buffer, p.generation, wire.PhaseStream, uint64(p.commit), p.index)
+	return relay.AppendSequence(buffer, p.generation, relay.PhaseStream, uint64(p.commit), p.index)
 }
 
 func (p place) mark() relay.Mark { return relay.Mark{Major: uint64(p.commit), Minor: uint64(p.index)} }
@@ -71,14 +70,14 @@ func (p place) id() string {
 
 // stamp gives an event all that it takes from its place.
 func (p place) stamp(event *relay.Event) *relay.Event {
-	var sequence [wire.SequenceSize]byte
+	var sequence [relay.SequenceSize]byte
 	event.ID, event.Time, event.Sequence, event.Mark = p.id(), p.time, string(p.appendSequence(sequence[:0])), p.mark()
 	return p.locateDefect(event)
 }
 
 func (p place) locateDefect(event *relay.Event) *relay.Event {
-	if event.Defect != nil {
-		event.Defect = fmt.Errorf("change %d of transaction %d, committed at %s: %w", p.index, p.xid, p.commit, event.Defect)
+	if event.Fault != nil {
+		event.SetFault(fmt.Errorf("change %d of transaction %d, committed at %s: %w", p.index, p.xid, p.commit, event.Err()))
 	}
 	return event
 }

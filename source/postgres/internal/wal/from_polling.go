@@ -31,7 +31,7 @@ func (p *polled) parse() (outbox.Snapshot, error) {
 	}
 	snapshot, err := outbox.ParseSnapshot(p.Snapshot)
 	if err != nil {
-		return snapshot, fmt.Errorf("%w: the checkpoint is damaged: %w", relay.ErrGap, err)
+		return snapshot, relay.Gapf("the checkpoint is damaged: %w", err)
 	}
 	return snapshot, nil
 }
@@ -151,7 +151,7 @@ func (s *Source) slotStart(ctx context.Context, db *pgdb.DB, made birth) (positi
 		err = slotGap(made.slot, state)
 	}
 	if err == nil && cmp.Or(made.plan.Capture, Outbox) != Outbox {
-		err = fmt.Errorf("%w: slot %s was made for capture %s", relay.ErrGap, made.slot, made.plan.Capture)
+		err = relay.Gapf("slot %s was made for capture %s", made.slot, made.plan.Capture)
 	}
 	at := position{progress{LSN: lsn(state.Confirmed)}, plan{
 		Kind: positionKind, Version: positionVersion, Capture: Outbox,

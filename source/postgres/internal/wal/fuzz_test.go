@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
@@ -21,7 +20,7 @@ func FuzzMessage(f *testing.F) {
 	f.Add([]byte(`{"aggregate_type": null}`))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		event := parseMessage(content, place{commit: 1, time: time.Unix(1, 0)})
-		if event.ID == "" || event.Defect != nil && !bytes.Equal(event.Payload, content) || !bytes.Contains(content, event.Payload) {
+		if event.ID == "" || event.Fault != nil && !bytes.Equal(event.Payload, content) || !bytes.Contains(content, event.Payload) {
 			t.Fatalf("%+v", event)
 		}
 	})
@@ -67,8 +66,8 @@ func FuzzOutboxRow(f *testing.F) {
 				row = append(row, pgoutput.Value{State: pgoutput.Text, Text: []byte(texts[i])})
 			}
 			layout := newOutboxLayout(outbox.Mapping{}.Fit("outbox", names), columns)
-			event := layout.event(row, func() (string, time.Time) { return "id", time.Unix(1, 0) }, make([]byte, wire.SequenceSize), relay.Mark{}, limit)
-			if _, err := event.Time.MarshalText(); utf8.ValidString(key) && event.AggregateID != key || event.Defect == nil && (err != nil || event.Size() > limit+wire.SequenceSize) {
+			event := layout.event(row, func() (string, time.Time) { return "id", time.Unix(1, 0) }, make([]byte, relay.SequenceSize), relay.Mark{}, limit)
+			if _, err := event.Time.MarshalText(); utf8.ValidString(key) && event.AggregateID != key || event.Fault == nil && (err != nil || event.Size() > limit+relay.SequenceSize) {
 				t.Errorf("%+v", event)
 			}
 		}

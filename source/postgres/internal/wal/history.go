@@ -7,7 +7,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/replication"
 	"github.com/relay/relay/source/postgres/internal/slot"
@@ -26,10 +25,9 @@ func (r *reader) checkHistory(ctx context.Context, found server) error {
 	case found.walLevel != "logical":
 		return found.refusal() // The server has given no position to compare.
 	case r.at.Database != found.database:
-		return fmt.Errorf("%w: the checkpoint belongs to cluster/database %s, but this is a different one, %s: it was restored or upgraded",
-			relay.ErrGap, r.at.Database, found.database)
+		return relay.Gapf("the checkpoint belongs to cluster/database %s, but this is a different one, %s: it was restored or upgraded", r.at.Database, found.database)
 	case r.at.Capture != r.source.Capture:
-		return fmt.Errorf("%w: the checkpoint was made with capture %s, not %s", relay.ErrGap, r.at.Capture, r.source.Capture)
+		return relay.Gapf("the checkpoint was made with capture %s, not %s", r.at.Capture, r.source.Capture)
 	}
 	if err := r.checkTimeline(ctx, found, r.at.Timeline, r.at.LSN, "the checkpoint is at"); err != nil {
 		return err
@@ -45,7 +43,7 @@ func (r *reader) checkHistory(ctx context.Context, found server) error {
 func (r *reader) checkTimeline(ctx context.Context, found server, timeline uint32, at lsn, what string) error {
 	if timeline == found.timeline {
 		if at > found.flushed {
-			return fmt.Errorf("%w: %s %s, but the WAL ends at %s: the database was restored to an earlier time", custody.ErrFadingGap, what, at, found.flushed)
+			return relay.StickyGapf("%s %s, but the WAL ends at %s: the database was restored to an earlier time", what, at, found.flushed)
 		}
 		return nil
 	}
@@ -60,10 +58,9 @@ func (r *reader) checkTimeline(ctx context.Context, found server, timeline uint3
 	case err != nil:
 		return err
 	case !descends:
-		return fmt.Errorf("%w: %s %s on timeline %d, from which the server's timeline %d does not descend", relay.ErrGap, what, at, timeline, found.timeline)
+		return relay.Gapf("%s %s on timeline %d, from which the server's timeline %d does not descend", what, at, timeline, found.timeline)
 	case lsn(fork) < at:
-		return fmt.Errorf("%w: %s %s on timeline %d, but the server's timeline %d forked from it at %s: a failover lost commits that consumers have seen",
-			custody.ErrFadingGap, what, at, timeline, found.timeline, lsn(fork))
+		return relay.StickyGapf("%s %s on timeline %d, but the server's timeline %d forked from it at %s: a failover lost commits that consumers have seen", what, at, timeline, found.timeline, lsn(fork))
 	}
 	return nil
 }
@@ -71,9 +68,9 @@ func (r *reader) checkTimeline(ctx context.Context, found server, timeline uint3
 func slotGap(name string, state slot.State) error {
 	switch {
 	case !state.Exists:
-		return fmt.Errorf("%w: replication slot %s does not exist: it was dropped, or lost in a failover", relay.ErrGap, name)
+		return relay.Gapf("replication slot %s does not exist: it was dropped, or lost in a failover", name)
 	case state.Lost != "":
-		return fmt.Errorf("%w: replication slot %s was invalidated: %s", relay.ErrGap, name, state.Lost)
+		return relay.Gapf("replication slot %s was invalidated: %s", name, state.Lost)
 	}
 	return nil
 }
@@ -84,17 +81,16 @@ func checkSlot(name string, state slot.State, stored lsn) error {
 	if err := slotGap(name, state); err != nil || lsn(state.Confirmed) <= stored {
 		return err
 	}
-	return fmt.Errorf("%w: the checkpoint is at %s, but replication slot %s has moved on to %s: it was recreated, or read by something else",
-		relay.ErrGap, stored, name, lsn(state.Confirmed))
+	return relay.Gapf("the checkpoint is at %s, but replication slot %s has moved on to %s: it was recreated, or read by something else", stored, name, lsn(state.Confirmed))
 }
 
 // explain names the errors of the stream that no retry can cure.
 func explain(slotName string, err error) error {
 	switch code := pgdb.Code(err); {
 	case code == "42704" || code == "55000":
-		return fmt.Errorf("%w: slot %s cannot be read: it is gone or invalidated, or it has changes that are older than its publication: %w", relay.ErrGap, slotName, err)
+		return relay.Gapf("slot %s cannot be read: it is gone or invalidated, or it has changes that are older than its publication: %w", slotName, err)
 	case code == "58P01":
-		return fmt.Errorf("%w: slot %s needs WAL that was removed: %w", relay.ErrGap, slotName, err)
+		return relay.Gapf("slot %s needs WAL that was removed: %w", slotName, err)
 	case pgdb.IsBadEncoding(err):
 		return relay.Misconfigured.Wrap(fmt.Errorf("the WAL has text that cannot be sent as UTF-8: %w; repair the row, drop slot %s, and accept that gap", err, slotName))
 	}

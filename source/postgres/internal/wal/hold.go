@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/state"
 )
@@ -98,7 +99,7 @@ type holder struct {
 // or if it came from another slot: one of another name or database, or an earlier one of this name, whose LSNs may be of another cluster.
 func (s *Source) earliestHolder(ctx context.Context, db *pgdb.DB, route, slot string) (holder, error) {
 	var commit uint64
-	var parked state.Parked
+	var parked relay.ParkedEvent
 	err := db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `
 			WITH refs AS MATERIALIZED (
@@ -114,7 +115,7 @@ func (s *Source) earliestHolder(ctx context.Context, db *pgdb.DB, route, slot st
 	if err != nil || commit == 0 {
 		return holder{}, err
 	}
-	summary, err := parked.Describe()
+	summary, err := state.Describe(parked)
 	return holder{lsn(commit), summary.ID}, err
 }
 

@@ -13,7 +13,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/replication"
@@ -173,9 +172,9 @@ func (c *outboxCapture) appendSequence(buffer []byte, message *pgoutput.Message,
 		return at.appendSequence(buffer)
 	}
 	if seq, ok := c.mergedSeq(message); ok {
-		return wire.AppendSequence(buffer, at.generation, wire.PhaseBackfill, uint64(seq), 0)
+		return relay.AppendSequence(buffer, at.generation, relay.PhaseBackfill, uint64(seq), 0)
 	}
-	return wire.AppendSequence(buffer, at.generation, wire.PhaseBackfill, 0, merging.Changes)
+	return relay.AppendSequence(buffer, at.generation, relay.PhaseBackfill, 0, merging.Changes)
 }
 
 // endsMerge reports whether a place lies past a merge that is in progress. All the remaining rows are then due.

@@ -75,8 +75,10 @@ func parseMessage(content []byte, at place) *relay.Event {
 	}
 	event, rowErr := row.Event(at.appendSequence(nil), at.mark())
 	event.AllHeaders = event.AllHeaders && (err == nil || row.Headers != nil)
-	if event.Defect = err; err == nil && rowErr != nil {
-		event.Payload, event.Defect = append([]byte{}, content...), rowErr
+	event.SetFault(err)
+	if err == nil && rowErr != nil {
+		event.Payload = append([]byte{}, content...)
+		event.SetFault(rowErr)
 	}
 	return at.locateDefect(event)
 }

@@ -93,7 +93,7 @@ func (l *outboxLayout) event(values changes.Row, fallback func() (string, time.T
 	case l.conversion.Flaw != "":
 		err = fmt.Errorf("when it was written, its table %s", l.conversion.Flaw)
 	}
-	if size := event.Size() - wire.SequenceSize + omitted; size > limit || omitted > 0 {
+	if size := event.Size() - relay.SequenceSize + omitted; size > limit || omitted > 0 {
 		return outbox.Stub(event, outbox.TooLarge(size, limit))
 	}
 	if err != nil {
@@ -175,14 +175,14 @@ func (c *outboxCapture) decode(ctx context.Context, events []*relay.Event, messa
 	case past.usesSecond(message.New):
 		layout = past.second
 	}
-	var sequence [wire.SequenceSize]byte
+	var sequence [relay.SequenceSize]byte
 	at.table = message.Table
 	fallback := func() (string, time.Time) { return at.id(), at.time }
 	event := at.locateDefect(layout.event(message.New, fallback, c.appendSequence(sequence[:0], message, at), at.mark(), c.source.Limits.EventSize))
 	if layout.mapped.Flaw != "" {
 		c.leaveInWAL(event) // What the mapping misses may be in a column that it does not name.
 	}
-	if event.Defect == nil || layout.seq < 0 || c.at.Origin == "" {
+	if event.Fault == nil || layout.seq < 0 || c.at.Origin == "" {
 		return append(events, event), nil
 	}
 	// While the table has the row, the stub can point at it, and an UPDATE can repair it.
@@ -195,7 +195,7 @@ func (c *outboxCapture) decode(ctx context.Context, events []*relay.Event, messa
 			c.source.Tables[0].Name.SQL(), pgx.Identifier{layout.columns[layout.seq].Name}.Sanitize()), seq, at.xid).Scan(&exists)
 	})
 	if exists {
-		event.Ref = seq
+		event.Fault.Ref = seq
 	}
 	return append(events, event), err
 }

@@ -53,7 +53,8 @@ func (s *snapshotter) followUnsentRow(event *relay.Event, table uint32, layout *
 		!s.unsent[rowName(table, layout.Values(change.Moved, layout.KeyOrder))] {
 		return
 	}
-	event.Payload, event.Defect = nil, errMovedUnsent
+	event.Payload = nil
+	event.SetFault(errMovedUnsent)
 	s.referToRow(event, changes.Table{OID: table, Key: layout.KeyOrder}, layout, change.After)
-	s.unsent.note(event.Ref)
+	s.unsent.note(event.Ref())
 }

@@ -136,14 +136,14 @@ func parsePosition(text relay.Position) (position, error) {
 		Version int
 	}
 	if err := json.Unmarshal([]byte(text), &head); err != nil || head.Kind != positionKind {
-		return position{}, fmt.Errorf("%w: the checkpoint was not made by reading the Postgres WAL", relay.ErrGap)
+		return position{}, relay.Gapf("the checkpoint was not made by reading the Postgres WAL")
 	}
 	if head.Version != positionVersion {
 		return position{}, relay.Misconfigured.Wrap(fmt.Errorf("the checkpoint has format %d, which this release cannot read; upgrade relay", head.Version))
 	}
 	var at position
 	if err := json.Unmarshal([]byte(text), &at); err != nil {
-		return position{}, fmt.Errorf("%w: the checkpoint is damaged: %w", relay.ErrGap, err)
+		return position{}, relay.Gapf("the checkpoint is damaged: %w", err)
 	}
 	return at, nil
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
-// reader implements relay.Reader and custody.Confirmer.
+// reader implements relay.Reader.
 type reader struct {
 	*watcher
 	catalog      *changes.Catalog
@@ -325,3 +325,6 @@ func (r *reader) Close() {
 	r.stopWatching()
 	r.db.Close()
 }
+
+// Features implements relay.Reader.
+func (*reader) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }

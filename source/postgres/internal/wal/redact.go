@@ -10,7 +10,7 @@ import (
 	"github.com/relay/relay/source/postgres/internal/changes"
 )
 
-// Redact implements custody.Redactor.
+// Redact is part of the adapter's features.
 func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Event, error) {
 	if s.Capture == Outbox {
 		return s.spec().Redact(ctx, s.Connection, s.Timeout, events)
@@ -34,7 +34,7 @@ func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Ev
 				continue
 			}
 			redacted[i] = lists.Redact(event)
-			if row, isRow := parseRef[rowRef](event.Ref, rowPrefix); isRow && slices.ContainsFunc(row.Columns, func(name string) bool { return slices.Contains(listed.Exclude, name) }) {
+			if row, isRow := parseRef[rowRef](event.Ref(), rowPrefix); isRow && slices.ContainsFunc(row.Columns, func(name string) bool { return slices.Contains(listed.Exclude, name) }) {
 				redacted[i] = changes.WithoutKey(*event)
 			}
 		}
@@ -42,7 +42,7 @@ func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Ev
 	return redacted, nil
 }
 
-// MappingID implements custody.Mapper. Only an outbox has a mapping.
+// MappingID is part of the adapter's features. Only an outbox has a mapping.
 func (s *Source) MappingID() string {
 	if s.Capture != Outbox {
 		return ""
@@ -50,7 +50,7 @@ func (s *Source) MappingID() string {
 	return s.Mapping.ID()
 }
 
-// HidesColumns implements custody.Redactor.
+// HidesColumns is part of the adapter's features.
 func (s *Source) HidesColumns() bool { return slices.ContainsFunc(s.Tables, Table.limitsColumns) }
 
 // cameFrom also knows an event from a time when the config named the table with, or without, its schema.

@@ -63,7 +63,7 @@ func parseRef[Ref changeRef | rowRef](text, prefix string) (ref Ref, matches boo
 }
 
 // lacksCopy reports whether an event is a stub with none of its contents.
-func lacksCopy(event *relay.Event) bool { return event.Defect != nil && event.Payload == nil }
+func lacksCopy(event *relay.Event) bool { return event.Fault != nil && event.Payload == nil }
 
 // settings changes with all that can make an event of the WAL fit.
 func (s *Source) settings() string {
@@ -73,18 +73,18 @@ func (s *Source) settings() string {
 // referToChange lets the stubs of the change at r.place be parked, and keeps their WAL.
 func (r *reader) referToChange(events []*relay.Event) {
 	for _, event := range events {
-		if strings.HasPrefix(event.Ref, rowPrefix) {
+		if strings.HasPrefix(event.Ref(), rowPrefix) {
 			continue // See followUnsentRow.
 		}
-		if event.Ref != "" {
-			event.RefOrigin = outbox.Reference{Origin: r.at.Origin, Version: outbox.Version{TxID: r.place.xid}}.String()
+		if event.Ref() != "" {
+			event.Fault.RefOrigin = outbox.Reference{Origin: r.at.Origin, Version: outbox.Version{TxID: r.place.xid}}.String()
 		}
 		if !lacksCopy(event) {
 			continue
 		}
 		ref := changeRef{
 			Slot: r.at.Slot, Database: r.at.Database, Commit: r.place.commit, Micros: r.place.time.UnixMicro(),
-			Change: r.place.index, Index: uint32(event.Mark.Minor), Settings: r.source.settings(), Seq: event.Ref,
+			Change: r.place.index, Index: uint32(event.Mark.Minor), Settings: r.source.settings(), Seq: event.Ref(),
 		}
 		switch {
 		case r.at.Stretch == nil:
@@ -93,13 +93,14 @@ func (r *reader) referToChange(events []*relay.Event) {
 		case r.options.Route != "":
 			// A replay reads the event again through the slot that it copies, which already keeps that WAL.
 			ref.Slot = r.at.Stretch.Base
-			event.Ref = ref.String()
+			event.Fault.Ref = ref.String()
 		}
 	}
 }
 
 func (c changeRef) attach(stub *relay.Event) {
-	stub.Ref, stub.Defect = c.String(), fmt.Errorf("%w; the route's slot keeps all WAL from there on, until the event is sent or skipped", stub.Defect)
+	stub.SetFault(fmt.Errorf("%w; the route's slot keeps all WAL from there on, until the event is sent or skipped", stub.Err()))
+	stub.Fault.Ref = c.String()
 }
 
 // referToRow lets a row's stub be parked, unless its key is too long to store.
@@ -112,6 +113,6 @@ func (r *reader) referToRow(event *relay.Event, table changes.Table, layout *cha
 		ref.Files = r.at.Scan.Files
 	}
 	if ref.Key != nil && len(ref.String()) <= longestRef {
-		event.Ref = ref.String()
+		event.Fault.Ref = ref.String()
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed/released"
+	"github.com/relay/relay/internal/testkit/released"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/testbed/released"
+	"github.com/relay/relay/internal/testkit/released"
 )
 
 func TestReleasedPositionsOpenWhole(t *testing.T) {

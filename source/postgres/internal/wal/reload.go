@@ -21,11 +21,11 @@ var (
 	errNotInSlot  = errors.New("it came through a replication slot that has been replaced or has passed it, or from another database")
 )
 
-// Reload implements custody.Reloader. The event keeps the stub's place in its aggregate.
+// Reload is part of the adapter's features. The event keeps the stub's place in its aggregate.
 func (s *Source) Reload(ctx context.Context, stub *relay.Event) (event *relay.Event, err error) {
-	if change, inWAL := parseRef[changeRef](stub.Ref, changePrefix); inWAL {
+	if change, inWAL := parseRef[changeRef](stub.Ref(), changePrefix); inWAL {
 		event, err = s.reloadChange(ctx, change, stub)
-	} else if row, inTable := parseRef[rowRef](stub.Ref, rowPrefix); inTable {
+	} else if row, inTable := parseRef[rowRef](stub.Ref(), rowPrefix); inTable {
 		event, err = s.reloadRow(ctx, row, stub)
 	} else if s.Capture == Outbox {
 		return outbox.Reload(ctx, s.Connection, s.spec(), s.Limits, stub)
@@ -35,7 +35,7 @@ func (s *Source) Reload(ctx context.Context, stub *relay.Event) (event *relay.Ev
 	if err != nil {
 		// An error would stop the whole route, and this holds back only the aggregate.
 		event = new(*stub)
-		event.Defect = fmt.Errorf("it was too large, and cannot be read again: %w; if that cannot be cured, drop it with `relay parked skip`", err)
+		event.SetFault(fmt.Errorf("it was too large, and cannot be read again: %w; if that cannot be cured, drop it with `relay parked skip`", err))
 	}
 	event.Sequence = stub.Sequence
 	return event, ctx.Err()
@@ -51,12 +51,12 @@ func (s *Source) planOf(slot string) (plan, error) {
 
 // reloadChange spares the server the decoding for as long as it would give the same stub.
 func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Event) (*relay.Event, error) {
-	inSlot, err := s.slotHas(ctx, ref, stub.Ref)
+	inSlot, err := s.slotHas(ctx, ref, stub.Ref())
 	if err != nil {
 		return nil, err
 	}
 	if ref.Seq != "" && s.Capture == Outbox {
-		if event, err := s.reloadBySeq(ctx, ref, *stub, inSlot); err != nil || !inSlot || !errors.Is(event.Defect, outbox.ErrDeleted) {
+		if event, err := s.reloadBySeq(ctx, ref, *stub, inSlot); err != nil || !inSlot || !errors.Is(event.Err(), outbox.ErrDeleted) {
 			return event, err
 		}
 	}
@@ -89,7 +89,7 @@ func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Ev
 				continue
 			}
 			if ref.Settings = s.settings(); lacksCopy(event) {
-				event.RefOrigin = stub.RefOrigin
+				event.Fault.RefOrigin = stub.Fault.RefOrigin
 				ref.attach(event)
 			}
 			return event, nil
@@ -100,15 +100,15 @@ func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Ev
 
 // reloadBySeq lets an UPDATE repair the event.
 func (s *Source) reloadBySeq(ctx context.Context, ref changeRef, stub relay.Event, inSlot bool) (*relay.Event, error) {
-	stored := stub.Ref
-	stub.Ref = ref.Seq
+	stored := stub.Ref()
+	stub.Fault = &relay.Fault{Err: stub.Fault.Err, Ref: ref.Seq, RefOrigin: stub.Fault.RefOrigin}
 	event, err := outbox.Reload(ctx, s.Connection, s.spec(), s.Limits, &stub)
 	switch {
-	case err != nil || event.Defect == nil:
+	case err != nil || event.Fault == nil:
 	case inSlot:
 		ref.attach(event)
 	default:
-		event.Ref = stored
+		event.Fault.Ref = stored
 	}
 	return event, err
 }
@@ -173,8 +173,8 @@ func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (
 		event.ID, event.Time = stub.ID, stub.Time
 		event = s.appendChange(nil, event, chunk.Layout, change, place{commit: ref.At, record: ref.At})[0]
 	}
-	if event.Defect != nil {
-		event.Ref, event.Defect = stub.Ref, fmt.Errorf("row %.200q of %s: %w", ref.Key, table.Name, event.Defect)
+	if event.Fault != nil {
+		event.Fault = &relay.Fault{Err: fmt.Errorf("row %.200q of %s: %w", ref.Key, table.Name, event.Err()), Ref: stub.Ref()}
 	}
 	return event, nil
 }

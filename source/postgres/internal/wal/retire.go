@@ -17,8 +17,8 @@ import (
 
 // KnowsSlotOf reports whether a stub came through a slot that is still kept for it.
 func (s *Source) KnowsSlotOf(stub *relay.Event) bool {
-	change, _ := parseRef[changeRef](stub.Ref, changePrefix)
-	row, inTable := parseRef[rowRef](stub.Ref, rowPrefix)
+	change, _ := parseRef[changeRef](stub.Ref(), changePrefix)
+	row, inTable := parseRef[rowRef](stub.Ref(), rowPrefix)
 	if inTable {
 		change.Slot = row.Slot
 	}

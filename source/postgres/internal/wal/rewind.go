@@ -11,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
@@ -210,7 +209,7 @@ func (s *Source) wouldOvertake(ctx context.Context, db *pgdb.DB, table outbox.Ta
 
 // planRepeats returns what a reset to the earliest point would send again: the backfill that it would plan, and then
 // the slot up to the checkpoint. It reports false where the reset would replace the slot or begin a snapshot.
-func (p *planner) planRepeats(ctx context.Context) (excerpt archive.Excerpt, planned bool, err error) {
+func (p *planner) planRepeats(ctx context.Context) (excerpt relay.Range, planned bool, err error) {
 	if !p.Reset || p.From.Named != relay.Earliest || p.own == nil || p.own.Backfill != nil || p.Capture == Changes || p.own.Capture != p.Capture {
 		return excerpt, false, nil
 	}
@@ -232,5 +231,5 @@ func (p *planner) planRepeats(ctx context.Context) (excerpt archive.Excerpt, pla
 			return excerpt, false, err
 		}
 	}
-	return archive.Excerpt{Position: at.encode()}, true, nil
+	return relay.Range{Position: at.encode()}, true, nil
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
@@ -31,7 +30,7 @@ func (p *planner) openRows(ctx context.Context) (*outbox.Past, error) {
 
 // planRows is approximate: the rows may have been changed or deleted since they were inserted.
 // It gives way to a pin, if there is one, that no row is older than.
-func (p *planner) planRows(ctx context.Context, pin foothold) (excerpt archive.Excerpt, err error) {
+func (p *planner) planRows(ctx context.Context, pin foothold) (excerpt relay.Range, err error) {
 	past, err := p.openRows(ctx)
 	if err != nil {
 		return excerpt, err
@@ -85,10 +84,10 @@ func (p *planner) cutAt(ctx context.Context, given relay.Position, past *outbox.
 		later, known = p.transactionsAfterEnd(ctx)
 	}
 	if !known {
-		bound := archive.Point{Named: relay.Latest}
+		bound := relay.Bound{Named: relay.Latest}
 		for _, pin := range p.Pins {
 			if pin.Position == given && past.Table.Column(outbox.CreatedAt).TimeSQL() != "" {
-				bound = archive.Point{Time: pin.Saved}
+				bound = relay.Bound{Time: pin.Saved}
 			}
 		}
 		cut, err = past.End(ctx, bound)
@@ -109,7 +108,7 @@ func (p *planner) cutAt(ctx context.Context, given relay.Position, past *outbox.
 func (p *planner) transactionsAfterEnd(ctx context.Context) (xids []uint32, known bool) {
 	const most = 10_000
 	after := *p
-	after.From, after.To = p.To, archive.Point{Named: relay.Latest}
+	after.From, after.To = p.To, relay.Bound{Named: relay.Latest}
 	held, err := after.start(ctx)
 	if err != nil {
 		return nil, false

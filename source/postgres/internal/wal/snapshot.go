@@ -254,7 +254,7 @@ func (s *snapshotter) finishChunk(marker place) []*relay.Event {
 		}
 		if !pagedByHiddenKey(c.table) {
 			s.referToRow(event, c.table, row.layout, row.values)
-			s.unsent.note(event.Ref)
+			s.unsent.note(event.Ref())
 		}
 		events = s.source.appendChange(events, event, row.layout, change, marker.plus(i))
 	}

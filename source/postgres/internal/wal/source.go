@@ -38,7 +38,7 @@ type Table struct {
 	Include, Exclude []string
 }
 
-// Source implements relay.Source and custody.Anchor.
+// Source reads a database through logical replication.
 type Source struct {
 	slot.Registry
 	Capture Capture

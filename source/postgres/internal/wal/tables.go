@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/custody"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
@@ -83,22 +82,22 @@ func (s *Source) readPublication(ctx context.Context, db *pgdb.DB, name string) 
 func (s *Source) publicationDrift(expected *plan, found publication) error {
 	switch {
 	case found.oid == 0 || found.oid != expected.Publication:
-		return fmt.Errorf("%w: publication %s was dropped or replaced, so changes went unpublished", relay.ErrGap, expected.Slot)
+		return relay.Gapf("publication %s was dropped or replaced, so changes went unpublished", expected.Slot)
 	case found.actions != s.publishes():
-		return fmt.Errorf("%w: publication %s was altered to publish %q instead of %q", custody.ErrFadingGap, expected.Slot, found.actions, s.publishes())
+		return relay.StickyGapf("publication %s was altered to publish %q instead of %q", expected.Slot, found.actions, s.publishes())
 	case s.Capture != Messages && found.row.alteredSince(expected.PublicationRow): // No option of a publication applies to messages.
-		return fmt.Errorf("%w: publication %s was altered and put back, so changes may have gone unpublished", custody.ErrFadingGap, expected.Slot)
+		return relay.StickyGapf("publication %s was altered and put back, so changes may have gone unpublished", expected.Slot)
 	}
 	for i, table := range expected.Tables {
 		switch {
 		case found.tables[i] == 0:
 			return relay.Misconfigured.Wrap(fmt.Errorf("table %s was dropped or renamed; correct the source's config", table.Name))
 		case found.tables[i] != table.OID:
-			return fmt.Errorf("%w: table %s was replaced by another of that name, whose changes went unpublished", relay.ErrGap, table.Name)
+			return relay.Gapf("table %s was replaced by another of that name, whose changes went unpublished", table.Name)
 		case table.Member == 0:
 			return relay.Misconfigured.Wrap(fmt.Errorf("table %s is not in publication %s; run `relay init`", table.Name, expected.Slot))
 		case found.members[i] != table.Member:
-			return fmt.Errorf("%w: table %s left publication %s or was given a filter there, so changes went unpublished", relay.ErrGap, table.Name, expected.Slot)
+			return relay.Gapf("table %s left publication %s or was given a filter there, so changes went unpublished", table.Name, expected.Slot)
 		}
 	}
 	return nil
@@ -125,7 +124,7 @@ func (s *Source) adoptTables(ctx context.Context, db *pgdb.DB, at *position, sta
 		case known >= 0:
 			at.Tables[i] = before[known]
 		case s.Capture == Outbox && len(before) > 0:
-			return fmt.Errorf("%w: the checkpoint belongs to table %s, not to %s; %s", relay.ErrGap, before[0].Name, listed.label(), outbox.OldTableAdvice)
+			return relay.Gapf("the checkpoint belongs to table %s, not to %s; %s", before[0].Name, listed.label(), outbox.OldTableAdvice)
 		default:
 			at.Tables[i], joined = storedTable{OID: found.tables[i], Member: found.members[i], Pending: start == relay.Earliest && s.Capture == Changes}, true
 		}

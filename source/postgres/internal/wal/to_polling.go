@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
@@ -89,7 +88,7 @@ func (r *FinalReader) Sent(ctx context.Context) (outbox.Cut, error) {
 
 // RowCut finds a WAL position among the outbox's rows. If the WAL cannot say exactly where it is, the cut errs
 // towards more rows: it lies earlier for the start of an excerpt, and later for its end.
-func (s *Source) RowCut(ctx context.Context, request archive.Request, given relay.Position, isEnd bool) (cut outbox.Cut, exact bool, err error) {
+func (s *Source) RowCut(ctx context.Context, request relay.RangeRequest, given relay.Position, isEnd bool) (cut outbox.Cut, exact bool, err error) {
 	at, err := parsePosition(given)
 	if err != nil {
 		return cut, false, err
@@ -97,7 +96,7 @@ func (s *Source) RowCut(ctx context.Context, request archive.Request, given rela
 	db := pgdb.New(s.Connection)
 	defer db.Close()
 	// With no Live, the planner would begin the route.
-	request.Live, request.To = cmp.Or(request.Live, given), archive.Point{Position: given}
+	request.Live, request.To = cmp.Or(request.Live, given), relay.Bound{Position: given}
 	p, err := s.newPlanner(ctx, db, request)
 	if err != nil {
 		return cut, false, err

@@ -185,9 +185,10 @@ func (w *watcher) confirm(at lsn) {
 	}
 }
 
-// Confirm implements custody.Confirmer. A position inside a transaction is where
+// Commit implements relay.Reader. A position inside a transaction is where
 // its commit starts, so the slot keeps all of it.
-func (w *watcher) Confirm(position relay.Position) {
+func (w *watcher) Commit(committed relay.Committed) {
+	position := committed.Position
 	var at struct{ LSN lsn }
 	if json.Unmarshal([]byte(position), &at) != nil {
 		return

@@ -1,0 +1,164 @@
+// Package testbed starts the services that the tests, the benchmarks and the
+// demo run against. Everything listens on loopback, and downloads are cached
+// outside the checkout. The daemon does not link it.
+package testbed
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/relay/relay/internal/testkit"
+)
+
+// Process is a child that does not outlive this one.
+type Process struct {
+	command *exec.Cmd
+	logPath string
+	exited  chan struct{}
+}
+
+// start sends the command's stderr, and its stdout unless that is set, to a log in dir.
+func start(command *exec.Cmd, dir string) (*Process, error) {
+	log, err := os.CreateTemp(dir, filepath.Base(command.Path)+"-*.log")
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	if command.Stderr = log; command.Stdout == nil {
+		command.Stdout = log
+	}
+	if command.SysProcAttr == nil {
+		command.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	dieWithParent(command.SysProcAttr)
+	if err := command.Start(); err != nil {
+		return nil, err
+	}
+	process := &Process{command: command, logPath: log.Name(), exited: make(chan struct{})}
+	go func() {
+		_ = command.Wait() // ProcessState has the result.
+		close(process.exited)
+	}()
+	return process, nil
+}
+
+// Log is what the process has written so far.
+func (p *Process) Log() string {
+	log, _ := os.ReadFile(p.logPath)
+	return string(log)
+}
+
+// PID is the process's id.
+func (p *Process) PID() int { return p.command.Process.Pid }
+
+// Signal does nothing if the process has exited.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.command.Process.Signal(signal) }
+
+// Wait returns the exit status, or -1 if a signal ended the process. It kills one that takes too long.
+func (p *Process) Wait() int {
+	select {
+	case <-p.exited:
+	case <-time.After(testkit.Patience):
+		p.Signal(syscall.SIGKILL)
+		<-p.exited
+	}
+	return p.command.ProcessState.ExitCode()
+}
+
+// Stop signals the process and waits for it.
+func (p *Process) Stop(signal syscall.Signal) int {
+	p.Signal(signal)
+	return p.Wait()
+}
+
+// Exited reports whether the process has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// CPU is the time that the process used. It must have exited.
+func (p *Process) CPU() time.Duration {
+	return p.command.ProcessState.UserTime() + p.command.ProcessState.SystemTime()
+}
+
+// Await waits for check to pass while the process lives.
+func (p *Process) Await(check func() error) error {
+	err := testkit.Until(func() error {
+		exited := p.Exited()
+		err := check()
+		if err != nil && exited {
+			return testkit.FinalError{Err: fmt.Errorf("the process exited: %w", err)}
+		}
+		return err
+	})
+	if err != nil {
+		log := p.Log()
+		return fmt.Errorf("%w\n%s", err, log[max(0, len(log)-4000):])
+	}
+	return nil
+}
+
+var portsTried atomic.Int64
+
+// FreePort picks below the range of outgoing connections, so that a port stays
+// free while its server restarts. Each process starts at a place of its own.
+func FreePort() int {
+	const lowest, count = 10_000, 22_000
+	for {
+		port := lowest + (os.Getpid()*499+int(portsTried.Add(1)))%count
+		if canBind(port) {
+			return port
+		}
+	}
+}
+
+// canBind does not listen. A process that is being started has a copy of every socket for a moment, and a listener would keep the port.
+func canBind(port int) bool {
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(socket)
+	syscall.CloseOnExec(socket)
+	return syscall.SetsockoptInt(socket, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) == nil &&
+		syscall.Bind(socket, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
+}
+
+// Loopback is the address of a local port.
+func Loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
+
+func dialable(address string) error {
+	conn, err := net.DialTimeout("tcp", address, time.Second)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+func runToEnd(command *exec.Cmd) error {
+	if output, err := command.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", command, err, output)
+	}
+	return nil
+}
+
+func require(programs ...string) error {
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			return fmt.Errorf("%s is %w", program, testkit.ErrUnavailable)
+		}
+	}
+	return nil
+}
