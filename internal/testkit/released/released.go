@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -15,11 +14,19 @@ import (
 	"github.com/relay/relay"
 )
 
-// Path takes a name within testdata/released.
+// Path takes a name within testdata/released. It looks for that folder above the test's own.
 func Path(name string) string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(here), "..", "..", "..", "testdata", "released", name)
+	for dir := startDir; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		folder := filepath.Join(dir, "testdata", "released")
+		if _, err := os.Stat(folder); err == nil {
+			return filepath.Join(folder, name)
+		}
+	}
+	panic("testdata/released is not above " + startDir)
 }
+
+// startDir is read before any test changes the working directory.
+var startDir, _ = os.Getwd()
 
 // Read returns a file's text.
 func Read(t testing.TB, name string) string {
