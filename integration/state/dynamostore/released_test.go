@@ -1,4 +1,4 @@
-package dynamostore
+package dynamostore_test
 
 import (
 	"encoding/json"
@@ -13,11 +13,12 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/internal/state/dynamostore"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/testkit/released"
 )
 
-func releasedTable(t *testing.T, file string) Table {
+func releasedTable(t *testing.T, file string) dynamostore.Table {
 	table := newTable(t)
 	for line := range strings.Lines(released.Read(t, file)) {
 		var attributes map[string]struct {

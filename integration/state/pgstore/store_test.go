@@ -34,7 +34,7 @@ func TestConformanceThroughAPooler(t *testing.T) {
 }
 
 func TestSchemaOfAnotherVersionIsRefused(t *testing.T) {
-	for change, cure := range map[string]string{
+	for change, fix := range map[string]string{
 		"DROP SCHEMA relay CASCADE":                           "relay init",
 		"DELETE FROM relay.migrations":                        "relay init",
 		"INSERT INTO relay.migrations (version) VALUES (999)": "upgrade relay",
@@ -43,7 +43,7 @@ func TestSchemaOfAnotherVersionIsRefused(t *testing.T) {
 		database.Exec(change)
 		store := testkit.Must(pgstore.Factory(database.URL))(t)("route")
 		_, _, err := store.Acquire(t.Context(), "a", time.Second)
-		if store.Close(); relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), cure) {
+		if store.Close(); relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), fix) {
 			t.Errorf("after %s: %v", change, err)
 		}
 	}

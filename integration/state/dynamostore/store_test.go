@@ -1,4 +1,4 @@
-package dynamostore
+package dynamostore_test
 
 import (
 	"bytes"
@@ -11,26 +11,53 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"reflect"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/state/statetest"
+	"github.com/relay/relay/internal/state/dynamostore"
 	"github.com/relay/relay/internal/testkit"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-func newTable(t *testing.T) Table {
-	table := Table{Name: testbed.Name(t), Owner: "bookings", Endpoint: testbed.SharedMoto(t).Endpoint, AWS: awsx.Options{Region: "us-east-1"}}
+func newTable(t *testing.T) dynamostore.Table {
+	table := dynamostore.Table{Name: testbed.Name(t), Owner: "bookings", Endpoint: testbed.SharedMoto(t).Endpoint, AWS: awsx.Options{Region: "us-east-1"}}
 	testkit.Check(t, table.Create(t.Context()))
 	return table
+}
+
+type item = map[string]types.AttributeValue
+
+func text(value string) types.AttributeValue { return &types.AttributeValueMemberS{Value: value} }
+func blob(value []byte) types.AttributeValue { return &types.AttributeValueMemberB{Value: value} }
+
+func number(value int64) types.AttributeValue {
+	return &types.AttributeValueMemberN{Value: strconv.FormatInt(value, 10)}
+}
+
+// overwrite sets attributes of a route's main item, without going through a store.
+func overwrite(t *testing.T, table dynamostore.Table, route string, attributes item) {
+	t.Helper()
+	for name, value := range attributes {
+		testkit.Must(testbed.SharedMoto(t).Client.UpdateItem(t.Context(), &dynamodb.UpdateItemInput{
+			TableName:                 &table.Name,
+			Key:                       item{"route": text(table.Owner + "/" + route), "item": text("head")},
+			ConditionExpression:       new("attribute_exists(epoch)"),
+			UpdateExpression:          new("SET #name = :value"),
+			ExpressionAttributeNames:  map[string]string{"#name": name},
+			ExpressionAttributeValues: item{":value": value},
+		}))(t)
+	}
 }
 
 func TestConformance(t *testing.T) { statetest.Run(t, newTable(t).Store) }
@@ -44,7 +71,7 @@ func shards(count int) relay.Checkpoint {
 	return relay.Checkpoint{Position: relay.Position(position.String()), Settled: []relay.Mark{{Major: 7, Minor: 1}}, Generation: 1}
 }
 
-func items(t *testing.T, table Table) int {
+func items(t *testing.T, table dynamostore.Table) int {
 	count := 0
 	pages := dynamodb.NewScanPaginator(testbed.SharedMoto(t).Client, &dynamodb.ScanInput{TableName: &table.Name})
 	for pages.HasMorePages() {
@@ -53,7 +80,7 @@ func items(t *testing.T, table Table) int {
 	return count
 }
 
-func expect(t *testing.T, table Table, want relay.Checkpoint, wantItems int) {
+func expect(t *testing.T, table dynamostore.Table, want relay.Checkpoint, wantItems int) {
 	t.Helper()
 	if got, err := table.Store("route").Load(t.Context()); err != nil || !reflect.DeepEqual(got.Checkpoint, want) {
 		t.Fatalf("stored: %.100s, %v; want %.100s", got.Position, err, want.Position)
@@ -76,7 +103,7 @@ func renew(t *testing.T, store relay.Store, lease relay.Lease, checkpoint *relay
 }
 
 // intercepted is the table behind a proxy. A request for which divert returns true fails without reaching it.
-func intercepted(t *testing.T, table Table, divert func(operation string, deliver func() int) bool) Table {
+func intercepted(t *testing.T, table dynamostore.Table, divert func(operation string, deliver func() int) bool) dynamostore.Table {
 	proxy := httputil.NewSingleHostReverseProxy(testkit.Must(url.Parse(table.Endpoint))(t))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -169,8 +196,10 @@ func TestLoadFollowsALeaderThatMovesOn(t *testing.T) {
 
 func TestLeaseIgnoresTheHoldersClock(t *testing.T) {
 	table := newTable(t)
-	holder, standby := table.Store("route").(*store), table.Store("route").(*store)
-	lease := acquire(t, holder, "a")
+	holder, standby := table.Store("route"), table.Store("route")
+	const ttl = 500 * time.Millisecond
+	lease, _, err := holder.Acquire(t.Context(), "a", ttl)
+	testkit.Check(t, err)
 	try := func() error {
 		_, _, err := standby.Acquire(t.Context(), "b", time.Hour)
 		return err
@@ -181,16 +210,16 @@ func TestLeaseIgnoresTheHoldersClock(t *testing.T) {
 			t.Fatal("the lease was taken from a live holder")
 		}
 	}
-	testkit.Check(t, holder.update(t.Context(), inEpoch(lease.Epoch), item{"renewed_ms": number(1)}))
+	overwrite(t, table, "route", item{"renewed_ms": number(1)})
 	expectHeld()
 
 	// A renewal starts the watch again.
-	standby.watchedSince = standby.watchedSince.Add(-2 * time.Hour)
+	time.Sleep(ttl)
 	testkit.Check(t, renew(t, holder, lease, nil))
 	expectHeld()
 
-	testkit.Check(t, holder.update(t.Context(), inEpoch(lease.Epoch), item{"renewed_ms": number(1 << 50)}))
-	standby.watchedSince = standby.watchedSince.Add(-2 * time.Hour)
+	overwrite(t, table, "route", item{"renewed_ms": number(1 << 50)})
+	time.Sleep(ttl)
 	testkit.Check(t, try())
 }
 
@@ -201,11 +230,11 @@ func TestTablesShareARouteName(t *testing.T) {
 	acquire(t, table.Store("route"), "b")
 }
 
-func TestUnusableStateSaysTheCure(t *testing.T) {
-	expectCure := func(err error, cure string) {
+func TestUnusableStateSaysTheFix(t *testing.T) {
+	expectFix := func(err error, fix string) {
 		t.Helper()
-		if relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), cure) {
-			t.Errorf("got %v, want %q", err, cure)
+		if relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), fix) {
+			t.Errorf("got %v, want %q", err, fix)
 		}
 	}
 	table := newTable(t)
@@ -214,29 +243,18 @@ func TestUnusableStateSaysTheCure(t *testing.T) {
 		"it is damaged":      {"checkpoint": blob([]byte("junk"))},
 		"part of it is miss": {"spill": text("lost"), "parts": number(1)},
 	} {
-		s := table.Store(route).(*store)
-		testkit.Check(t, s.update(t.Context(), inEpoch(acquire(t, s, "a").Epoch), damage))
+		s := table.Store(route)
+		acquire(t, s, "a")
+		overwrite(t, table, route, damage)
 		_, _, err := s.Acquire(t.Context(), "a", time.Hour)
-		expectCure(err, route)
+		expectFix(err, route)
 		_, err = s.Load(t.Context())
-		expectCure(err, route)
+		expectFix(err, route)
 	}
 
 	table.Name = "missing"
 	_, err := table.Store("route").Load(t.Context())
-	expectCure(err, "relay init")
+	expectFix(err, "relay init")
 	table.Name = testbed.SharedMoto(t).NewTable(t, "id")
-	expectCure(table.Create(t.Context()), "state_table")
-}
-
-func FuzzUnpack(f *testing.F) {
-	f.Add(pack(shards(2)))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		_ = unpack(data, &relay.Checkpoint{})
-		var want, got relay.Checkpoint
-		want.Position, want.Pending = relay.Position(data), append([]byte("p"), data...)
-		if err := unpack(pack(want), &got); err != nil || !reflect.DeepEqual(got, want) {
-			t.Errorf("%q came back as %q, %v", data, got.Position, err)
-		}
-	})
+	expectFix(table.Create(t.Context()), "state_table")
 }

@@ -1,4 +1,4 @@
-package dynamostore
+package dynamostore_test
 
 import (
 	"bytes"
@@ -15,6 +15,9 @@ import (
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/testkit"
 )
+
+// partSize is the most data that the store puts in one item.
+const partSize = 350 << 10
 
 func event(ordinal uint64, size int) relay.ParkedEvent {
 	return relay.ParkedEvent{Ordinal: ordinal, Summary: []byte("s"), Body: bytes.Repeat([]byte{byte(ordinal), 1, 2}, size/3)}
