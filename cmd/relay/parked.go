@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
@@ -28,7 +29,7 @@ func (a *app) parkedCommand() *cobra.Command {
 		},
 	}
 	command.AddCommand(a.parkedListCommand(), a.parkedShowCommand(), a.parkedSkipCommand(), a.orderCommand("retry",
-		"Try a route's parked events again, in order: now by its leader, or else at the next run or drain", "retries its parked events now, or when it next runs. See `relay parked list` for what is left.", onStore(route.RetryParked)))
+		"Try a route's parked events again, in order: now by its leader, or else at the next run or drain", "retries its parked events now, or when it next runs. See `relay parked list` for what is left.", onStore(admin.RequestRetry)))
 	return command
 }
 
@@ -58,7 +59,7 @@ func newParkedEvent(settings *route.Config, s route.Shown) parkedEvent {
 func listParked(ctx context.Context, routes []route.Config) ([]parkedEvent, error) {
 	events := []parkedEvent{}
 	for _, settings := range routes {
-		err := settings.ListParked(ctx, func(shown route.Shown) { events = append(events, newParkedEvent(&settings, shown)) })
+		err := admin.VisitParked(ctx, settings, func(shown route.Shown) { events = append(events, newParkedEvent(&settings, shown)) })
 		if settings.Store.Close(); err != nil {
 			return nil, fmt.Errorf("%s: %w", settings.Name, err)
 		}
@@ -206,7 +207,7 @@ func (a *app) parkedSkipCommand() *cobra.Command {
 			if err := found.settings.Store.SkipParked(command.Context(), found.ordinal); err != nil {
 				return err
 			}
-			if err := route.RetryParked(command.Context(), found.settings.Store); err != nil {
+			if err := admin.RequestRetry(command.Context(), found.settings.Store); err != nil {
 				return fmt.Errorf("the event was dropped, but those behind it still wait: %w; run `relay parked retry %s` to finish", err, found.Route)
 			}
 			return report(a, found, term.Printable(fmt.Sprintf("%s will never send event %s.", found.Route, found.ID)))

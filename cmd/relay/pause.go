@@ -37,7 +37,7 @@ func onStore(order func(context.Context, relay.Store) error) func(context.Contex
 
 func (a *app) pauseCommand() *cobra.Command {
 	return a.orderCommand("pause", "Stop calling a route's sink, on every instance and across restarts",
-		"is paused. Its source keeps its events until `relay resume`.", onStore(route.Pause))
+		"is paused. Its source keeps its events until `relay resume`.", onStore(admin.RequestPause))
 }
 
 func (a *app) resumeCommand() *cobra.Command {
@@ -45,6 +45,6 @@ func (a *app) resumeCommand() *cobra.Command {
 		if err := admin.CheckResume(ctx, settings); err != nil {
 			return err
 		}
-		return route.Resume(ctx, settings.Store)
+		return admin.RequestResume(ctx, settings.Store)
 	})
 }

@@ -42,7 +42,7 @@ func (v View) readReplay(ctx context.Context, request Replay, visit func([]*rela
 	} else if record, err = v.load(ctx, kept.Holder); err == nil {
 		excerpt = relay.Range{Position: record.Position, Generation: record.Generation, Approximate: kept.Approximate}
 		err = v.withStore(kept.Holder, func(store relay.Store) error {
-			return route.Config{Source: source, Store: store}.ListParked(ctx, func(parked route.Shown) {
+			return VisitParked(ctx, route.Config{Source: source, Store: store}, func(parked route.Shown) {
 				if !parked.Filtered {
 					events := []*relay.Event{parked.Event}
 					preview.add(events)

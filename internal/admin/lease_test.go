@@ -59,8 +59,13 @@ func (*leaseStore) Note(context.Context, relay.NoteKey, string) error           
 func (*leaseStore) ListParked(context.Context, uint64) ([]relay.ParkedEvent, error) { return nil, nil }
 func (*leaseStore) Close()                                                          {}
 
+// plainSource has no optional features.
+type plainSource struct{ relay.Source }
+
+func (plainSource) Features() relay.SourceFeatures { return relay.SourceFeatures{} }
+
 func timelineOn(stores identity.Stores) Timeline {
-	line := Timeline{Config: route.Config{Name: "p/old", Key: "p/old", LeaseTTL: 3 * time.Second}}
+	line := Timeline{Config: route.Config{Name: "p/old", Key: "p/old", Source: plainSource{}, LeaseTTL: 3 * time.Second}}
 	line.Stores = stores
 	return line
 }

@@ -44,7 +44,7 @@ type ResetPlan struct {
 	view  View
 	text  string
 	point relay.Bound
-	move  route.ResetPlan
+	move  route.GapCheck
 	// accepter is set if the route stays at its checkpoint, and accepts that rows were removed.
 	accepter relay.Removals
 	// accepted is the checkpoint's position with the removals that Gap names accepted.
@@ -63,11 +63,11 @@ func (t Timeline) PlanReset(ctx context.Context, flag, text string) (plan ResetP
 		return plan, err
 	}
 	staying := plan.point.Named == relay.AtCheckpoint
-	if plan.move, err = route.PlanReset(ctx, t.Config, plan.point.Named); err != nil {
+	if plan.move, err = route.CheckForGap(ctx, t.Config); err != nil {
 		return plan, err
 	}
 	plan.Gap, plan.text = plan.move.Gap, text
-	if staying && plan.view.Record.Gap != route.UnfinishedReset {
+	if staying && plan.view.Record.Gap != unfinishedReset {
 		return plan.planStaying(ctx, flag)
 	}
 	if check := t.Source.Features().CheckReset; check != nil && !staying {
@@ -193,10 +193,10 @@ func (p ResetPlan) Apply(ctx context.Context) (Reset, error) {
 	case p.accepter != nil:
 		err = p.acceptRemovals(ctx, v.Record)
 	case p.point.Named == relay.Earliest || p.point.Named == relay.Latest:
-		err = p.move.Apply(ctx)
+		err = ResetCheckpoint(ctx, v.Config, p.move, p.point.Named)
 	default:
 		past, _ := v.archive() // Planning has checked it.
-		err = p.move.ApplyBy(ctx, func(stop func() error) (relay.Position, error) {
+		err = moveCheckpoint(ctx, v.Config, p.move, func(stop func() error) (relay.Position, error) {
 			return past.Move(ctx, v.request(p.point, relay.Bound{}), stop)
 		})
 	}

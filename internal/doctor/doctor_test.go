@@ -20,12 +20,12 @@ type scripted struct {
 	work func(*relay.Report)
 }
 
-func (s scripted) Examine(_ context.Context, report *relay.Report, _ relay.WriteOptions) {
-	s.work(report)
+func (s scripted) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{Check: func(_ context.Context, report *relay.Report, _ relay.WriteOptions) { s.work(report) }}
 }
 
 func examineTargets(works ...func(*relay.Report)) Result {
-	pipeline := config.Pipeline{Name: "app"}
+	pipeline := config.Pipeline{Name: "app", Source: config.Source{Source: overtaken{}}}
 	for i, work := range works {
 		pipeline.Targets = append(pipeline.Targets, &route.Target{Name: fmt.Sprint(i), Sink: scripted{work: work}})
 	}

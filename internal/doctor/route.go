@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"time"
 
@@ -92,7 +91,7 @@ func examineState(ctx context.Context, report *relay.Report, line admin.Timeline
 func examineHistory(ctx context.Context, report *relay.Report, settings route.Config, stored relay.Checkpoint) {
 	err := stored.StoredGap()
 	if stored.Gap == "" {
-		err = tryOpening(ctx, settings, stored)
+		err = route.TryOpen(ctx, settings, stored)
 	}
 	if errors.Is(err, relay.ErrGap) {
 		// A leader that has moved on meanwhile has let the source drop what it passed.
@@ -105,17 +104,6 @@ func examineHistory(ctx context.Context, report *relay.Report, settings route.Co
 	} else if !report.Failed(relay.CheckHistory, err) {
 		report.Pass(relay.CheckHistory, "the source has all that follows the checkpoint")
 	}
-}
-
-// tryOpening names no route, so the reader holds nothing back and takes nothing from the leader.
-func tryOpening(ctx context.Context, settings route.Config, at relay.Checkpoint) error {
-	reader, err := settings.Source.Open(ctx, relay.ReadOptions{
-		From: at.Position, Settled: at.Settled, Lease: settings.LeaseTTL, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(error) {},
-	})
-	if err == nil {
-		reader.Close()
-	}
-	return err
 }
 
 func examineParked(ctx context.Context, report *relay.Report, settings route.Config) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/testkit"
 )
@@ -223,7 +224,7 @@ func TestPauseHoldsOnEveryInstanceUntilResumed(t *testing.T) {
 		first := w.start("a")
 		pass(time.Second)
 		second := w.start("b")
-		testkit.Check(t, route.Pause(w.t.Context(), w.config.Store))
+		testkit.Check(t, admin.RequestPause(w.t.Context(), w.config.Store))
 		w.commit("a1")
 		pass(time.Minute)
 		if first.metric("relay_breaker_open") != 1 || second.metric("relay_breaker_open") != 1 ||
@@ -239,7 +240,7 @@ func TestPauseHoldsOnEveryInstanceUntilResumed(t *testing.T) {
 		pass(time.Minute)
 		third.expectState(route.Paused, "")
 		w.expectSent("")
-		testkit.Check(t, route.Resume(w.t.Context(), w.config.Store))
+		testkit.Check(t, admin.RequestResume(w.t.Context(), w.config.Store))
 		pass(100 * time.Millisecond)
 		if w.expectSent("a1"); third.metric("relay_breaker_open") != 0 {
 			t.Error("the breaker is open")
@@ -256,7 +257,7 @@ func TestResumeClosesABreakerThatOpenedByItself(t *testing.T) {
 		w.with(func() { w.onCall = nil })
 		pass(time.Minute)
 		w.expectSent("")
-		testkit.Check(t, route.Resume(w.t.Context(), w.config.Store))
+		testkit.Check(t, admin.RequestResume(w.t.Context(), w.config.Store))
 		pass(time.Second)
 		w.audit()
 	})

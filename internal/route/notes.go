@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/state"
 )
@@ -19,43 +18,6 @@ var (
 	errResumed = errors.New("resumed")
 	errYielded = errors.New("handed over to an instance with fewer routes")
 )
-
-// Pause forces a route's breaker open, until Resume. It returns once the leader, if there is one, has seen that.
-func Pause(ctx context.Context, store relay.Store) error {
-	return order(ctx, store, state.Breaker, state.Paused)
-}
-
-// Resume ends a pause, and closes the breaker whatever opened it.
-func Resume(ctx context.Context, store relay.Store) error {
-	return order(ctx, store, state.Breaker, rand.Text())
-}
-
-// RetryParked has the leader, or else the next one, try every parked aggregate again.
-func RetryParked(ctx context.Context, store relay.Store) error {
-	return order(ctx, store, state.Retry, rand.Text())
-}
-
-// order leaves a note. The first renewal after it brings it to the leader, so by the second it has been read.
-func order(ctx context.Context, store relay.Store, topic relay.NoteKey, value string) error {
-	if err := store.Note(ctx, topic, value); err != nil {
-		return err
-	}
-	waiting, cancel := context.WithTimeout(ctx, 5*longestRenewalPause)
-	defer cancel()
-	for seen := map[string]bool{}; len(seen) < 3; {
-		record, err := store.Load(waiting)
-		if seen[record.Renewal] = true; err != nil || !inSession(record) || !backoff.Sleep(waiting, 25*time.Millisecond) {
-			break // The note is stored, which is what matters.
-		}
-	}
-	return nil
-}
-
-// inSession reports whether the route has a leader that is renewing the lease, and is not between two attempts.
-func inSession(record relay.RouteRecord) bool {
-	report := ReportIn(record.Notes)
-	return record.Holder != "" && (report.Holder != record.Holder || report.At.IsZero())
-}
 
 // heedNotes acts on those that the last renewal has brought.
 func (p *pump) heedNotes() {

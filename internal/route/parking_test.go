@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/testkit"
@@ -47,7 +48,7 @@ func (w *world) expectParked(want string) {
 }
 
 func (w *world) retry() {
-	testkit.Check(w.t, route.RetryParked(w.t.Context(), w.config.Store))
+	testkit.Check(w.t, admin.RequestRetry(w.t.Context(), w.config.Store))
 	pass(5 * time.Second)
 }
 
@@ -135,7 +136,7 @@ func (s *skippedUnheard) Renew(ctx context.Context, lease relay.Lease, write rel
 		return notes, err
 	}
 	s.done = true
-	return nil, errors.Join(errDown, s.SkipParked(ctx, write.Park[0].Ordinal), route.RetryParked(ctx, s.Store))
+	return nil, errors.Join(errDown, s.SkipParked(ctx, write.Park[0].Ordinal), admin.RequestRetry(ctx, s.Store))
 }
 
 func TestRepeatedWriteDoesNotUndoASkip(t *testing.T) {

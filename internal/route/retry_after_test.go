@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/testkit"
 )
@@ -45,10 +46,10 @@ func TestResumeEndsRetryAfter(t *testing.T) {
 		w.commit("a1")
 		w.start("a")
 		pass(time.Second)
-		testkit.Check(w.t, route.Pause(w.t.Context(), w.config.Store))
+		testkit.Check(w.t, admin.RequestPause(w.t.Context(), w.config.Store))
 		pass(5 * time.Second)
 		w.expectSent("")
-		testkit.Check(w.t, route.Resume(w.t.Context(), w.config.Store))
+		testkit.Check(w.t, admin.RequestResume(w.t.Context(), w.config.Store))
 		pass(5 * time.Second)
 		w.expectSent("a1")
 	})

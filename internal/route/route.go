@@ -185,8 +185,8 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 }
 
 func (r *Route) hasGap(ctx context.Context) bool {
-	plan, err := PlanReset(ctx, r.config, relay.Latest)
-	return err == nil && plan.Gap != nil
+	check, err := CheckForGap(ctx, r.config)
+	return err == nil && check.Gap != nil
 }
 
 // interrupted says why a drain did not finish.

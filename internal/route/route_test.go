@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
 )
 
@@ -325,8 +326,8 @@ func TestResetChangesTheScopeAndOnlyAGapRaisesTheGeneration(t *testing.T) {
 		reset := func() (scopeChanged bool, generation uint32) {
 			pass(5 * time.Second)
 			before, _ := w.config.Store.Load(w.t.Context())
-			plan, err := route.PlanReset(w.t.Context(), w.config, relay.Earliest)
-			if err != nil || plan.Apply(w.t.Context()) != nil {
+			plan, err := route.CheckForGap(w.t.Context(), w.config)
+			if err != nil || admin.ResetCheckpoint(w.t.Context(), w.config, plan, relay.Earliest) != nil {
 				t.Fatal(err)
 			}
 			after, _ := w.config.Store.Load(w.t.Context())
@@ -361,8 +362,8 @@ func TestOnlyAResetClearsAFadingGap(t *testing.T) {
 				return
 			}
 			second.expectState(route.Halted, "gap: it fell back. To accept it")
-			plan, err := route.PlanReset(w.t.Context(), w.config, relay.Earliest)
-			if err != nil || plan.Gap == nil || plan.Apply(w.t.Context()) != nil {
+			plan, err := route.CheckForGap(w.t.Context(), w.config)
+			if err != nil || plan.Gap == nil || admin.ResetCheckpoint(w.t.Context(), w.config, plan, relay.Earliest) != nil {
 				t.Fatal(err, plan.Gap)
 			}
 			pass(5 * time.Second)

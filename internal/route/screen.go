@@ -1,7 +1,6 @@
 package route
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -9,9 +8,6 @@ import (
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/wire"
 )
-
-// screenBytes bounds the parked events that a listing has in memory at once.
-const screenBytes = 8 << 20
 
 // Screen applies today's config to parked events, which may have been stored under another. For each it returns
 // the same pointer, a copy without the columns that may not be sent, or nil if the filter leaves the event out.
@@ -29,15 +25,13 @@ func (c Config) Screen(ctx context.Context, events []*relay.Event) (screened []*
 	return screened, nil
 }
 
-// screensSummaries reports whether Screen can change what a listing shows. If not, a listing reads no bodies.
-func (c Config) screensSummaries() bool {
-	return c.Selects != nil || !c.Filter.keepsAll() || c.Source.Features().HidesColumns
-}
-
-// mappingChanged returns a test for a parked event that may have been made from columns that are not mapped now.
-func (c Config) mappingChanged() func(state.Summary) bool {
-	today := c.Source.Features().MappingID
-	return func(summary state.Summary) bool { return today != "" && summary.Mapping != today }
+// MayScreen returns a test for a parked event whose summary Screen may change. A listing reads the bodies only of those.
+func (c Config) MayScreen() func(state.Summary) bool {
+	features := c.Source.Features()
+	all := c.Selects != nil || !c.Filter.keepsAll() || features.HidesColumns
+	return func(summary state.Summary) bool {
+		return all || features.MappingID != "" && summary.Mapping != features.MappingID
+	}
 }
 
 // Shown is a parked event as today's config lets it be seen.
@@ -88,47 +82,11 @@ func screenSummary(summary state.Summary, screened *relay.Event) state.Summary {
 	return summary
 }
 
-// ListParked visits the parked events in the route's store, in order, as today's config lets them be seen.
-func (c Config) ListParked(ctx context.Context, visit func(Shown)) error {
-	var pages [][]uint64
-	screens, remapped, bytes := c.screensSummaries(), c.mappingChanged(), 0
-	list := func(after uint64) ([]relay.ParkedEvent, error) { return c.Store.ListParked(ctx, after) }
-	err := EachParked(list, func(parked relay.ParkedEvent, summary state.Summary) {
-		// Once one event has to be read, so do all after it, which keeps them in order.
-		if screens = screens || remapped(summary); !screens {
-			visit(Shown{Ordinal: parked.Ordinal, Summary: summary})
-			return
-		}
-		if bytes += summary.Size; len(pages) == 0 || len(pages[len(pages)-1]) == eventsPerLoad || bytes > screenBytes {
-			pages, bytes = append(pages, nil), summary.Size
-		}
-		pages[len(pages)-1] = append(pages[len(pages)-1], parked.Ordinal)
-	})
-	if err != nil {
-		return err
-	}
-	for _, ordinals := range pages {
-		parked, err := c.Store.ReadParked(ctx, ordinals)
-		if err != nil {
-			return err
-		}
-		slices.SortFunc(parked, func(a, b relay.ParkedEvent) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
-		shown, err := c.Show(ctx, parked)
-		if err != nil {
-			return err
-		}
-		for _, each := range shown {
-			visit(each)
-		}
-	}
-	return nil
-}
-
 // screenListed screens the parked events that the status page lists, since their first retry may be far off.
 func (s *session) screenListed(ctx context.Context, listed []*bay) error {
-	screens, remapped := s.config.screensSummaries(), s.config.mappingChanged()
+	mayScreen := s.config.MayScreen()
 	for _, b := range listed {
-		if !screens && !remapped(b.first) {
+		if !mayScreen(b.first) {
 			continue
 		}
 		var parked []relay.ParkedEvent

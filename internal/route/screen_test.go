@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/testkit"
 )
@@ -70,7 +71,7 @@ func TestParkedEventsAreScreenedByTheConfigOfToday(t *testing.T) {
 		expectNoSecret := func(i *instance) {
 			t.Helper()
 			shown := fmt.Sprint(i.Figures().Parked, i.Status())
-			testkit.Check(t, w.config.ListParked(t.Context(), func(parked route.Shown) { shown += fmt.Sprint(parked.Summary) }))
+			testkit.Check(t, admin.VisitParked(t.Context(), w.config, func(parked route.Shown) { shown += fmt.Sprint(parked.Summary) }))
 			if strings.Contains(shown, "secret") || !strings.Contains(shown, "a1") {
 				t.Errorf("it shows %s", shown)
 			}

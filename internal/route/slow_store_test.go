@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/testkit"
@@ -89,7 +90,7 @@ func TestPauseAndStopAreHeardWhileALargeEventIsParked(t *testing.T) {
 		w.rejectLargeEvent()
 		leader := w.start("a")
 		pass(5 * time.Second)
-		testkit.Check(w.t, route.Pause(w.t.Context(), w.config.Store))
+		testkit.Check(w.t, admin.RequestPause(w.t.Context(), w.config.Store))
 		w.commit("d1")
 		pass(5 * time.Second)
 		w.expectSent("a1 c1")

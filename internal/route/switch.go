@@ -92,9 +92,3 @@ func (s *session) switchSource(ctx context.Context, reader relay.Switcher) error
 	s.log.Info("switched to the new source type", "generation", next.Generation)
 	return nil
 }
-
-// changesSourceType reports whether a move between two positions needs a new generation to keep sequences rising.
-func changesSourceType(source relay.Source, from, to relay.Position) bool {
-	sameType := source.Features().SameType
-	return sameType != nil && from != "" && !sameType(from, to)
-}
