@@ -48,6 +48,8 @@ type ReadOptions struct {
 	// Settled lists, in ascending order, the events after From that were already delivered or parked.
 	// The reader may return them again. The route does not send them.
 	Settled []Mark
+	// Parked lists the parked stubs as of From, as in Committed. It is empty for a reader with no route.
+	Parked []ParkedStub
 	// Start is the route's first point, for any part of the source that is new to the route.
 	Start Point
 	// Until, if set, ends the reader once it has Reached that position.
@@ -104,6 +106,23 @@ type Committed struct {
 	Position Position
 	// Settled lists, in ascending order, the delivered or parked events that a new reader may return again.
 	Settled []Mark
+	// Parked lists, by ascending Ordinal, every stub with a Ref that is parked as of this checkpoint. The source must
+	// keep their events. A stub that an operator has skipped stays listed for a moment; the route then commits the
+	// same checkpoint again without it, even if the route is idle or paused. The reader may keep the slice, and must not change it.
+	Parked []ParkedStub
+}
+
+// ParkedStub is a parked event whose contents only the source has.
+type ParkedStub struct {
+	// Ordinal is that of the ParkedEvent.
+	Ordinal uint64
+	// Ref is the Ref of the stub's Fault, and is never empty.
+	Ref string
+	// ID is the event's id, cut short so that it can be logged.
+	ID string
+	// Event is the stub as it is stored, without its Payload. It has only Fault.Ref if the stored form cannot be decoded.
+	// A reader is given the same pointer until a retry rewrites the stub.
+	Event *Event
 }
 
 // ReaderFeatures are the optional parts of a Reader. A nil field means that the reader lacks the feature.

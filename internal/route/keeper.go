@@ -31,8 +31,8 @@ type keeper struct {
 	// counts from later than that, so this side always gives up first.
 	renewed atomic.Pointer[time.Time]
 	notes   atomic.Pointer[relay.Notes]
-	// reader, once set, is told of each checkpoint that has been stored.
-	reader atomic.Pointer[relay.Reader]
+	// committer is set while a reader is to be told of each checkpoint that has been stored.
+	committer atomic.Pointer[committer]
 	// hurry asks for a renewal ahead of time, and written tells of each success.
 	hurry, written chan struct{}
 
@@ -161,6 +161,7 @@ func (k *keeper) run(ctx context.Context, stop <-chan struct{}, renewed func()) 
 			pause, firstFailure = usual, time.Time{}
 			signal(k.written)
 			renewed()
+			k.reportSkips(ctx)
 		case errors.Is(err, relay.ErrLeaseLost), isHalt(err):
 			return err
 		case !k.maySend():
@@ -206,13 +207,13 @@ func (k *keeper) write(ctx context.Context) error {
 	if k.current == nil {
 		return nil
 	}
+	if c := k.committer.Load(); c != nil {
+		c.stored(part)
+	}
 	if k.current.Park, k.current.Unpark = k.current.Park[len(part.Park):], k.current.Unpark[len(part.Unpark):]; part.Checkpoint == nil {
 		k.partial = true
 		signal(k.hurry)
 		return nil
-	}
-	if reader := k.reader.Load(); reader != nil {
-		(*reader).Commit(relay.Committed{Position: part.Checkpoint.Position, Settled: part.Checkpoint.Settled})
 	}
 	close(k.current.stored)
 	// The call to hurry for the next offer may have been used up on this one.

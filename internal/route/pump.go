@@ -384,8 +384,8 @@ func (p *pump) nextWrite() relay.StoreWrite {
 	progress := p.window.Checkpoint()
 	checkpoint.Position, checkpoint.Settled = progress.Position, progress.Settled
 	checkpoint.Gap, checkpoint.LastParked = fadingGap(p.ending), p.lot.last
-	if reader := p.keeper.reader.Load(); reader != nil && (*reader).Features().AwaitingRemoval != nil {
-		checkpoint.Settled = append((*reader).Features().AwaitingRemoval(checkpoint.Position), checkpoint.Settled...)
+	if c := p.keeper.committer.Load(); c != nil && c.reader.Features().AwaitingRemoval != nil {
+		checkpoint.Settled = append(c.reader.Features().AwaitingRemoval(checkpoint.Position), checkpoint.Settled...)
 		slices.SortFunc(checkpoint.Settled, relay.Mark.Compare)
 	}
 	write := relay.StoreWrite{Checkpoint: &checkpoint}

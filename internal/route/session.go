@@ -166,11 +166,16 @@ func (s *session) begin(ctx context.Context) error {
 }
 
 func (s *session) openReader(ctx context.Context) error {
+	committer, err := s.keeper.newCommitter(ctx, s.stored)
+	if err != nil {
+		return err
+	}
 	s.readerFailed = make(chan error, 1)
 	reader, err := s.config.Source.Open(ctx, relay.ReadOptions{
 		Route:      s.config.Key,
 		From:       s.stored.Position,
 		Settled:    s.stored.Settled,
+		Parked:     committer.list(),
 		Start:      s.config.Start,
 		Until:      s.until,
 		Generation: s.stored.Generation,
@@ -189,7 +194,8 @@ func (s *session) openReader(ctx context.Context) error {
 		return err
 	}
 	s.reader = reader
-	s.keeper.reader.Store(&reader)
+	committer.reader = reader
+	s.keeper.committer.Store(committer)
 	return nil
 }
 

@@ -23,6 +23,9 @@ type ledger struct {
 	excused  map[string]bool
 	failed   map[string]bool
 	parkedID map[uint64]string // by ordinal
+	// listedStubs is what the leader last told its reader, and listedEpoch its term.
+	listedStubs []relay.ParkedStub
+	listedEpoch int64
 }
 
 func newLedger() ledger {
@@ -122,6 +125,25 @@ func (s *sim) checkCheckpoint() {
 	}
 }
 
+// checkParkedStubs makes sure that the leader tells its reader of every stub that is stored and counts.
+func (s *sim) checkParkedStubs(p *process, listed []relay.ParkedStub) {
+	if p.dead || s.lease.Holder != p.name || s.lease.Epoch != p.epoch {
+		return
+	}
+	s.listedStubs = listed
+	s.listedEpoch = p.epoch
+	s.counts["stubs listed to a reader"] += len(listed)
+	for _, ordinal := range s.parkedOrdinals() {
+		ref := s.parked[ordinal].Ref
+		isListed := slices.ContainsFunc(listed, func(stub relay.ParkedStub) bool {
+			return stub.Ordinal == ordinal && stub.Ref == ref && stub.ID == s.parkedID[ordinal] && stub.Event.Ref() == ref
+		})
+		if ref != "" && !isListed {
+			s.fail("%s does not tell its reader of the parked stub %s", p.name, s.parkedID[ordinal])
+		}
+	}
+}
+
 func (s *sim) takeArrivals() {
 	for ; s.arrivals < len(s.sent); s.arrivals++ {
 		s.arrived[s.sent[s.arrivals]] = true
@@ -168,6 +190,8 @@ func (s *sim) unfinished() string {
 		return s.parkedID[parked[0]] + " is parked"
 	case s.stored.Pending != nil || len(s.stored.Settled) > 0:
 		return "the checkpoint is not at the end"
+	case s.listedEpoch == s.lease.Epoch && len(s.listedStubs) > 0:
+		return "the reader has not been told that the stub " + s.listedStubs[0].ID + " is gone"
 	}
 	return ""
 }

@@ -48,6 +48,8 @@ type process struct {
 	stop func()
 
 	route *route.Route
+	// epoch is that of the last lease that the process was granted.
+	epoch int64
 	dead  bool
 	thaws time.Time
 }

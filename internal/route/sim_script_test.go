@@ -239,7 +239,7 @@ func (s *sim) commitOne(random *rand.Rand) {
 	event.Mark.Major, event.Sequence, event.Payload = random.Uint64N(2), fmt.Sprintf("%08d", number), []byte(id)
 	event.Barrier = s.barriers && random.IntN(20) == 0
 	if s.strikes(random, poison) {
-		s.ailments[id] = oneOf(random, errPoison, errPoison, errNoLane)
+		s.ailments[id] = oneOf(random, errPoison, errPoison, errNoLane, errTooLarge)
 	} else if s.strikes(random, stubbornEvent) {
 		s.ailments[id] = errDown
 	}

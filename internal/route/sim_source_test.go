@@ -2,6 +2,7 @@ package route_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
@@ -25,11 +26,34 @@ func (m simSource) End(ctx context.Context) (relay.Position, error) {
 
 func (m simSource) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
 	return exchange(ctx, m.p, sourcePeer, "open", func() (relay.Reader, error) {
+		m.p.sim.checkParkedStubs(m.p, options.Parked)
 		if m.p.sim.removing {
 			return &removingReader{simReader: simReader{modelReader: &modelReader{m.world, options, 0}, p: m.p}, pages: index(options.From)}, nil
 		}
 		return confirmingReader{simReader{modelReader: &modelReader{m.world, options, index(options.From)}, p: m.p}}, nil
 	})
+}
+
+func (m simSource) Features() relay.SourceFeatures { return relay.SourceFeatures{Fetch: m.fetch} }
+
+// fetch returns the stub again until its event is repaired.
+func (m simSource) fetch(ctx context.Context, stub *relay.Event) (*relay.Event, error) {
+	s := m.p.sim
+	return exchange(ctx, m.p, sourcePeer, "fetch", func() (*relay.Event, error) { return s.asRead(new(*s.original(stub.Ref()))), nil })
+}
+
+// errTooLarge is the fault of an event that the source returns as a stub.
+var errTooLarge = relay.Rejected.Wrap(errors.New("too large to load"))
+
+// asRead returns a stub in place of an event that the source cannot load.
+func (s *sim) asRead(event *relay.Event) *relay.Event {
+	if !errors.Is(s.ailments[event.ID], errTooLarge) {
+		return event
+	}
+	stub := *event
+	stub.Payload = nil
+	stub.Fault = &relay.Fault{Err: errTooLarge, Ref: event.ID}
+	return &stub
 }
 
 type simReader struct {
@@ -49,7 +73,13 @@ func (r simReader) next(ctx context.Context, read func() relay.Batch) (relay.Bat
 		case <-ctx.Done():
 		}
 	}
-	return exchange(ctx, r.p, sourcePeer, "read", func() (relay.Batch, error) { return read(), nil })
+	return exchange(ctx, r.p, sourcePeer, "read", func() (relay.Batch, error) {
+		batch := read()
+		for i, event := range batch.Events {
+			batch.Events[i] = s.asRead(event)
+		}
+		return batch, nil
+	})
 }
 
 // confirmingReader may drop what it is told is stored, as a replication slot does.
@@ -60,6 +90,7 @@ func (r confirmingReader) Next(ctx context.Context) (relay.Batch, error) { retur
 func (r confirmingReader) Commit(committed relay.Committed) {
 	s, position := r.p.sim, committed.Position
 	s.locked(func() {
+		s.checkParkedStubs(r.p, committed.Parked)
 		if !r.p.dead && index(position) > index(s.stored.Position) {
 			s.fail("the source is told of position %s, but %s is stored", position, s.stored.Position)
 		}
@@ -118,6 +149,7 @@ func (r *removingReader) awaitingRemoval(before relay.Position) (marks []relay.M
 func (r *removingReader) Commit(committed relay.Committed) {
 	s, settled := r.p.sim, committed.Settled
 	s.locked(func() {
+		s.checkParkedStubs(r.p, committed.Parked)
 		for _, mark := range settled {
 			if !r.p.dead && !s.passed[mark.Minor] {
 				s.fail("the source is told to remove %s, which no stored checkpoint has passed", s.events[mark.Minor].ID)

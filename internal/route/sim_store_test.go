@@ -27,6 +27,7 @@ func (m *simStore) Acquire(ctx context.Context, holder string, ttl time.Duration
 	won, err := exchange(ctx, m.p, storePeer, "acquire", func() (won term, err error) {
 		before := s.lease.Holder
 		if won.lease, won.record, err = m.modelStore.Acquire(ctx, holder, ttl); err == nil {
+			m.p.epoch = won.lease.Epoch
 			if s.note(holder, "leads in epoch %d", won.lease.Epoch); before != holder && before != "" {
 				s.counts["takeovers"]++
 			}

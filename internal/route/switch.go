@@ -81,7 +81,7 @@ func (s *session) switchSource(ctx context.Context, reader relay.Switcher) error
 	if err := s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: new(next)}); err != nil {
 		return err
 	}
-	s.keeper.reader.Store(nil)
+	s.keeper.committer.Store(nil)
 	next.Position, next.Settled, next.Generation = position, nil, next.Generation+1
 	if err := s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: &next}); err != nil {
 		return err
