@@ -10,10 +10,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
-	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
-	pgoutbox "github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 // typeSamples has values of each type, by its name in pg_type. A type with none cannot be written by a client.
@@ -102,14 +100,12 @@ func TestEveryTypeGivesTheSameEventByEveryPath(t *testing.T) {
 	columns := postgres.Columns{ExtraHeaders: []string{"extra"}}
 	database.Exec(valueTable(strings.Join(parts, " text, ") + " text"))
 	w, session := newWAL(t, database), database.Session()
-	db := pgdb.New(testkit.Must(pgdb.ParseURL(database.URL))(t))
-	defer db.Close()
-	spec := pgoutbox.Spec{Name: testkit.Must(pgoutbox.ParseName("outbox"))(t), Mapping: pgoutbox.Mapping{Extra: []pgoutbox.Extra{{Column: "extra", Header: "extra"}}}}
-	limits := pgoutbox.Limits{Rows: 100, EventSize: 1 << 20, Timeout: testkit.Patience}
+	o := &outbox{Database: database, t: t, batchBytes: 1 << 20}
+	o.configure(postgres.PollConfig{Columns: columns})
 	w.begin(postgres.WALConfig{Columns: columns}, relay.Latest)
 
 	// Each type is read from the table while the table has it, and from the stream afterwards.
-	// Polling in every mode, a backfill, a replay and a reload all select rows as a Pager does.
+	// Polling in every mode, a backfill, a replay and a reload all select rows in the same way.
 	var polled []*relay.Event
 	for _, each := range types {
 		var changes, tuples []string
@@ -125,15 +121,13 @@ func TestEveryTypeGivesTheSameEventByEveryPath(t *testing.T) {
 			}
 			tuples = append(tuples, "("+strings.Join(values, ", ")+")")
 		}
-		session.Exec(fmt.Sprintf("SET LOCAL synchronous_commit = off; DELETE FROM outbox; ALTER TABLE outbox %s; INSERT INTO outbox (%s) VALUES %s",
+		session.Exec(fmt.Sprintf("DELETE FROM outbox; ALTER TABLE outbox %s; INSERT INTO outbox (%s) VALUES %s",
 			strings.Join(changes, ", "), strings.Join(parts, ", "), strings.Join(tuples, ", ")))
-		pager := pgoutbox.NewPager(db, testkit.Must(pgoutbox.Describe(t.Context(), db, spec, limits.Timeout))(t), limits, relay.ReadOptions{BatchBytes: 1 << 20}, relay.PhaseStream)
-		const everything = "9223372036854775807:9223372036854775807:"
-		page, _, err := pager.Page(t.Context(), pgoutbox.Selection{New: everything, Floor: pgoutbox.NoSeq}, pgoutbox.Span{Last: 1 << 40})
-		testkit.Check(t, err)
-		polled = append(polled, page...)
+		r := o.open(o.locate(relay.Earliest))
+		polled = append(polled, r.catchUp()...)
+		r.Close()
 	}
-	session.Exec("DELETE FROM outbox") // This commit waits for the disk, and so for all before it.
+	session.Exec("DELETE FROM outbox")
 	streamed := w.catchUp()
 	if len(streamed) != rows*len(types) || len(polled) != len(streamed) {
 		t.Fatalf("streamed %d events and polled %d, for %d types", len(streamed), len(polled), len(types))

@@ -7,13 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
-	"github.com/relay/relay/source/postgres/internal/changes"
-	table "github.com/relay/relay/source/postgres/internal/outbox"
 )
 
 const (
@@ -119,27 +119,45 @@ func TestPrunerThatStallsHoldsNoLock(t *testing.T) {
 
 func TestSnapshotThatStallsHoldsNoLock(t *testing.T) {
 	t.Parallel()
-	for name, stall := range map[string]testbed.Stall{"reading": midLargeValue, "asking": {Marker: "pg_relation_filenode", Before: "COMMIT"}} {
+	for name, stall := range map[string]testbed.Stall{"reading": midLargeValue, "asking": {Marker: "pg_relation_filenode(part.oid)", Before: "COMMIT"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			testbed.OnEachLink(t, func(t *testing.T, database *testbed.Database, link *testbed.Link, url string) {
 				database.Exec(`CREATE TABLE users (id text PRIMARY KEY, photo text);
 					INSERT INTO users SELECT unnest(ARRAY['it''s $1 \', 'z']), ` + largeValue)
-				db := pgdb.New(testkit.Must(pgdb.ParseURL(url))(t))
-				defer db.Close()
-				scanner := &changes.Scanner{
-					Catalog: &changes.Catalog{DB: db, Timeout: stallTimeout}, Bytes: 20 << 20,
-					Limits: table.Limits{Rows: 10, EventSize: 8 << 20, Timeout: stallTimeout},
+				if strings.HasSuffix(t.Name(), "/pooler") {
+					// The WAL source refuses a pooler, so this runs the kind of read that a snapshot uses.
+					db := pgdb.New(testkit.Must(pgdb.ParseURL(url))(t))
+					defer db.Close()
+					read := pgdb.Read{
+						Prologue: func(batch *pgx.Batch) {
+							batch.Queue("SELECT FROM users LIMIT 0")
+							batch.Queue("SELECT pg_relation_filenode(part.oid) FROM pg_class part WHERE relname = 'users'")
+						},
+						Query: "SELECT id, photo FROM users ORDER BY id",
+						Visit: func(pgx.Rows) error { return nil },
+					}
+					stallDuring(t, database, link, stall, func(ctx context.Context) { _ = db.Read(ctx, stallTimeout, read) })
+					return
 				}
-				users := testkit.Must(scanner.Catalog.Table(t.Context(), "users"))(t)
-				read := func(ctx context.Context, selected changes.Range) (changes.Chunk, error) {
-					return scanner.Read(ctx, users, func(string) bool { return false }, selected)
+
+				// With one row to a chunk, the first row's key becomes an argument of the second chunk's query.
+				config := postgres.WALConfig{Capture: "changes", Tables: []string{"users"}, BatchSize: 1, Timeout: stallTimeout}
+				w := newWAL(t, database)
+				w.batchBytes = 20 << 20
+				w.begin(config, relay.Earliest)
+				start := w.at
+				if events := w.expect("snapshot snapshot"); !strings.Contains(string(events[1].Payload), `"id":"z","photo":"\"LARGE`) {
+					t.Fatalf("read %.100s, want the last row", events[1].Payload)
 				}
-				chunk := testkit.Must(read(t.Context(), changes.Range{After: []string{`it's $1 \`}}))(t)
-				if len(chunk.Rows) != 1 || !strings.HasPrefix(string(chunk.Rows[0][1].Text), `"LARGE`) {
-					t.Fatalf("read %d rows, want the last one", len(chunk.Rows))
-				}
-				stallDuring(t, database, link, stall, func(ctx context.Context) { _, _ = read(ctx, changes.Range{}) })
+				w.close()
+				w.awaitFreeSlot()
+
+				config.URL = url
+				w.configure(config)
+				w.at = start
+				testkit.Check(t, w.tryOpen())
+				stallDuring(t, database, link, stall, readUntilError(w.reader))
 			})
 		})
 	}
