@@ -75,8 +75,13 @@ func Denied(err error) bool {
 	return strings.Contains(Code(err), "AccessDenied") || strings.Contains(Code(err), "AuthorizationError")
 }
 
-// RecheckEvery keeps many routes within the low quotas of the Describe calls.
-const RecheckEvery = 10 * time.Second
+// The pauses between a sink's Describe calls, whose quotas are low. Only tests change them.
+var (
+	// RecheckEvery separates two reads of a destination's settings.
+	RecheckEvery = 10 * time.Second
+	// ConfirmEvery keeps many routes within EventBridge's quota of 50 calls a second, which all operations but PutEvents share.
+	ConfirmEvery = time.Second
+)
 
 // Recheck looks again, now and then, at settings of a destination that a reply to a write would not show.
 type Recheck struct {

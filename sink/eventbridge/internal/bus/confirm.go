@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/backoff"
 )
 
-// ConfirmEvery keeps many routes within the account's quota of 50 calls a second, which all operations but PutEvents share.
+// ConfirmEvery is the pause between two confirmations.
 const ConfirmEvery = time.Second
 
 // confirmation is what a writer needs to show that its bus existed while it was putting events.
@@ -52,7 +53,7 @@ func (w *writer) Confirm(ctx context.Context) error {
 	if pause > 0 && !backoff.Sleep(ctx, pause) {
 		return ctx.Err()
 	}
-	c.next = time.Now().Add(w.ConfirmEvery)
+	c.next = time.Now().Add(awsx.ConfirmEvery)
 	covered := c.puts.Load()
 	created, err := w.describe(ctx)
 	if err != nil {

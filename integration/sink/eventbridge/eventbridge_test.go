@@ -11,9 +11,9 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/fakeput"
+	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/eventbridge"
-	"github.com/relay/relay/sink/eventbridge/internal/bus"
 	"github.com/relay/relay/sink/sinktest"
 )
 
@@ -103,8 +103,8 @@ func TestRefusedBatchIsSplitToFindTheOffender(t *testing.T) {
 }
 
 func TestMissingBusSwallowsNothing(t *testing.T) {
+	testbed.Set(t, &awsx.RecheckEvery, 0)
 	service, sink := fake(t, eventbridge.Config{}, fakeput.Behaviour{})
-	sink.(*bus.Sink).RecheckEvery = 0
 	driver, events := sinktest.Connect(t, sink), sinktest.Events("a")
 	service.Behave(fakeput.Behaviour{OnDescribe: func() fakeput.Fault { return fakeput.Fault{Code: "ThrottlingException", Status: 400} }})
 	driver.Expect("accepted", events...)
@@ -116,8 +116,8 @@ func TestMissingBusSwallowsNothing(t *testing.T) {
 }
 
 func TestEventsAreConfirmedOnlyByTheBusThatTookThem(t *testing.T) {
+	testbed.Set(t, &awsx.ConfirmEvery, 0)
 	service, sink := fake(t, eventbridge.Config{}, fakeput.Behaviour{Created: 1})
-	sink.(*bus.Sink).ConfirmEvery = 0
 	driver := sinktest.Connect(t, sink)
 	confirm := func(behaviour fakeput.Behaviour, want relay.Outcome) {
 		t.Helper()

@@ -11,10 +11,10 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/sns"
-	"github.com/relay/relay/sink/sns/internal/topic"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -121,8 +121,8 @@ func TestRefusedBatchIsSplitToFindTheOffender(t *testing.T) {
 }
 
 func TestTopicsLimitCoversTheBatchAndMayRise(t *testing.T) {
+	testbed.Set(t, &awsx.RecheckEvery, 0)
 	server, sink := fake(t, "events.fifo", fakesqs.Behaviour{})
-	sink.(*topic.Sink).RecheckEvery = 0
 	driver, events := sinktest.Connect(t, sink), sinktest.Events("a", "b", "c", "d")
 	for _, event := range events {
 		event.Payload = make([]byte, 80_000) // A third more in base64.

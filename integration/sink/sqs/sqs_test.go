@@ -11,10 +11,10 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/sqs"
-	"github.com/relay/relay/sink/sqs/internal/queue"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -136,8 +136,8 @@ func TestAttributesCountTowardsTheQueuesLimit(t *testing.T) {
 }
 
 func TestQueuesLimitMayRise(t *testing.T) {
+	testbed.Set(t, &awsx.RecheckEvery, 0)
 	server, sink := fake(t, fakesqs.Behaviour{MaxMessageSize: 1024})
-	sink.(*queue.Sink).RecheckEvery = 0
 	driver, events := sinktest.Connect(t, sink), sinktest.Events("a")
 	events[0].Payload = bytes.Repeat([]byte("x"), 2000)
 	driver.Expect("rejected", events...)

@@ -11,9 +11,9 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/fakeput"
+	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kinesis"
-	"github.com/relay/relay/sink/kinesis/internal/stream"
 	"github.com/relay/relay/sink/sinktest"
 )
 
@@ -85,8 +85,8 @@ func TestStreamThatMayNotBeDescribed(t *testing.T) {
 }
 
 func TestSettingsAreReadAgain(t *testing.T) {
+	testbed.Set(t, &awsx.RecheckEvery, 0)
 	service, sink := fake(t, "raw", fakeput.Behaviour{Distribution: "USER_PARTITION_KEY"})
-	sink.(*stream.Sink).RecheckEvery = 0
 	driver, events := sinktest.Connect(t, sink), sinktest.Events("a", "b")
 	events[0].Payload, events[1].Payload = make([]byte, 1<<20-len("a")), make([]byte, 1<<20)
 	driver.Expect("accepted rejected", events...)
