@@ -23,9 +23,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/state/statetest"
 	"github.com/relay/relay/internal/state/dynamostore"
 	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/source/sourcetest"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -60,7 +60,7 @@ func overwrite(t *testing.T, table dynamostore.Table, route string, attributes i
 	}
 }
 
-func TestConformance(t *testing.T) { statetest.Run(t, newTable(t).Store) }
+func TestConformance(t *testing.T) { sourcetest.RunStore(t, newTable(t).Store) }
 
 // shards returns a checkpoint that compresses badly: 10,000 shards take more than one item.
 func shards(count int) relay.Checkpoint {

@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/state/pgstore"
-	"github.com/relay/relay/internal/state/statetest"
 	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/source/sourcetest"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -24,13 +24,13 @@ func migrated(t *testing.T) *testbed.Database {
 func TestConformance(t *testing.T) {
 	database := migrated(t)
 	database.Exec("ALTER DATABASE " + database.Name + " SET default_transaction_isolation = serializable")
-	statetest.Run(t, testkit.Must(pgstore.Factory(database.URL))(t))
+	sourcetest.RunStore(t, testkit.Must(pgstore.Factory(database.URL))(t))
 }
 
 func TestConformanceThroughAPooler(t *testing.T) {
 	database := migrated(t)
 	pooler := testbed.Own(testbed.StartPooler(database.Server))(t)
-	statetest.Run(t, testkit.Must(pgstore.Factory(testbed.PostgresURL(pooler.Port, database.Name)))(t))
+	sourcetest.RunStore(t, testkit.Must(pgstore.Factory(testbed.PostgresURL(pooler.Port, database.Name)))(t))
 }
 
 func TestSchemaOfAnotherVersionIsRefused(t *testing.T) {
