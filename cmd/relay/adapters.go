@@ -1,7 +1,6 @@
 package main
 
 import (
-	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/sink/eventbridge"
 	"github.com/relay/relay/sink/kafka"
@@ -15,31 +14,17 @@ import (
 	"github.com/relay/relay/source/postgres"
 )
 
-var adapters = config.Adapters{
-	Sources: map[string]config.Adapter[config.Source]{
-		"postgres-poll":    adaptSource(postgres.NewPoll),
-		"postgres-wal":     adaptSource(postgres.NewWAL),
-		"dynamodb-streams": adaptSource(dynamostreams.New),
-		"dynamodb-kinesis": adaptSource(dynamostreams.NewKinesis),
-	},
-	Sinks: map[string]config.Adapter[relay.Sink]{
-		"kafka":       config.Adapt(kafka.New),
-		"sqs":         config.Adapt(sqs.New),
-		"sns":         config.Adapt(sns.New),
-		"eventbridge": config.Adapt(eventbridge.New),
-		"kinesis":     config.Adapt(kinesis.New),
-		"nats":        config.Adapt(nats.New),
-		"webhook":     config.Adapt(webhook.New),
-		"stdout":      config.Adapt(stdout.New),
-	},
-}
-
-func adaptSource[Keys any](build func(Keys) (relay.Source, error)) config.Adapter[config.Source] {
-	return config.Adapt(func(keys Keys) (config.Source, error) {
-		source, err := build(keys)
-		if err != nil {
-			return config.Source{}, err
-		}
-		return config.Source{Source: source, Store: source.Store}, nil
-	})
-}
+var adapters = config.NewAdapters(
+	config.SourceAdapter("postgres-poll", postgres.NewPoll),
+	config.SourceAdapter("postgres-wal", postgres.NewWAL),
+	config.SourceAdapter("dynamodb-streams", dynamostreams.New),
+	config.SourceAdapter("dynamodb-kinesis", dynamostreams.NewKinesis),
+	config.SinkAdapter("kafka", kafka.New),
+	config.SinkAdapter("sqs", sqs.New),
+	config.SinkAdapter("sns", sns.New),
+	config.SinkAdapter("eventbridge", eventbridge.New),
+	config.SinkAdapter("kinesis", kinesis.New),
+	config.SinkAdapter("nats", nats.New),
+	config.SinkAdapter("webhook", webhook.New),
+	config.SinkAdapter("stdout", stdout.New),
+)

@@ -18,7 +18,7 @@ func crowding(configuration config.Config) (advice []string) {
 	readers := map[string]int{}
 	var capacities []relay.Capacity
 	for _, pipeline := range configuration.Pipelines {
-		capacity := pipeline.Source.Source.Features().Capacity
+		capacity := pipeline.Source.Features().Capacity
 		if capacity.Routes == 0 {
 			continue
 		}

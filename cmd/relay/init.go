@@ -96,7 +96,7 @@ any password, and keeps their routes' names and so their checkpoints.`,
 func (a *app) printSetup(configuration config.Config) error {
 	var scripts []string
 	for _, pipeline := range configuration.Pipelines {
-		if source := pipeline.Source.Source.Features().Provisioner; source != nil {
+		if source := pipeline.Source.Features().Provisioner; source != nil {
 			scripts = append(scripts, fmt.Sprintf("-- Pipeline %s\n%s", pipeline.Name, source.SetupSQL(pipeline.RouteKeys())))
 		}
 	}
@@ -130,7 +130,7 @@ func (a *app) setUp(ctx context.Context, configuration config.Config) error {
 func checkSources(ctx context.Context, configuration config.Config, survey *relay.Survey) error {
 	var failures []error
 	for _, pipeline := range configuration.Pipelines {
-		if source := pipeline.Source.Source.Features().Provisioner; source != nil {
+		if source := pipeline.Source.Features().Provisioner; source != nil {
 			if err := cmp.Or(source.CheckSetup(ctx, pipeline.RouteKeys(), survey), pipeline.Unmatched); err != nil {
 				failures = append(failures, namedError{pipeline.Name, err})
 			}
@@ -169,7 +169,7 @@ func (a *app) create(ctx context.Context, configuration config.Config, warnings 
 		return joinFaults(append(sinkFailures, errors.New("nothing was created in the database"))...)
 	}
 	for _, pipeline := range configuration.Pipelines {
-		source := pipeline.Source.Source.Features().Provisioner
+		source := pipeline.Source.Features().Provisioner
 		if source == nil {
 			continue
 		}

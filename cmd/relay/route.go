@@ -132,5 +132,5 @@ func ownKey(stored []identity.Stored, name string) string {
 
 // storedTimeline is for a route that need not be in the config.
 func (a *app) storedTimeline(pipeline config.Pipeline, name, key string) admin.Timeline {
-	return admin.Of(pipeline, route.Config{Name: name, Key: key, Source: pipeline.Source.Source, LeaseTTL: pipeline.Routes[0].LeaseTTL}, a.log)
+	return admin.Of(pipeline, route.Config{Name: name, Key: key, Source: pipeline.Source, LeaseTTL: pipeline.Routes[0].LeaseTTL}, a.log)
 }

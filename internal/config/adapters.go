@@ -15,33 +15,66 @@ import (
 	"github.com/relay/relay"
 )
 
-// Adapters maps each value of a "type" key to its constructor.
+// Adapter is a type of source or sink: its name, the struct that holds its keys, and its constructor.
+type Adapter struct {
+	name     string
+	isSource bool
+	keys     reflect.Type
+	build    func(keys reflect.Value) (built, error)
+}
+
+// built is what an Adapter's constructor made. One of its fields is set.
+type built struct {
+	source relay.Source
+	sink   relay.Sink
+}
+
+// SourceAdapter is for a constructor of sources. The fields of Keys are matched by their yaml
+// tags, and each *relay.ConfigError from the constructor is reported at its key's line.
+func SourceAdapter[Keys any, S relay.Source](name string, constructor func(Keys) (S, error)) Adapter {
+	return Adapter{name: name, isSource: true, keys: reflect.TypeFor[Keys](), build: func(value reflect.Value) (built, error) {
+		keys, _ := reflect.TypeAssert[Keys](value)
+		source, err := constructor(keys)
+		if err != nil {
+			return built{}, err
+		}
+		return built{source: source}, nil
+	}}
+}
+
+// SinkAdapter is like SourceAdapter, for a constructor of sinks.
+func SinkAdapter[Keys any, S relay.Sink](name string, constructor func(Keys) (S, error)) Adapter {
+	return Adapter{name: name, keys: reflect.TypeFor[Keys](), build: func(value reflect.Value) (built, error) {
+		keys, _ := reflect.TypeAssert[Keys](value)
+		sink, err := constructor(keys)
+		if err != nil {
+			return built{}, err
+		}
+		return built{sink: sink}, nil
+	}}
+}
+
+// Adapters maps each value of a "type" key to its adapter.
 type Adapters struct {
-	Sources map[string]Adapter[Source]
-	Sinks   map[string]Adapter[relay.Sink]
+	Sources, Sinks map[string]Adapter
 }
 
-// Adapter is a constructor together with the struct that holds its keys.
-type Adapter[Built any] struct {
-	keys  reflect.Type
-	build func(keys reflect.Value) (Built, error)
-}
-
-// Adapt registers a constructor. The fields of Keys are matched by their yaml
-// tags, and each *relay.ConfigError from build is reported at its key's line.
-func Adapt[Keys, Built any](build func(Keys) (Built, error)) Adapter[Built] {
-	return Adapter[Built]{
-		keys: reflect.TypeFor[Keys](),
-		build: func(value reflect.Value) (Built, error) {
-			keys, _ := reflect.TypeAssert[Keys](value)
-			return build(keys)
-		},
+// NewAdapters indexes adapters by name. A later source or sink replaces an earlier one of the same name.
+func NewAdapters(list ...Adapter) Adapters {
+	adapters := Adapters{Sources: map[string]Adapter{}, Sinks: map[string]Adapter{}}
+	for _, adapter := range list {
+		if adapter.isSource {
+			adapters.Sources[adapter.name] = adapter
+		} else {
+			adapters.Sinks[adapter.name] = adapter
+		}
 	}
+	return adapters
 }
 
 // build decodes a mapping into the shared structs and into the keys of the type that it names. The fingerprint
 // changes with the type and with those keys. It is empty if a fault kept the adapter from being built as written.
-func build[Built any](d *decoder, at place, adapters map[string]Adapter[Built], shared ...any) (built Built, fingerprint string) {
+func build(d *decoder, at place, adapters map[string]Adapter, shared ...any) (built built, fingerprint string) {
 	var structs []reflect.Value
 	for _, pointer := range shared {
 		structs = append(structs, reflect.ValueOf(pointer).Elem())

@@ -39,7 +39,7 @@ type Config struct {
 // Pipeline is a source and a route for each of its sinks.
 type Pipeline struct {
 	Name    string
-	Source  Source
+	Source  relay.Source
 	Routes  []route.Config
 	Targets []*route.Target
 	// From is the source, and To the sink of each route.
@@ -50,12 +50,6 @@ type Pipeline struct {
 	StoreID string
 	// Unmatched is why the routes could not be matched with their stored state. Their keys must not be used then.
 	Unmatched error
-}
-
-// Source is what a source's type builds: the reader, and the store beside it.
-type Source struct {
-	relay.Source
-	Store func(route string) relay.Store
 }
 
 // RouteNames lists the pipeline's routes.
@@ -212,17 +206,22 @@ func (d *decoder) pipeline(at place, lease time.Duration) Pipeline {
 	var keys pipelineKeys
 	d.decode(at, &keys)
 	var shared sourceKeys
-	var source Source
+	var source relay.Source
 	var sourcePrint string
 	sourceAt, found := d.child(at, "source")
 	if !found {
 		d.refuse(sourceAt, "", "required; add one like {type: postgres-poll, url: postgres://...}")
-	} else if source, sourcePrint = build(d, sourceAt, d.adapters.Sources, &shared); sourcePrint == "" {
-		source = d.standIn(sourceAt)
+	} else {
+		var made built
+		made, sourcePrint = build(d, sourceAt, d.adapters.Sources, &shared)
+		source = made.source
+		if sourcePrint == "" {
+			source = d.standIn(sourceAt)
+		}
 	}
 	start := d.start(sourceAt, shared.Start, relay.Earliest)
 	sinks := d.named(at, "sinks", "add one like `events: {type: stdout}`")
-	d.checkConsumption(source.Source, sourceAt, start, sinks)
+	d.checkConsumption(source, sourceAt, start, sinks)
 	pipeline := Pipeline{Name: at.key, Source: source, From: d.label(sourceAt), StoreID: cmp.Or(d.word(sourceAt, "url"), sourcePrint)}
 	targets := d.targets(at)
 	for _, each := range targets {
@@ -252,18 +251,18 @@ func (d *decoder) pipeline(at place, lease time.Duration) Pipeline {
 
 // standIn builds a faulty source again with a made-up url. Sinks can then be checked against a source whose
 // only fault is its url, which is often a variable that is not set. Otherwise the result is empty.
-func (d *decoder) standIn(sourceAt place) Source {
+func (d *decoder) standIn(sourceAt place) relay.Source {
 	return d.sourceAgain(withValue(sourceAt, "url", "postgres://localhost/app"))
 }
 
 // sourceAgain builds a source and records no fault. The result is empty if there is one.
-func (d *decoder) sourceAgain(sourceAt place) Source {
+func (d *decoder) sourceAgain(sourceAt place) relay.Source {
 	recorded := d.faults
 	d.faults = faults{overflow: recorded.overflow}
-	source, fingerprint := build(d, sourceAt, d.adapters.Sources, &sourceKeys{})
+	made, fingerprint := build(d, sourceAt, d.adapters.Sources, &sourceKeys{})
 	recorded.overflow = d.faults.overflow
 	if d.faults = recorded; fingerprint == "" {
-		return Source{}
+		return nil
 	}
-	return source
+	return made.source
 }

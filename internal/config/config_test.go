@@ -34,20 +34,22 @@ func (sourceKeys) Features() relay.SourceFeatures { return relay.SourceFeatures{
 
 func (sinkKeys[Keys]) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
 
-func recorded[Keys any](build func(Keys) (relay.Sink, error)) config.Adapter[relay.Sink] {
-	return config.Adapt(func(keys Keys) (relay.Sink, error) {
+func (sourceKeys) Store(string) relay.Store { return nil }
+
+func recorded[Keys any](name string, build func(Keys) (relay.Sink, error)) config.Adapter {
+	return config.SinkAdapter(name, func(keys Keys) (relay.Sink, error) {
 		_, err := build(keys)
 		return sinkKeys[Keys]{keys: keys}, err
 	})
 }
 
-var adapters = config.Adapters{
-	Sources: map[string]config.Adapter[config.Source]{"postgres-poll": config.Adapt(func(keys postgres.PollConfig) (config.Source, error) {
+var adapters = config.NewAdapters(
+	config.SourceAdapter("postgres-poll", func(keys postgres.PollConfig) (relay.Source, error) {
 		_, err := postgres.NewPoll(keys)
-		return config.Source{Source: sourceKeys{keys: keys}, Store: func(string) relay.Store { return nil }}, err
-	})},
-	Sinks: map[string]config.Adapter[relay.Sink]{"kafka": recorded(kafka.New), "sqs": recorded(sqs.New), "stdout": recorded(stdout.New)},
-}
+		return sourceKeys{keys: keys}, err
+	}),
+	recorded("kafka", kafka.New), recorded("sqs", sqs.New), recorded("stdout", stdout.New),
+)
 
 const secret = `hunter2: #{"]`
 

@@ -29,7 +29,7 @@ func (d *decoder) checkConsumption(source relay.Source, sourceAt place, start re
 // AnchoredRoutes names the routes that have something like a replication slot.
 func (c Config) AnchoredRoutes() (names []string) {
 	for _, pipeline := range c.Pipelines {
-		if pipeline.Source.Source.Features().SlotPerRoute {
+		if pipeline.Source.Features().SlotPerRoute {
 			names = append(names, pipeline.RouteKeys()...)
 		}
 	}

@@ -69,27 +69,27 @@ func (d *decoder) wantsEnvelopes(source, sink place) bool {
 // sourceFor returns the pipeline's source, or another like it that writes the change envelopes which the sink needs.
 func (d *decoder) sourceFor(pipeline Pipeline, sourceAt, sinkAt place, sink relay.Sink) relay.Source {
 	if !d.wantsEnvelopes(sourceAt, sinkAt) {
-		columns := featuresOf(pipeline.Source.Source).OutboxColumns
+		columns := featuresOf(pipeline.Source).OutboxColumns
 		if sink != nil && columns != nil && sink.Features().UseOutboxColumns != nil {
 			sink.Features().UseOutboxColumns(columns)
 		}
-		return pipeline.Source.Source
+		return pipeline.Source
 	}
 	source := d.sourceAgain(sourceAt)
-	if source.Source == nil && len(d.faults.found) == 0 {
+	if source == nil && len(d.faults.found) == 0 {
 		d.refuse(sourceAt, "", "a file that it names changed while relay read it; try again")
 	}
-	useEnvelope := featuresOf(source.Source).UseDebeziumEnvelope
+	useEnvelope := featuresOf(source).UseDebeziumEnvelope
 	writes := useEnvelope != nil
 	switch converter := d.word(sinkAt, "converter"); {
-	case !writes && source.Source != nil:
+	case !writes && source != nil:
 		d.refuse(sinkAt, "format", "Debezium's change envelope is only for type postgres-wal; use raw, envelope or cloudevents")
 	case converter != "" && converter != wire.JSONConverter:
 		d.refuse(sinkAt, "converter", "changes are written only as the converter json would, without schemas; remove the key")
 	case writes:
 		useEnvelope(pipeline.Name)
 	}
-	return source.Source
+	return source
 }
 
 // checkDeadLetterFormat refuses a target that would be handed plain changes where it promises envelopes.

@@ -25,12 +25,12 @@ func (s *envelopingSource) Features() relay.SourceFeatures {
 	return relay.SourceFeatures{UseDebeziumEnvelope: func(name string) { s.prefix = name }}
 }
 
+func (*envelopingSource) Store(string) relay.Store { return nil }
+
 // describeDebezium gives the one route's format, topic and envelope prefix, or the error.
 func describeDebezium(source, sink string) string {
-	sources := func(build func() relay.Source) config.Adapter[config.Source] {
-		return config.Adapt(func(captureKeys) (config.Source, error) {
-			return config.Source{Source: build(), Store: func(string) relay.Store { return nil }}, nil
-		})
+	sources := func(build func() relay.Source) config.Adapter {
+		return config.SourceAdapter("", func(captureKeys) (relay.Source, error) { return build(), nil })
 	}
 	loaded, err := config.Parse("f", fmt.Appendf(nil, `x-kafka: &kafka {type: kafka, brokers: [a:1]}
 pipelines:
@@ -38,7 +38,7 @@ pipelines:
     source: {%s}
     sinks: {s: {%s}}
     targets: {dead: {type: stdout, format: %s}}`, source, sink, map[bool]string{true: "debezium", false: "raw"}[strings.Contains(sink, "dead_letter")]),
-		config.Adapters{Sinks: adapters.Sinks, Sources: map[string]config.Adapter[config.Source]{
+		config.Adapters{Sinks: adapters.Sinks, Sources: map[string]config.Adapter{
 			"wal": sources(func() relay.Source { return &envelopingSource{} }), "other": sources(func() relay.Source { return sourceKeys{} }),
 		}}, func(string) (string, bool) { return "", true })
 	if err != nil {

@@ -5,14 +5,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/sink/kafka"
 )
 
 // Parsing connects to nothing.
 func TestEventHubsHasALongerDefaultTimeout(t *testing.T) {
-	withKafka := config.Adapters{Sources: adapters.Sources, Sinks: map[string]config.Adapter[relay.Sink]{"kafka": config.Adapt(kafka.New)}}
+	withKafka := config.Adapters{Sources: adapters.Sources, Sinks: map[string]config.Adapter{"kafka": config.SinkAdapter("kafka", kafka.New)}}
 	for brokers, want := range map[string]time.Duration{
 		"[a:1]": 10 * time.Second, "[example.servicebus.windows.net:9093]": 30 * time.Second,
 		"[example.servicebus.windows.net:9093]\n        timeout: 1m": time.Minute,

@@ -126,7 +126,8 @@ func (d *decoder) targets(pipeline place) []target {
 	var targets []target
 	for _, at := range d.named(pipeline, "targets", "add one like a sink, or remove the key") {
 		var keys targetKeys
-		sink, fingerprint := build(d, at, d.adapters.Sinks, &keys)
+		made, fingerprint := build(d, at, d.adapters.Sinks, &keys)
+		sink := made.sink
 		if _, found := d.child(at, "exactly_once"); found && d.sections[at.path].has("exactly_once") {
 			d.refuse(at, "exactly_once", "a target gets each event at least once; remove the key")
 		}
@@ -141,7 +142,8 @@ func (d *decoder) targets(pipeline place) []target {
 func (d *decoder) route(pipeline, at place, targets []target, start relay.Point) (config route.Config) {
 	var shared targetKeys
 	var own sinkKeys
-	config.Sink, config.Fingerprint = build(d, at, d.adapters.Sinks, &shared, &own)
+	made, fingerprint := build(d, at, d.adapters.Sinks, &shared, &own)
+	config.Sink, config.Fingerprint = made.sink, fingerprint
 	shared.Timeout = cmp.Or(shared.Timeout, ownTimeout(config.Sink))
 	config.Tuning, config.Filter, config.Start = d.tuning(at, shared, own), d.filter(at, own.Filter), d.start(at, own.Start, start)
 	config.NoReplay = shared.Replay != nil && !*shared.Replay

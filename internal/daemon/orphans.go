@@ -26,7 +26,7 @@ func ReportOrphans(ctx context.Context, configuration config.Config, holder stri
 		known = append(known, pipeline.RouteKeys()...)
 	}
 	for _, pipeline := range configuration.Pipelines {
-		if find := pipeline.Source.Source.Features().Orphans; find != nil && pipeline.Unmatched == nil {
+		if find := pipeline.Source.Features().Orphans; find != nil && pipeline.Unmatched == nil {
 			panics.Log(log, "looking for unused slots", func() {
 				found, _ := find(ctx, relay.Usage{Routes: pipeline.RouteKeys(), Known: known}) // The routes report a database that is down.
 				orphans = append(orphans, found...)

@@ -28,7 +28,7 @@ func (buggySource) orphans(context.Context, relay.Usage) ([]string, error) { pan
 
 func TestPanicInABackgroundTaskIsLogged(t *testing.T) {
 	var logged strings.Builder
-	configuration := config.Config{InFlight: 1, Pipelines: []config.Pipeline{{Name: "p", Source: config.Source{Source: buggySource{}}}}}
+	configuration := config.Config{InFlight: 1, Pipelines: []config.Pipeline{{Name: "p", Source: buggySource{}}}}
 	d := New(configuration, slog.New(slog.NewTextHandler(&logged, nil)))
 	for _, j := range d.janitors(configuration) {
 		j.sweep(t.Context())

@@ -27,7 +27,7 @@ func (h *holds) register(ctx context.Context) error {
 	defer h.mutex.Unlock()
 	for ; len(h.pending) > 0; h.pending = h.pending[1:] {
 		pipeline := h.pending[0]
-		if source := pipeline.Source.Source.Features().Retention; source != nil {
+		if source := pipeline.Source.Features().Retention; source != nil {
 			pipeline = h.matcher.Pipeline(ctx, pipeline)
 			err := pipeline.Unmatched
 			if err == nil {
@@ -57,7 +57,7 @@ func (d *Daemon) janitors(configuration config.Config) []*janitor {
 	shared := &holds{matcher: d.matcher, pending: configuration.Pipelines}
 	var janitors []*janitor
 	for _, pipeline := range configuration.Pipelines {
-		source := pipeline.Source.Source.Features().Retention
+		source := pipeline.Source.Features().Retention
 		if source == nil {
 			continue
 		}

@@ -108,7 +108,7 @@ func (s *Subject) examine(ctx context.Context, timeout time.Duration, work func(
 }
 
 func examineSource(ctx context.Context, report *relay.Report, configuration config.Config, pipeline config.Pipeline) {
-	check := pipeline.Source.Source.Features().Check
+	check := pipeline.Source.Features().Check
 	if check == nil {
 		report.Skip(relay.CheckConnection, "this type of source is checked only through its routes")
 		return
@@ -118,7 +118,7 @@ func examineSource(ctx context.Context, report *relay.Report, configuration conf
 		usage.Known = append(usage.Known, each.Key)
 	}
 	for _, each := range configuration.Pipelines {
-		if slot := each.Source.Source.Features().TakeoverSlot; slot != "" {
+		if slot := each.Source.Features().TakeoverSlot; slot != "" {
 			usage.TakeoverSlots = append(usage.TakeoverSlots, slot)
 		}
 	}

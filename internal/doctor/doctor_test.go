@@ -25,7 +25,7 @@ func (s scripted) Features() relay.SinkFeatures {
 }
 
 func examineTargets(works ...func(*relay.Report)) Result {
-	pipeline := config.Pipeline{Name: "app", Source: config.Source{Source: overtaken{}}}
+	pipeline := config.Pipeline{Name: "app", Source: overtaken{}}
 	for i, work := range works {
 		pipeline.Targets = append(pipeline.Targets, &route.Target{Name: fmt.Sprint(i), Sink: scripted{work: work}})
 	}

@@ -24,36 +24,32 @@ func configPage(daemon program) (string, error) {
 	shared("## Top level", "fileKeys")
 	shared("## A pipeline", "pipelineKeys")
 	shared("## Every source", "sourceKeys")
-	p.adapters(k, registered(daemon, "Sources"))
+	p.adapters(k, registered(daemon, "Source"))
 	shared("## Every sink and target", "targetKeys")
 	shared("## Every sink, but no target", "sinkKeys")
-	p.adapters(k, registered(daemon, "Sinks"))
+	p.adapters(k, registered(daemon, "Sink"))
 	p.faults = k.finish()
 	return p.result()
 }
 
 var keyHeader = []string{"Key", "Type", "Default", "Meaning"}
 
-// adapter is an entry of the daemon's variable "adapters".
+// adapter is a type of source or sink that the daemon registers.
 type adapter struct {
 	name string
 	keys types.Type
 }
 
-// registered takes each entry's keys from the parameter of the constructor that it wraps.
+// registered finds the daemon's calls like cli.Sink("kafka", kafka.New), and takes the keys from the constructor's parameter.
 func registered(daemon program, kind string) (found []adapter) {
 	for _, f := range daemon.files() {
 		for node := range ast.Preorder(f.syntax) {
-			list, isPair := node.(*ast.KeyValueExpr)
-			if !isPair || f.PkgPath != daemonPath || types.ExprString(list.Key) != kind {
+			call, isCall := node.(*ast.CallExpr)
+			if !isCall || f.PkgPath != daemonPath || !slices.Contains([]string{"cli." + kind, "config." + kind + "Adapter"}, types.ExprString(call.Fun)) {
 				continue
 			}
-			for inner := range ast.Preorder(list.Value) {
-				if entry, isPair := inner.(*ast.KeyValueExpr); isPair && f.text(entry.Key) != "" {
-					constructor := f.TypesInfo.TypeOf(entry.Value.(*ast.CallExpr).Args[0]).(*types.Signature)
-					found = append(found, adapter{f.text(entry.Key), constructor.Params().At(0).Type()})
-				}
-			}
+			constructor := f.TypesInfo.TypeOf(call.Args[1]).(*types.Signature)
+			found = append(found, adapter{f.text(call.Args[0]), constructor.Params().At(0).Type()})
 		}
 	}
 	return found
