@@ -2,7 +2,16 @@ package relay
 
 import (
 	"cmp"
+	"fmt"
 	"time"
+)
+
+// The limits that hold whatever the source and the sink; docs/input-limits.md lists them.
+const (
+	// MaxKeySize bounds each of an event's id, aggregate type, aggregate id and type, in bytes.
+	MaxKeySize = 64 << 10
+	// MaxHeaders bounds the number of an event's headers. A source makes a stub of an event that has more.
+	MaxHeaders = 1000
 )
 
 // Event is one committed fact on its way to a sink. Nobody changes an event
@@ -73,6 +82,16 @@ func (e *Event) SetFault(err error) {
 	}
 	fault.Err = err
 	e.Fault = &fault
+}
+
+// CheckKeys returns an error if the event has a key past MaxKeySize.
+func (e *Event) CheckKeys() error {
+	longest := max(len(e.ID), len(e.AggregateType), len(e.AggregateID), len(e.Type))
+	if longest > MaxKeySize {
+		return fmt.Errorf("its id, aggregate_type, aggregate_id or event_type has %d bytes, and the limit is %d; "+
+			"put long text in the payload", longest, MaxKeySize)
+	}
+	return nil
 }
 
 // Parkable reports whether parking the event would lose nothing.

@@ -34,6 +34,8 @@ type WriteOptions struct {
 	Leading func() bool
 	// Notes is nil unless the writer is a running route's.
 	Notes SinkNotes
+	// OutboxColumns looks up the types of the outbox's columns, for a format that shows them. It is nil if the source has no outbox table.
+	OutboxColumns func(ctx context.Context) (OutboxColumns, error)
 }
 
 // SinkNotes are a few short values that a sink stores with its route's checkpoint. They last

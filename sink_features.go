@@ -16,8 +16,6 @@ type SinkFeatures struct {
 	Passive func() Sink
 	// Compaction is for a sink whose topics can be compacted.
 	Compaction Compaction
-	// UseOutboxColumns tells the sink how to learn the types of the outbox's columns. It is called before Connect.
-	UseOutboxColumns func(lookUp func(context.Context) (OutboxColumns, error))
 	// Stdout is set if the sink writes to the standard output, so that commands keep their own reports off it.
 	Stdout bool
 }

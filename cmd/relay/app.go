@@ -12,12 +12,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/wire"
 )
 
 // app holds the flags that all commands share.
@@ -204,7 +204,7 @@ func reportTo[Value any](output *os.File, a *app, value Value, text string) erro
 type jsonOutput struct{ file *os.File }
 
 func (o jsonOutput) Write(text []byte) (int, error) {
-	if _, err := o.file.Write(wire.EscapeJSON(text)); err != nil {
+	if _, err := o.file.Write(format.EscapeJSON(text)); err != nil {
 		return 0, err
 	}
 	return len(text), nil

@@ -12,12 +12,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/daemon"
 	"github.com/relay/relay/internal/doctor"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/wire"
 )
 
 // initReport is what `relay init` has done.
@@ -164,7 +164,7 @@ func checkSinks(ctx context.Context, configuration config.Config) error {
 // create goes on past a sink that is only down, so that the source keeps events for it from now on.
 func (a *app) create(ctx context.Context, configuration config.Config, warnings []string, result *initReport) error {
 	sinkFailures := a.trySinks(ctx, configuration, result)
-	needsOutbox := func(err error) bool { return errors.Is(err, wire.ErrNeedsColumns) }
+	needsOutbox := func(err error) bool { return errors.Is(err, format.ErrNeedsColumns) }
 	if slices.ContainsFunc(sinkFailures, func(err error) bool { return relay.ResultOf(err).Outcome == relay.Misconfigured && !needsOutbox(err) }) {
 		return joinFaults(append(sinkFailures, errors.New("nothing was created in the database"))...)
 	}

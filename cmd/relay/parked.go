@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/wire"
 )
 
 func (a *app) parkedCommand() *cobra.Command {
@@ -163,7 +163,7 @@ func (a *app) parkedShowCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			found, envelope := newParkedEvent(found.settings, shown), wire.Envelope.Body(shown.Event)
+			found, envelope := newParkedEvent(found.settings, shown), format.Envelope(shown.Event)
 			return report(a, struct {
 				parkedEvent
 				Event json.RawMessage `json:"event"`

@@ -14,11 +14,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
-	"github.com/relay/relay/internal/wire"
 )
 
 func (a *app) tailCommand() *cobra.Command {
@@ -135,10 +135,10 @@ func (p *eventPrinter) line(event *relay.Event) string {
 		if event.Fault != nil {
 			shown.Headers = []relay.Header{{Name: "defect", Value: event.Err().Error()}}
 		}
-		return string(wire.Envelope.Body(&shown))
+		return string(format.Envelope(&shown))
 	}
 	const widest, longestPayload = 40, 300
-	cells := []term.Cell{{Text: event.AggregateType + " " + wire.Text(event.AggregateID)}, {Text: event.Type, Style: term.Good}}
+	cells := []term.Cell{{Text: event.AggregateType + " " + format.Text(event.AggregateID)}, {Text: event.Type, Style: term.Good}}
 	line := p.screen.Paint(term.Faint, event.Time.UTC().Format("2006-01-02T15:04:05.000Z"))
 	for i, cell := range cells {
 		width := term.Width(cell.Text)

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/wire"
 )
 
 // Selection narrows an excerpt. Its zero value keeps every event.
@@ -24,7 +24,7 @@ func (s Selection) apply(events []*relay.Event) []*relay.Event {
 }
 
 func (s Selection) keeps(event *relay.Event) bool {
-	return (len(s.Aggregates) == 0 || slices.Contains(s.Aggregates, wire.Text(event.AggregateID))) &&
+	return (len(s.Aggregates) == 0 || slices.Contains(s.Aggregates, format.Text(event.AggregateID))) &&
 		!slices.ContainsFunc(s.Filters, func(filter route.Filter) bool { return !filter.Keeps(event) })
 }
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // The kinds of entry, in the order in which those of one id are met.
@@ -82,7 +82,7 @@ func (l *Ledger) Allow(event *relay.Event) error { return l.addEvent(event, undu
 
 func (l *Ledger) addEvent(event *relay.Event, kind uint64, lane relay.Lane) error {
 	aggregate := maphash.Comparable(l.seeds[0], [2]string{event.AggregateType, event.AggregateID})
-	return l.add(event.ID, kind, aggregate, memo{Sample{ID: event.ID, AggregateType: event.AggregateType, AggregateID: wire.Text(event.AggregateID)}, event.Time, lane})
+	return l.add(event.ID, kind, aggregate, memo{Sample{ID: event.ID, AggregateType: event.AggregateType, AggregateID: format.Text(event.AggregateID)}, event.Time, lane})
 }
 
 // Excuse takes the id of an event that is parked.

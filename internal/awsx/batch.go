@@ -9,14 +9,16 @@ import (
 	"github.com/aws/smithy-go"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 )
 
 // Batcher publishes through an API that takes several entries in a request, and answers for each.
 type Batcher[Entry any] struct {
 	// RequestBytes bounds the sum of a request's entries. A larger entry is sent alone.
 	RequestBytes int
-	// Encode returns an event's entry and its size as the service counts it. An error rejects the event.
-	Encode func(*relay.Event) (Entry, int, error)
+	Encoder      format.Encoder
+	// NewEntry returns an event's entry and its size as the service counts it. An error rejects the event.
+	NewEntry func(*relay.Event, format.Message) (Entry, int, error)
 	// Send makes one request. Unless that fails as a whole, it returns each entry's
 	// error in order, wrapped in its outcome.
 	Send func(context.Context, []Entry) ([]error, error)
@@ -38,7 +40,12 @@ func (b Batcher[Entry]) Publish(ctx context.Context, events []*relay.Event) []re
 	results := make([]relay.Result, len(events))
 	request, owed, requestSize := make([]Entry, 0, len(events)), make([]*relay.Result, 0, len(events)), 0
 	for i, event := range events {
-		entry, size, err := b.Encode(event)
+		message, err := b.Encoder.Encode(ctx, event)
+		if err != nil {
+			results[i] = relay.ResultOf(err)
+			continue
+		}
+		entry, size, err := b.NewEntry(event, message)
 		if err != nil {
 			results[i] = relay.ResultOf(relay.Rejected.Wrap(err))
 			continue

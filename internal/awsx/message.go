@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 const (
@@ -43,9 +43,8 @@ func (m Message) Size() int {
 // NewMessage encodes an event reversibly. A body that would be refused is marked
 // by the attribute "encoding", and attributes that would be refused, or are too
 // many, are packed into the attribute "headers" as a JSON object.
-func NewMessage(event *relay.Event, format wire.Format) Message {
+func NewMessage(encoded format.Message) Message {
 	message := Message{Attributes: make([]relay.Header, 0, maxAttributes)}
-	encoded := format.Message(event)
 	body := encoded.Body
 	message.Body = string(body)
 	var encoding string
@@ -77,7 +76,7 @@ func NewMessage(event *relay.Event, format wire.Format) Message {
 	for _, surplus := range message.Attributes[kept:] {
 		packed[surplus.Name] = surplus.Value
 	}
-	message.Attributes = append(message.Attributes[:kept], relay.Header{Name: packedAttribute, Value: string(wire.JSON(packed))})
+	message.Attributes = append(message.Attributes[:kept], relay.Header{Name: packedAttribute, Value: string(format.JSON(packed))})
 	return message
 }
 
@@ -114,7 +113,7 @@ func fitName(name string) bool {
 	if strings.HasPrefix(lower, "aws.") || strings.HasPrefix(lower, "amazon.") || strings.Contains("."+name+".", "..") {
 		return false
 	}
-	return !strings.ContainsFunc(name, func(char rune) bool { return !wire.IsNameChar(char) })
+	return !strings.ContainsFunc(name, func(char rune) bool { return !format.IsNameChar(char) })
 }
 
 // GroupID is the aggregate's id if that is fit for a message group, and otherwise

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/testkit/released"
-	"github.com/relay/relay/internal/wire"
 )
 
 func TestReleasedFormsOfWhatSQSWouldRefuse(t *testing.T) {
@@ -26,7 +27,8 @@ func TestReleasedFormsOfWhatSQSWouldRefuse(t *testing.T) {
 		{Type: "ManyHeaders", AggregateID: strings.Repeat("a", 129), Payload: []byte("{}"), Headers: many},
 	} {
 		event.ID, event.AggregateType, event.Sequence, event.Time = "e1", "flight", "1", time.Unix(1772361296, 0)
-		message := NewMessage(&event, wire.Raw)
+		encoder := testkit.Must(testkit.Must(format.New(format.Keys{}, format.Attributes))(t).NewEncoder(t.Context(), relay.WriteOptions{}))(t)
+		message := NewMessage(testkit.Must(encoder.Encode(t.Context(), &event))(t))
 		fmt.Fprintf(&sent, "\ngroup %s\n", GroupID(event.AggregateID))
 		for _, attribute := range message.Attributes {
 			fmt.Fprintf(&sent, "  %s: %s\n", attribute.Name, attribute.Value)

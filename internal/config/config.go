@@ -225,13 +225,15 @@ func (d *decoder) pipeline(at place, lease time.Duration) Pipeline {
 	pipeline := Pipeline{Name: at.key, Source: source, From: d.label(sourceAt), StoreID: cmp.Or(d.word(sourceAt, "url"), sourcePrint)}
 	targets := d.targets(at)
 	for _, each := range targets {
-		each.Source = d.sourceFor(pipeline, sourceAt, each.at, each.Sink)
+		each.Source = d.sourceFor(pipeline, sourceAt, each.at)
+		each.Sink = withOutboxColumns(each.Sink, source)
 		pipeline.Targets = append(pipeline.Targets, each.Target)
 	}
 	for _, sinkAt := range sinks {
 		sinkAt = d.withDebeziumDefaults(pipeline.Name, sourceAt, sinkAt)
 		config := d.route(at, sinkAt, targets, start)
-		config.Source = d.sourceFor(pipeline, sourceAt, sinkAt, config.Sink)
+		config.Source = d.sourceFor(pipeline, sourceAt, sinkAt)
+		config.Sink = withOutboxColumns(config.Sink, source)
 		d.checkDeadLetterFormat(sourceAt, sinkAt, targets)
 		if d.mayBeDebezium(sourceAt, "preset") || d.mayBeDebezium(sinkAt, "format") {
 			d.skipIfAbsent(sinkAt, "topic") // It would have a default.

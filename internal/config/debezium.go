@@ -2,13 +2,14 @@ package config
 
 import (
 	"cmp"
+	"context"
 	"reflect"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // word is a key's value, or "". Faults are left to the decoding to report.
@@ -42,37 +43,33 @@ func withValue(at place, key, value string) place {
 
 // mayBeDebezium reports whether a key could say "debezium" once its faults are fixed.
 func (d *decoder) mayBeDebezium(at place, key string) bool {
-	return len(d.faults.found) > 0 && (d.faults.hasUnread(joinPath(at.path, key)) || nearest(d.word(at, key), []string{wire.DebeziumName}) != nil)
+	return len(d.faults.found) > 0 && (d.faults.hasUnread(joinPath(at.path, key)) || nearest(d.word(at, key), []string{format.DebeziumName}) != nil)
 }
 
 // headerless sinks keep their envelope under the preset, since in Debezium's format they would send no id.
 var headerless = []string{"stdout", "eventbridge", "kinesis"}
 
 func (d *decoder) withDebeziumDefaults(pipeline string, source, sink place) place {
-	preset := d.word(source, "preset") == wire.DebeziumName
+	preset := d.word(source, "preset") == format.DebeziumName
 	if preset && !slices.Contains(headerless, d.word(sink, "type")) {
-		sink = d.withDefault(sink, "format", wire.DebeziumName)
+		sink = d.withDefault(sink, "format", format.DebeziumName)
 	}
 	switch changes := d.word(source, "capture") == "changes"; {
 	case d.wantsEnvelopes(source, sink):
-		return d.withDefault(sink, "topic", cmp.Or(d.word(source, "topic_prefix"), pipeline)+".{header."+wire.ChangeTable+"}")
-	case !changes && (preset || d.word(sink, "format") == wire.DebeziumName):
+		return d.withDefault(sink, "topic", cmp.Or(d.word(source, "topic_prefix"), pipeline)+".{header."+format.ChangeTable+"}")
+	case !changes && (preset || d.word(sink, "format") == format.DebeziumName):
 		return d.withDefault(sink, "topic", "outbox.event.{aggregate_type}")
 	}
 	return sink
 }
 
 func (d *decoder) wantsEnvelopes(source, sink place) bool {
-	return d.word(source, "capture") == "changes" && d.word(sink, "format") == wire.DebeziumName
+	return d.word(source, "capture") == "changes" && d.word(sink, "format") == format.DebeziumName
 }
 
 // sourceFor returns the pipeline's source, or another like it that writes the change envelopes which the sink needs.
-func (d *decoder) sourceFor(pipeline Pipeline, sourceAt, sinkAt place, sink relay.Sink) relay.Source {
+func (d *decoder) sourceFor(pipeline Pipeline, sourceAt, sinkAt place) relay.Source {
 	if !d.wantsEnvelopes(sourceAt, sinkAt) {
-		columns := featuresOf(pipeline.Source).OutboxColumns
-		if sink != nil && columns != nil && sink.Features().UseOutboxColumns != nil {
-			sink.Features().UseOutboxColumns(columns)
-		}
 		return pipeline.Source
 	}
 	source := d.sourceAgain(sourceAt)
@@ -84,7 +81,7 @@ func (d *decoder) sourceFor(pipeline Pipeline, sourceAt, sinkAt place, sink rela
 	switch converter := d.word(sinkAt, "converter"); {
 	case !writes && source != nil:
 		d.refuse(sinkAt, "format", "Debezium's change envelope is only for type postgres-wal; use raw, envelope or cloudevents")
-	case converter != "" && converter != wire.JSONConverter:
+	case converter != "" && converter != format.JSONConverter:
 		d.refuse(sinkAt, "converter", "changes are written only as the converter json would, without schemas; remove the key")
 	case writes:
 		useEnvelope(pipeline.Name)
@@ -99,4 +96,31 @@ func (d *decoder) checkDeadLetterFormat(source, sink place, targets []target) {
 			d.refuse(sink, "dead_letter", "that target has format debezium, which takes changes only from a sink that has it too; change one of the formats")
 		}
 	}
+}
+
+// sinkWithColumns gives a sink its source's OutboxColumns in the options of every Connect.
+type sinkWithColumns struct {
+	sink    relay.Sink
+	columns func(context.Context) (relay.OutboxColumns, error)
+}
+
+func withOutboxColumns(sink relay.Sink, source relay.Source) relay.Sink {
+	columns := featuresOf(source).OutboxColumns
+	if sink == nil || columns == nil {
+		return sink
+	}
+	return sinkWithColumns{sink: sink, columns: columns}
+}
+
+func (s sinkWithColumns) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
+	options.OutboxColumns = s.columns
+	return s.sink.Connect(ctx, options)
+}
+
+func (s sinkWithColumns) Features() relay.SinkFeatures {
+	features := s.sink.Features()
+	if passive := features.Passive; passive != nil {
+		features.Passive = func() relay.Sink { return sinkWithColumns{sink: passive(), columns: s.columns} }
+	}
+	return features
 }

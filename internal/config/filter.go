@@ -7,8 +7,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/wire"
 )
 
 type filterKeys struct {
@@ -37,7 +37,7 @@ func (d *decoder) filter(sink place, keys filterKeys) route.Filter {
 		condition := route.HeaderCondition{Name: entry.key}
 		d.decodeList(entry, reflect.ValueOf(&condition.Values).Elem())
 		switch {
-		case wire.Reserved(entry.key):
+		case format.Reserved(entry.key):
 			d.refuse(entry, "", "is one of relay's own headers; name one of the writer's, or use filter.aggregate_type or filter.event_type")
 		case isNull(entry.node) || len(condition.Values) == 0:
 			d.refuse(entry, "", noValues)

@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 const shorthandPipeline = "default"
@@ -80,7 +80,7 @@ func shorthandSink(sink string) (name string, keys *yaml.Node, err error) {
 // routeName ends in a hash of the whole address, so that two sinks never share a checkpoint.
 func routeName(kind, label, address string) string {
 	label = strings.Map(func(char rune) rune {
-		if wire.IsNameChar(char) {
+		if format.IsNameChar(char) {
 			return char
 		}
 		return -1

@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/wire"
 )
 
 // templateKeys are the keys, of any type of sink, whose values may have placeholders.
@@ -48,8 +48,8 @@ func (d *decoder) checkTemplates(sink place, shape relay.Shape) {
 			}
 			name = inner
 		}
-		for _, header := range wire.HeadersIn(d.word(parent, name)) {
-			if reason := wire.MissingHeader(shape, header); reason != "" {
+		for _, header := range format.HeadersIn(d.word(parent, name)) {
+			if reason := format.MissingHeader(shape, header); reason != "" {
 				d.refuse(sink, key, "no event can fill its placeholder: "+reason+"; use {aggregate_type} or {event_type} instead")
 			}
 		}

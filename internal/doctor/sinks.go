@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/wire"
 )
 
 // SinkFaults lists the failures of a sink that `relay init` would not fix, each as "problem; fix". It changes nothing.
@@ -16,7 +16,7 @@ func SinkFaults(ctx context.Context, name string, sink relay.Sink, tuning route.
 	subject.examine(ctx, tuning.Timeout, func(ctx context.Context, report *relay.Report) { examineSink(ctx, report, name, sink, tuning) })
 	for _, finding := range subject.Findings {
 		text := finding.Message + "; " + finding.Fix
-		if finding.Level != relay.LevelFailure || slices.ContainsFunc([]string{"`relay init`", wire.ErrNeedsColumns.Error()}, func(part string) bool { return strings.Contains(text, part) }) {
+		if finding.Level != relay.LevelFailure || slices.ContainsFunc([]string{"`relay init`", format.ErrNeedsColumns.Error()}, func(part string) bool { return strings.Contains(text, part) }) {
 			continue
 		}
 		if finding.Check != "deadline" {

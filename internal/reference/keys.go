@@ -15,7 +15,9 @@ type keyReader struct {
 	fields       []*taggedField
 	byPosition   map[token.Pos]*taggedField
 	typeComments map[types.Type]string
-	faults       []error
+	// overrides are the comments of embedded structs. Each replaces that of the field whose name it begins with.
+	overrides map[token.Pos]string
+	faults    []error
 }
 
 type taggedField struct {
@@ -26,7 +28,7 @@ type taggedField struct {
 }
 
 func newKeyReader(daemon program) *keyReader {
-	k := &keyReader{byPosition: map[token.Pos]*taggedField{}, typeComments: map[types.Type]string{}}
+	k := &keyReader{byPosition: map[token.Pos]*taggedField{}, typeComments: map[types.Type]string{}, overrides: map[token.Pos]string{}}
 	for _, f := range daemon.files() {
 		for node := range ast.Preorder(f.syntax) {
 			switch node := node.(type) {
@@ -35,6 +37,9 @@ func newKeyReader(daemon program) *keyReader {
 					k.typeComments[f.TypesInfo.TypeOf(node.Specs[0].(*ast.TypeSpec).Name)] = strings.Join(strings.Fields(node.Doc.Text()), " ")
 				}
 			case *ast.Field:
+				if embedded, qualified := node.Type.(*ast.SelectorExpr); qualified && len(node.Names) == 0 {
+					k.overrides[embedded.Sel.Pos()] = strings.Join(strings.Fields(node.Doc.Text()), " ")
+				}
 				if node.Tag == nil || len(node.Names) == 0 {
 					continue
 				}
@@ -62,7 +67,11 @@ func (k *keyReader) finish() []error {
 const inline, required = ",inline", "required"
 
 // rows flattens nested keys. A key that only holds others needs no comment, and then has no row.
-func (k *keyReader) rows(holder types.Type, prefix string) (rows [][]string) {
+func (k *keyReader) rows(holder types.Type, prefix string) [][]string {
+	return k.rowsWith(holder, prefix, "")
+}
+
+func (k *keyReader) rowsWith(holder types.Type, prefix, override string) (rows [][]string) {
 	fields := nested(holder)
 	keys := map[string]string{}
 	for i := range fields.NumFields() {
@@ -72,13 +81,17 @@ func (k *keyReader) rows(holder types.Type, prefix string) (rows [][]string) {
 		variable := fields.Field(i)
 		key, field := keys[variable.Name()], k.byPosition[variable.Pos()]
 		if key == inline {
-			rows = append(rows, k.rows(variable.Type(), prefix)...)
+			rows = append(rows, k.rowsWith(variable.Type(), prefix, k.overrides[variable.Pos()])...)
 		}
 		if field == nil {
 			continue
 		}
 		kind := kindOf(variable.Type(), reflect.StructTag(fields.Tag(i)).Get("unit"))
-		meaning, initial := explain(field.comment, variable.Name(), keys)
+		comment := field.comment
+		if strings.HasPrefix(override, variable.Name()+" ") {
+			comment = override
+		}
+		meaning, initial := explain(comment, variable.Name(), keys)
 		if initial == "" && kind == "bool" {
 			initial = code("false")
 		}

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/wire"
 )
 
 const expiresAtHeader = "expires_at"
@@ -52,7 +52,7 @@ func (p *pump) Diverts(event *relay.Event) error {
 		return nil
 	}
 	if at, _ := deadline(event, p.tuning.TTL); !at.IsZero() && time.Now().After(at) {
-		return fmt.Errorf("%w at %s", errExpired, wire.AppendTime(nil, at))
+		return fmt.Errorf("%w at %s", errExpired, format.AppendTime(nil, at))
 	}
 	return nil
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/panics"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/ordering"
 )
 
@@ -86,7 +85,7 @@ func (f *feed) read(ctx context.Context, into *reading) error {
 func (f *feed) item(ctx context.Context, event *relay.Event) (ordering.Item, error) {
 	refused := ordering.Item{Event: event, Refusal: event.Err()}
 	if refused.Refusal == nil {
-		refused.Refusal = wire.CheckKeys(event)
+		refused.Refusal = event.CheckKeys()
 	}
 	if refused.Refusal == nil {
 		return f.place(ctx, event)

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/resilience"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/ordering"
 )
 
@@ -47,7 +47,7 @@ type hotSpots struct {
 
 func weigh(into *sketch, event *relay.Event, weight int) {
 	const longest = 200
-	key := wire.Text(event.AggregateID)
+	key := format.Text(event.AggregateID)
 	name := aggregateName{event.AggregateType[:min(len(event.AggregateType), longest)], key[:min(len(key), longest)]}
 	// An event's texts share their memory with its payload.
 	into.Add(name, float64(weight), func(name aggregateName) aggregateName {

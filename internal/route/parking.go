@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/ordering"
 )
 
@@ -72,7 +72,7 @@ func (p *pump) park(item ordering.Item, reason error) ordering.Fate {
 	default:
 		if reason != nil && p.due("parked", time.Second) {
 			p.log.Error("parked an event, and its aggregate behind it; see `relay parked list`",
-				"id", state.Abridge(event.ID), "aggregate_type", state.Abridge(event.AggregateType), "aggregate_id", state.Abridge(wire.Text(event.AggregateID)), "reason", reason)
+				"id", state.Abridge(event.ID), "aggregate_type", state.Abridge(event.AggregateType), "aggregate_id", state.Abridge(format.Text(event.AggregateID)), "reason", reason)
 		}
 		return ordering.Kept
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/wire"
 )
 
 // Screen applies today's config to parked events, which may have been stored under another. For each it returns
@@ -72,7 +72,7 @@ func screenSummary(summary state.Summary, screened *relay.Event) state.Summary {
 		return state.Summary{Aggregate: summary.Aggregate, Size: summary.Size, ParkedAt: summary.ParkedAt, Reason: "the filter now leaves it out, so its next retry drops it"}
 	}
 	summary.ID, summary.EventType = state.Abridge(screened.ID), state.Abridge(screened.Type)
-	summary.AggregateType, summary.AggregateID = state.Abridge(screened.AggregateType), state.Abridge(wire.Text(screened.AggregateID))
+	summary.AggregateType, summary.AggregateID = state.Abridge(screened.AggregateType), state.Abridge(format.Text(screened.AggregateID))
 	switch {
 	case screened.Fault != nil:
 		summary.Reason = state.Abridge(screened.Err().Error())

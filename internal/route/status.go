@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/wire"
 )
 
 // State is what a route is doing, in one word.
@@ -156,5 +156,5 @@ func WithCure(config Config, err error) error {
 // rejection names an event that cannot be delivered.
 func rejection(event *relay.Event, cause error, cure string) error {
 	return relay.Rejected.Wrap(fmt.Errorf("event %.100q of %.100q %.100q was rejected: %w; %s",
-		event.ID, event.AggregateType, wire.Text(event.AggregateID), cause, cure))
+		event.ID, event.AggregateType, format.Text(event.AggregateID), cause, cure))
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // operations are the event types of all sources of changes. One filter may serve several, so it may list any of them.
@@ -33,7 +33,7 @@ func (f Filter) Unmatched(shape relay.Shape) (key, problem string) {
 		}
 	}
 	for _, condition := range f.Headers {
-		if reason := wire.MissingHeader(shape, condition.Name); reason != "" {
+		if reason := format.MissingHeader(shape, condition.Name); reason != "" {
 			return "header", "matches no event: " + reason + "; filter by aggregate_type or event_type instead, or remove the key"
 		}
 		if values := shape.Headers[condition.Name]; disjoint(condition.Values, values) {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 const parkedVersion = 1
@@ -73,7 +73,7 @@ func Abridge(text string) string {
 // NewParked encodes an event.
 func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time) relay.ParkedEvent {
 	head := body{
-		ID: event.ID, AggregateType: event.AggregateType, AggregateID: wire.Text(event.AggregateID), EventType: event.Type,
+		ID: event.ID, AggregateType: event.AggregateType, AggregateID: format.Text(event.AggregateID), EventType: event.Type,
 		Time: [2]int64{event.Time.Unix(), int64(event.Time.Nanosecond())}, Sequence: event.Sequence, Replay: event.Replay, Null: event.Payload == nil,
 		Origin: event.Origin,
 	}

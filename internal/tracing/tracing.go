@@ -20,7 +20,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 const (
@@ -109,7 +109,7 @@ func describe(span trace.Span, call Call, event *relay.Event, result relay.Resul
 		attribute.Int("messaging.batch.message_count", len(call.Events)),
 		attribute.String("relay.route", call.Route),
 		attribute.String("relay.aggregate_type", short(event.AggregateType)),
-		attribute.String("relay.aggregate_id", short(wire.Text(event.AggregateID))),
+		attribute.String("relay.aggregate_id", short(format.Text(event.AggregateID))),
 		attribute.String("relay.event_type", short(event.Type)),
 		attribute.String("relay.outcome", result.Outcome.String()),
 		attribute.Float64("relay.age_seconds", max(0, call.Began.Sub(event.Time).Seconds())),

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/sink/eventbridge/internal/bus"
 )
 
@@ -34,12 +34,7 @@ type Config struct {
 	RoleARN string `yaml:"role_arn"`
 	// Format is "envelope" (the default), "cloudevents", "raw" or "debezium". The last two
 	// leave out the event's id and headers.
-	Format string `yaml:"format"`
-	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
-	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter"`
-	// CloudEvents has the settings of the format "cloudevents".
-	CloudEvents relay.CloudEvents `yaml:"cloudevents"`
+	format.Keys `yaml:",inline"`
 }
 
 const maxSource = 256
@@ -49,7 +44,7 @@ var busName = regexp.MustCompile(`^(arn:[a-z-]+:events:[a-z0-9-]+:\d+:event-bus/
 // New returns the sink. It does not connect.
 func New(config Config) (relay.Sink, error) {
 	source := cmp.Or(config.Source, "relay")
-	detailType, err := wire.ParseTemplate(cmp.Or(config.DetailType, "{event_type}"))
+	detailType, err := format.ParseTemplate(cmp.Or(config.DetailType, "{event_type}"))
 	literal, _ := detailType.Literal()
 	var busErr, sourceErr, detailErr error
 	switch {
@@ -71,12 +66,12 @@ func New(config Config) (relay.Sink, error) {
 		Kind: "bus", Name: config.Bus, Rights: "events:PutEvents and events:DescribeEventBus",
 		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
 	}
-	format, err := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Envelope, wire.NoHeaders)
+	sinkFormat, err := format.New(config.Keys, format.NoHeaders)
 	if err := errors.Join(busErr, sourceErr, detailErr, err, destination.Check()); err != nil {
 		return nil, err
 	}
 	return &bus.Sink{
-		Destination: destination, Source: source, DetailType: detailType, Format: format,
+		Destination: destination, Source: source, DetailType: detailType, Format: sinkFormat,
 		Unchecked: config.SkipBusCheck, RecheckEvery: awsx.RecheckEvery, ConfirmEvery: bus.ConfirmEvery,
 	}, nil
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/sink/kafka/internal/producer"
 )
 
@@ -28,14 +28,8 @@ type Config struct {
 	Brokers []string `yaml:"brokers"`
 	// Topic is a name, which may hold {aggregate_type}, {event_type} and {header.NAME}. With the format or the preset
 	// "debezium" it defaults to Debezium's topics. Required unless the format or the preset is "debezium".
-	Topic string `yaml:"topic"`
-	// Format is "raw" (the default), "envelope", "cloudevents" or "debezium".
-	Format string `yaml:"format"`
-	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
-	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter"`
-	// CloudEvents has the settings of the format "cloudevents".
-	CloudEvents relay.CloudEvents `yaml:"cloudevents"`
+	Topic       string `yaml:"topic"`
+	format.Keys `yaml:",inline"`
 	// Compression is "snappy", "lz4", "zstd", "gzip" or "none". The default is "snappy", or "none" for Azure Event Hubs.
 	Compression string `yaml:"compression"`
 	// MaxRequestSize is the size of the largest request that relay sends to a broker, from "2KiB" to "1GiB". An event that
@@ -84,7 +78,7 @@ var hashers = map[string]kgo.PartitionerHasher{
 // New returns the sink. It reads any TLS files, but does not connect.
 func New(config Config) (relay.Sink, error) {
 	topic, topicErr := parseTopic(config.Topic)
-	format, formatErr := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.Kafka)
+	sinkFormat, formatErr := format.New(config.Keys, format.Kafka)
 	usual := defaultsFor(config.Brokers)
 	codec, codecErr := choose("compression", cmp.Or(config.Compression, usual.compression), codecs)
 	hasher, hasherErr := choose("partitioner", cmp.Or(config.Partitioner, "murmur2"), hashers)
@@ -96,7 +90,7 @@ func New(config Config) (relay.Sink, error) {
 	return &producer.Sink{
 		Brokers:          config.Brokers,
 		Topic:            topic,
-		Format:           format,
+		Format:           sinkFormat,
 		Codec:            codec,
 		Hasher:           hasher,
 		CreateTopics:     !config.ExistingTopicsOnly,
@@ -150,11 +144,11 @@ func checkRequestSize(size int) error {
 	return nil
 }
 
-func parseTopic(text string) (wire.Template, error) {
+func parseTopic(text string) (format.Template, error) {
 	if text == "" {
 		return nil, &relay.ConfigError{Key: "topic", Problem: `required; give a name, or a template like "{aggregate_type}.events"`}
 	}
-	template, err := wire.ParseTemplate(text)
+	template, err := format.ParseTemplate(text)
 	if err == nil {
 		name, whole := template.Literal()
 		if !whole {

@@ -6,8 +6,8 @@ import (
 	"regexp"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/sink/kinesis/internal/stream"
 )
 
@@ -24,12 +24,7 @@ type Config struct {
 	RoleARN string `yaml:"role_arn"`
 	// Format is "envelope" (the default), "cloudevents", "raw" or "debezium". The last two
 	// leave out the event's id and headers.
-	Format string `yaml:"format"`
-	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
-	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter"`
-	// CloudEvents has the settings of the format "cloudevents".
-	CloudEvents relay.CloudEvents `yaml:"cloudevents"`
+	format.Keys `yaml:",inline"`
 }
 
 var streamName = regexp.MustCompile(`^(arn:[a-z-]+:kinesis:[a-z0-9-]+:\d+:stream/)?([\w.-]{1,128})$`)
@@ -45,11 +40,11 @@ func New(config Config) (relay.Sink, error) {
 		Kind: "stream", Name: config.Stream, Rights: "kinesis:PutRecords",
 		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
 	}
-	format, err := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Envelope, wire.NoHeaders)
+	sinkFormat, err := format.New(config.Keys, format.NoHeaders)
 	if err := errors.Join(streamErr, err, destination.Check()); err != nil {
 		return nil, err
 	}
-	sink := &stream.Sink{Destination: destination, ShortName: match[2], Format: format, RecheckEvery: awsx.RecheckEvery}
+	sink := &stream.Sink{Destination: destination, ShortName: match[2], Format: sinkFormat, RecheckEvery: awsx.RecheckEvery}
 	if match[1] != "" {
 		sink.ARN = &config.Stream
 	}

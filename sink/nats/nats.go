@@ -12,8 +12,8 @@ import (
 	"unicode"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/tlsx"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/sink/nats/internal/publisher"
 )
 
@@ -28,13 +28,7 @@ type Config struct {
 	Domain string `yaml:"domain"`
 	// CredentialsFile is the path of a .creds file, with a user's JWT and seed. By default there is none.
 	CredentialsFile string `yaml:"credentials_file"`
-	// Format is "raw" (the default), "envelope", "cloudevents" or "debezium".
-	Format string `yaml:"format"`
-	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
-	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter"`
-	// CloudEvents has the settings of the format "cloudevents".
-	CloudEvents relay.CloudEvents `yaml:"cloudevents"`
+	format.Keys     `yaml:",inline"`
 	// TLS turns on TLS. By default it is used if the URL or the server asks for it.
 	TLS *TLS `yaml:"tls"`
 }
@@ -57,7 +51,7 @@ func New(config Config) (relay.Sink, error) {
 	var serversErr, subjectErr, formatErr error
 	sink.Servers, serversErr = parseServers(config.URL)
 	sink.Subject, subjectErr = parseSubject(config.Subject)
-	sink.Format, formatErr = wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.NATS)
+	sink.Format, formatErr = format.New(config.Keys, format.NATS)
 	_, securityErr := sink.Security()
 	if err := errors.Join(serversErr, subjectErr, checkDomain(config.Domain), formatErr, securityErr); err != nil {
 		return nil, err
@@ -94,11 +88,11 @@ func checkDomain(domain string) error {
 	return nil
 }
 
-func parseSubject(text string) (wire.Template, error) {
+func parseSubject(text string) (format.Template, error) {
 	if text == "" {
 		return nil, &relay.ConfigError{Key: "subject", Problem: `required; give a subject, or a template like "events.{aggregate_type}"`}
 	}
-	template, err := wire.ParseTemplate(text)
+	template, err := format.ParseTemplate(text)
 	if err == nil {
 		err = publisher.CheckSubject(template.Sample("x"))
 	}

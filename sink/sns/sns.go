@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/sink/sns/internal/topic"
 )
 
@@ -22,14 +22,8 @@ type Config struct {
 	// Endpoint is the address to call. The default is the environment's, then the region's.
 	Endpoint string `yaml:"endpoint"`
 	// RoleARN is a role to assume. By default none is.
-	RoleARN string `yaml:"role_arn"`
-	// Format is "raw" (the default), "envelope", "cloudevents" or "debezium".
-	Format string `yaml:"format"`
-	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
-	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter"`
-	// CloudEvents has the settings of the format "cloudevents".
-	CloudEvents relay.CloudEvents `yaml:"cloudevents"`
+	RoleARN     string `yaml:"role_arn"`
+	format.Keys `yaml:",inline"`
 }
 
 var topicARN = regexp.MustCompile(`^arn:[a-z-]+:sns:[a-z0-9-]+:\d+:[\w-]{1,256}(\.fifo)?$`)
@@ -44,9 +38,9 @@ func New(config Config) (relay.Sink, error) {
 		Kind: "topic", Name: config.TopicARN, Rights: "sns:Publish",
 		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
 	}
-	format, err := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.Attributes)
+	sinkFormat, err := format.New(config.Keys, format.Attributes)
 	if err := errors.Join(topicErr, err, destination.Check()); err != nil {
 		return nil, err
 	}
-	return &topic.Sink{Destination: destination, FIFO: strings.HasSuffix(config.TopicARN, ".fifo"), Format: format, RecheckEvery: awsx.RecheckEvery}, nil
+	return &topic.Sink{Destination: destination, FIFO: strings.HasSuffix(config.TopicARN, ".fifo"), Format: sinkFormat, RecheckEvery: awsx.RecheckEvery}, nil
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/sink/sqs/internal/queue"
 )
 
@@ -23,14 +23,8 @@ type Config struct {
 	// "AWS_ENDPOINT_URL", then the host of a URL outside AWS, then the region's.
 	Endpoint string `yaml:"endpoint"`
 	// RoleARN is a role to assume. The default is none.
-	RoleARN string `yaml:"role_arn"`
-	// Format is "raw" (the default), "envelope", "cloudevents" or "debezium".
-	Format string `yaml:"format"`
-	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
-	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter"`
-	// CloudEvents has the settings of the format "cloudevents".
-	CloudEvents relay.CloudEvents `yaml:"cloudevents"`
+	RoleARN     string `yaml:"role_arn"`
+	format.Keys `yaml:",inline"`
 }
 
 var (
@@ -45,7 +39,7 @@ func New(config Config) (relay.Sink, error) {
 		queueErr = &relay.ConfigError{Key: "queue_url", Problem: "a queue's whole URL is required, like https://sqs.eu-west-1.amazonaws.com/123456789012/payments.fifo"}
 	}
 	_, endpointErr := awsx.CheckURL("endpoint", config.Endpoint)
-	format, formatErr := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.Attributes)
+	sinkFormat, formatErr := format.New(config.Keys, format.Attributes)
 	if err := errors.Join(queueErr, endpointErr, formatErr, awsx.CheckRole("role_arn", config.RoleARN)); err != nil {
 		return nil, err
 	}
@@ -53,7 +47,7 @@ func New(config Config) (relay.Sink, error) {
 		URL:      config.QueueURL,
 		FIFO:     strings.HasSuffix(strings.TrimRight(location.Path, "/"), ".fifo"),
 		Endpoint: config.Endpoint,
-		Format:   format,
+		Format:   sinkFormat,
 		// Only the oldest AWS hosts, all in us-east-1, and emulators name no region.
 		AWS: awsx.Options{Region: config.Region, FallbackRegion: "us-east-1", RoleARN: config.RoleARN},
 

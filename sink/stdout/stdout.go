@@ -9,38 +9,33 @@ import (
 	"os"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/panics"
-	"github.com/relay/relay/internal/wire"
 )
 
 // Config configures the sink "stdout". A zero value means the default.
 type Config struct {
 	// Format is "envelope" (the default), "raw", "cloudevents" or "debezium". A raw
 	// payload is printed byte for byte, so it may take several lines.
-	Format string `yaml:"format"`
-	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
-	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter"`
-	// CloudEvents has the settings of the format "cloudevents".
-	CloudEvents relay.CloudEvents `yaml:"cloudevents"`
+	format.Keys `yaml:",inline"`
 	// Output replaces standard output. Routes that share it write concurrently.
 	Output io.Writer `yaml:"-"`
 }
 
 // New returns a sink that counts an event as delivered once it has been written.
 func New(config Config) (relay.Sink, error) {
-	format, err := wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Envelope, wire.NoHeaders)
+	sinkFormat, err := format.New(config.Keys, format.NoHeaders)
 	if err != nil {
 		return nil, err
 	}
 	if config.Output == nil {
 		config.Output = os.Stdout
 	}
-	return &sink{format: format, output: config.Output, turn: make(chan struct{}, 1)}, nil
+	return &sink{format: sinkFormat, output: config.Output, turn: make(chan struct{}, 1)}, nil
 }
 
 type sink struct {
-	format wire.Format
+	format format.Format
 	output io.Writer
 	// turn is held by the one write under way, which can outlive its writer.
 	turn chan struct{}
@@ -48,12 +43,17 @@ type sink struct {
 
 func (*sink) Features() relay.SinkFeatures { return relay.SinkFeatures{Stdout: true} }
 
-func (s *sink) Connect(context.Context, relay.WriteOptions) (relay.Writer, error) {
-	return &writer{sink: s}, nil
+func (s *sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
+	encoder, err := s.format.NewEncoder(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return &writer{sink: s, encoder: encoder}, nil
 }
 
 type writer struct {
 	*sink
+	encoder format.Encoder
 	// unfinished is a write that outlived its call. A write cannot be called
 	// back, so the retry waits for it instead of printing the lines twice.
 	unfinished *write
@@ -76,8 +76,12 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 	results := make([]relay.Result, len(events))
 	for written := 0; written < len(events); {
 		count, err := w.write(ctx, events[written:])
+		result := relay.ResultOf(err)
 		for i := written; i < len(events); i++ {
-			results[i] = relay.ResultOf(err)
+			results[i] = result
+			if result.Outcome == relay.Rejected {
+				result.Outcome = relay.Retry // Only the first event is at fault.
+			}
 		}
 		if err != nil {
 			break
@@ -91,8 +95,16 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 func (w *writer) write(ctx context.Context, events []*relay.Event) (int, error) {
 	if w.unfinished == nil {
 		var lines []byte
-		for _, event := range events {
-			lines = append(append(lines, w.format.Body(event)...), '\n')
+		for i, event := range events {
+			message, err := w.encoder.Encode(ctx, event)
+			if err != nil && i == 0 {
+				return 0, err
+			}
+			if err != nil {
+				events = events[:i] // The next write begins with this event, and reports its error.
+				break
+			}
+			lines = append(append(lines, message.Body...), '\n')
 		}
 		select {
 		case w.turn <- struct{}{}:

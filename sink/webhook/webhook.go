@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/tlsx"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/sink/webhook/internal/endpoint"
 )
 
@@ -25,13 +25,7 @@ type Config struct {
 	Authorization string `yaml:"authorization"`
 	// AuthorizationHeader is the header that carries it. The default is "Authorization".
 	AuthorizationHeader string `yaml:"authorization_header"`
-	// Format is "raw" (the default), "envelope", "cloudevents" or "debezium".
-	Format string `yaml:"format"`
-	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
-	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter"`
-	// CloudEvents has the settings of the format "cloudevents".
-	CloudEvents relay.CloudEvents `yaml:"cloudevents"`
+	format.Keys         `yaml:",inline"`
 	// TLS changes how an https URL is reached. By default the system's roots are trusted.
 	TLS *TLS `yaml:"tls"`
 }
@@ -68,7 +62,7 @@ func New(config Config) (relay.Sink, error) {
 		sink.Keys = append(sink.Keys, key)
 	}
 	var formatErr, credentialErr error
-	sink.Format, formatErr = wire.ParseFormat(wire.Keys{Format: config.Format, Converter: config.Converter, CloudEvents: config.CloudEvents}, wire.Raw, wire.HTTP)
+	sink.Format, formatErr = format.New(config.Keys, format.HTTP)
 	sink.Credentials, credentialErr = config.credentials(basic)
 	_, tlsErr := sink.TLS.Load()
 	if err := errors.Join(append(faults, formatErr, credentialErr, tlsErr)...); err != nil {

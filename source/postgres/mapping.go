@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
@@ -141,7 +141,7 @@ func parseExtraHeaders(entries []string) (extra []outbox.Extra, err error) {
 			return nil, errors.Join(err, &relay.ConfigError{Key: "columns.extra_headers", Problem: fmt.Sprintf("too many; list at most %d", mostExtraHeaders)})
 		case column == "" || header == "":
 			problem = fmt.Sprintf("%q is not a column; write it as tenant_id, or as tenant_id:tenant to rename the header", entry)
-		case wire.Reserved(header), wire.IsChangeHeader(header):
+		case format.Reserved(header), format.IsChangeHeader(header):
 			problem = fmt.Sprintf("%q is one of relay's own headers; rename it, as in %s:row_%s", header, column, header)
 		case slices.ContainsFunc(extra, func(earlier outbox.Extra) bool { return earlier.Header == header }):
 			problem = fmt.Sprintf("header %q is listed twice; remove or rename one", header)

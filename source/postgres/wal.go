@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal"
@@ -144,7 +144,7 @@ func (c WALConfig) checkKeys(capture wal.Capture) error {
 	if c.Columns.ProcessedAt != "" {
 		refuse("columns.processed_at", "has no use on the WAL, which sends every row and marks none; remove it, or use type postgres-poll with `progress: mark`")
 	}
-	if len(c.TopicPrefix) > 200 || strings.ContainsFunc(c.TopicPrefix, func(char rune) bool { return !wire.IsNameChar(char) }) {
+	if len(c.TopicPrefix) > 200 || strings.ContainsFunc(c.TopicPrefix, func(char rune) bool { return !format.IsNameChar(char) }) {
 		refuse("topic_prefix", "use up to 200 of A-Z a-z 0-9 . _ -, as in Debezium's topic.prefix")
 	}
 	if c.TakeOver != "" && !slotName.MatchString(c.TakeOver) {

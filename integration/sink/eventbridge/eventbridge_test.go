@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/relay/relay/format"
+
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
@@ -145,7 +147,7 @@ func TestBusThatMayNotBeDescribed(t *testing.T) {
 }
 
 func TestRawDetailMustBeAnObject(t *testing.T) {
-	service, sink := fake(t, eventbridge.Config{Format: "raw"}, fakeput.Behaviour{})
+	service, sink := fake(t, eventbridge.Config{Keys: format.Keys{Format: "raw"}}, fakeput.Behaviour{})
 	driver, events := sinktest.Connect(t, sink), sinktest.Events("a", "b", "c", "d", "e")
 	events[1].Payload, events[2].Payload, events[3].Payload, events[4].Payload = nil, []byte(" [1]"), []byte("{"), []byte("{\"s\":\"\xff\"}")
 	results := driver.Expect("accepted rejected", events...)
@@ -156,7 +158,7 @@ func TestRawDetailMustBeAnObject(t *testing.T) {
 }
 
 func TestSizeIsCountedAsAWSDoes(t *testing.T) {
-	service, sink := fake(t, eventbridge.Config{Format: "raw"}, fakeput.Behaviour{})
+	service, sink := fake(t, eventbridge.Config{Keys: format.Keys{Format: "raw"}}, fakeput.Behaviour{})
 	const largest = 1<<20 - 1 - 14 - len("relay"+"Booked")
 	events := sinktest.Events("a", "b", "c")
 	for i, size := range []int{largest, largest + 1} {
@@ -168,7 +170,7 @@ func TestSizeIsCountedAsAWSDoes(t *testing.T) {
 }
 
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
-	service, sink := fake(t, eventbridge.Config{Format: "cloudevents"}, fakeput.Behaviour{})
+	service, sink := fake(t, eventbridge.Config{Keys: format.Keys{Format: "cloudevents"}}, fakeput.Behaviour{})
 	driver := sinktest.Connect(t, sink)
 	for i, each := range cloudtest.Cases() {
 		driver.Expect("accepted", each.Event)
@@ -182,7 +184,7 @@ func TestBadSettings(t *testing.T) {
 		"source":           {{Bus: "b", Source: "aws.ec2"}, {Bus: "b", Source: strings.Repeat("s", 257)}},
 		"detail_type":      {{Bus: "b", DetailType: "{type}"}, {Bus: "b", DetailType: strings.Repeat("t", 129)}},
 		"region":           {{Bus: "arn:aws:events:eu-west-1:123456789012:event-bus/b", Region: "us-east-1"}},
-		"cloudevents.mode": {{Bus: "b", Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: "binary"}}},
+		"cloudevents.mode": {{Bus: "b", Keys: format.Keys{Format: "cloudevents", CloudEvents: format.CloudEvents{Mode: "binary"}}}},
 	})
 	service, _ := fake(t, eventbridge.Config{}, fakeput.Behaviour{})
 	t.Setenv("AWS_ENDPOINT_URL", service.Endpoint)

@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/sink/kafka"
 	"github.com/relay/relay/sink/sinktest"
 )
@@ -16,10 +16,10 @@ func TestCompactedTopicSkipsATruncateAndRejectsAKeylessRow(t *testing.T) {
 	for _, exactlyOnce := range []bool{false, true} {
 		broker, name := testbed.SharedKafka(t), testbed.Name(t)
 		testkit.Check(t, broker.CreateTopic(name, 1, "cleanup.policy=compact"))
-		p := &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: name, Format: "debezium", ExactlyOnce: exactlyOnce}}
+		p := &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: name, Keys: format.Keys{Format: "debezium"}, ExactlyOnce: exactlyOnce}}
 		events := sinktest.Events("a", "a", "a", "a")
 		for i, key := range []string{`{"id":1}`, "", `{"id":1}`, ""} {
-			events[i].Headers = []relay.Header{{Name: wire.ChangeKey, Value: key}}
+			events[i].Headers = []relay.Header{{Name: format.ChangeKey, Value: key}}
 		}
 		events[1].Type, events[1].Barrier = "truncate", true
 		driver := p.connect()

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/relay/relay/format"
+
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
@@ -31,9 +33,9 @@ func TestConformanceOnTheEmulator(t *testing.T) {
 	})
 }
 
-func fake(t *testing.T, format string, behaviour fakeput.Behaviour) (*fakeput.Service, relay.Sink) {
+func fake(t *testing.T, formatName string, behaviour fakeput.Behaviour) (*fakeput.Service, relay.Sink) {
 	service := testbed.Own(fakeput.Start(behaviour))(t)
-	config := kinesis.Config{Stream: "arn:aws:kinesis:eu-west-1:123456789012:stream/" + fakeput.Name, Endpoint: service.Endpoint, Format: format}
+	config := kinesis.Config{Stream: "arn:aws:kinesis:eu-west-1:123456789012:stream/" + fakeput.Name, Endpoint: service.Endpoint, Keys: format.Keys{Format: formatName}}
 	return service, testkit.Must(kinesis.New(config))(t)
 }
 
@@ -132,7 +134,7 @@ func TestBadSettings(t *testing.T) {
 	sinktest.ExpectBadKeys(t, kinesis.New, map[string][]kinesis.Config{
 		"stream":   {{}, {Stream: "a/b"}, {Stream: "arn:aws:sns:eu-west-1:123456789012:s"}},
 		"endpoint": {{Stream: "s", Endpoint: "127.0.0.1:4567"}},
-		"format":   {{Stream: "s", Format: "xml"}},
+		"format":   {{Stream: "s", Keys: format.Keys{Format: "xml"}}},
 	})
 	_, sink := fake(t, "", fakeput.Behaviour{Deleted: true})
 	sinktest.ExpectNoConnection(t, sink, relay.Misconfigured, "check that the stream exists")

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/relay/relay/format"
+
 	service "github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/relay/relay"
@@ -21,12 +23,12 @@ import (
 )
 
 func TestRereadFollowsAnAggregateThroughASplit(t *testing.T) {
-	for _, format := range []string{"envelope", "cloudevents"} {
-		t.Run(format, func(t *testing.T) {
+	for _, formatName := range []string{"envelope", "cloudevents"} {
+		t.Run(formatName, func(t *testing.T) {
 			t.Parallel()
 			emulator := testbed.SharedKinesalite(t)
 			name := emulator.NewStream(t, 1)
-			driver := sinktest.Connect(t, testkit.Must(kinesis.New(kinesis.Config{Stream: name, Endpoint: emulator.Endpoint, Format: format}))(t))
+			driver := sinktest.Connect(t, testkit.Must(kinesis.New(kinesis.Config{Stream: name, Endpoint: emulator.Endpoint, Keys: format.Keys{Format: formatName}}))(t))
 			events := sinktest.Events("a", "a", "a")
 			events[2].Replay = "r1"
 			driver.Expect("accepted", events[0])

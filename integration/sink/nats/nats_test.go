@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/relay/relay/format"
+
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
@@ -100,7 +102,7 @@ func TestSubjectsPastTheLimitShareALane(t *testing.T) {
 
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	for _, mode := range []string{"", "structured"} {
-		server, _, driver := connect(t, nats.Config{Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: mode}}, jetstream.StreamConfig{})
+		server, _, driver := connect(t, nats.Config{Keys: format.Keys{Format: "cloudevents", CloudEvents: format.CloudEvents{Mode: mode}}}, jetstream.StreamConfig{})
 		cases := cloudtest.Cases()
 		for _, each := range cases {
 			driver.Expect("accepted", each.Event)
@@ -130,6 +132,6 @@ func TestBadSettings(t *testing.T) {
 		"subject":          {{URL: local}, {URL: local, Subject: "events.>"}, {URL: local, Subject: "{event_type}."}, {URL: local, Subject: "{type}"}, {URL: local, Subject: "$JS.{event_type}"}},
 		"credentials_file": {{URL: local, Subject: "s", CredentialsFile: secret}},
 		"tls.cert_file":    {{URL: local, Subject: "s", TLS: &nats.TLS{CertFile: secret}}},
-		"format":           {{URL: local, Subject: "s", Format: "xml"}},
+		"format":           {{URL: local, Subject: "s", Keys: format.Keys{Format: "xml"}}},
 	})
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/relay/relay/format"
+
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
@@ -16,7 +18,7 @@ import (
 )
 
 func TestRereadFindsOneSubjectInEveryFormat(t *testing.T) {
-	for _, config := range []nats.Config{{}, {Format: "envelope"}, {Format: "cloudevents"}, {Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: "structured"}}} {
+	for _, config := range []nats.Config{{}, {Keys: format.Keys{Format: "envelope"}}, {Keys: format.Keys{Format: "cloudevents"}}, {Keys: format.Keys{Format: "cloudevents", CloudEvents: format.CloudEvents{Mode: "structured"}}}} {
 		config.Subject = "events.{event_type}"
 		server, stream, driver := connect(t, config, jetstream.StreamConfig{})
 		events := sinktest.Events("a", "b", "c", "d")
@@ -42,7 +44,7 @@ func TestRereadFindsOneSubjectInEveryFormat(t *testing.T) {
 }
 
 func TestRereadEndsWhereTheStreamDidAtItsStart(t *testing.T) {
-	_, _, driver := connect(t, nats.Config{Format: "envelope"}, jetstream.StreamConfig{})
+	_, _, driver := connect(t, nats.Config{Keys: format.Keys{Format: "envelope"}}, jetstream.StreamConfig{})
 	const stored = 40 // More than one fetch holds.
 	events := sinktest.Events(make([]string, 2*stored)...)
 	for _, event := range events[:stored] {

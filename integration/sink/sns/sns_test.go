@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/relay/relay/format"
+
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
@@ -138,7 +140,7 @@ func TestTopicsLimitCoversTheBatchAndMayRise(t *testing.T) {
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	for _, mode := range []string{"", "binary"} {
 		server, _ := fake(t, "events.fifo", fakesqs.Behaviour{})
-		config := sns.Config{TopicARN: server.ARN, Endpoint: server.Endpoint, Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: mode}}
+		config := sns.Config{TopicARN: server.ARN, Endpoint: server.Endpoint, Keys: format.Keys{Format: "cloudevents", CloudEvents: format.CloudEvents{Mode: mode}}}
 		driver := sinktest.Connect(t, testkit.Must(sns.New(config))(t))
 		for i, each := range cloudtest.Cases() {
 			driver.Expect("accepted", each.Event)
@@ -167,7 +169,7 @@ func TestBadSettings(t *testing.T) {
 		"region":    {{TopicARN: server.ARN, Region: "us-east-1"}},
 		"endpoint":  {{TopicARN: server.ARN, Endpoint: "http://user:" + sinktest.Secret + "@127.0.0.1"}},
 		"role_arn":  {{TopicARN: server.ARN, RoleARN: "relay"}},
-		"format":    {{TopicARN: server.ARN, Format: "xml"}},
+		"format":    {{TopicARN: server.ARN, Keys: format.Keys{Format: "xml"}}},
 	})
 	missing := testkit.Must(sns.New(sns.Config{TopicARN: server.ARN + "-missing", Endpoint: server.Endpoint}))(t)
 	sinktest.ExpectNoConnection(t, missing, relay.Misconfigured, "check that the topic exists")

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"testing"
 
-	"github.com/relay/relay"
+	"github.com/relay/relay/format"
+
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/fakesqs"
@@ -16,7 +17,7 @@ import (
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	for _, mode := range []string{"", "binary"} {
 		queue := testbed.Own(fakesqs.Start("events.fifo", fakesqs.Behaviour{}))(t)
-		config := sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint, Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: mode}}
+		config := sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint, Keys: format.Keys{Format: "cloudevents", CloudEvents: format.CloudEvents{Mode: mode}}}
 		driver, cases := sinktest.Connect(t, testkit.Must(sqs.New(config))(t)), cloudtest.Cases()
 		for _, each := range cases {
 			driver.Expect("accepted", each.Event)

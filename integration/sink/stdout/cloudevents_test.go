@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"testing"
 
+	"github.com/relay/relay/format"
+
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/internal/testkit"
@@ -13,7 +15,7 @@ import (
 
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	var output bytes.Buffer
-	driver := sinktest.Connect(t, testkit.Must(stdout.New(stdout.Config{Format: "cloudevents", Output: &output}))(t))
+	driver := sinktest.Connect(t, testkit.Must(stdout.New(stdout.Config{Keys: format.Keys{Format: "cloudevents"}, Output: &output}))(t))
 	for _, each := range cloudtest.Cases() {
 		driver.Expect("accepted", each.Event)
 		line := testkit.Must(output.ReadBytes('\n'))(t)

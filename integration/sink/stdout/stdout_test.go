@@ -6,6 +6,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/relay/relay/format"
+
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/testkit"
@@ -42,15 +44,15 @@ func TestConformance(t *testing.T) {
 func TestFormats(t *testing.T) {
 	event := sinktest.Events("\x1b[2J\u009b")[0]
 	event.Payload, event.Headers = []byte("{\"n\": 1.10,\n \"s\": \"<é>\"}"), []relay.Header{{Name: "tenant", Value: "acme"}}
-	for format, want := range map[string]string{
+	for formatName, want := range map[string]string{
 		"raw": string(event.Payload) + "\n",
 		"envelope": `{"id":"e1","aggregate_type":"flight","aggregate_id":"\u001b[2J\u009b","event_type":"Booked","time":"2026-03-01T10:34:56.78Z",` +
 			`"sequence":"000001","headers":{"tenant":"acme"},"payload":{"n":1.10,"s":"<é>"}}` + "\n",
 	} {
 		var output bytes.Buffer
-		sinktest.Connect(t, testkit.Must(stdout.New(stdout.Config{Format: format, Output: &output}))(t)).Expect("accepted", event)
+		sinktest.Connect(t, testkit.Must(stdout.New(stdout.Config{Keys: format.Keys{Format: formatName}, Output: &output}))(t)).Expect("accepted", event)
 		if output.String() != want {
-			t.Errorf("%s:\n got %s\nwant %s", format, &output, want)
+			t.Errorf("%s:\n got %s\nwant %s", formatName, &output, want)
 		}
 	}
 }

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/relay/relay/format"
+
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/relay/relay"
@@ -169,7 +171,7 @@ func TestValuesStayInTheirPlaceInTheURL(t *testing.T) {
 
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	for _, mode := range []string{"", "structured"} {
-		receiver, driver := connect(t, webhook.Config{Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: mode}})
+		receiver, driver := connect(t, webhook.Config{Keys: format.Keys{Format: "cloudevents", CloudEvents: format.CloudEvents{Mode: mode}}})
 		for i, each := range cloudtest.Cases() {
 			driver.Expect("accepted", each.Event)
 			got := receiver.Stored()[i]
@@ -197,12 +199,12 @@ func TestBadSettings(t *testing.T) {
 		"authorization_header": {{URL: url, AuthorizationHeader: "X-Key"}, {URL: url, Authorization: secret, AuthorizationHeader: "Webhook-Id"}, {URL: url, Authorization: "a", AuthorizationHeader: "X: " + secret}},
 		"tls":                  {{URL: "http://127.0.0.1", TLS: &webhook.TLS{}}},
 		"tls.ca_file":          {{URL: url, TLS: &webhook.TLS{CAFile: secret}}},
-		"format":               {{URL: url, Format: "xml"}},
+		"format":               {{URL: url, Keys: format.Keys{Format: "xml"}}},
 	})
 }
 
 func TestTombstoneOfAChangeIsMarkedNull(t *testing.T) {
-	receiver, driver := connect(t, webhook.Config{Format: "debezium"})
+	receiver, driver := connect(t, webhook.Config{Keys: format.Keys{Format: "debezium"}})
 	events := sinktest.Events("a")
 	events[0].Payload, events[0].Headers = nil, []relay.Header{{Name: "__relay.key", Value: `{"id":1}`}}
 	driver.Expect("accepted", events...)

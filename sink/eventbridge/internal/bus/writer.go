@@ -15,8 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eventbridge/types"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/wire"
 )
 
 // MaxDetailType is in characters.
@@ -32,8 +32,8 @@ const (
 type Sink struct {
 	awsx.Destination
 	Source     string
-	DetailType wire.Template
-	Format     wire.Format
+	DetailType format.Template
+	Format     format.Format
 	// Unchecked takes it on trust that the bus exists.
 	Unchecked    bool
 	RecheckEvery time.Duration
@@ -42,6 +42,7 @@ type Sink struct {
 
 type writer struct {
 	*Sink
+	encoder      format.Encoder
 	client       *eventbridge.Client
 	recheck      *awsx.Recheck
 	confirmation confirmation
@@ -53,7 +54,11 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{Sink: s, client: eventbridge.NewFromConfig(config, func(client *eventbridge.Options) { s.Override(&client.BaseEndpoint) })}
+	encoder, err := s.Format.NewEncoder(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{Sink: s, encoder: encoder, client: eventbridge.NewFromConfig(config, func(client *eventbridge.Options) { s.Override(&client.BaseEndpoint) })}
 	w.confirmation.turn = make(chan struct{}, 1)
 	if w.confirmation.created, err = w.describe(ctx); err != nil {
 		return nil, err
@@ -97,19 +102,19 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 		return awsx.FailAll(events, err)
 	}
 	return awsx.Batcher[entry]{
-		RequestBytes: maxRequestSize, Encode: w.encode, Send: w.send, Explain: w.Explain,
+		RequestBytes: maxRequestSize, Encoder: w.encoder, NewEntry: w.newEntry, Send: w.send, Explain: w.Explain,
 		BlamesAnEntry: func(err error) bool { return awsx.Code(err) == "ValidationException" },
 	}.Publish(ctx, events)
 }
 
 var errNotAnObject = errors.New("EventBridge takes only a JSON object, and its payload is not one; use format: envelope")
 
-func (w *writer) encode(event *relay.Event) (entry, int, error) {
+func (w *writer) newEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
 	name, err := w.DetailType.Append(nil, event)
 	if err != nil {
 		return entry{}, 0, err
 	}
-	detailType, detail := awsx.Label(string(name), MaxDetailType), w.Format.Body(event)
+	detailType, detail := awsx.Label(string(name), MaxDetailType), encoded.Body
 	if !w.Format.SelfContained() && !isObject(detail) {
 		return entry{}, 0, errNotAnObject
 	}

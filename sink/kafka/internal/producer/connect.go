@@ -21,16 +21,16 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/tlsx"
-	"github.com/relay/relay/internal/wire"
 )
 
 // Sink implements relay.Sink.
 type Sink struct {
 	Brokers      []string
-	Topic        wire.Template
-	Format       wire.Format
+	Topic        format.Template
+	Format       format.Format
 	Codec        kgo.CompressionCodec
 	Hasher       kgo.PartitionerHasher
 	CreateTopics bool
@@ -45,30 +45,12 @@ type Sink struct {
 	// TLS returns nil for plain text.
 	TLS  func() (*tls.Config, error)
 	SASL func(context.Context) ([]sasl.Mechanism, error)
-
-	columns func(context.Context) (relay.OutboxColumns, error)
-}
-
-// LookUpColumns says how to learn the outbox's types, if the format comes to need them. It must come before Connect.
-func (s *Sink) LookUpColumns(lookUp func(context.Context) (relay.OutboxColumns, error)) {
-	s.columns = lookUp
-}
-
-func (s *Sink) currentFormat(ctx context.Context) (wire.Format, error) {
-	if s.columns == nil || !s.Format.NeedsColumns() {
-		return s.Format, nil
-	}
-	columns, err := s.columns(ctx)
-	if err != nil {
-		return s.Format, fmt.Errorf("%w: %w", wire.ErrNeedsColumns, err)
-	}
-	return s.Format.WithColumns(columns), nil
 }
 
 type writer struct {
 	sink     *Sink
 	options  relay.WriteOptions
-	format   wire.Format
+	encoder  format.Encoder
 	client   *kgo.Client
 	gate     gate
 	logins   loginWatch
@@ -100,12 +82,12 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if err != nil {
 		return nil, err
 	}
-	format, err := s.currentFormat(ctx)
+	encoder, err := s.Format.NewEncoder(ctx, options)
 	if err != nil {
 		return nil, err
 	}
 	w := &writer{
-		sink: s, options: options, format: format, replicas: newReplicaGuard(),
+		sink: s, options: options, encoder: encoder, replicas: newReplicaGuard(),
 		partitioner:  kgo.StickyKeyPartitioner(s.Hasher).ForTopic(""),
 		routes:       map[string]*topicRoute{},
 		missing:      map[string]missingTopic{},
@@ -186,11 +168,10 @@ func (w *writer) Close() { w.client.Close() }
 // Features implements relay.Sink.
 func (s *Sink) Features() relay.SinkFeatures {
 	return relay.SinkFeatures{
-		DefaultTimeout:   s.Timeout,
-		Check:            s.Examine,
-		Passive:          s.Passive,
-		Compaction:       s,
-		UseOutboxColumns: s.LookUpColumns,
+		DefaultTimeout: s.Timeout,
+		Check:          s.Examine,
+		Passive:        s.Passive,
+		Compaction:     s,
 	}
 }
 

@@ -94,7 +94,7 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 		}
 	}
 	space, _ := spareSpace.Get().(*recordSpace)
-	records := space.build(lane, events[stored:], w.format)
+	records, encodeErr := space.build(ctx, lane, events[stored:], w.encoder)
 	batchLimit := int(w.batchLimit(lane.Destination))
 	for len(records) > 0 {
 		count, size := progress.fit(records, batchLimit-batchFraming)
@@ -122,7 +122,7 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 		}
 	}
 	space.recycle()
-	return stored, nil
+	return stored, encodeErr
 }
 
 // explainProduce keeps the fault of one templated topic from halting the route.

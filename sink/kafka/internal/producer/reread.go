@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // The times that stand for a partition's two ends in a request for offsets.
@@ -93,7 +93,7 @@ func (w *writer) Reread(ctx context.Context, topic string, visit func(relay.Rece
 }
 
 func receipt(record *kgo.Record, log string) relay.Receipt {
-	identity := wire.Identify(func(name string) string {
+	identity := format.Identify(func(name string) string {
 		if at := slices.IndexFunc(record.Headers, func(header kgo.RecordHeader) bool { return header.Key == name }); at >= 0 {
 			return string(record.Headers[at].Value)
 		}

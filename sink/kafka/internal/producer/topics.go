@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/wire"
 )
 
 const (
@@ -34,7 +34,7 @@ var errTopicName = errors.New("a topic's name is 1 to 249 of A-Z a-z 0-9 . _ -, 
 // CheckTopicName applies Kafka's rule for names.
 func CheckTopicName(name string) error {
 	if name == "" || name == "." || name == ".." || len(name) > maxTopicName ||
-		strings.ContainsFunc(name, func(char rune) bool { return !wire.IsNameChar(char) }) {
+		strings.ContainsFunc(name, func(char rune) bool { return !format.IsNameChar(char) }) {
 		return errTopicName
 	}
 	return nil
@@ -73,7 +73,9 @@ func (w *writer) Lane(ctx context.Context, event *relay.Event) (relay.Lane, erro
 	if err != nil {
 		return relay.Lane{}, err
 	}
-	w.keyHolder.Key, _ = w.format.AppendKey(w.keyHolder.Key[:0], event)
+	if w.keyHolder.Key, err = w.encoder.AppendKey(ctx, w.keyHolder.Key[:0], event); err != nil {
+		return relay.Lane{}, err
+	}
 	if w.keyHolder.Key == nil {
 		w.keyHolder.Key = []byte{}
 	}

@@ -15,9 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/sink/sinktest"
 )
 
@@ -38,7 +38,7 @@ func connect(t *testing.T, change ...func(*relay.WriteOptions)) (*testbed.Kafka,
 	broker := testbed.Own(testbed.StartFakeKafka())(t)
 	testkit.Check(t, broker.CreateTopic("events", 2))
 	driver := sinktest.Connect(t, withOptions{&Sink{
-		Brokers: []string{broker.Address}, Topic: testkit.Must(wire.ParseTemplate("events"))(t), Format: wire.Raw, Codec: kgo.NoCompression(),
+		Brokers: []string{broker.Address}, Topic: testkit.Must(format.ParseTemplate("events"))(t), Format: testkit.Must(format.New(format.Keys{}, format.Kafka))(t), Codec: kgo.NoCompression(),
 		TLS:  func() (*tls.Config, error) { return nil, nil },
 		SASL: func(context.Context) ([]sasl.Mechanism, error) { return nil, nil },
 	}, change})
@@ -124,7 +124,7 @@ func TestNothingIsSentOncePartOfACallFailsInTheClient(t *testing.T) {
 	broker, driver, w := connect(t)
 	events := sinktest.Events("a", "a", "a")
 	driver.Expect("accepted", events[0])
-	records := new(recordSpace).build(relay.Lane{Destination: "events"}, events[1:], wire.Raw)
+	records := testkit.Must(new(recordSpace).build(t.Context(), relay.Lane{Destination: "events"}, events[1:], w.encoder))(t)
 	records[0].Partition = 99
 	if err := w.queue(t.Context(), &laneProgress{}, records); relay.ResultOf(err).Outcome != relay.Broken {
 		t.Fatal(err)

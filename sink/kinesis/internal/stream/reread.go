@@ -12,9 +12,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/wire"
 )
 
 const (
@@ -135,7 +135,7 @@ func (w *writer) rereadShard(ctx context.Context, shard string, until time.Time,
 			if last = record.SequenceNumber; aws.ToTime(record.ApproximateArrivalTimestamp).After(until) {
 				return nil
 			}
-			identity := wire.Identify(nil, record.Data)
+			identity := format.Identify(nil, record.Data)
 			if err := visit(relay.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: shard, Offset: aws.ToString(last)}); err != nil {
 				return err
 			}

@@ -15,8 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/wire"
 )
 
 const (
@@ -33,12 +33,13 @@ type Sink struct {
 	ShortName string
 	// ARN is nil unless the config gave one.
 	ARN          *string
-	Format       wire.Format
+	Format       format.Format
 	RecheckEvery time.Duration
 }
 
 type writer struct {
 	*Sink
+	encoder       format.Encoder
 	client        *kinesis.Client
 	options       relay.WriteOptions
 	maxRecordSize atomic.Int64
@@ -51,7 +52,11 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{Sink: s, options: options, client: kinesis.NewFromConfig(config, func(client *kinesis.Options) { s.Override(&client.BaseEndpoint) })}
+	encoder, err := s.Format.NewEncoder(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{Sink: s, encoder: encoder, options: options, client: kinesis.NewFromConfig(config, func(client *kinesis.Options) { s.Override(&client.BaseEndpoint) })}
 	w.maxRecordSize.Store(defaultRecordKiB << 10)
 	if err := w.inspect(ctx); err != nil {
 		return nil, err
@@ -105,11 +110,11 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 	if err := w.recheck.Fault(ctx); err != nil {
 		return awsx.FailAll(events, err)
 	}
-	return awsx.Batcher[entry]{RequestBytes: requestSize, Encode: w.encode, Send: w.send, BlamesAnEntry: blamesAnEntry, Explain: w.Explain}.Publish(ctx, events)
+	return awsx.Batcher[entry]{RequestBytes: requestSize, Encoder: w.encoder, NewEntry: w.newEntry, Send: w.send, BlamesAnEntry: blamesAnEntry, Explain: w.Explain}.Publish(ctx, events)
 }
 
-func (w *writer) encode(event *relay.Event) (entry, int, error) {
-	key, data := awsx.Label(event.AggregateID, maxPartitionKey), w.Format.Body(event)
+func (w *writer) newEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
+	key, data := awsx.Label(event.AggregateID, maxPartitionKey), encoded.Body
 	if data == nil {
 		data = []byte{}
 	}

@@ -17,17 +17,17 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/tlsx"
-	"github.com/relay/relay/internal/wire"
 )
 
 // Sink implements relay.Sink.
 type Sink struct {
 	// Servers may hold credentials.
 	Servers         []*url.URL
-	Subject         wire.Template
+	Subject         format.Template
 	Domain          string
-	Format          wire.Format
+	Format          format.Format
 	CredentialsFile string
 	TLS             *tlsx.Files
 
@@ -65,7 +65,11 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if err != nil {
 		return nil, relay.Misconfigured.Wrap(err)
 	}
-	w := &writer{Sink: s, options: options, dialer: &dialer{ctx: ctx}, subjects: map[string]string{}}
+	encoder, err := s.Format.NewEncoder(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{Sink: s, encoder: encoder, options: options, dialer: &dialer{ctx: ctx}, subjects: map[string]string{}}
 	w.earlier, w.seen = s.acknowledged.snapshot(), map[string]bool{}
 	w.interest.streams, w.interest.consumers = map[string]knownStream{}, map[string]string{}
 	_, w.fixed = s.Subject.Literal()

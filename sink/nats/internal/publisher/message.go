@@ -12,7 +12,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 const (
@@ -37,8 +37,7 @@ func CheckSubject(subject string) error {
 }
 
 // message packs the headers that NATS would refuse, alter or obey into one, as a JSON object.
-func (w *writer) message(subject string, event *relay.Event) *nats.Msg {
-	encoded := w.Format.Message(event)
+func (w *writer) message(subject string, event *relay.Event, encoded format.Message) *nats.Msg {
 	message := &nats.Msg{Subject: subject, Data: encoded.Body, Header: make(nats.Header, len(encoded.Headers)+2)}
 	packed := map[string]string{}
 	for _, header := range encoded.Headers {
@@ -49,7 +48,7 @@ func (w *writer) message(subject string, event *relay.Event) *nats.Msg {
 		}
 	}
 	if len(packed) > 0 {
-		message.Header.Set(packedHeader, string(wire.JSON(packed)))
+		message.Header.Set(packedHeader, string(format.JSON(packed)))
 	}
 	if encoded.Body == nil {
 		message.Header.Set(encodingHeader, "null")

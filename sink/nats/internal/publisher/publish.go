@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/panics"
 )
 
@@ -24,6 +25,7 @@ const (
 
 type writer struct {
 	*Sink
+	encoder  format.Encoder
 	options  relay.WriteOptions
 	dialer   *dialer
 	conn     *nats.Conn
@@ -110,7 +112,9 @@ func (w *writer) publish(ctx context.Context, subject string, events []*relay.Ev
 		if streamless && unanswered(err) {
 			err = jetstream.ErrStreamNotFound
 		}
-		if err != nil && !errors.Is(err, panics.ErrPanic) {
+		if failed, ok := errors.AsType[encodeError](err); ok {
+			err = failed.error
+		} else if err != nil && !errors.Is(err, panics.ErrPanic) {
 			err = w.explain(subject, err)
 		}
 		results[i] = relay.ResultOf(err)
@@ -118,14 +122,22 @@ func (w *writer) publish(ctx context.Context, subject string, events []*relay.Ev
 	return results
 }
 
+// encodeError is an encoder's error, which has its outcome already.
+type encodeError struct{ error }
+
 // send has all its messages in flight at once, and keeps its deadline even if the client is stuck in a write.
 func (w *writer) send(ctx context.Context, subject string, events []*relay.Event) []error {
 	ctx, release := w.denials.watch(ctx, subject)
 	defer release()
 	acks := make([]chan error, len(events))
 	for i, event := range events {
-		message := w.message(subject, event)
 		acks[i] = make(chan error, 1)
+		encoded, err := w.encoder.Encode(ctx, event)
+		if err != nil {
+			acks[i] <- encodeError{err}
+			continue
+		}
+		message := w.message(subject, event, encoded)
 		go func() {
 			acks[i] <- panics.Catch(func() error {
 				// A duplicate is acknowledged like any other.

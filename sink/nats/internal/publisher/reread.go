@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // fetchBytes bounds the messages that wait to be visited.
@@ -108,7 +108,7 @@ func (w *writer) visitUpTo(ctx context.Context, stream jetstream.Stream, subject
 		case place.Sequence.Stream > last:
 			return nil
 		}
-		identity := wire.Identify(headerOf(message.Headers()), message.Data())
+		identity := format.Identify(headerOf(message.Headers()), message.Data())
 		receipt := relay.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: subject, Offset: strconv.FormatUint(place.Sequence.Stream, 10)}
 		if err := visit(receipt); err != nil || place.NumPending == 0 || place.Sequence.Stream == last {
 			return err

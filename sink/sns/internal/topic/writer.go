@@ -16,8 +16,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/wire"
 )
 
 const (
@@ -30,12 +30,13 @@ const (
 type Sink struct {
 	awsx.Destination
 	FIFO         bool
-	Format       wire.Format
+	Format       format.Format
 	RecheckEvery time.Duration
 }
 
 type writer struct {
 	*Sink
+	encoder format.Encoder
 	client  *sns.Client
 	options relay.WriteOptions
 	maxSize atomic.Int64
@@ -49,7 +50,11 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{Sink: s, options: options, client: sns.NewFromConfig(config, func(client *sns.Options) { s.Override(&client.BaseEndpoint) })}
+	encoder, err := s.Format.NewEncoder(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{Sink: s, encoder: encoder, options: options, client: sns.NewFromConfig(config, func(client *sns.Options) { s.Override(&client.BaseEndpoint) })}
 	w.maxSize.Store(defaultMaxSize)
 	switch err := w.readLimit(ctx); {
 	case awsx.Denied(err):
@@ -94,15 +99,15 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 		_ = w.recheck.Fault(ctx) // It only lets a parked event find the limit raised.
 	}
 	return awsx.Batcher[entry]{
-		RequestBytes: int(w.maxSize.Load()), Encode: w.encode, Send: w.send, Explain: w.Explain,
+		RequestBytes: int(w.maxSize.Load()), Encoder: w.encoder, NewEntry: w.newEntry, Send: w.send, Explain: w.Explain,
 		BlamesAnEntry:   func(err error) bool { return blamesAnEntry(awsx.Code(err), err.Error()) },
 		MayBlameAnEntry: mayBeDataProtection,
 	}.Publish(ctx, events)
 }
 
-// encode keeps to SQS's rules, since SNS silently drops what a subscribed queue would refuse.
-func (w *writer) encode(event *relay.Event) (entry, int, error) {
-	message := awsx.NewMessage(event, w.Format)
+// newEntry keeps to SQS's rules, since SNS silently drops what a subscribed queue would refuse.
+func (w *writer) newEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
+	message := awsx.NewMessage(encoded)
 	size := message.Size()
 	if limit := int(w.maxSize.Load()); size > limit {
 		return entry{}, 0, fmt.Errorf("it takes %d bytes with its attributes, and the topic's MaximumMessageSize is %d", size, limit)

@@ -16,8 +16,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/wire"
 )
 
 const (
@@ -31,13 +31,14 @@ type Sink struct {
 	FIFO bool
 	// Endpoint overrides the environment's, and FallbackEndpoint yields to it.
 	Endpoint, FallbackEndpoint string
-	Format                     wire.Format
+	Format                     format.Format
 	AWS                        awsx.Options
 	RecheckEvery               time.Duration
 }
 
 type writer struct {
 	*Sink
+	encoder        format.Encoder
 	client         *sqs.Client
 	scope          string
 	maxMessageSize atomic.Int64
@@ -53,7 +54,11 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{Sink: s, scope: options.Scope}
+	encoder, err := s.Format.NewEncoder(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{Sink: s, encoder: encoder, scope: options.Scope}
 	w.maxMessageSize.Store(maxRequestSize)
 	w.client = sqs.NewFromConfig(config, func(client *sqs.Options) {
 		if endpoint := cmp.Or(s.Endpoint, aws.ToString(client.BaseEndpoint), s.FallbackEndpoint); endpoint != "" {
@@ -102,13 +107,13 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 		_ = w.recheck.Fault(ctx) // It only lets a parked event find the limit raised.
 	}
 	return awsx.Batcher[entry]{
-		RequestBytes: maxRequestSize, Encode: w.encode, Send: w.send, Explain: w.explain,
+		RequestBytes: maxRequestSize, Encoder: w.encoder, NewEntry: w.newEntry, Send: w.send, Explain: w.explain,
 		BlamesAnEntry: func(err error) bool { return blamesAnEntry(awsx.Code(err), "") },
 	}.Publish(ctx, events)
 }
 
-func (w *writer) encode(event *relay.Event) (entry, int, error) {
-	message := awsx.NewMessage(event, w.Format)
+func (w *writer) newEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
+	message := awsx.NewMessage(encoded)
 	size := message.Size()
 	if limit := int(w.maxMessageSize.Load()); size > limit {
 		return entry{}, 0, fmt.Errorf("it takes %d bytes with its attributes, and the queue's MaximumMessageSize is %d", size, limit)

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // maxTarget is the length of a path and query that RFC 9110 asks every server to take.
@@ -25,7 +25,7 @@ type Address struct {
 
 	// origin is the scheme and the host: all that a message may show.
 	origin *url.URL
-	target wire.Template
+	target format.Template
 	// segments are those of the path, with "x" for each placeholder.
 	segments  []string
 	templated bool
@@ -57,7 +57,7 @@ func ParseAddress(text string) (*Address, error) {
 	if !strings.HasPrefix(target, "/") {
 		target = "/" + target
 	}
-	if a.target, err = wire.ParseTemplate(target); err != nil {
+	if a.target, err = format.ParseTemplate(target); err != nil {
 		return nil, errors.New("has a brace that is not part of {aggregate_type}, {event_type} or {header.NAME}; write any other as %7B or %7D")
 	}
 	// net/url would encode such a path afresh, and turn a value's %2F back into a slash.

@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func FuzzKey(f *testing.F) {
@@ -41,13 +42,14 @@ func FuzzEventHeaders(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, name, value string) {
 		event := &relay.Event{ID: value, AggregateType: value, AggregateID: value, Type: value, Sequence: "1", Headers: []relay.Header{{Name: name, Value: value}}}
-		for _, keys := range []wire.Keys{{}, {Format: "cloudevents"}} {
-			format, err := wire.ParseFormat(keys, wire.Raw, wire.HTTP)
+		for _, keys := range []format.Keys{{}, {Format: "cloudevents"}} {
+			sinkFormat, err := format.New(keys, format.HTTP)
 			if err != nil {
 				t.Fatal(err)
 			}
 			set, sent := http.Header{}, &bytes.Buffer{}
-			(&writer{Sink: &Sink{Format: format}}).addEventHeaders(set, format.Message(event).Headers)
+			encoder := testkit.Must(sinkFormat.NewEncoder(t.Context(), relay.WriteOptions{}))(t)
+			(&writer{Sink: &Sink{Format: sinkFormat}}).addEventHeaders(set, testkit.Must(encoder.Encode(t.Context(), event))(t).Headers)
 			_ = set.Write(sent) // A buffer takes everything.
 			sent.WriteString("\r\n")
 			got, err := textproto.NewReader(bufio.NewReader(sent)).ReadMIMEHeader()

@@ -14,7 +14,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // maxHeaderBytes is more than servers usually take, and they may hang up instead of answering 431.
@@ -33,12 +33,11 @@ func IsFreeHeader(name string) bool {
 }
 
 // request's error is the event's fault.
-func (w *writer) request(ctx context.Context, event *relay.Event) (*http.Request, error) {
+func (w *writer) request(ctx context.Context, event *relay.Event, message format.Message) (*http.Request, error) {
 	location, _, err := w.Address.resolve(event)
 	if err != nil {
 		return nil, err
 	}
-	message := w.Format.Message(event)
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, location, bytes.NewReader(message.Body))
 	if err != nil {
 		return nil, errors.New("its values make no URL") // The cause would quote it.
@@ -53,7 +52,7 @@ func (w *writer) request(ctx context.Context, event *relay.Event) (*http.Request
 	case message.ContentType != "":
 		header.Set("Content-Type", message.ContentType)
 	default:
-		header.Set("Content-Type", wire.MediaType(event, message.Body))
+		header.Set("Content-Type", format.MediaType(event, message.Body))
 	}
 	header.Set("User-Agent", "relay")
 	for _, credential := range w.Credentials {
@@ -84,10 +83,10 @@ func (w *writer) addEventHeaders(header http.Header, headers []relay.Header) (si
 		case w.Format.IsCloudEvents() && name == "content-type":
 		case w.Format.IsCloudEvents() && strings.HasPrefix(name, "ce-"), isTracing(each):
 			set(name, each.Value)
-		case wire.Reserved(name):
-			set("Relay-"+strings.ReplaceAll(name, "_", "-"), wire.EscapeHeader(each.Value))
+		case format.Reserved(name):
+			set("Relay-"+strings.ReplaceAll(name, "_", "-"), format.EscapeHeader(each.Value))
 		case plainName.MatchString(name):
-			set("Relay-Header-"+name, wire.EscapeHeader(each.Value))
+			set("Relay-Header-"+name, format.EscapeHeader(each.Value))
 		default:
 			packed.Set(name, each.Value)
 		}

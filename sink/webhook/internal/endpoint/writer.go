@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/tlsx"
-	"github.com/relay/relay/internal/wire"
 )
 
 const (
@@ -32,7 +32,7 @@ type Sink struct {
 	Address     *Address
 	Keys        []Key
 	Credentials []relay.Header
-	Format      wire.Format
+	Format      format.Format
 	TLS         *tlsx.Files
 
 	// goneUntil outlasts the writer, because the route connects a new one every few seconds while it is halted.
@@ -41,6 +41,7 @@ type Sink struct {
 
 type writer struct {
 	*Sink
+	encoder format.Encoder
 	// transport is used without an http.Client, which would follow redirects and put the URL in errors.
 	transport *http.Transport
 	scope     string
@@ -64,7 +65,11 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		options.Warn("unsigned_webhook", "requests carry no signature or credential, so the receiver cannot tell them from forged ones; set secret")
 	}
 	plain := &net.Dialer{Timeout: options.Timeout}
-	w := &writer{Sink: s, scope: options.Scope, lanes: map[string]bool{}, transport: &http.Transport{
+	encoder, err := s.Format.NewEncoder(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{Sink: s, encoder: encoder, scope: options.Scope, lanes: map[string]bool{}, transport: &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		DialContext:            plain.DialContext,
 		TLSClientConfig:        security,
@@ -128,7 +133,11 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 }
 
 func (w *writer) post(ctx context.Context, event *relay.Event) relay.Result {
-	request, err := w.request(ctx, event)
+	message, err := w.encoder.Encode(ctx, event)
+	if err != nil {
+		return relay.ResultOf(err)
+	}
+	request, err := w.request(ctx, event, message)
 	if err != nil {
 		return relay.Result{Outcome: relay.Rejected, Err: err}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // Mode is a value of the key "capture".
@@ -240,11 +240,11 @@ func (b *builder) headers(attribute JSON) []relay.Header {
 	}
 	var headers []relay.Header
 	for name, value := range values.Members() {
-		if len(headers) == wire.MostHeaders {
-			b.failf("its event has more than %d headers", wire.MostHeaders)
+		if len(headers) == relay.MaxHeaders {
+			b.failf("its event has more than %d headers", relay.MaxHeaders)
 			return nil
 		}
-		if text, present := b.text(value); present && !wire.IsChangeHeader(name.Text()) {
+		if text, present := b.text(value); present && !format.IsChangeHeader(name.Text()) {
 			headers = append(headers, relay.Header{Name: name.Text(), Value: text})
 		}
 	}

@@ -7,10 +7,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/relay/relay"
+
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
@@ -46,7 +47,7 @@ type Scanner struct {
 	Limits  outbox.Limits
 	// Bytes roughly bounds the Footprint of a chunk's events.
 	Bytes int
-	// Naming are columns that are loaded up to wire.LongestKey, even from a row that is too large.
+	// Naming are columns that are loaded up to relay.MaxKeySize, even from a row that is too large.
 	Naming []string
 
 	rows   int   // the next chunk's LIMIT, fitted to the rows seen so far
@@ -241,7 +242,7 @@ func (s *Scanner) statements(table Table, columns []TableColumn, selected Range,
 			sizes += fmt.Sprintf(", octet_length(%s::text)", value)
 			kept := pgoutput.Small
 			if slices.Contains(s.Naming, column.Name) {
-				kept = wire.LongestKey
+				kept = relay.MaxKeySize
 			}
 			value = fmt.Sprintf("CASE WHEN measured.size <= %[2]d OR octet_length(%[1]s::text) <= %[3]d THEN %[1]s END", value, s.Limits.EventSize, kept)
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
@@ -43,7 +43,7 @@ func (l *Layout) DebeziumHeaders(change Change) []relay.Header {
 	if change.Type == Delete {
 		keyed, movedHeader = change.Before, NewKeyHeader
 	}
-	headers := []relay.Header{{Name: wire.ChangeKey, Value: l.debeziumKey(keyed, false)}, {Name: wire.ChangeTable, Value: l.topicSuffix()}}
+	headers := []relay.Header{{Name: format.ChangeKey, Value: l.debeziumKey(keyed, false)}, {Name: format.ChangeTable, Value: l.topicSuffix()}}
 	if len(change.Moved) > 0 {
 		headers = append(headers, relay.Header{Name: movedHeader, Value: l.debeziumKey(change.Moved, true)})
 	}
@@ -66,11 +66,11 @@ func (e *Envelope) Wrap(event *relay.Event, layout *Layout, change Change, origi
 		origin.XID, origin.Record, operations[change.Type], now.UnixMilli(), now.UnixMicro(), now.UnixNano())
 }
 
-func appendName(out []byte, name string) []byte { return wire.AppendJavaString(out, []byte(name)) }
+func appendName(out []byte, name string) []byte { return format.AppendJavaString(out, []byte(name)) }
 
 func (l *Layout) topicSuffix() string {
 	return strings.Map(func(char rune) rune {
-		if wire.IsNameChar(char) {
+		if format.IsNameChar(char) {
 			return char
 		}
 		return '_'

@@ -14,7 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
@@ -42,7 +42,7 @@ func (c *Column) appendDebezium(out []byte, value pgoutput.Value) []byte {
 	if fits {
 		return array
 	}
-	return wire.AppendJavaString(out, value.Text)
+	return format.AppendJavaString(out, value.Text)
 }
 
 func (c *Column) appendDebeziumScalar(out, text []byte) []byte {
@@ -74,7 +74,7 @@ func (c *Column) appendDebeziumScalar(out, text []byte) []byte {
 		}
 	}
 	if encoded == nil {
-		return wire.AppendJavaString(out, text)
+		return format.AppendJavaString(out, text)
 	}
 	return encoded
 }
@@ -246,5 +246,5 @@ func appendHstore(out, text []byte) []byte {
 			object = append(object, ',')
 		}
 	}
-	return wire.AppendJavaString(out, append(object, '}'))
+	return format.AppendJavaString(out, append(object, '}'))
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // ColumnLists are a table's include_columns and exclude_columns.
@@ -72,7 +72,7 @@ func WithoutKey(event relay.Event) *relay.Event {
 // keyOf returns the columns from which the event's key was made, as far as that can be told.
 func (c ColumnLists) keyOf(event *relay.Event, row object) (names []string) {
 	for _, header := range event.Headers {
-		if header.Name == wire.ChangeKey {
+		if header.Name == format.ChangeKey {
 			key, _ := parseObject([]byte(header.Value)) // A truncate has none.
 			return key.names()
 		}

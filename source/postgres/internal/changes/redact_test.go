@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 var usersToday = Table{
@@ -39,7 +39,7 @@ func TestRedact(t *testing.T) {
 			event.Payload = []byte(test.payload)
 		}
 		if test.key != "" {
-			event.Headers = []relay.Header{{Name: wire.ChangeKey, Value: test.key}}
+			event.Headers = []relay.Header{{Name: format.ChangeKey, Value: test.key}}
 		}
 		got := test.lists.Redact(event)
 		if result := fmt.Sprintf("%s %t %s", got.AggregateID, got.Fault != nil, got.Payload); result != test.result || got.Fault != nil && got.Headers != nil {

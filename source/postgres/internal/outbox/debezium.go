@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 )
 
 // OutboxColumns describes the columns whose types show in what Debezium's JSON converters write.
@@ -16,7 +16,7 @@ func (r *Retention) OutboxColumns(ctx context.Context) (relay.OutboxColumns, err
 	if err != nil {
 		return relay.OutboxColumns{}, err
 	}
-	columns := wire.UsualColumns
+	columns := format.UsualColumns
 	if key := table.Column(AggregateID); table.Has(AggregateID) {
 		columns.Key = relay.OutboxColumn{Type: key.Type, Nullable: !key.NotNull}
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // Row is an outbox row's columns, which a Conversion turns into an event's fields. Nil is NULL.
@@ -66,7 +66,7 @@ func (r *Row) Event(sequence []byte, mark relay.Mark) (*relay.Event, error) {
 		copy(event.Payload, r.Payload)
 	}
 	if len(r.ID) == 0 {
-		event.ID = dedupe.EventID(event.AggregateType, event.AggregateID, event.Type, string(wire.AppendTime(nil, r.Time.Add(r.zoneOffset))), string(r.Payload))
+		event.ID = dedupe.EventID(event.AggregateType, event.AggregateID, event.Type, string(format.AppendTime(nil, r.Time.Add(r.zoneOffset))), string(r.Payload))
 	}
 	if r.AggregateID == nil {
 		event.AggregateID = ownAggregate(event.ID)
@@ -98,7 +98,7 @@ const stubHeaderBytes = 16 << 10
 // Stub has no payload, and shares no memory with the event. It keeps as many headers as fit, for a filter to judge it by.
 func Stub(event *relay.Event, defect error) *relay.Event {
 	// An aggregate whose name is cut short is no longer held back, but all its events are rejected for that name.
-	short := func(text string) string { return strings.Clone(text[:min(len(text), wire.LongestKey)]) }
+	short := func(text string) string { return strings.Clone(text[:min(len(text), relay.MaxKeySize)]) }
 	stub := &relay.Event{
 		ID: short(event.ID), AggregateType: short(event.AggregateType), AggregateID: short(event.AggregateID), Type: short(event.Type),
 		Time: event.Time, Sequence: short(event.Sequence), Mark: event.Mark, Fault: &relay.Fault{Err: defect}, AllHeaders: event.AllHeaders, Origin: event.Origin,

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/relay/relay/internal/jsondepth"
+
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
 )
 
 func FuzzParseHeaders(f *testing.F) {
@@ -18,7 +19,7 @@ func FuzzParseHeaders(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		headers, err := ParseHeaders(text)
-		if err != nil && len(text) < wire.DeepestJSON {
+		if err != nil && len(text) < jsondepth.Max {
 			t.Fatalf("%q: %v", text, err)
 		}
 		var want map[string]json.RawMessage

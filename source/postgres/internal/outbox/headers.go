@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/relay/relay/internal/jsondepth"
+
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // headersError means that nothing is known of a row's headers.
@@ -18,8 +20,8 @@ type headersError struct{ error }
 var (
 	errHeadersUnread = headersError{errors.New("its headers were not loaded")}
 	errHeadersShape  = headersError{errors.New("its headers name its aggregate, but are not a JSON object or a list of names and values")}
-	errHeadersCount  = headersError{fmt.Errorf("it has more than %d headers", wire.MostHeaders)}
-	errHeadersDepth  = headersError{fmt.Errorf("its headers are nested more than %d deep", wire.DeepestJSON)}
+	errHeadersCount  = headersError{fmt.Errorf("it has more than %d headers", relay.MaxHeaders)}
+	errHeadersDepth  = headersError{fmt.Errorf("its headers are nested more than %d deep", jsondepth.Max)}
 )
 
 // wholeValueHeader carries a value of the column headers that is not a set of names and values.
@@ -60,14 +62,14 @@ type member struct {
 	value json.RawMessage
 }
 
-func (m member) isHeader() bool { return string(m.value) != "null" && !wire.IsChangeHeader(m.name) }
+func (m member) isHeader() bool { return string(m.value) != "null" && !format.IsChangeHeader(m.name) }
 
 // headerMembers reports false for a text in none of the known forms.
 func headerMembers(text []byte) (members []member, known bool, err error) {
 	if text = bytes.TrimSpace(text); len(text) == 0 || string(text) == "null" {
 		return nil, true, nil
 	}
-	if _, tooDeep := wire.Shallow(text); tooDeep {
+	if jsondepth.Exceeded(text) {
 		return nil, false, errHeadersDepth
 	}
 	switch text[0] {
@@ -97,7 +99,7 @@ func appendMembers(members []member, more ...member) ([]member, error) {
 			members = append(members, next)
 		}
 	}
-	if len(members) > wire.MostHeaders {
+	if len(members) > relay.MaxHeaders {
 		return nil, errHeadersCount
 	}
 	return members, nil
@@ -183,7 +185,7 @@ func hstoreMembers(text []byte) (members []member, known bool, err error) {
 		}
 		if text, isNull = bytes.CutPrefix(text, []byte("NULL")); known && !isNull {
 			value, text, known = cutQuoted(text)
-			members, err = appendMembers(members, member{name, wire.JSON(value)})
+			members, err = appendMembers(members, member{name, format.JSON(value)})
 		}
 		if !known {
 			return nil, false, nil

@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 )
 
 // Redact applies the present mapping to parked events. It connects only for an event that was parked under another mapping.
@@ -54,7 +54,7 @@ func (m Mapping) redactRow(event *relay.Event) *relay.Event {
 		return event
 	}
 	redacted := *event
-	redacted.Payload = wire.JSON(row)
+	redacted.Payload = format.JSON(row)
 	return &redacted
 }
 

@@ -14,9 +14,9 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/wire"
 )
 
 // Reference is a stub's RefOrigin. A stub's Ref is only a key, which another row can have
@@ -136,12 +136,12 @@ func (t Table) IsKeyedBy(stub *relay.Event, key Column) bool {
 // knowsID is false for a stub whose id could not be read, and was cut short or derived instead.
 func knowsID(stub *relay.Event) bool {
 	blank := stub.Type == "" && (stub.AggregateID == "" || stub.AggregateID == stub.ID)
-	return !blank && len(stub.ID) < wire.LongestKey && stub.ID != standInID(stub)
+	return !blank && len(stub.ID) < relay.MaxKeySize && stub.ID != standInID(stub)
 }
 
 // standInID is the id of a stub whose own id could not be read.
 func standInID(stub *relay.Event) string {
-	return dedupe.EventID(stub.AggregateType, stub.AggregateID, stub.Type, string(wire.AppendTime(nil, stub.Time)), "")
+	return dedupe.EventID(stub.AggregateType, stub.AggregateID, stub.Type, string(format.AppendTime(nil, stub.Time)), "")
 }
 
 // sameTime also accepts a stub that was parked while the column's timestamps were taken as UTC.
@@ -220,7 +220,7 @@ func (t Table) differs(part Part, stub, event *relay.Event) bool {
 	default:
 	}
 	fromRow := t.Has(part) || part != AggregateType && t.Layout.fromHeader[part] != "" && was != stub.ID && is != event.ID && is != ""
-	return fromRow && was != "" && len(was) < wire.LongestKey && was != is
+	return fromRow && was != "" && len(was) < relay.MaxKeySize && was != is
 }
 
 // KeyedRowOf describes a row that was found by a key of any shape, from its event alone.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
@@ -118,7 +118,7 @@ func (c Column) orDerivedSQL(printed, identity string) string {
 	derived, empty := "md5("+identity+")::uuid::text", ""
 	switch c.kind() {
 	case byteaKind:
-		derived, empty = "convert_to("+derived+", 'UTF8')::text", wire.HexPrefix
+		derived, empty = "convert_to("+derived+", 'UTF8')::text", format.HexPrefix
 	case paddedKind:
 		printed = c.SQL + "::text"
 	default:

@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 )
 
 // Kind groups the types whose values become an event's field in the same way.
@@ -161,14 +161,14 @@ func (c *Conversion) Apply(row *Row) (err error) {
 
 // isPlainText is false for text that could be taken for another value's hex.
 func isPlainText(value []byte) bool {
-	return utf8.Valid(value) && !bytes.ContainsFunc(value, unicode.IsControl) && !bytes.HasPrefix(value, []byte(wire.HexPrefix))
+	return utf8.Valid(value) && !bytes.ContainsFunc(value, unicode.IsControl) && !bytes.HasPrefix(value, []byte(format.HexPrefix))
 }
 
 var errNotHex = errors.New("the server did not print a bytea in hex; check that nothing between relay and Postgres changes the setting bytea_output")
 
 // DecodeBytea appends the bytes of a bytea that was printed with bytea_output hex.
 func DecodeBytea(buffer, text []byte) ([]byte, error) {
-	digits, isHex := bytes.CutPrefix(text, []byte(wire.HexPrefix))
+	digits, isHex := bytes.CutPrefix(text, []byte(format.HexPrefix))
 	decoded, err := hex.AppendDecode(buffer, digits)
 	if !isHex || err != nil {
 		return buffer, errNotHex

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/jackc/pglogrepl"
+	"github.com/relay/relay"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/jackc/pglogrepl"
 )
 
 const eight = "\x00\x00\x00\x00\x00\x00\x01\x02"
@@ -41,7 +41,7 @@ func TestEveryMessageThatIsCutShortOrPaddedIsRefused(t *testing.T) {
 }
 
 func TestShrinkOmitsOnlyWhatDoesNotFitAndCannotBeAKey(t *testing.T) {
-	sizes := slices.Concat([]int{100_000, 100_000}, slices.Repeat([]int{wire.LongestKey}, 17), []int{Small})
+	sizes := slices.Concat([]int{100_000, 100_000}, slices.Repeat([]int{relay.MaxKeySize}, 17), []int{Small})
 	data := binary.BigEndian.AppendUint16([]byte("I\x00\x00\x00\x09N"), uint16(len(sizes)))
 	for _, size := range sizes {
 		data = append(binary.BigEndian.AppendUint32(append(data, 't'), uint32(size)), make([]byte, size)...)

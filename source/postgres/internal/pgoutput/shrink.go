@@ -7,21 +7,22 @@ import (
 	"io"
 	"slices"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay"
+	"github.com/relay/relay/source/internal/outline"
 )
 
 // longestPrefix bounds what Shrink keeps of a logical message's prefix.
 const longestPrefix = 1024
 
 // roomForKeys is how far past its limit Shrink goes for values that may be a row's key.
-const roomForKeys = 16 * wire.LongestKey
+const roomForKeys = 16 * relay.MaxKeySize
 
 // Small is the size of a value that is kept of a row that is too large.
 const Small = 1024
 
 // Shrink reads one message, which ends where source does, and returns it with
 // every value that would take it past the limit marked as Omitted. Small values
-// are always kept, so that the row can still be named, as is a logical message's wire.Outline.
+// are always kept, so that the row can still be named, as is a logical message's outline.
 func Shrink(source io.Reader, limit int) ([]byte, error) {
 	s := shrinker{source: source, limit: limit}
 	switch kind := Kind(s.keep(1)[0]); kind {
@@ -68,7 +69,7 @@ func (s *shrinker) value(omitted io.Writer) bool {
 	if s.err != nil {
 		return false
 	}
-	if size <= Small || len(s.kept)+size <= s.limit || size <= wire.LongestKey && len(s.kept)+size <= s.limit+roomForKeys {
+	if size <= Small || len(s.kept)+size <= s.limit || size <= relay.MaxKeySize && len(s.kept)+size <= s.limit+roomForKeys {
 		s.keep(size)
 		return true
 	}
@@ -95,9 +96,9 @@ func (s *shrinker) logical() {
 	for s.err == nil && s.keep(1)[0] != 0 {
 		s.kept = s.kept[:min(len(s.kept), longestPrefix)]
 	}
-	var outline wire.Outline
-	if !s.value(&outline) {
+	var naming outline.Writer
+	if !s.value(&naming) {
 		s.kept[flags] |= omittedFlag
-		s.kept = append(s.kept, outline.Object()...)
+		s.kept = append(s.kept, naming.Object()...)
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
@@ -23,7 +23,7 @@ func (s *Source) UseDebeziumEnvelope(name string) {
 // OutboxColumns is outbox.Retention's.
 func (s *Source) OutboxColumns(ctx context.Context) (relay.OutboxColumns, error) {
 	if s.Capture != Outbox {
-		return wire.UsualColumns, nil
+		return format.UsualColumns, nil
 	}
 	return s.retention().OutboxColumns(ctx)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/source/postgres/internal/changes"
 )
 
@@ -22,7 +22,7 @@ func (s *Source) EventShape() relay.Shape {
 	}
 	if s.envelope != nil {
 		shape.EventTypes = append(shape.EventTypes, changes.Tombstone)
-		shape.Headers = map[string][]string{wire.ChangeKey: nil, wire.ChangeTable: nil, changes.OldKeyHeader: nil, changes.NewKeyHeader: nil}
+		shape.Headers = map[string][]string{format.ChangeKey: nil, format.ChangeTable: nil, changes.OldKeyHeader: nil, changes.NewKeyHeader: nil}
 	}
 	return shape
 }

@@ -9,11 +9,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/relay/relay/internal/jsondepth"
+	"github.com/relay/relay/source/internal/outline"
+
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
@@ -43,10 +45,10 @@ func (c *messageCapture) decode(ctx context.Context, events []*relay.Event, mess
 		text, err := c.toUTF8(ctx, content.Text)
 		return append(events, parseMessage(text, at)), err
 	}
-	var outline wire.Outline
-	_, _ = outline.Write(message.Outline) // Only one of the two is there.
-	_, _ = outline.Write(content.Text)
-	names, err := c.toUTF8(ctx, outline.Object())
+	var naming outline.Writer
+	_, _ = naming.Write(message.Outline) // Only one of the two is there.
+	_, _ = naming.Write(content.Text)
+	names, err := c.toUTF8(ctx, naming.Object())
 	stub := outbox.Stub(parseMessage(names, at), outbox.TooLarge(size, limit))
 	stub.AllHeaders = false // The outline may have left them out.
 	return append(events, at.locateDefect(stub)), err
@@ -86,11 +88,11 @@ func parseMessage(content []byte, at place) *relay.Event {
 // messageRow reads as much as it can, so that even a stub names its aggregate.
 func messageRow(content []byte, at place) (row outbox.Row, err error) {
 	var fields map[string]json.RawMessage
-	shallow, tooDeep := wire.Shallow(content)
+	shallow, tooDeep := jsondepth.Truncate(content)
 	if !utf8.Valid(content) || json.Unmarshal(shallow, &fields) != nil || fields == nil {
 		err = errors.New("the message is not a JSON object in UTF-8")
 	} else if tooDeep {
-		err = fmt.Errorf("the message is nested more than %d deep", wire.DeepestJSON)
+		err = fmt.Errorf("the message is nested more than %d deep", jsondepth.Max)
 	}
 	text := func(name string, required bool) []byte {
 		var value string

@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
@@ -108,10 +108,10 @@ func (l *outboxLayout) rowJSON(values changes.Row) []byte {
 	texts := map[string]string{}
 	for i, value := range values {
 		if value.State == pgoutput.Text && l.mapped.Sends(l.columns[i].Name) {
-			texts[l.columns[i].Name] = wire.Text(string(value.Text))
+			texts[l.columns[i].Name] = format.Text(string(value.Text))
 		}
 	}
-	return wire.JSON(texts)
+	return format.JSON(texts)
 }
 
 // outboxCapture takes the inserts into the outbox. Its layouts have nil for any other table.

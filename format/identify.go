@@ -1,4 +1,4 @@
-package wire
+package format
 
 import (
 	"encoding/json"
@@ -18,13 +18,13 @@ type Identity struct {
 
 // Identify reads a message in any format. The function gives the header of exactly that name, or "". It may be nil.
 func Identify(header func(name string) string, body []byte) Identity {
-	for _, prefix := range []string{"", kafkaPrefix, usualPrefix} {
-		if header == nil || header(prefix+ID) == "" {
+	for _, prefix := range []string{"", kafkaPrefix, httpPrefix} {
+		if header == nil || header(prefix+HeaderID) == "" {
 			continue
 		}
 		value := func(name string) string {
 			text := header(prefix + name)
-			if prefix != usualPrefix {
+			if prefix != httpPrefix {
 				return text
 			}
 			if decoded, err := url.PathUnescape(text); err == nil {
@@ -32,7 +32,7 @@ func Identify(header func(name string) string, body []byte) Identity {
 			}
 			return text
 		}
-		return identity(value(ID), value(Time), value(Replay))
+		return identity(value(HeaderID), value(HeaderTime), value(HeaderReplay))
 	}
 	// Maps, because a struct's fields would match a writer's header in any letter case.
 	var members, headers map[string]json.RawMessage
@@ -43,9 +43,9 @@ func Identify(header func(name string) string, body []byte) Identity {
 	switch {
 	case json.Unmarshal(body, &members) != nil:
 	case members["specversion"] != nil:
-		return identity(text(members[ID]), text(members[Time]), text(members[Replay]))
-	case members[AggregateID] != nil && members[Sequence] != nil && json.Unmarshal(members["headers"], &headers) == nil:
-		return identity(text(members[ID]), text(members[Time]), text(headers[Replay]))
+		return identity(text(members[HeaderID]), text(members[HeaderTime]), text(members[HeaderReplay]))
+	case members[HeaderAggregateID] != nil && members[HeaderSequence] != nil && json.Unmarshal(members["headers"], &headers) == nil:
+		return identity(text(members[HeaderID]), text(members[HeaderTime]), text(headers[HeaderReplay]))
 	}
 	return Identity{}
 }

@@ -1,28 +1,55 @@
-package wire
+package format
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
 	"unicode/utf8"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/testkit"
 )
 
-func mustParse(t testing.TB, keys Keys, binding Binding) Format {
+func newEncoder(t testing.TB, keys Keys, binding Binding) Encoder {
 	t.Helper()
-	format, err := ParseFormat(keys, Raw, binding)
-	if err != nil {
-		t.Fatal(err)
+	return testkit.Must(testkit.Must(New(keys, binding))(t).NewEncoder(t.Context(), relay.WriteOptions{}))(t)
+}
+
+func encode(t testing.TB, keys Keys, binding Binding, event *relay.Event) Message {
+	t.Helper()
+	return testkit.Must(newEncoder(t, keys, binding).Encode(t.Context(), event))(t)
+}
+
+func TestEncodeIntoAllocatesNothingAndKeepsEarlierMessages(t *testing.T) {
+	encoder := newEncoder(t, Keys{}, Kafka)
+	var events [50]relay.Event
+	for i := range events {
+		events[i] = relay.Event{ID: "e", AggregateID: "a", Time: time.Unix(int64(i), 0), Headers: []relay.Header{{Name: "h", Value: "v"}}}
 	}
-	return format
+	var buffer Buffer
+	var messages [len(events)]Message
+	allocations := testing.AllocsPerRun(10, func() {
+		buffer.Reset()
+		for i := range events {
+			messages[i], _ = encoder.EncodeInto(t.Context(), &buffer, &events[i])
+		}
+	})
+	if allocations > 0 {
+		t.Errorf("%v allocations", allocations)
+	}
+	for i := range events {
+		if want := encode(t, Keys{}, Kafka, &events[i]); !reflect.DeepEqual(messages[i], want) {
+			t.Errorf("got %v, want %v", messages[i], want)
+		}
+	}
 }
 
 func cloudKeys(mode, source string) Keys {
-	return Keys{Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: mode, Source: source}}
+	return Keys{Format: "cloudevents", CloudEvents: CloudEvents{Mode: mode, Source: source}}
 }
 
 func TestBadKeysAreNamed(t *testing.T) {
@@ -33,14 +60,14 @@ func TestBadKeysAreNamed(t *testing.T) {
 		{Keys{Format: "avro"}, "format: unknown"},
 		{Keys{Converter: "json"}, "converter: has no use"},
 		{Keys{Format: "debezium", Converter: "avro"}, "converter: unknown"},
-		{Keys{CloudEvents: relay.CloudEvents{Mode: "binary"}}, "cloudevents: has no use"},
+		{Keys{CloudEvents: CloudEvents{Mode: "binary"}}, "cloudevents: has no use"},
 		{cloudKeys("batch", ""), "cloudevents.mode: unknown"},
 		{cloudKeys("binary", ""), "cloudevents.mode: binary needs headers"},
 		{cloudKeys("", "/{id}"), "cloudevents.source: unknown placeholder"},
 		{cloudKeys("", "my app"), "cloudevents.source: not a URI"},
 		{cloudKeys("", "https://{aggregate_type}/"), "cloudevents.source: not a URI"},
 	} {
-		_, err := ParseFormat(bad.keys, Raw, NoHeaders)
+		_, err := New(bad.keys, NoHeaders)
 		if _, named := errors.AsType[*relay.ConfigError](err); !named || !strings.HasPrefix(err.Error(), bad.want) {
 			t.Errorf("%+v: %v, want %s", bad.keys, err, bad.want)
 		}
@@ -66,7 +93,7 @@ func FuzzIdentify(f *testing.F) {
 				formats = append(formats, Keys{}, Keys{Format: "debezium", Converter: "json"}, cloudKeys("binary", ""))
 			}
 			for _, keys := range formats {
-				message := mustParse(t, keys, binding).Message(event)
+				message := encode(t, keys, binding, event)
 				last := map[string]string{}
 				for _, header := range message.Headers {
 					if binding != NoHeaders {
@@ -76,8 +103,8 @@ func FuzzIdentify(f *testing.F) {
 				if got := Identify(func(name string) string { return last[name] }, message.Body); got != want {
 					t.Errorf("%+v in binding %d: %+v, want %+v", keys, binding, got, want)
 				}
-				if binding != NoHeaders && last[Replay] != replay {
-					t.Errorf("%+v in binding %d: the header replay is %q", keys, binding, last[Replay])
+				if binding != NoHeaders && last[HeaderReplay] != replay {
+					t.Errorf("%+v in binding %d: the header replay is %q", keys, binding, last[HeaderReplay])
 				}
 			}
 		}
@@ -103,9 +130,9 @@ func TestConverters(t *testing.T) {
 		// Debezium drops the null and the last zero.
 		"json-expanded": {`"42"`, `{"a":1,"b":null,"d":1.10}`, "null"},
 	} {
-		format, event := mustParse(t, Keys{Format: "debezium", Converter: converter}, Kafka), &relay.Event{AggregateID: "42", Payload: []byte(payload)}
-		key, _ := format.AppendKey(nil, event)
-		if got := [3]string{string(key), string(format.Body(event)), string(format.Body(&relay.Event{}))}; got != want {
+		keys := Keys{Format: "debezium", Converter: converter}
+		message := encode(t, keys, Kafka, &relay.Event{AggregateID: "42", Payload: []byte(payload)})
+		if got := [3]string{string(message.Key), string(message.Body), string(encode(t, keys, Kafka, &relay.Event{}).Body)}; got != want {
 			t.Errorf("%s:\n got %s\nwant %s", converter, got, want)
 		}
 	}

@@ -1,4 +1,4 @@
-package wire
+package format
 
 import (
 	"fmt"
@@ -17,13 +17,9 @@ func TestReleasedFormsOfAReplayedBinaryEvent(t *testing.T) {
 	}
 	var sent strings.Builder
 	for _, keys := range []Keys{
-		{Format: "raw"}, {Format: "envelope"}, {Format: "debezium"}, {Format: "cloudevents"}, {Format: "cloudevents", CloudEvents: relay.CloudEvents{Mode: "structured"}},
+		{Format: "raw"}, {Format: "envelope"}, {Format: "debezium"}, {Format: "cloudevents"}, {Format: "cloudevents", CloudEvents: CloudEvents{Mode: "structured"}},
 	} {
-		format, err := ParseFormat(keys, Raw, Kafka)
-		if err != nil {
-			t.Fatal(err)
-		}
-		message := format.Message(event)
+		message := encode(t, keys, Kafka, event)
 		fmt.Fprintf(&sent, "\n%s\n", strings.TrimSpace(keys.Format+" "+keys.CloudEvents.Mode))
 		for _, header := range message.Headers {
 			fmt.Fprintf(&sent, "  %s: %s\n", header.Name, header.Value)

@@ -1,8 +1,9 @@
-package wire
+package format
 
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/jsondepth"
 )
 
 // A source that writes Debezium's change envelope gives each event these two headers.
@@ -38,79 +40,99 @@ const (
 	schemaConverter   = "json-schema"
 )
 
-// debezium writes what the outbox router and a Kafka Connect converter would.
-type debezium struct {
-	converter string
-	columns   relay.OutboxColumns
-}
-
-func parseConverter(name string) (debezium, error) {
-	switch name = cmp.Or(name, stringConverter); name {
-	case stringConverter, JSONConverter, expandedConverter, schemaConverter:
-		return debezium{name, UsualColumns}, nil
-	}
-	return debezium{}, &relay.ConfigError{Key: "converter", Problem: fmt.Sprintf("unknown converter %q; use string, json, json-expanded or json-schema", name)}
-}
-
-// ErrNeedsColumns is wrapped by the error of a sink that could not learn the Columns.
+// ErrNeedsColumns is wrapped by the error of a sink that could not learn the types of the outbox's columns.
 var ErrNeedsColumns = errors.New("the converter needs the types of the outbox's columns")
 
 // UsualColumns are those of Debezium's example, and of the table that relay makes.
-var UsualColumns = relay.OutboxColumns{Key: relay.OutboxColumn{Type: "text"}, Payload: relay.OutboxColumn{Type: "jsonb", Nullable: true}}
+var UsualColumns = relay.OutboxColumns{
+	Key:     relay.OutboxColumn{Type: "text"},
+	Payload: relay.OutboxColumn{Type: "jsonb", Nullable: true},
+}
 
 var connectTypes = map[string]struct{ name, logical string }{
 	"smallint": {"int16", ""}, "integer": {"int32", ""}, "bigint": {"int64", ""}, "bytea": {"bytes", ""},
 	"uuid": {"string", "io.debezium.data.Uuid"}, "json": {"string", "io.debezium.data.Json"}, "jsonb": {"string", "io.debezium.data.Json"},
 }
 
-// NeedsColumns reports whether the format's bytes depend on the types of the outbox's columns.
-func (f Format) NeedsColumns() bool {
-	return f.name == DebeziumName && f.debezium.converter != stringConverter
+// debeziumEncoder writes what Debezium's outbox router and a Kafka Connect converter would.
+type debeziumEncoder struct {
+	binding   Binding
+	converter string
+	columns   relay.OutboxColumns
 }
 
-// WithColumns returns the format for an outbox that may not have the UsualColumns.
-func (f Format) WithColumns(columns relay.OutboxColumns) Format {
-	f.debezium.columns = columns
-	return f
+func parseConverter(name string) (string, error) {
+	switch name {
+	case "":
+		return stringConverter, nil
+	case stringConverter, JSONConverter, expandedConverter, schemaConverter:
+		return name, nil
+	}
+	problem := fmt.Sprintf("unknown converter %q; use string, json, json-expanded or json-schema", name)
+	return "", &relay.ConfigError{Key: "converter", Problem: problem}
 }
 
-// changeKey also reports whether the event's payload is a change envelope.
-func changeKey(event *relay.Event) (string, bool) {
-	return headerValue(event.Headers, ChangeKey)
+// newDebeziumEncoder looks up the columns' types only for Kafka, where the bytes of a key decide its partition.
+func newDebeziumEncoder(ctx context.Context, converter string, binding Binding, options relay.WriteOptions) (Encoder, error) {
+	encoder := &debeziumEncoder{binding: binding, converter: converter, columns: UsualColumns}
+	if binding != Kafka || converter == stringConverter || options.OutboxColumns == nil {
+		return encoder, nil
+	}
+	columns, err := options.OutboxColumns(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNeedsColumns, err)
+	}
+	encoder.columns = columns
+	return encoder, nil
 }
 
-func (d debezium) appendKey(buffer []byte, event *relay.Event) ([]byte, bool) {
-	if key, isChange := changeKey(event); isChange {
-		return append(buffer, key...), key != ""
+func (d *debeziumEncoder) AppendKey(_ context.Context, key []byte, event *relay.Event) ([]byte, error) {
+	return d.appendKey(key, event), nil
+}
+
+func (d *debeziumEncoder) appendKey(key []byte, event *relay.Event) []byte {
+	if changeKey, isChange := headerValue(event.Headers, ChangeKey); isChange {
+		return append(key, changeKey...)
 	}
 	if d.converter == stringConverter {
-		return append(buffer, event.AggregateID...), true
+		return append(key, event.AggregateID...)
 	}
-	return d.appendValue(buffer, d.columns.Key, append([]byte{}, event.AggregateID...)), true
+	return d.appendValue(key, d.columns.Key, append([]byte{}, event.AggregateID...))
 }
 
-func (d debezium) message(event *relay.Event, binding Binding) Message {
-	message := Message{Headers: usualHeaders(event, binding), Body: event.Payload}
-	if _, isChange := changeKey(event); isChange {
+func (d *debeziumEncoder) Encode(ctx context.Context, event *relay.Event) (Message, error) {
+	return d.EncodeInto(ctx, new(Buffer), event)
+}
+
+func (d *debeziumEncoder) EncodeInto(_ context.Context, buffer *Buffer, event *relay.Event) (Message, error) {
+	message := Message{Headers: buffer.standardHeaders(event, d.binding), Body: event.Payload}
+	if _, isChange := headerValue(event.Headers, ChangeKey); isChange {
+		if d.binding == Kafka {
+			message.Key = d.appendKey(nil, event)
+		}
 		message.Headers = slices.DeleteFunc(message.Headers, func(header relay.Header) bool { return IsChangeHeader(header.Name) })
 		message.ContentType = jsonType
-		return message
+		return message, nil
 	}
-	if _, given := headerValue(event.Headers, debeziumTypeHeader); !given {
-		message.Headers = append(message.Headers, relay.Header{Name: debeziumTypeHeader, Value: event.Type})
+	if d.binding == Kafka {
+		message.Key = d.appendKey([]byte{}, event)
+	}
+	if _, given := headerValue(event.Headers, debeziumTypeHeader); !given && d.binding != NoHeaders {
+		message.Headers = buffer.addHeader(message.Headers, relay.Header{Name: debeziumTypeHeader, Value: event.Type})
 	}
 	if d.converter != stringConverter {
-		message.Body, message.ContentType = d.convert(event.Payload), jsonType
+		message.Body = d.convert(event.Payload)
+		message.ContentType = jsonType
 	}
-	return message
+	return message, nil
 }
 
-func (d debezium) convert(payload []byte) []byte {
+func (d *debeziumEncoder) convert(payload []byte) []byte {
 	// Debezium expands only objects.
 	if d.converter == expandedConverter && d.columns.Payload.Type != "bytea" &&
 		bytes.HasPrefix(bytes.TrimSpace(payload), []byte("{")) && utf8.Valid(payload) {
 		var compact bytes.Buffer
-		if _, tooDeep := Shallow(payload); !tooDeep && json.Compact(&compact, payload) == nil {
+		if !jsondepth.Exceeded(payload) && json.Compact(&compact, payload) == nil {
 			return compact.Bytes()
 		}
 	}
@@ -118,7 +140,7 @@ func (d debezium) convert(payload []byte) []byte {
 }
 
 // appendValue writes a column's value, or nil for NULL, as the JSON converter does.
-func (d debezium) appendValue(out []byte, column relay.OutboxColumn, value []byte) []byte {
+func (d *debeziumEncoder) appendValue(out []byte, column relay.OutboxColumn, value []byte) []byte {
 	connect := connectTypes[column.Type]
 	if d.converter == schemaConverter {
 		out = fmt.Appendf(out, `{"schema":{"type":"%s","optional":%t`, cmp.Or(connect.name, "string"), column.Nullable)

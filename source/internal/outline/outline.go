@@ -1,20 +1,23 @@
-package wire
+// Package outline finds the members that name an event in a JSON message that is too large to load.
+package outline
 
 import (
 	"bytes"
 	"encoding/json"
 	"slices"
+
+	"github.com/relay/relay"
 )
 
 // outlineKeys are the keys of a logical message that name its event.
 var outlineKeys = []string{"id", "aggregate_type", "aggregate_id", "event_type", "created_at"}
 
-// longestMember allows for a key of LongestKey bytes that are each written as \u0000.
-const longestMember = 6*LongestKey + 256
+// longestMember allows for a key of relay.MaxKeySize bytes that are each written as \u0000.
+const longestMember = 6*relay.MaxKeySize + 256
 
-// Outline is written a JSON object of any size, and keeps only the members that name
+// Writer is written a JSON object of any size, and keeps only the members that name
 // its event, in bounded memory. It does not check that the rest is JSON.
-type Outline struct {
+type Writer struct {
 	depth           int
 	quoted, escaped bool
 	// member is the one being read, up to longestMember, and colon is where its name ends, or 0.
@@ -24,7 +27,7 @@ type Outline struct {
 }
 
 // Write implements io.Writer, and never fails.
-func (o *Outline) Write(text []byte) (int, error) {
+func (o *Writer) Write(text []byte) (int, error) {
 	for _, char := range text {
 		if o.belongs(char) && len(o.member) < longestMember {
 			o.member = append(o.member, char)
@@ -34,12 +37,13 @@ func (o *Outline) Write(text []byte) (int, error) {
 }
 
 // belongs follows the nesting, and reports whether the byte is part of a member.
-func (o *Outline) belongs(char byte) bool {
+func (o *Writer) belongs(char byte) bool {
 	switch {
 	case o.escaped:
 		o.escaped = false
 	case o.quoted:
-		o.quoted, o.escaped = char != '"', char == '\\'
+		o.quoted = char != '"'
+		o.escaped = char == '\\'
 	case char == '"':
 		o.quoted = true
 	case char <= ' ':
@@ -59,24 +63,30 @@ func (o *Outline) belongs(char byte) bool {
 	return true
 }
 
-func (o *Outline) endMember() {
-	key, value, whole := o.member[:o.colon], o.member[o.colon:], len(o.member) < longestMember
-	o.member, o.colon = o.member[:0], 0
+func (o *Writer) endMember() {
+	key, value := o.member[:o.colon], o.member[o.colon:]
+	whole := len(o.member) < longestMember
+	o.member = o.member[:0]
+	o.colon = 0
 	name := string(bytes.Trim(key, `"`))
-	if bytes.IndexByte(key, '\\') >= 0 && json.Unmarshal(key, &name) != nil || !slices.Contains(outlineKeys, name) {
+	if bytes.IndexByte(key, '\\') >= 0 && json.Unmarshal(key, &name) != nil {
+		return
+	}
+	if !slices.Contains(outlineKeys, name) {
 		return
 	}
 	if o.kept == nil {
 		o.kept = map[string]json.RawMessage{}
 	}
 	// As in a message that is read whole, the last of two with one name counts.
-	if delete(o.kept, name); whole && json.Valid(value) {
+	delete(o.kept, name)
+	if whole && json.Valid(value) {
 		o.kept[name] = bytes.Clone(value)
 	}
 }
 
 // Object returns the members that were kept, as a JSON object.
-func (o *Outline) Object() []byte {
+func (o *Writer) Object() []byte {
 	object := []byte{'{'}
 	for _, name := range outlineKeys {
 		if value := o.kept[name]; value != nil {

@@ -1,4 +1,4 @@
-package wire
+package outline
 
 import (
 	"bytes"
@@ -7,11 +7,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/relay/relay/internal/jsondepth"
 )
 
 func TestOutlineKeepsOnlyWhatNamesTheEvent(t *testing.T) {
 	long := strings.Repeat("x", 2*longestMember)
-	var outline Outline
+	var outline Writer
 	for _, part := range []string{
 		`{"payload": {"id": "inner", "text": "` + long + `\"}, "}, "` + long + `": 1,`,
 		`"aggregate\u005fid" : "a, \"b\"", "id": 1, "id": "` + long + `", "event_type": 7}`,
@@ -31,12 +33,12 @@ func FuzzOutline(f *testing.F) {
 	f.Add([]byte(`{"payload": [{"id": 1}, "]\\"], "\u0069d": "a b", "aggregate_id": {"x": [1, 2]}, "event_type": null}`), 9)
 	f.Add([]byte(`]:,"id":}{`), 1)
 	f.Fuzz(func(t *testing.T, text []byte, step int) {
-		var outline Outline
+		var outline Writer
 		for part := range slices.Chunk(text, max(step, 1)) {
 			_, _ = outline.Write(part)
 		}
 		var got, want map[string]json.RawMessage
-		if _, tooDeep := Shallow(text); tooDeep {
+		if jsondepth.Exceeded(text) {
 			return
 		}
 		if err := json.Unmarshal(outline.Object(), &got); err != nil {

@@ -1,4 +1,4 @@
-package wire
+package format
 
 import (
 	"bytes"
@@ -32,7 +32,7 @@ func FuzzEnvelope(f *testing.F) {
 	f.Add("\x1b\u009b\uffff", []byte("{\n\"a\": \"\u0085\"}"))
 	f.Add("", []byte{0xff})
 	f.Fuzz(func(t *testing.T, text string, payload []byte) {
-		line := Envelope.Body(&relay.Event{AggregateID: text, Payload: payload})
+		line := Envelope(&relay.Event{AggregateID: text, Payload: payload})
 		var decoded envelope
 		if err := json.Unmarshal(line, &decoded); err != nil || bytes.ContainsFunc(line, unicode.IsControl) || !utf8.Valid(line) {
 			t.Fatalf("%q: %v", line, err)

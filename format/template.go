@@ -1,9 +1,8 @@
-package wire
+package format
 
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/relay/relay"
@@ -29,7 +28,7 @@ func ParseTemplate(text string) (Template, error) {
 		literal, rest, opened := strings.Cut(text, "{")
 		name, rest, closed := strings.Cut(rest, "}")
 		if opened != closed || strings.Contains(literal, "}") {
-			return nil, fmt.Errorf("unmatched brace; write a placeholder like {%s}", AggregateType)
+			return nil, fmt.Errorf("unmatched brace; write a placeholder like {%s}", HeaderAggregateType)
 		}
 		if literal != "" {
 			template = append(template, templatePart{literal: literal})
@@ -53,8 +52,9 @@ func parsePlaceholder(text string) (templatePart, error) {
 		part = templatePart{placeholder: strings.TrimSpace(text[:at]), slug: true}
 	}
 	name := part.placeholder
-	if name != AggregateType && name != EventType && (!strings.HasPrefix(name, headerPrefix) || name == headerPrefix) {
-		return part, fmt.Errorf("unknown placeholder %q; use {aggregate_type}, {event_type} or {header.NAME}, or one of them with the filter |slug", "{"+text+"}")
+	if name != HeaderAggregateType && name != HeaderEventType && (!strings.HasPrefix(name, headerPrefix) || name == headerPrefix) {
+		return part, fmt.Errorf("unknown placeholder %q; use {aggregate_type}, {event_type} or {header.NAME}, "+
+			"or one of them with the filter |slug", "{"+text+"}")
 	}
 	return part, nil
 }
@@ -73,7 +73,8 @@ func (t Template) Literal() (text string, whole bool) {
 func (t Template) Pattern() *regexp.Regexp {
 	pattern := "^"
 	for _, part := range t {
-		if pattern += regexp.QuoteMeta(part.literal); part.placeholder != "" {
+		pattern += regexp.QuoteMeta(part.literal)
+		if part.placeholder != "" {
 			pattern += ".*"
 		}
 	}
@@ -93,6 +94,48 @@ func (t Template) Append(buffer []byte, event *relay.Event) ([]byte, error) {
 	return buffer, nil
 }
 
+// Escaped is Append for a URL: every byte of a value is percent-encoded unless IsNameChar.
+// It also returns the values alone, each after a slash. Those can be logged, since they hold nothing of the config.
+func (t Template) Escaped(event *relay.Event) (text, values string, err error) {
+	var whole, onlyValues []byte
+	for i, part := range t {
+		if part.placeholder == "" {
+			whole = append(whole, part.literal...)
+			continue
+		}
+		value, err := t[i:i+1].Append(nil, event)
+		if err != nil {
+			return "", "", err
+		}
+		escaped := appendEscaped(nil, string(value), isNameByte)
+		whole = append(whole, escaped...)
+		onlyValues = append(append(onlyValues, '/'), escaped...)
+	}
+	return string(whole), string(onlyValues), nil
+}
+
+// Sample puts the same text in every placeholder.
+func (t Template) Sample(value string) (text string) {
+	for _, part := range t {
+		text += part.literal
+		if part.placeholder != "" {
+			text += value
+		}
+	}
+	return text
+}
+
+// HeadersIn lists the headers that a template's text has placeholders for.
+func HeadersIn(text string) (names []string) {
+	template, _ := ParseTemplate(text) // The sink reports a text that is no template.
+	for _, part := range template {
+		if name, isHeader := strings.CutPrefix(part.placeholder, headerPrefix); isHeader {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 func (p templatePart) value(event *relay.Event) (value string, found bool) {
 	value, found = p.unfiltered(event)
 	if found && p.slug {
@@ -105,23 +148,17 @@ func (p templatePart) unfiltered(event *relay.Event) (value string, found bool) 
 	switch p.placeholder {
 	case "":
 		return p.literal, true
-	case AggregateType:
+	case HeaderAggregateType:
 		return event.AggregateType, true
-	case EventType:
+	case HeaderEventType:
 		return event.Type, true
 	}
 	return headerValue(event.Headers, p.placeholder[len(headerPrefix):])
 }
 
-func headerValue(headers []relay.Header, name string) (value string, found bool) {
-	if at := slices.IndexFunc(headers, func(header relay.Header) bool { return header.Name == name }); at >= 0 {
-		return headers[at].Value, true
-	}
-	return "", false
-}
-
 // IsNameChar reports whether char is one of A-Z a-z 0-9 . _ -, the alphabet of
 // Kafka's topics and of SQS's attribute names.
 func IsNameChar(char rune) bool {
-	return char >= 'a' && char <= 'z' || char >= 'A' && char <= 'Z' || char >= '0' && char <= '9' || char == '.' || char == '_' || char == '-'
+	return char >= 'a' && char <= 'z' || char >= 'A' && char <= 'Z' || char >= '0' && char <= '9' ||
+		char == '.' || char == '_' || char == '-'
 }
