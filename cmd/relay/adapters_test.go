@@ -8,6 +8,15 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
+// adapters are the built-in ones, as the config's decoder takes them.
+var adapters = func() config.Adapters {
+	var list []config.Adapter
+	for _, adapter := range builtIn {
+		list = append(list, config.Adapter(adapter))
+	}
+	return config.NewAdapters(list...)
+}()
+
 // FuzzAdapterKeys reaches each adapter's own reading of a value. Building an adapter connects to nothing.
 func FuzzAdapterKeys(f *testing.F) {
 	const poll, wal, stdout = "type: postgres-poll, url: 'postgres://db/app'", "type: postgres-wal, url: 'postgres://db/app'", "type: stdout"

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 
+	"github.com/relay/relay/cli"
 	"github.com/relay/relay/internal/reference"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/testkit/released"
@@ -21,7 +22,7 @@ var update = flag.Bool("update", false, "rewrite docs/reference, and add to the 
 
 // TestReferencesAreCurrent is also the generator, since only this package has the commands.
 func TestReferencesAreCurrent(t *testing.T) {
-	pages, err := reference.Pages((&app{}).root())
+	pages, err := reference.Pages(cli.NewCommand(builtIn...))
 	if err != nil {
 		t.Error(err)
 	}
@@ -42,7 +43,7 @@ func TestReferencesAreCurrent(t *testing.T) {
 func TestReleasedNamesStay(t *testing.T) {
 	path := released.Path("names.txt")
 	promised := strings.Split(strings.TrimSpace(string(testkit.Must(os.ReadFile(path))(t))), "\n")
-	present := testkit.Must(reference.Names((&app{}).root()))(t)
+	present := testkit.Must(reference.Names(cli.NewCommand(builtIn...)))(t)
 	for _, name := range promised {
 		if !slices.Contains(present, name) {
 			t.Errorf("this was released, and has gone or changed: %s", name)

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/route"
 )
 
@@ -33,7 +33,7 @@ type Subject struct {
 
 // Examine returns the subjects in the config's order. The timeout is for each.
 func Examine(ctx context.Context, configuration config.Config, timeout time.Duration) []*Subject {
-	ctx = pgdb.ReadOnly(ctx)
+	ctx = access.ReadOnly(ctx)
 	var subjects []*Subject
 	add := func(kind, name string) *Subject {
 		subjects = append(subjects, &Subject{Kind: kind, Name: name})

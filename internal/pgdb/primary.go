@@ -7,6 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/relay/relay/internal/access"
 )
 
 // readOnlyAdvice says how to make a read-only primary writable.
@@ -26,11 +28,11 @@ func wantsWritable(config *pgx.ConnConfig) bool {
 		reflect.ValueOf(config.ValidateConnect).Pointer() == reflect.ValueOf(pgconn.ValidateConnectTargetSessionAttrsReadWrite).Pointer()
 }
 
-// access says whether a connection may write, and if not, why.
-type access int
+// accessLevel says whether a connection may write, and if not, why.
+type accessLevel int
 
 const (
-	writable access = iota
+	writable accessLevel = iota
 	standby
 	// readOnlyServer is for default_transaction_read_only on the server or the database. relay obeys that,
 	// since it is how a full disk is protected, and a former primary after a switchover.
@@ -46,7 +48,7 @@ const readOnlyRoleSQL = `SET LOCAL search_path = pg_catalog;
 			AND entry ~* '^default_transaction_read_only=(on|t|y|1)')
 	FROM pg_settings WHERE name = 'default_transaction_read_only'`
 
-func readAccess(ctx context.Context, conn *pgconn.PgConn) (access, error) {
+func readAccess(ctx context.Context, conn *pgconn.PgConn) (accessLevel, error) {
 	row, err := askServer(ctx, conn, "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only')", 2)
 	switch {
 	case err != nil:
@@ -79,7 +81,7 @@ func requireWritable(ctx context.Context, conn *pgconn.PgConn) error {
 // connectToPrimary tries every host for a writable server before it accepts a read-only primary.
 func connectToPrimary(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
 	conn, err := connectPastTimeouts(ctx, config)
-	if !errors.Is(err, ErrReadOnly) || ctx.Value(acceptReadOnlyKey{}) == nil {
+	if !errors.Is(err, ErrReadOnly) || !access.AcceptsReadOnly(ctx) {
 		return conn, err
 	}
 	config = config.Copy()

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// version is set by the linker in release builds.
-var version string
+// Version is what `relay version` prints. Set it before calling Main. The default is the main module's version.
+var Version string
 
 type versionReport struct {
 	Version  string `json:"version"`
@@ -18,8 +18,8 @@ type versionReport struct {
 }
 
 func buildVersion() versionReport {
-	built := versionReport{Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-	if info, known := debug.ReadBuildInfo(); known && version == "" {
+	built := versionReport{Version: Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if info, known := debug.ReadBuildInfo(); known && Version == "" {
 		built.Version = info.Main.Version
 	}
 	return built

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -13,15 +13,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/matching"
-	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/route"
 )
 
 // app holds the flags that all commands share.
 type app struct {
+	adapters   config.Adapters
 	configFile string
 	source     string
 	sinks      []string
@@ -78,7 +79,7 @@ func (a *app) start(command *cobra.Command, _ []string) error {
 	}
 	slog.SetDefault(a.log)
 	if command.Name() != "run" {
-		command.SetContext(pgdb.AcceptReadOnly(command.Context()))
+		command.SetContext(access.AcceptReadOnly(command.Context()))
 	}
 	a.started = true
 	return nil
@@ -91,9 +92,9 @@ func (a *app) usesShorthand(command *cobra.Command) bool {
 // parse reads the config and connects to nothing, so a renamed route does not have its key yet.
 func (a *app) parse(command *cobra.Command) (config.Config, error) {
 	if a.usesShorthand(command) {
-		return config.Shorthand(a.source, a.sinks, adapters)
+		return config.Shorthand(a.source, a.sinks, a.adapters)
 	}
-	return config.Load(a.configFile, adapters)
+	return config.Load(a.configFile, a.adapters)
 }
 
 // load reads the config, and matches its routes with their stored state. Given the name of a route or

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/term"
 )
 
@@ -214,7 +214,7 @@ func (a *app) dropCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, arguments []string) error {
 			view, err := a.loadView(command, arguments[0])
 			if err == nil {
-				err = view.Drop(pgdb.OverrideReadOnly(command.Context()), arguments[1])
+				err = view.Drop(access.OverrideReadOnly(command.Context()), arguments[1])
 			}
 			if err != nil {
 				return err

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/matching"
-	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/term"
 )
 
@@ -66,7 +66,7 @@ An instance that still has it in its config would start it afresh, as a new rout
 		}
 		found := false
 		for _, plan := range plans {
-			removed, err := plan.Apply(pgdb.OverrideReadOnly(command.Context()))
+			removed, err := plan.Apply(access.OverrideReadOnly(command.Context()))
 			if err != nil {
 				return fmt.Errorf("%s: %w\nRun the same command again to finish the teardown", name, err)
 			}

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"os"
@@ -76,7 +76,7 @@ func offer(words []string, prefix string) ([]string, cobra.ShellCompDirective) {
 func (a *app) names(command *cobra.Command) (routes, targets []string) {
 	if a.usesShorthand(command) {
 		// Completing parses the flags twice, which repeats each sink.
-		configuration, _ := config.Shorthand(a.source, slices.Compact(slices.Sorted(slices.Values(a.sinks))), adapters)
+		configuration, _ := config.Shorthand(a.source, slices.Compact(slices.Sorted(slices.Values(a.sinks))), a.adapters)
 		return routeNames(configuration), nil
 	}
 	// Reading a pipe would hang the shell.

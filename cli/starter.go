@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -13,7 +13,7 @@ import (
 const writeConfigFlag = "write-config"
 
 func (a *app) writeStarter() error {
-	starter, err := config.Starter(a.source, a.sinks, adapters)
+	starter, err := config.Starter(a.source, a.sinks, a.adapters)
 	if err != nil {
 		return err
 	}
