@@ -17,7 +17,7 @@ import (
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/resilience"
-	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/term"
 )
 
@@ -93,9 +93,9 @@ func (r statusReport) failure() error {
 	return nil
 }
 
-var stateStyles = map[route.State]term.Style{
-	route.Running: term.Good, route.Starting: term.Warning, route.Paused: term.Warning, route.Stopped: term.Warning,
-	route.Reconnecting: term.Bad, route.Halted: term.Bad, admin.Unknown: term.Bad,
+var stateStyles = map[routestats.State]term.Style{
+	routestats.Running: term.Good, routestats.Starting: term.Warning, routestats.Paused: term.Warning, routestats.Stopped: term.Warning,
+	routestats.Reconnecting: term.Bad, routestats.Halted: term.Bad, admin.Unknown: term.Bad,
 }
 
 func (r statusReport) text(screen term.Screen) string {
@@ -127,8 +127,8 @@ func (r statusReport) text(screen term.Screen) string {
 		})
 		note(status.Reason != "", status.Reason)
 		note(status.Conflict != "", status.Conflict)
-		note(status.State == route.Stopped, "no instance is running it; start one with `relay run`")
-		note(status.LagError != "" && status.State != route.Halted, "its lag is unknown: "+status.LagError)
+		note(status.State == routestats.Stopped, "no instance is running it; start one with `relay run`")
+		note(status.LagError != "" && status.State != routestats.Halted, "its lag is unknown: "+status.LagError)
 		note(status.Parked > 0, fmt.Sprintf("see `relay parked list %s`", status.Route))
 	}
 	if len(notes) == 0 {

@@ -21,7 +21,7 @@ func (p ResetPlan) planStaying(ctx context.Context, flag string) (ResetPlan, err
 	case p.Gap == nil:
 		return p, mistakef("%s: the route is there already", flag)
 	case !features.CanAccept(p.Gap):
-		return p, mistakef("%s: the route cannot carry on from its checkpoint: %v", flag, route.WithCure(v.Config, p.Gap))
+		return p, mistakef("%s: the route cannot carry on from its checkpoint: %v", flag, route.WithHint(v.Config, p.Gap))
 	}
 	p.accepter, p.Skips.Complete = accepter, true
 	if p.Repeats.Complete = v.Record.Pending == nil; !p.Repeats.Complete {

@@ -19,6 +19,7 @@ import (
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -192,7 +193,7 @@ func (t Timeline) run(ctx context.Context, kept Kept, source *rerun, request Rep
 	})
 	watchers.Go(func() {
 		for backoff.Sleep(watching, 100*time.Millisecond) {
-			panics.Log(t.Log, "showing progress", func() { request.Show(source.progress(int64(r.Figures().Delivered))) })
+			panics.Log(t.Log, "showing progress", func() { request.Show(source.progress(int64(r.Stats().Delivered))) })
 		}
 	})
 	sending, stopSending := context.WithCancel(ctx)
@@ -211,7 +212,7 @@ func (t Timeline) run(ctx context.Context, kept Kept, source *rerun, request Rep
 	if err = cmp.Or(pauseErr, err); err == nil {
 		err = t.checkPauseHeld(ctx, kept)
 	}
-	return int64(r.Figures().Delivered), err
+	return int64(r.Stats().Delivered), err
 }
 
 // tend puts off a replay's expiry, and has it make way while the live route is behind.
@@ -229,7 +230,7 @@ func (t Timeline) tend(ctx context.Context, kept Kept, request Replay, r *route.
 		}
 		record, err := live.Load(ctx)
 		report, tuning := route.ReportIn(record.Notes), request.Tuning
-		yield := err == nil && report.Behind && report.State == route.Running && report.Holder == record.Holder && record.Notes[state.Breaker] != state.Paused
+		yield := err == nil && report.Behind && report.State == routestats.Running && report.Holder == record.Holder && record.Notes[state.Breaker] != state.Paused
 		if yield {
 			if tuning.InFlight, tuning.Reserved = 1, 1; tuning.Rate == 0 || tuning.Rate > yieldingRate {
 				tuning.Rate = yieldingRate

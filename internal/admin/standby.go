@@ -6,7 +6,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/lease"
 )
 
 // awaitNoInstance is awaitNoHolder for the route itself. A standby writes nothing while it waits, so a free
@@ -19,7 +19,7 @@ func (t Timeline) awaitNoInstance(ctx context.Context) (relay.RouteRecord, error
 	}
 	store := t.Stores(t.Key)
 	defer store.Close()
-	deadline := time.Now().Add(route.TakeoverTime(record.Notes, first.Holder != ""))
+	deadline := time.Now().Add(lease.TakeoverTime(record.Notes, first.Holder != ""))
 	for late := false; !late && record.Holder == ""; {
 		if !backoff.Sleep(ctx, 100*time.Millisecond) {
 			return record, context.Cause(ctx)

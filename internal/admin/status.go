@@ -8,13 +8,15 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 )
 
 // Unknown is the state of a route whose store cannot be read.
-const Unknown route.State = "unknown"
+const Unknown routestats.State = "unknown"
 
 // reportLife is well over the longest pause between a failing route's sessions.
 const reportLife = 30 * time.Second
@@ -23,8 +25,8 @@ const reportLife = 30 * time.Second
 type Status struct {
 	Route string `json:"route"`
 	// Leader is empty if no instance is at work on the route.
-	Leader string      `json:"leader"`
-	State  route.State `json:"state"`
+	Leader string           `json:"leader"`
+	State  routestats.State `json:"state"`
 	// LagSeconds is nil if the source could not be asked, and LagError then says why.
 	LagSeconds *float64                `json:"lag_seconds"`
 	LagError   string                  `json:"lag_error,omitempty"`
@@ -56,7 +58,7 @@ func (t Timeline) Status(ctx context.Context, patience time.Duration) Status {
 	}
 	switch {
 	case errors.Is(err, relay.ErrGap):
-		status.State, status.Reason, status.LagError = route.Halted, route.WithCure(t.Config, err).Error(), "the route has a gap"
+		status.State, status.Reason, status.LagError = routestats.Halted, route.WithHint(t.Config, err).Error(), "the route has a gap"
 	case err != nil && ctx.Err() != nil:
 		status.LagError = context.Cause(ctx).Error()
 	case err != nil:
@@ -74,7 +76,7 @@ func (t Timeline) StatusIn(record relay.RouteRecord) Status {
 	status := Status{Route: t.Name, Breaker: resilience.Closed}
 	status.read(record)
 	if record.Holder != "" {
-		status.Conflict = cmp.Or(route.ConflictWith(t.Config, record.Notes, record.Holder), route.ConflictIn(record.Notes, record.Holder))
+		status.Conflict = cmp.Or(lease.ConflictWith(t.Key, t.Identity, record.Notes, record.Holder), lease.ConflictIn(record.Notes, record.Holder))
 	}
 	return status
 }
@@ -82,21 +84,21 @@ func (t Timeline) StatusIn(record relay.RouteRecord) Status {
 func (s *Status) read(record relay.RouteRecord) {
 	report := route.ReportIn(record.Notes)
 	recent := !report.At.IsZero() && time.Since(report.At) < reportLife
-	s.Leader, s.State = record.Holder, route.Running
+	s.Leader, s.State = record.Holder, routestats.Running
 	switch {
-	case record.Holder != "" && report.Holder == record.Holder && report.State != route.Stopped:
+	case record.Holder != "" && report.Holder == record.Holder && report.State != routestats.Stopped:
 		s.State, s.Reason, s.Breaker = report.State, report.Reason, report.Breaker
 	case record.Holder != "":
-		s.State = route.Starting
-	case report.State == route.Reconnecting && recent:
+		s.State = routestats.Starting
+	case report.State == routestats.Reconnecting && recent:
 		s.Leader, s.State, s.Reason, s.Breaker = report.Holder, report.State, report.Reason, report.Breaker
-	case report.State == route.Halted:
+	case report.State == routestats.Halted:
 		// Stopping relay does not cure a halt.
 		s.State, s.Reason = report.State, report.Reason
 	default:
-		s.State = route.Stopped
+		s.State = routestats.Stopped
 	}
 	if record.Notes[state.Breaker] == state.Paused {
-		s.State, s.Breaker, s.Reason = route.Paused, resilience.Open, fmt.Sprintf("paused by an operator; run `relay resume %s`", s.Route)
+		s.State, s.Breaker, s.Reason = routestats.Paused, resilience.Open, fmt.Sprintf("paused by an operator; run `relay resume %s`", s.Route)
 	}
 }

@@ -17,7 +17,7 @@ func (d *Daemon) observe() statuspage.Observation {
 		ConfigPath: d.ConfigPath, Shorthand: d.Shorthand, ConfigRefused: d.refused.Load(), OrphanedSlots: int(d.orphans.Load()),
 	}
 	for _, r := range routes {
-		seen.Routes = append(seen.Routes, r.Figures())
+		seen.Routes = append(seen.Routes, r.Stats())
 	}
 	return seen
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
 )
@@ -57,9 +58,9 @@ func examineState(ctx context.Context, report *relay.Report, line admin.Timeline
 		report.Warn("identity", "%s", advice)
 	}
 	switch {
-	case status.State == route.Halted:
+	case status.State == routestats.Halted:
 		report.Fail("leader", "halted when an instance last tried it: %s", status.Reason)
-	case status.State == route.Reconnecting:
+	case status.State == routestats.Reconnecting:
 		report.Warn("leader", "%s is reconnecting: %s", status.Leader, status.Reason)
 	case record.Holder != "":
 		report.Pass("leader", "led by %s", record.Holder)

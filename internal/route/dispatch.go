@@ -10,6 +10,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/tracing"
 	"github.com/relay/relay/ordering"
 )
@@ -198,7 +199,7 @@ func (p *pump) settle(next answer) {
 	p.hot.retried(next.call.Events, next.results)
 	if !p.doubted {
 		p.troubled = true
-		p.setStatus(Running, fmt.Sprint(failure))
+		p.setStatus(routestats.Running, fmt.Sprint(failure))
 	}
 	if p.due("retry", 5*time.Second) {
 		p.log.Warn("the sink failed; retrying", "events", failed, "attempt", backoff.Failures, "in", delay.Round(time.Millisecond), "reason", failure)

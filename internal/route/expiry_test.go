@@ -12,6 +12,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 )
 
 func (w *world) expireInto(ttl time.Duration) *world {
@@ -121,11 +122,11 @@ func TestExpiredEventOutlivesAMisconfiguredTarget(t *testing.T) {
 		pass(time.Hour)
 		i := w.start("a")
 		pass(time.Second)
-		i.expectState(route.Halted, "target expired: no such topic")
+		i.expectState(routestats.Halted, "target expired: no such topic")
 		target.with(func() { target.onEvent = nil })
 		pass(10 * time.Second)
 		target.expectSent("a1 a2")
-		i.expectState(route.Running, "")
+		i.expectState(routestats.Running, "")
 	})
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 )
 
 // world is a model source, sink and store for a route on a simulated clock.
@@ -167,9 +168,9 @@ func (i *instance) metric(name string, label ...string) float64 {
 	return 0
 }
 
-func (i *instance) expectState(want route.State, reason string) {
+func (i *instance) expectState(want routestats.State, reason string) {
 	i.t.Helper()
-	if status := i.Status(); status.State != want || !strings.Contains(status.Reason, reason) || (i.metric("relay_halted") == 1) != (want == route.Halted) {
+	if status := i.Status(); status.State != want || !strings.Contains(status.Reason, reason) || (i.metric("relay_halted") == 1) != (want == routestats.Halted) {
 		i.t.Fatalf("status %+v, want %s with %q", status, want, reason)
 	}
 }

@@ -3,99 +3,39 @@ package route
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/relay/relay/internal/resilience"
+	"github.com/relay/relay/internal/routestats"
 )
 
-// parkedListed is how many of a route's parked aggregates Figures has.
+// parkedListed is how many of a route's parked aggregates Stats has.
 const parkedListed = 10
 
-// Figures are what this process knows of a route at one moment. Taking them asks nothing of the source, the store or the sink.
-type Figures struct {
-	Status
-	// Halt is set while the route is halted, and Leader may be while it stands by.
-	Halt   error
-	Leader string
-	// Consumes is set if the source removes each event once the sink has it.
-	Consumes bool
-
-	Delivered float64
-	// Lag is the age in seconds of the oldest event that was read and not delivered.
-	Lag     float64
-	Latency []Bucket
-
-	Bulkhead Bulkhead
-	Breaker  resilience.BreakerState
-	Parked   ParkedReport
-	// Gauges are the source's, by metric name.
-	Gauges map[string]float64
-}
-
-// Bucket counts the events that were ever delivered within so many seconds. The last of a list counts them all.
-type Bucket struct {
-	Within float64
-	Count  uint64
-}
-
-// Bulkhead is how much of its limits a route is using.
-type Bulkhead struct {
-	InFlight int `json:"in_flight"`
-	// InFlightLimit adapts below InFlightCeiling.
-	InFlightLimit    int `json:"in_flight_limit"`
-	InFlightCeiling  int `json:"in_flight_ceiling"`
-	BufferBytes      int `json:"buffer_bytes"`
-	BufferLimitBytes int `json:"buffer_limit_bytes"`
-	WaitingEvents    int `json:"waiting_events"`
-	RateLimit        int `json:"rate_limit,omitempty"`
-}
-
-// ParkedReport counts a route's parked events, and lists the aggregates that have been parked the longest.
-type ParkedReport struct {
-	Events    int `json:"events"`
-	MaxEvents int `json:"max_events"`
-	// Aggregates and Oldest may be a second behind Events.
-	Aggregates int               `json:"aggregates"`
-	Oldest     []ParkedAggregate `json:"oldest"`
-}
-
-// ParkedAggregate is an aggregate and its first parked event. ID, EventType
-// and Reason are empty from when that one is released until the next is rejected.
-type ParkedAggregate struct {
-	AggregateType string    `json:"aggregate_type"`
-	AggregateID   string    `json:"aggregate_id"`
-	Events        int       `json:"events"`
-	ID            string    `json:"id"`
-	EventType     string    `json:"event_type"`
-	ParkedAt      time.Time `json:"parked_at"`
-	Reason        string    `json:"reason"`
-}
-
-// Figures may be called from any goroutine.
-func (r *Route) Figures() Figures {
+// Stats may be called from any goroutine.
+func (r *Route) Stats() routestats.Stats {
 	m, tuning := r.metrics, r.tuned.Load()
 	level := func(gauge prometheus.Gauge) int { return int(read(gauge).GetGauge().GetValue()) }
-	f := Figures{
+	f := routestats.Stats{
 		Status: r.Status(), Delivered: read(m.delivered).GetCounter().GetValue(), Lag: m.oldestAge(), Latency: buckets(m.latency),
-		Bulkhead: Bulkhead{
+		Bulkhead: routestats.Bulkhead{
 			InFlight: level(m.inFlight), InFlightLimit: level(m.inFlightLimit), InFlightCeiling: tuning.InFlight,
 			BufferBytes: level(m.bufferBytes), BufferLimitBytes: tuning.Buffer, WaitingEvents: level(m.waiting), RateLimit: tuning.Rate,
 		},
 		Breaker: m.breaker(),
-		Parked:  ParkedReport{Events: level(m.parkedEvents), MaxEvents: tuning.Parked.Events, Oldest: []ParkedAggregate{}},
+		Parked:  routestats.ParkedReport{Events: level(m.parkedEvents), MaxEvents: tuning.Parked.Events, Oldest: []routestats.ParkedAggregate{}},
 		Gauges:  m.source.levels(),
 	}
 	f.Consumes = r.config.Source.Features().ConsumedBy != ""
 	if listed := m.parked.Load(); listed != nil && f.Parked.Events > 0 {
 		f.Parked.Aggregates, f.Parked.Oldest = listed.Aggregates, listed.Oldest
 	}
-	if cause := r.haltedBy.Load(); cause != nil && f.State == Halted {
+	if cause := r.haltedBy.Load(); cause != nil && f.State == routestats.Halted {
 		f.Halt = *cause
 	}
-	if leader := r.leader.Load(); leader != nil && f.State == Standby && f.Reason != errYielded.Error() {
+	if leader := r.leader.Load(); leader != nil && f.State == routestats.Standby && f.Reason != errYielded.Error() {
 		f.Leader = *leader
 	}
 	return f
@@ -117,14 +57,14 @@ func read(metric prometheus.Metric) *dto.Metric {
 	return &value
 }
 
-func buckets(histogram prometheus.Histogram) []Bucket {
+func buckets(histogram prometheus.Histogram) []routestats.Bucket {
 	counted := read(histogram).GetHistogram()
-	all := make([]Bucket, 0, len(counted.GetBucket())+1)
+	all := make([]routestats.Bucket, 0, len(counted.GetBucket())+1)
 	for _, bucket := range counted.GetBucket() {
-		all = append(all, Bucket{bucket.GetUpperBound(), bucket.GetCumulativeCount()})
+		all = append(all, routestats.Bucket{bucket.GetUpperBound(), bucket.GetCumulativeCount()})
 	}
 	// As in Prometheus, what is beyond the last bound counts as being at it.
-	return append(all, Bucket{all[len(all)-1].Within, counted.GetSampleCount()})
+	return append(all, routestats.Bucket{all[len(all)-1].Within, counted.GetSampleCount()})
 }
 
 func (m *sourceMetrics) levels() map[string]float64 {
@@ -137,22 +77,22 @@ func (m *sourceMetrics) levels() map[string]float64 {
 	return levels
 }
 
-// list renews what Figures says of the parked aggregates, if they have changed.
+// list renews what Stats says of the parked aggregates, if they have changed.
 func (l *lot) list(m *routeMetrics) {
 	if l.listed {
 		return
 	}
 	l.listed = true
 	oldest := l.oldest()
-	listed := make([]ParkedAggregate, len(oldest))
+	listed := make([]routestats.ParkedAggregate, len(oldest))
 	for i, b := range oldest {
 		first := b.first
-		listed[i] = ParkedAggregate{first.AggregateType, first.AggregateID, len(b.spots), first.ID, first.EventType, first.ParkedAt, first.Reason}
+		listed[i] = routestats.ParkedAggregate{first.AggregateType, first.AggregateID, len(b.spots), first.ID, first.EventType, first.ParkedAt, first.Reason}
 	}
-	m.parked.Store(&ParkedReport{Aggregates: len(l.bays), Oldest: listed})
+	m.parked.Store(&routestats.ParkedReport{Aggregates: len(l.bays), Oldest: listed})
 }
 
-// oldest returns the parked aggregates that Figures lists.
+// oldest returns the parked aggregates that Stats lists.
 func (l *lot) oldest() []*bay {
 	byAge := func(a, b *bay) int { return cmp.Compare(a.spots[0].ordinal, b.spots[0].ordinal) }
 	oldest := make([]*bay, 0, parkedListed+1)

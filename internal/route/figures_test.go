@@ -12,7 +12,7 @@ import (
 
 func (i *instance) expectListed(t *testing.T, aggregates int, want string) {
 	t.Helper()
-	parked := i.Figures().Parked
+	parked := i.Stats().Parked
 	var got []string
 	for _, each := range parked.Oldest {
 		got = append(got, fmt.Sprintf("%s:%s*%d", each.ID, each.Reason, each.Events))
@@ -49,8 +49,8 @@ func TestFiguresListTheLongestParked(t *testing.T) {
 		first.expectListed(t, 2, "a2:poison*2 l1:poison*1")
 		second := w.start("second")
 		pass(2 * time.Second)
-		if second.expectListed(t, 0, ""); second.Figures().Leader != "first" {
-			t.Errorf("the standby has %+v", second.Figures())
+		if second.expectListed(t, 0, ""); second.Stats().Leader != "first" {
+			t.Errorf("the standby has %+v", second.Stats())
 		}
 		first.stop()
 		pass(5 * time.Second)

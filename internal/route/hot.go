@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/resilience"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/ordering"
 )
 
@@ -19,21 +20,6 @@ const (
 	surveyEvery, halfLife           = time.Second, time.Minute
 )
 
-// HotAggregate is one that takes a large part of something.
-type HotAggregate struct {
-	AggregateType string `json:"aggregate_type"`
-	AggregateID   string `json:"aggregate_id"`
-	// Share is an estimate between 0 and 1.
-	Share float64 `json:"share"`
-}
-
-// HotAggregates lists the heaviest first. Calls and retries are those of the last few minutes.
-type HotAggregates struct {
-	Calls   []HotAggregate `json:"calls"`
-	Retries []HotAggregate `json:"retries"`
-	Buffer  []HotAggregate `json:"buffer"`
-}
-
 type aggregateName [2]string
 
 type sketch = resilience.TopK[aggregateName]
@@ -42,7 +28,7 @@ type sketch = resilience.TopK[aggregateName]
 type hotSpots struct {
 	calls, retries  sketch
 	surveyed, faded time.Time
-	report          atomic.Pointer[HotAggregates]
+	report          atomic.Pointer[routestats.HotAggregates]
 }
 
 func weigh(into *sketch, event *relay.Event, weight int) {
@@ -82,14 +68,14 @@ func (h *hotSpots) survey(now time.Time, window *ordering.Window, metrics *route
 	}
 	var buffer sketch
 	window.Sample(samplesOfBuffer, func(event *relay.Event) { weigh(&buffer, event, event.Footprint()) })
-	top := func(by string, from *sketch) []HotAggregate {
-		hot, greatest := []HotAggregate{}, 0.0
+	top := func(by string, from *sketch) []routestats.HotAggregate {
+		hot, greatest := []routestats.HotAggregate{}, 0.0
 		for _, heavy := range from.Top(hotShown) {
-			hot, greatest = append(hot, HotAggregate{heavy.Key[0], heavy.Key[1], heavy.Share}), max(greatest, heavy.Share)
+			hot, greatest = append(hot, routestats.HotAggregate{heavy.Key[0], heavy.Key[1], heavy.Share}), max(greatest, heavy.Share)
 		}
 		metrics.hotShare.WithLabelValues(by).Set(greatest)
 		return hot
 	}
-	h.report.Store(&HotAggregates{top("calls", &h.calls), top("retries", &h.retries), top("buffer", &buffer)})
+	h.report.Store(&routestats.HotAggregates{top("calls", &h.calls), top("retries", &h.retries), top("buffer", &buffer)})
 	return true
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -40,7 +40,7 @@ func TestKillDuringAReservationDoesNotDelayTheStandby(t *testing.T) {
 		w.config.Store, w.onConnect = &killedStore{modelStore: modelStore{w}}, func() error { return relay.Misconfigured.Wrap(errDown) }
 		first := w.start("a")
 		pass(100 * time.Millisecond)
-		first.expectState(route.Halted, "")
+		first.expectState(routestats.Halted, "")
 		w.with(func() { w.config.Store, w.onConnect = modelStore{w}, nil })
 		w.commit("a1")
 		w.start("b")

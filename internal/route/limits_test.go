@@ -11,7 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
-	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/testkit"
 )
 
@@ -238,7 +238,7 @@ func TestPauseHoldsOnEveryInstanceUntilResumed(t *testing.T) {
 		second.stop()
 		third := w.start("d")
 		pass(time.Minute)
-		third.expectState(route.Paused, "")
+		third.expectState(routestats.Paused, "")
 		w.expectSent("")
 		testkit.Check(t, admin.RequestResume(w.t.Context(), w.config.Store))
 		pass(100 * time.Millisecond)

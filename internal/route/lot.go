@@ -14,7 +14,7 @@ import (
 // lot is a session's index of the route's parked events. The events themselves
 // are in the store, apart from those on their way in or out.
 type lot struct {
-	bays          map[string]*bay // by state.AggregateKey
+	bays          map[string]*bay // by ordering.AggregateKey
 	last          uint64          // the highest ordinal
 	events, bytes int
 
@@ -183,14 +183,14 @@ func (l *lot) holds(event *relay.Event) bool {
 		return retried.bay.stuck
 	}
 	if event.Barrier {
-		prefix := state.TypeKey(event.AggregateType)
+		prefix := ordering.AggregateKey(event)[:16]
 		for key := range l.bays {
 			if strings.HasPrefix(key, prefix) {
 				return true
 			}
 		}
 	}
-	b := l.bays[state.AggregateKey(event)]
+	b := l.bays[ordering.AggregateKey(event)]
 	return b != nil && !b.emptying
 }
 
@@ -202,7 +202,7 @@ func (l *lot) admit(item ordering.Item, reason string, limits ParkedLimits) bool
 		return false
 	}
 	l.last++
-	b := l.add(state.AggregateKey(event), spot{parked.Ordinal, len(parked.Body), parked.Ref != ""})
+	b := l.add(ordering.AggregateKey(event), spot{parked.Ordinal, len(parked.Body), parked.Ref != ""})
 	if b.aggregate = item.Aggregate; len(b.spots) == 1 {
 		b.first, _ = state.Describe(parked) // It has just been encoded.
 	}
@@ -218,7 +218,7 @@ func (l *lot) takeBack(event *relay.Event, retried *outing, reason string) {
 	b := retried.bay
 	delete(l.out, event)
 	b.outside, b.stuck, b.emptying = b.outside-1, true, false
-	if retried.redacted && (event.Fault != nil || state.AggregateKey(event) != b.key) {
+	if retried.redacted && (event.Fault != nil || ordering.AggregateKey(event) != b.key) {
 		// The store keeps all of it, for a config that lets it be sent, and keeps it in its aggregate.
 		if reason != "" {
 			b.first, l.listed = screenSummary(b.first, event), false

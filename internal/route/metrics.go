@@ -11,6 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/resilience"
+	"github.com/relay/relay/internal/routestats"
 )
 
 type routeMetrics struct {
@@ -27,10 +28,10 @@ type routeMetrics struct {
 	// oldest is the Unix time in microseconds of the oldest pending event, or 0.
 	oldest atomic.Int64
 	source sourceMetrics
-	// reconnecting and conflict are for alerts, and the rest only for Figures.
+	// reconnecting and conflict are for alerts, and the rest only for Stats.
 	reconnecting, conflict prometheus.Gauge
 	halfOpen               atomic.Bool
-	parked                 atomic.Pointer[ParkedReport]
+	parked                 atomic.Pointer[routestats.ParkedReport]
 }
 
 func newMetrics(route string, registerer prometheus.Registerer) *routeMetrics {

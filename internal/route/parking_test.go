@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/testkit/history"
@@ -94,7 +95,7 @@ func TestRejectedEventParksOnlyItsAggregate(t *testing.T) {
 		w.retry()
 		w.expectSent("a1 c1 c2 c3")
 		w.expectParked("a2 a3 a4")
-		if second.expectState(route.Running, ""); second.metric("relay_parked_events") != 3 || second.metric("relay_oldest_pending_age_seconds") != 0 {
+		if second.expectState(routestats.Running, ""); second.metric("relay_parked_events") != 3 || second.metric("relay_oldest_pending_age_seconds") != 0 {
 			w.t.Error("the metrics are wrong")
 		}
 		w.with(func() { w.onEvent = failing("a3", errPoison) })
@@ -184,14 +185,14 @@ func TestWhatCannotBeParkedHalts(t *testing.T) {
 			i := w.start("a")
 			for range 100 {
 				pass(time.Second)
-				i.expectState(route.Halted, reason)
+				i.expectState(routestats.Halted, reason)
 			}
 			w.expectParked("a1")
 			w.with(func() {
 				w.onEvent, w.events[1] = nil, &relay.Event{ID: "a2", AggregateID: "a", Mark: relay.Mark{Minor: 1}, Barrier: w.events[1].Barrier}
 			})
 			pass(time.Minute)
-			i.expectState(route.Running, "")
+			i.expectState(routestats.Running, "")
 			w.audit()
 		})
 	}
@@ -286,10 +287,10 @@ func TestRouteGoesOnAfterReleasingAFullLot(t *testing.T) {
 		}
 		i := w.start("a")
 		pass(5 * time.Second)
-		i.expectState(route.Halted, "no room")
+		i.expectState(routestats.Halted, "no room")
 		w.with(func() { w.onEvent = nil })
 		pass(10 * time.Second)
-		i.expectState(route.Running, "")
+		i.expectState(routestats.Running, "")
 		w.audit()
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/panics"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/ordering"
 )
@@ -74,7 +75,7 @@ func newPump(s *session, writer relay.Writer, parked *lot) *pump {
 		readings: make(chan reading, 1),
 		answers:  make(chan answer, 16),
 		finished: make(chan func()),
-		doubted:  s.Status().State == Halted,
+		doubted:  s.Status().State == routestats.Halted,
 		heeded:   *s.keeper.notes.Load(),
 	}
 	p.transaction.writer = writer.Features().Transactor
@@ -344,7 +345,7 @@ func (p *pump) end(cause error) {
 		p.ending = cause
 	}
 	if isHalt(p.ending) {
-		p.halt(WithCure(p.config, p.ending))
+		p.halt(WithHint(p.config, p.ending))
 		p.moved = true
 	}
 }

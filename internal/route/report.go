@@ -8,6 +8,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/resilience"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -17,7 +18,7 @@ const behindAfter = 2 * time.Second
 // Report is what a route's last leader has said of it, for those who see only the store.
 type Report struct {
 	Holder  string                  `json:"holder"`
-	State   State                   `json:"state"`
+	State   routestats.State        `json:"state"`
 	Reason  string                  `json:"reason,omitempty"`
 	Breaker resilience.BreakerState `json:"breaker"`
 	Behind  bool                    `json:"behind,omitempty"`
@@ -45,7 +46,7 @@ func (s *session) renewed() {
 	s.restoreIdentity()
 	s.showConflict(ConflictIn(s.Notes(), s.host.Holder))
 	s.postLoad()
-	if status := s.Status(); status.State == Running || status.State == Halted {
+	if status := s.Status(); status.State == routestats.Running || status.State == routestats.Halted {
 		next := s.report(status.State, status.Reason)
 		next.Behind = s.metrics.oldestAge() > behindAfter.Seconds()
 		last := ReportIn(s.Notes())
@@ -65,22 +66,22 @@ func (s *session) reportEnd(ctx context.Context, cause error) {
 	var report Report
 	switch {
 	case isHalt(cause):
-		report = s.report(Halted, WithCure(s.config, cause).Error())
+		report = s.report(routestats.Halted, WithHint(s.config, cause).Error())
 	case cause == nil, errors.Is(cause, errPaused), errors.Is(cause, errResumed), errors.Is(cause, errYielded):
-		if last := ReportIn(*s.keeper.notes.Load()).State; last != Halted && last != Reconnecting {
+		if last := ReportIn(*s.keeper.notes.Load()).State; last != routestats.Halted && last != routestats.Reconnecting {
 			return
 		}
-		report = s.report(Stopped, "")
+		report = s.report(routestats.Stopped, "")
 	case deposed, ctx.Err() != nil:
 		return
 	default:
-		report = s.report(Reconnecting, cause.Error())
+		report = s.report(routestats.Reconnecting, cause.Error())
 	}
 	report.At = time.Now().UTC()
 	s.post(report)
 }
 
-func (s *session) report(now State, reason string) Report {
+func (s *session) report(now routestats.State, reason string) Report {
 	return Report{Holder: s.host.Holder, State: now, Reason: state.Abridge(reason), Breaker: s.metrics.breaker()}
 }
 

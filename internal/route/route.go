@@ -20,6 +20,7 @@ import (
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -69,7 +70,7 @@ type Route struct {
 	leader   atomic.Pointer[string]
 
 	mutex  sync.Mutex
-	status Status
+	status routestats.Status
 	logged map[string]time.Time // when each kind of recurring message was last logged
 }
 
@@ -80,7 +81,7 @@ func New(config Config, host *Host, log *slog.Logger, registerer prometheus.Regi
 		host:    host,
 		log:     log.With("route", config.Name),
 		metrics: newMetrics(config.Name, registerer),
-		status:  Status{Route: config.Name, State: Starting},
+		status:  routestats.Status{Route: config.Name, State: routestats.Starting},
 		logged:  map[string]time.Time{},
 	}
 	r.governor = newGovernor(host.Pool, r.metrics, r.log)
@@ -113,12 +114,12 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 	r.draining = draining
 	defer func() { r.config.Store.Close() }()
 	defer r.governor.member.Reserve(0)
-	defer r.setStatus(Stopped, "")
+	defer r.setStatus(routestats.Stopped, "")
 	defer r.release()
 	var until relay.Position
 	for failures := 0; ; {
 		began := time.Now()
-		if r.probeBegan, r.probeCost = (time.Time{}), 0; r.Status().State == Halted {
+		if r.probeBegan, r.probeCost = (time.Time{}), 0; r.Status().State == routestats.Halted {
 			r.probeBegan = began
 		}
 		err := panics.Catch(func() (err error) {
@@ -148,18 +149,18 @@ func (r *Route) supervise(ctx context.Context, draining bool) error {
 			if !draining {
 				r.bid(ctx, held.Notes)
 			} else if held.Notes[state.Breaker] == state.Paused {
-				return WithCure(r.config, errPaused)
+				return WithHint(r.config, errPaused)
 			}
 		case errors.Is(err, errPaused) && draining:
-			return WithCure(r.config, err)
+			return WithHint(r.config, err)
 		case errors.Is(err, errPaused), errors.Is(err, errResumed):
 			pause = 0
 		case errors.Is(err, errYielded):
 			r.log.Info(err.Error())
-			r.setStatus(Standby, err.Error())
+			r.setStatus(routestats.Standby, err.Error())
 			pause = standBack
 		case isHalt(err):
-			err = WithCure(r.config, err)
+			err = WithHint(r.config, err)
 			r.halt(err)
 			if draining {
 				return err

@@ -12,6 +12,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 )
 
 var errDown = errors.New("it is down")
@@ -63,7 +64,7 @@ func TestOutagesAreRetriedAtACappedPace(t *testing.T) {
 					w.onEvent, w.onConnect, w.onNext = nil, nil, nil
 				})
 				pass(31 * time.Second)
-				if i.expectState(route.Running, ""); i.metric("relay_events_delivered_total") != 1000 || i.Status().Reason != "" {
+				if i.expectState(routestats.Running, ""); i.metric("relay_events_delivered_total") != 1000 || i.Status().Reason != "" {
 					t.Errorf("%.0f delivered after the outage; status %+v", i.metric("relay_events_delivered_total"), i.Status())
 				}
 			})
@@ -78,7 +79,7 @@ func TestLagShowsWhileTheSinkCannotConnect(t *testing.T) {
 		pass(time.Minute)
 		w.commit("a1")
 		pass(time.Minute)
-		if i.expectState(route.Reconnecting, "it is down"); i.metric("relay_oldest_pending_age_seconds") != 60 {
+		if i.expectState(routestats.Reconnecting, "it is down"); i.metric("relay_oldest_pending_age_seconds") != 60 {
 			t.Errorf("age %.0f", i.metric("relay_oldest_pending_age_seconds"))
 		}
 	})
@@ -151,7 +152,7 @@ func TestRejectedEventHaltsUntilItIsRepaired(t *testing.T) {
 				i := w.start("a")
 				for range 600 {
 					pass(100 * time.Millisecond)
-					i.expectState(route.Halted, `event "a2" of "" "a" was rejected: too large`)
+					i.expectState(routestats.Halted, `event "a2" of "" "a" was rejected: too large`)
 				}
 				w.expectSent("a1 b1")
 				w.with(func() {
@@ -161,7 +162,7 @@ func TestRejectedEventHaltsUntilItIsRepaired(t *testing.T) {
 					poison(w, nil)
 				})
 				pass(5 * time.Second)
-				i.expectState(route.Running, "")
+				i.expectState(routestats.Running, "")
 				w.expectSent("a1 a2 a3 b1")
 			})
 		})
@@ -173,10 +174,10 @@ func TestMisconfigurationHealsWithoutARestart(t *testing.T) {
 		w.onConnect = func() error { return relay.Misconfigured.Wrap(errors.New("no such queue")) }
 		i := w.start("a")
 		pass(time.Minute)
-		i.expectState(route.Halted, "no such queue")
+		i.expectState(routestats.Halted, "no such queue")
 		w.with(func() { w.onConnect = nil })
 		pass(5 * time.Second)
-		i.expectState(route.Running, "")
+		i.expectState(routestats.Running, "")
 	})
 }
 
@@ -235,13 +236,13 @@ func TestStandbyTakesOverFromADeposedLeader(t *testing.T) {
 		b := w.start("b")
 		w.commit("a1")
 		pass(time.Minute)
-		b.expectState(route.Standby, "held by a")
+		b.expectState(routestats.Standby, "held by a")
 
 		w.with(func() { w.lease.Holder = "b" })
 		pass(2 * time.Second)
 		w.commit("a2")
 		pass(time.Second)
-		a.expectState(route.Standby, "held by b")
+		a.expectState(routestats.Standby, "held by b")
 		if w.expectSent("a1 a2"); a.metric("relay_leader") != 0 || b.metric("relay_leader") != 1 {
 			t.Error("relay_leader is wrong")
 		}
@@ -343,7 +344,7 @@ func TestResetChangesTheScopeAndOnlyAGapRaisesTheGeneration(t *testing.T) {
 		if changed, generation := reset(); !changed || generation <= 1 {
 			t.Errorf("past a gap: scope changed: %v, generation %d", changed, generation)
 		}
-		i.expectState(route.Halted, "relay checkpoint reset p/s")
+		i.expectState(routestats.Halted, "relay checkpoint reset p/s")
 	})
 }
 
@@ -361,7 +362,7 @@ func TestOnlyAResetClearsAFadingGap(t *testing.T) {
 			if w.expectSent(sent); sent != "" {
 				return
 			}
-			second.expectState(route.Halted, "gap: it fell back. To accept it")
+			second.expectState(routestats.Halted, "gap: it fell back. To accept it")
 			plan, err := route.CheckForGap(w.t.Context(), w.config)
 			if err != nil || plan.Gap == nil || admin.ResetCheckpoint(w.t.Context(), w.config, plan, relay.Earliest) != nil {
 				t.Fatal(err, plan.Gap)

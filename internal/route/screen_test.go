@@ -70,7 +70,7 @@ func TestParkedEventsAreScreenedByTheConfigOfToday(t *testing.T) {
 		w.config.Source, w.config.Filter = redactingSource{modelSource{w}}, onlyWanted
 		expectNoSecret := func(i *instance) {
 			t.Helper()
-			shown := fmt.Sprint(i.Figures().Parked, i.Status())
+			shown := fmt.Sprint(i.Stats().Parked, i.Status())
 			testkit.Check(t, admin.VisitParked(t.Context(), w.config, func(parked route.Shown) { shown += fmt.Sprint(parked.Summary) }))
 			if strings.Contains(shown, "secret") || !strings.Contains(shown, "a1") {
 				t.Errorf("it shows %s", shown)

@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/testkit"
 )
 
@@ -62,8 +63,8 @@ func TestLargeEventIsParkedAndReadBackInOneTerm(t *testing.T) {
 		pass(transferTime)
 		w.expectSent("a1 b1 c1")
 		w.expectParked("")
-		leader.expectState(route.Running, "")
-		standby.expectState(route.Standby, "")
+		leader.expectState(routestats.Running, "")
+		standby.expectState(routestats.Standby, "")
 		if w.lease.Epoch != 1 {
 			w.t.Errorf("it took %d terms", w.lease.Epoch)
 		}

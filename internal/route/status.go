@@ -8,39 +8,12 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/resilience"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 )
 
-// State is what a route is doing, in one word.
-type State string
-
-// A route is ready when it is Running, Standby or Paused.
-const (
-	Starting     State = "starting"
-	Standby      State = "standby"
-	Running      State = "running"
-	Reconnecting State = "reconnecting"
-	Halted       State = "halted"
-	Paused       State = "paused"
-	Stopped      State = "stopped"
-)
-
-// Status is a route's state and what, if anything, is holding it up.
-type Status struct {
-	Route  string `json:"route"`
-	State  State  `json:"state"`
-	Reason string `json:"reason,omitempty"`
-	// Conflict is set while another instance's config gives the route's name another meaning.
-	Conflict string `json:"conflict,omitempty"`
-	// Hot is nil unless this instance has been relaying the route.
-	Hot *HotAggregates `json:"hot_aggregates,omitempty"`
-}
-
-// Ready reports whether the route is delivering, could take over, or is meant to do neither.
-func (s Status) Ready() bool { return s.State == Running || s.State == Standby || s.State == Paused }
-
 // Status may be called from any goroutine.
-func (r *Route) Status() Status {
+func (r *Route) Status() routestats.Status {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	status := r.status
@@ -49,14 +22,14 @@ func (r *Route) Status() Status {
 }
 
 // setStatus reports whether anything changed.
-func (r *Route) setStatus(state State, reason string) bool {
+func (r *Route) setStatus(state routestats.State, reason string) bool {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	before := r.status
 	r.status.State, r.status.Reason = state, reason
-	r.host.running.Add(int64(gaugeOf(state == Running) - gaugeOf(before.State == Running)))
-	r.metrics.halted.Set(gaugeOf(state == Halted))
-	r.metrics.reconnecting.Set(gaugeOf(state == Reconnecting))
+	r.host.running.Add(int64(gaugeOf(state == routestats.Running) - gaugeOf(before.State == routestats.Running)))
+	r.metrics.halted.Set(gaugeOf(state == routestats.Halted))
+	r.metrics.reconnecting.Set(gaugeOf(state == routestats.Reconnecting))
 	return before != r.status
 }
 
@@ -85,29 +58,29 @@ func (r *Route) becomeStandby(held *relay.LeaseHeldError) {
 	r.metrics.setOldest(nil)
 	r.metrics.source.forgetGauges()
 	r.leader.Store(&held.Holder)
-	if r.setStatus(Standby, held.Error()) {
+	if r.setStatus(routestats.Standby, held.Error()) {
 		r.log.Info("standing by", "leader", held.Holder)
 	}
 }
 
 func (r *Route) becomeRunning() {
-	if r.Status().State != Running {
+	if r.Status().State != routestats.Running {
 		r.log.Info("relaying")
 	}
 	r.probeBegan = time.Time{}
-	r.setStatus(Running, "")
+	r.setStatus(routestats.Running, "")
 }
 
 func (r *Route) becomePaused() {
 	r.governor.breaker.Close()
-	if r.metrics.showPaused(true); r.setStatus(Paused, errPaused.Error()) {
-		r.metrics.transitions.WithLabelValues(string(Paused)).Inc()
+	if r.metrics.showPaused(true); r.setStatus(routestats.Paused, errPaused.Error()) {
+		r.metrics.transitions.WithLabelValues(string(routestats.Paused)).Inc()
 		r.log.Warn("paused until `relay resume " + r.config.Name + "`")
 	}
 }
 
 func (r *Route) endPause() {
-	if r.metrics.showPaused(false); r.Status().State == Paused {
+	if r.metrics.showPaused(false); r.Status().State == routestats.Paused {
 		r.metrics.transitions.WithLabelValues(string(resilience.Closed)).Inc()
 		r.log.Info("resumed")
 	}
@@ -120,8 +93,8 @@ func (r *Route) halt(err error) {
 	}
 	r.haltedBy.Store(&err)
 	reason := err.Error()
-	wasHalted := r.Status().State == Halted
-	r.setStatus(Halted, reason)
+	wasHalted := r.Status().State == routestats.Halted
+	r.setStatus(routestats.Halted, reason)
 	if r.due(reason, time.Minute) || !wasHalted {
 		r.log.Error("halted until the cause is cleared", "reason", reason)
 	}
@@ -129,7 +102,7 @@ func (r *Route) halt(err error) {
 
 func (r *Route) reconnecting(err error, pause time.Duration) {
 	r.metrics.restarts.Inc()
-	if r.setStatus(Reconnecting, err.Error()) || r.due("reconnecting", 10*time.Second) {
+	if r.setStatus(routestats.Reconnecting, err.Error()) || r.due("reconnecting", 10*time.Second) {
 		r.log.Warn("retrying from the checkpoint", "in", pause.Round(time.Millisecond), "reason", err)
 	}
 }
@@ -142,8 +115,8 @@ func (r *Route) warn(kind, message string) {
 	}
 }
 
-// WithCure adds to a gap or a pause the command that ends it.
-func WithCure(config Config, err error) error {
+// WithHint adds to a gap or a pause the command that ends it.
+func WithHint(config Config, err error) error {
 	if errors.Is(err, errPaused) {
 		return fmt.Errorf("%w; run `relay resume %s`", err, config.Name)
 	}

@@ -2,8 +2,6 @@ package state
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
+	"github.com/relay/relay/ordering"
 )
 
 const parkedVersion = 1
@@ -19,7 +18,7 @@ const parkedVersion = 1
 // Summary says what a parked event is and why it is parked. Its texts may be cut short.
 type Summary struct {
 	Version int `json:"version"`
-	// Aggregate is the event's AggregateKey, and Size the length of its Body.
+	// Aggregate is the event's ordering.AggregateKey, and Size the length of its Body.
 	Aggregate     string    `json:"aggregate"`
 	Size          int       `json:"size"`
 	ID            string    `json:"id"`
@@ -50,18 +49,6 @@ type body struct {
 	BinaryKey []byte `json:"binary_key,omitempty"`
 
 	Origin *relay.Origin `json:"origin,omitempty"`
-}
-
-// TypeKey begins the AggregateKey of every aggregate of a type.
-func TypeKey(aggregateType string) string {
-	sum := sha256.Sum256([]byte(aggregateType))
-	return hex.EncodeToString(sum[:8])
-}
-
-// AggregateKey names an aggregate in a fixed size.
-func AggregateKey(event *relay.Event) string {
-	sum := sha256.Sum256([]byte(event.AggregateID))
-	return TypeKey(event.AggregateType) + hex.EncodeToString(sum[:16])
 }
 
 // Abridge is how a Summary keeps a text.
@@ -96,7 +83,7 @@ func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time)
 	line, _ := json.Marshal(head) // Strings and numbers always encode.
 	parked := relay.ParkedEvent{Ordinal: ordinal, Ref: event.Ref(), Body: append(append(line, '\n'), event.Payload...)}
 	parked.Summary, _ = json.Marshal(Summary{ // As does the present time.
-		Version: parkedVersion, Aggregate: AggregateKey(event), Size: len(parked.Body), ParkedAt: now.UTC(), Reason: Abridge(reason),
+		Version: parkedVersion, Aggregate: ordering.AggregateKey(event), Size: len(parked.Body), ParkedAt: now.UTC(), Reason: Abridge(reason),
 		ID: Abridge(event.ID), AggregateType: Abridge(event.AggregateType), AggregateID: Abridge(head.AggregateID), EventType: Abridge(event.Type),
 		Mapping: mapping,
 	})

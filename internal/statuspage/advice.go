@@ -11,7 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/resilience"
-	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 )
 
 // These match the alerts in configs/prometheus/alerts.yml.
@@ -109,7 +109,7 @@ func (a adviser) onInstance(seen Observation) []problem {
 }
 
 // onRoute lists the worst first.
-func (a adviser) onRoute(f route.Figures) []problem {
+func (a adviser) onRoute(f routestats.Stats) []problem {
 	found := a.onDelivery(f)
 	if f.Conflict != "" {
 		found = append(found, problem{"conflict", warning, "Two configs disagree on this route",
@@ -133,7 +133,7 @@ func (a adviser) onRoute(f route.Figures) []problem {
 }
 
 // onDelivery gives at most one problem, since each of these explains those below it.
-func (a adviser) onDelivery(f route.Figures) []problem {
+func (a adviser) onDelivery(f routestats.Stats) []problem {
 	doctor := a.run("doctor", "Tests each connection, right and setting.")
 	switch {
 	case errors.Is(f.Halt, relay.ErrGap):
@@ -144,20 +144,20 @@ func (a adviser) onDelivery(f route.Figures) []problem {
 		return []problem{{"gap", critical, "Halted at a gap in history",
 			"Events may be missing, so relay will not go on by itself. Find out what happened to the source, then accept the gap by adding --yes to a reset.",
 			resets}}
-	case f.State == route.Halted && relay.ResultOf(f.Halt).Outcome == relay.Rejected:
+	case f.State == routestats.Halted && relay.ResultOf(f.Halt).Outcome == relay.Rejected:
 		return []problem{{"halted", critical, "Halted on a rejected event",
 			"Nothing is lost. Do what the reason says, and the route goes on by itself.",
 			[]command{a.run("parked list "+f.Route, "Shows what is parked already."), a.run("check", "Validates the config once you have changed a limit or on_reject.")}}}
-	case f.State == route.Halted:
+	case f.State == routestats.Halted:
 		return []problem{{"halted", critical, "Halted on a setting or a right",
 			"Nothing is lost. The route goes on by itself once the cause is cleared.", []command{doctor}}}
-	case f.State == route.Paused, f.State == route.Standby && f.Breaker != resilience.Closed:
+	case f.State == routestats.Paused, f.State == routestats.Standby && f.Breaker != resilience.Closed:
 		return []problem{{"paused", warning, "Paused by an operator",
 			"The source keeps the events meanwhile.", []command{a.run("resume "+f.Route, "Delivers again, on every instance.")}}}
-	case f.State == route.Reconnecting:
+	case f.State == routestats.Reconnecting:
 		return []problem{{"reconnecting", critical, "Cannot reach its source or sink",
 			"Nothing is lost. relay keeps trying, and goes on from its checkpoint.", []command{doctor}}}
-	case f.State != route.Running:
+	case f.State != routestats.Running:
 		return nil
 	case f.Breaker != resilience.Closed:
 		return []problem{{"breaker_open", critical, "The sink is failing",
@@ -172,7 +172,7 @@ func (a adviser) onDelivery(f route.Figures) []problem {
 	return nil
 }
 
-func bottleneck(b route.Bulkhead) string {
+func bottleneck(b routestats.Bulkhead) string {
 	switch {
 	case b.InFlightLimit < b.InFlightCeiling:
 		return "The sink has throttled or timed out, so relay has slowed down. Give the sink more capacity."
@@ -184,7 +184,7 @@ func bottleneck(b route.Bulkhead) string {
 	return "Calls are to spare. Look for a hot aggregate, which gets one call at a time, or a backlog that is being cleared."
 }
 
-func (a adviser) onParked(f route.Figures) problem {
+func (a adviser) onParked(f routestats.Stats) problem {
 	commands := []command{
 		a.run("parked list "+f.Route, "Lists every parked aggregate."),
 		a.run("parked retry "+f.Route, "Tries them again now, in order."),
@@ -196,7 +196,7 @@ func (a adviser) onParked(f route.Figures) problem {
 		"A rejected event holds back only its own aggregate. Cure the cause and retry, or skip it.", commands}
 }
 
-func (a adviser) onSource(f route.Figures) (problems []problem) {
+func (a adviser) onSource(f routestats.Stats) (problems []problem) {
 	below := func(name string, limit float64) bool {
 		value, reported := f.Gauges[name]
 		return reported && value < limit

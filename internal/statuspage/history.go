@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 )
 
 // Ten minutes of history take under 5 KiB for each route.
@@ -43,7 +43,7 @@ type track struct {
 	samples [samplesKept]sample
 	// delivered and latency are the counts at the last sample.
 	delivered float64
-	latency   []route.Bucket
+	latency   []routestats.Bucket
 }
 
 // timeline is a run of samples. Each series has a value for each of the Times, in Unix milliseconds.
@@ -61,7 +61,7 @@ type series struct {
 }
 
 // record takes a sample, and forgets the routes that are gone.
-func (h *history) record(now time.Time, routes []route.Figures) {
+func (h *history) record(now time.Time, routes []routestats.Stats) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	elapsed := now.Sub(h.times[(h.next+samplesKept-1)%samplesKept])
@@ -73,7 +73,7 @@ func (h *history) record(now time.Time, routes []route.Figures) {
 			for i := range t.samples {
 				t.samples[i] = noSample
 			}
-		} else if f.State != route.Standby {
+		} else if f.State != routestats.Standby {
 			taken = t.measure(f, elapsed)
 		}
 		t.samples[h.next%samplesKept], t.delivered, t.latency = taken, f.Delivered, f.Latency
@@ -83,7 +83,7 @@ func (h *history) record(now time.Time, routes []route.Figures) {
 	h.next++
 }
 
-func (t *track) measure(f route.Figures, elapsed time.Duration) sample {
+func (t *track) measure(f routestats.Stats, elapsed time.Duration) sample {
 	taken := sample{unknown, lagOf(f), unknown, unknown}
 	// A reload that replaces a route starts its counts again.
 	if f.Delivered < t.delivered {
@@ -95,15 +95,15 @@ func (t *track) measure(f route.Figures, elapsed time.Duration) sample {
 }
 
 // lagOf does not pass off a route that is not reading as one that has nothing to read.
-func lagOf(f route.Figures) measure {
-	if f.Lag == 0 && f.State != route.Running && f.State != route.Paused {
+func lagOf(f routestats.Stats) measure {
+	if f.Lag == 0 && f.State != routestats.Running && f.State != routestats.Paused {
 		return unknown
 	}
 	return measure(f.Lag)
 }
 
 // quantile estimates the latency of the events between two counts, as Prometheus's histogram_quantile does.
-func quantile(q float64, before, after []route.Bucket) measure {
+func quantile(q float64, before, after []routestats.Bucket) measure {
 	last := len(after) - 1
 	if last < 0 || after[last].Count <= before[last].Count {
 		return unknown

@@ -12,7 +12,7 @@ import (
 
 	"github.com/relay/relay/integration/testbed/browser"
 	"github.com/relay/relay/internal/resilience"
-	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/testkit"
 )
 
@@ -47,9 +47,9 @@ func TestTwoHundredRoutes(t *testing.T) {
 	s := newStage(50, 4)
 	s.deliver(samplesKept+1, 100)
 	for i := 100; i < 200; i += 10 {
-		s.change(i, func(f *route.Figures) { f.Reason = "throttled" })
+		s.change(i, func(f *routestats.Stats) { f.Reason = "throttled" })
 	}
-	s.change(199, func(f *route.Figures) { f.Breaker, f.Reason = resilience.Open, "no broker" })
+	s.change(199, func(f *routestats.Stats) { f.Breaker, f.Reason = resilience.Open, "no broker" })
 	tab := open(t, s.mux)
 	tab.Await("#overview", "11 of 200 routes need attention", "10,000/s", "p49/s3", "and 7 more")
 	tab.Await("#route", "p49/s3", "no broker", "relay pause p49/s3", "10 min ago")
@@ -85,9 +85,9 @@ func TestTwoHundredRoutes(t *testing.T) {
 func TestPhoneAndDark(t *testing.T) {
 	s, long := newStage(1, 2), strings.Repeat("W", 200)
 	s.deliver(10, 100)
-	s.change(1, func(f *route.Figures) {
-		f.Reason, f.Hot = long, &route.HotAggregates{Calls: []route.HotAggregate{}, Retries: []route.HotAggregate{{AggregateType: "hot", AggregateID: long, Share: 0.42}}}
-		f.Parked = route.ParkedReport{Events: 9, Aggregates: 3, Oldest: []route.ParkedAggregate{{AggregateID: long, ID: long, Reason: long, Events: 1, ParkedAt: s.now}}}
+	s.change(1, func(f *routestats.Stats) {
+		f.Reason, f.Hot = long, &routestats.HotAggregates{Calls: []routestats.HotAggregate{}, Retries: []routestats.HotAggregate{{AggregateType: "hot", AggregateID: long, Share: 0.42}}}
+		f.Parked = routestats.ParkedReport{Events: 9, Aggregates: 3, Oldest: []routestats.ParkedAggregate{{AggregateID: long, ID: long, Reason: long, Events: 1, ParkedAt: s.now}}}
 	})
 	tab := open(t, s.mux)
 	tab.Phone()
@@ -142,7 +142,7 @@ func TestAnotherProcessAnswersAfterAnOutage(t *testing.T) {
 	}
 
 	for i := range 2 {
-		second.change(i, func(f *route.Figures) { f.State, f.Leader = route.Standby, "other:2:def" })
+		second.change(i, func(f *routestats.Stats) { f.State, f.Leader = routestats.Standby, "other:2:def" })
 	}
 	tab.Await("main", "This instance is a standby", "other:2:def leads this route")
 	picture(tab, "standby")

@@ -7,7 +7,7 @@ import (
 
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/resilience"
-	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 )
 
 // Observation is a process at one moment.
@@ -16,7 +16,7 @@ type Observation struct {
 	Pool              resilience.Usage
 	// Of Pipelines, only the names and labels are shown. Routes has the figures of all their routes, in order.
 	Pipelines []config.Pipeline
-	Routes    []route.Figures
+	Routes    []routestats.Stats
 	// Pins has the bytes of WAL that each saved checkpoint holds, by route and name.
 	Pins map[string]map[string]float64
 	// ConfigPath is empty without a file that can be read again.
@@ -50,7 +50,7 @@ type pipelineReport struct {
 }
 
 type routeReport struct {
-	route.Status
+	routestats.Status
 	Pipeline  string                  `json:"pipeline"`
 	Sink      config.Label            `json:"sink"`
 	Leader    string                  `json:"leader,omitempty"`
@@ -58,9 +58,9 @@ type routeReport struct {
 	Rate      measure                 `json:"rate"`
 	Lag       measure                 `json:"lag_seconds"`
 	Breaker   resilience.BreakerState `json:"breaker"`
-	Bulkhead  route.Bulkhead          `json:"bulkhead"`
+	Bulkhead  routestats.Bulkhead     `json:"bulkhead"`
 	Parked    int                     `json:"parked"`
-	Parking   route.ParkedReport      `json:"parking"`
+	Parking   routestats.ParkedReport `json:"parking"`
 	Source    map[string]float64      `json:"source_metrics,omitempty"`
 	Pins      map[string]float64      `json:"pin_retained_bytes,omitempty"`
 	Problems  []problem               `json:"problems"`

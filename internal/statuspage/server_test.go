@@ -19,7 +19,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/resilience"
-	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/testkit"
 )
 
@@ -33,18 +33,18 @@ type stage struct {
 	seen  Observation
 }
 
-func healthy(name string) route.Figures {
-	return route.Figures{
-		Status: route.Status{Route: name, State: route.Running}, Breaker: resilience.Closed,
-		Bulkhead: route.Bulkhead{InFlight: 3, InFlightLimit: 16, InFlightCeiling: 16, BufferBytes: 1 << 20, BufferLimitBytes: 32 << 20},
-		Parked:   route.ParkedReport{MaxEvents: 100_000, Oldest: []route.ParkedAggregate{}},
+func healthy(name string) routestats.Stats {
+	return routestats.Stats{
+		Status: routestats.Status{Route: name, State: routestats.Running}, Breaker: resilience.Closed,
+		Bulkhead: routestats.Bulkhead{InFlight: 3, InFlightLimit: 16, InFlightCeiling: 16, BufferBytes: 1 << 20, BufferLimitBytes: 32 << 20},
+		Parked:   routestats.ParkedReport{MaxEvents: 100_000, Oldest: []routestats.ParkedAggregate{}},
 		Latency:  latencies(0, 0),
 	}
 }
 
 // latencies counts events that took up to 100 ms, and up to a second.
-func latencies(quick, slow uint64) []route.Bucket {
-	return []route.Bucket{{Within: 0.1, Count: quick}, {Within: 1, Count: quick + slow}, {Within: 1, Count: quick + slow}}
+func latencies(quick, slow uint64) []routestats.Bucket {
+	return []routestats.Bucket{{Within: 0.1, Count: quick}, {Within: 1, Count: quick + slow}, {Within: 1, Count: quick + slow}}
 }
 
 // newStage has the routes p0/s0, p0/s1 and so on.
@@ -68,7 +68,7 @@ func newStage(pipelines, sinks int) *stage {
 	return s
 }
 
-func (s *stage) change(index int, edit func(*route.Figures)) {
+func (s *stage) change(index int, edit func(*routestats.Stats)) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	edit(&s.seen.Routes[index])
@@ -78,7 +78,7 @@ func (s *stage) change(index int, edit func(*route.Figures)) {
 func (s *stage) deliver(samples int, events uint64) {
 	for range samples {
 		for i := range s.seen.Routes {
-			s.change(i, func(f *route.Figures) {
+			s.change(i, func(f *routestats.Stats) {
 				f.Delivered += float64(events)
 				f.Latency = latencies(uint64(f.Delivered), 0)
 			})
@@ -103,7 +103,7 @@ func expectJSON[Value any](t *testing.T, value Value, want string) {
 
 func TestOnlyReadsAreServedAndAllUnderThePolicy(t *testing.T) {
 	s := newStage(1, 1)
-	s.change(0, func(f *route.Figures) { f.Gauges = map[string]float64{"relay_wal_headroom_bytes": math.Inf(1)} })
+	s.change(0, func(f *routestats.Stats) { f.Gauges = map[string]float64{"relay_wal_headroom_bytes": math.Inf(1)} })
 	for target, want := range map[string]string{"/": "text/html", "/assets/app.js": "text/javascript", "/assets/icon.svg": "image/svg", "/api/status?since=99": "application/json"} {
 		reply := s.request(http.MethodGet, target)
 		if header := reply.Header(); reply.Body.Len() == 0 || !strings.HasPrefix(header.Get("Content-Type"), want) || !strings.HasPrefix(header.Get("Content-Security-Policy"), "default-src 'none'") {
@@ -122,7 +122,7 @@ func TestOnlyReadsAreServedAndAllUnderThePolicy(t *testing.T) {
 
 func TestParkedIsANumberBesideItsDetails(t *testing.T) {
 	s := newStage(1, 1)
-	s.change(0, func(f *route.Figures) { f.Parked.Events, f.Parked.Aggregates = 9, 3 })
+	s.change(0, func(f *routestats.Stats) { f.Parked.Events, f.Parked.Aggregates = 9, 3 })
 	if body := s.request(http.MethodGet, "/api/status").Body.String(); !strings.Contains(body, `"parked":9,"parking":{"events":9,"max_events":100000,"aggregates":3,`) {
 		t.Error(body)
 	}
@@ -157,13 +157,13 @@ func TestReportsInMemoryAreBounded(t *testing.T) {
 func TestHistoryMeasuresEachInterval(t *testing.T) {
 	s := newStage(1, 1)
 	s.deliver(2, 100)
-	s.change(0, func(f *route.Figures) { f.Lag = 7 })
+	s.change(0, func(f *routestats.Stats) { f.Lag = 7 })
 	s.deliver(1, 0)
-	s.change(0, func(f *route.Figures) { *f = healthy(f.Route) }) // A reload has replaced it.
+	s.change(0, func(f *routestats.Stats) { *f = healthy(f.Route) }) // A reload has replaced it.
 	s.deliver(2, 10)
-	s.change(0, func(f *route.Figures) { f.State = route.Reconnecting })
+	s.change(0, func(f *routestats.Stats) { f.State = routestats.Reconnecting })
 	s.deliver(1, 0)
-	s.change(0, func(f *route.Figures) { f.State = route.Standby })
+	s.change(0, func(f *routestats.Stats) { f.State = routestats.Standby })
 	s.deliver(1, 0)
 	got := s.history.since(0).ByRoute["p0/s0"]
 	expectJSON(t, got.Rate, "[null,50,0,null,5,0,null]")
@@ -209,7 +209,7 @@ func TestOnlyAHeavyPinIsAProblem(t *testing.T) {
 }
 
 func TestCommandsHavePlaceholdersForTheShorthand(t *testing.T) {
-	seen := Observation{Shorthand: true, Routes: make([]route.Figures, 2), OrphanedSlots: 1}
+	seen := Observation{Shorthand: true, Routes: make([]routestats.Stats, 2), OrphanedSlots: 1}
 	if got := adviserFor(seen).onInstance(seen)[0].Commands[0].Run; got != "relay --source SOURCE_URL --sink SINK_URL --sink SINK_URL doctor" {
 		t.Errorf("got %q", got)
 	}
@@ -224,32 +224,32 @@ func TestCommandsHaveAPlaceholderForAConfigThatCannotBeNamed(t *testing.T) {
 }
 
 func TestEveryBadStateHasItsCommand(t *testing.T) {
-	halted := func(cause error) func(*route.Figures) {
-		return func(f *route.Figures) { f.State, f.Halt, f.Reason = route.Halted, cause, cause.Error() }
+	halted := func(cause error) func(*routestats.Stats) {
+		return func(f *routestats.Stats) { f.State, f.Halt, f.Reason = routestats.Halted, cause, cause.Error() }
 	}
-	gauges := func(values map[string]float64) func(*route.Figures) {
-		return func(f *route.Figures) { f.Gauges = values }
+	gauges := func(values map[string]float64) func(*routestats.Stats) {
+		return func(f *routestats.Stats) { f.Gauges = values }
 	}
 	for _, test := range []struct {
-		edit func(*route.Figures)
+		edit func(*routestats.Stats)
 		want string
 	}{
-		{func(*route.Figures) {}, ""},
-		{func(f *route.Figures) { f.State, f.Reason = route.Standby, "held" }, ""},
+		{func(*routestats.Stats) {}, ""},
+		{func(f *routestats.Stats) { f.State, f.Reason = routestats.Standby, "held" }, ""},
 		{halted(fmt.Errorf("slot: %w", relay.StickyGapf("it will not last"))), "critical gap: relay checkpoint reset p/s --to earliest"},
 		{halted(relay.Rejected.Wrap(errors.New("gap: run `relay teardown p/s --yes`"))), "critical halted: relay parked list p/s"},
 		{halted(relay.Misconfigured.Wrap(errors.New("denied"))), "critical halted: relay doctor"},
-		{func(f *route.Figures) { f.State = route.Reconnecting }, "critical reconnecting: relay doctor"},
-		{func(f *route.Figures) { f.State, f.Breaker = route.Paused, resilience.Open }, "warning paused: relay resume p/s"},
-		{func(f *route.Figures) { f.State, f.Breaker = route.Standby, resilience.Open }, "warning paused: relay resume p/s"},
-		{func(f *route.Figures) { f.Breaker, f.Lag = resilience.HalfOpen, 100 }, "critical breaker_open: relay doctor"},
-		{func(f *route.Figures) { f.Reason = "503" }, "warning retrying: relay doctor"},
-		{func(f *route.Figures) { f.Lag = 61 }, "warning lagging: relay status p/s --watch"},
+		{func(f *routestats.Stats) { f.State = routestats.Reconnecting }, "critical reconnecting: relay doctor"},
+		{func(f *routestats.Stats) { f.State, f.Breaker = routestats.Paused, resilience.Open }, "warning paused: relay resume p/s"},
+		{func(f *routestats.Stats) { f.State, f.Breaker = routestats.Standby, resilience.Open }, "warning paused: relay resume p/s"},
+		{func(f *routestats.Stats) { f.Breaker, f.Lag = resilience.HalfOpen, 100 }, "critical breaker_open: relay doctor"},
+		{func(f *routestats.Stats) { f.Reason = "503" }, "warning retrying: relay doctor"},
+		{func(f *routestats.Stats) { f.Lag = 61 }, "warning lagging: relay status p/s --watch"},
 		{gauges(map[string]float64{"relay_wal_retained_bytes": 1 << 20, "relay_wal_headroom_bytes": 500 << 20}), ""},
 		{gauges(map[string]float64{"relay_wal_retained_bytes": 11 << 30, "relay_wal_headroom_bytes": math.Inf(1)}), "warning wal_retained: relay status p/s --watch"},
 		{gauges(map[string]float64{"relay_stream_time_left_seconds": 3600}), "critical stream_expiring: relay status p/s --watch"},
 		{gauges(map[string]float64{"relay_stream_no_event_found": 1}), "warning no_events: relay doctor"},
-		{func(f *route.Figures) {
+		{func(f *routestats.Stats) {
 			f.Parked.Events, f.Gauges = 2, map[string]float64{"relay_wal_retained_bytes": 4 << 30, "relay_wal_headroom_bytes": 1 << 20}
 		}, "critical wal_headroom: relay status p/s --watch; warning parked: relay parked list p/s"},
 	} {
@@ -268,7 +268,7 @@ func TestEveryBadStateHasItsCommand(t *testing.T) {
 
 func TestAConsumingSourceIsOfferedNoResetToLatest(t *testing.T) {
 	f := healthy("p/s")
-	f.State, f.Halt = route.Halted, relay.ErrGap
+	f.State, f.Halt = routestats.Halted, relay.ErrGap
 	for consumes, want := range map[bool]int{false: 2, true: 1} {
 		f.Consumes = consumes
 		if commands := newAdviser("relay.yaml").onRoute(f)[0].Commands; len(commands) != want {
@@ -280,7 +280,7 @@ func TestAConsumingSourceIsOfferedNoResetToLatest(t *testing.T) {
 func TestAShellTakesAnEventsIDAsOneWord(t *testing.T) {
 	skip := func(id string) string {
 		f := healthy("p/s")
-		f.Parked.Events, f.Parked.Oldest = 1, []route.ParkedAggregate{{ID: id}}
+		f.Parked.Events, f.Parked.Oldest = 1, []routestats.ParkedAggregate{{ID: id}}
 		commands := newAdviser("my app.yaml").onParked(f).Commands
 		return commands[len(commands)-1].Run
 	}

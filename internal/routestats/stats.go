@@ -1,0 +1,112 @@
+// Package routestats has what a process knows of a route: one Stats value. The parts of the route write it through
+// a Recorder. Prometheus, the route's reports and the status page read it, and nothing reads a metric back.
+package routestats
+
+import (
+	"time"
+
+	"github.com/relay/relay/internal/resilience"
+)
+
+// State is what a route is doing, in one word.
+type State string
+
+// A route is ready when it is Running, Standby or Paused.
+const (
+	Starting     State = "starting"
+	Standby      State = "standby"
+	Running      State = "running"
+	Reconnecting State = "reconnecting"
+	Halted       State = "halted"
+	Paused       State = "paused"
+	Stopped      State = "stopped"
+)
+
+// Status is a route's state and what, if anything, is holding it up.
+type Status struct {
+	Route  string `json:"route"`
+	State  State  `json:"state"`
+	Reason string `json:"reason,omitempty"`
+	// Conflict is set while another instance's config gives the route's name another meaning.
+	Conflict string `json:"conflict,omitempty"`
+	// Hot is nil unless this instance has been relaying the route.
+	Hot *HotAggregates `json:"hot_aggregates,omitempty"`
+}
+
+// Ready reports whether the route is delivering, could take over, or is meant to do neither.
+func (s Status) Ready() bool { return s.State == Running || s.State == Standby || s.State == Paused }
+
+// Stats is what this process knows of a route at one moment. Taking it asks nothing of the source, the store or the sink.
+type Stats struct {
+	Status
+	// Halt is set while the route is halted, and Leader may be while it stands by.
+	Halt   error
+	Leader string
+	// Consumes is set if the source removes each event once the sink has it.
+	Consumes bool
+
+	Delivered float64
+	// Lag is the age in seconds of the oldest event that was read and not delivered.
+	Lag     float64
+	Latency []Bucket
+
+	Bulkhead Bulkhead
+	Breaker  resilience.BreakerState
+	Parked   ParkedReport
+	// Gauges are the source's, by metric name.
+	Gauges map[string]float64
+}
+
+// Bucket counts the values that were ever at most Within. The last of a list counts them all.
+type Bucket struct {
+	Within float64
+	Count  uint64
+}
+
+// Bulkhead is how much of its limits a route is using.
+type Bulkhead struct {
+	InFlight int `json:"in_flight"`
+	// InFlightLimit adapts below InFlightCeiling.
+	InFlightLimit    int `json:"in_flight_limit"`
+	InFlightCeiling  int `json:"in_flight_ceiling"`
+	BufferBytes      int `json:"buffer_bytes"`
+	BufferLimitBytes int `json:"buffer_limit_bytes"`
+	WaitingEvents    int `json:"waiting_events"`
+	RateLimit        int `json:"rate_limit,omitempty"`
+}
+
+// ParkedReport counts a route's parked events, and lists the aggregates that have been parked the longest.
+type ParkedReport struct {
+	Events    int `json:"events"`
+	MaxEvents int `json:"max_events"`
+	// Aggregates and Oldest may be a second behind Events.
+	Aggregates int               `json:"aggregates"`
+	Oldest     []ParkedAggregate `json:"oldest"`
+}
+
+// ParkedAggregate is an aggregate and its first parked event. ID, EventType
+// and Reason are empty from when that one is released until the next is rejected.
+type ParkedAggregate struct {
+	AggregateType string    `json:"aggregate_type"`
+	AggregateID   string    `json:"aggregate_id"`
+	Events        int       `json:"events"`
+	ID            string    `json:"id"`
+	EventType     string    `json:"event_type"`
+	ParkedAt      time.Time `json:"parked_at"`
+	Reason        string    `json:"reason"`
+}
+
+// HotAggregate is one that takes a large part of something.
+type HotAggregate struct {
+	AggregateType string `json:"aggregate_type"`
+	AggregateID   string `json:"aggregate_id"`
+	// Share is an estimate between 0 and 1.
+	Share float64 `json:"share"`
+}
+
+// HotAggregates lists the heaviest first. Calls and retries are those of the last few minutes.
+type HotAggregates struct {
+	Calls   []HotAggregate `json:"calls"`
+	Retries []HotAggregate `json:"retries"`
+	Buffer  []HotAggregate `json:"buffer"`
+}
