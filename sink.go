@@ -58,10 +58,12 @@ type Writer interface {
 	Lane(ctx context.Context, event *Event) (Lane, error)
 	// Publish makes one attempt and returns a Result for each event, in input
 	// order, no later than the context's deadline. Calls run concurrently.
+	// Each Result but an accepted one has an Err.
 	Publish(ctx context.Context, lane Lane, events []*Event) []Result
 	// Features lists what else the writer can do.
 	Features() WriterFeatures
-	// Close abandons whatever is unsettled.
+	// Close abandons whatever is unsettled, and does not wait for a destination that is down.
+	// A call that is still open, or that comes later, must return as usual and must not panic.
 	Close()
 }
 
@@ -71,7 +73,7 @@ type Lane struct {
 	Partition   int32
 }
 
-// CallLimits say what a writer can take in one call.
+// CallLimits say what a writer can take in one call. Events and Bytes are at least 1.
 type CallLimits struct {
 	Events int
 	// Bytes bounds the events' total Size. A larger event is sent alone.

@@ -76,8 +76,10 @@ type Compaction interface {
 	TopicOf(event *Event) string
 	// MayWrite reports whether some event could go to the topic.
 	MayWrite(topic string) bool
-	// SameCluster reports false if either cluster cannot be reached, unless the two sinks list a common broker.
-	SameCluster(ctx context.Context, other Compaction, timeout time.Duration) bool
+	// Brokers are the addresses in the sink's config. Two sinks that list a common broker write to the same cluster.
+	Brokers() []string
+	// ClusterID asks the cluster for its id. It returns "" if the cluster does not answer.
+	ClusterID(ctx context.Context, timeout time.Duration) string
 	// Policies reads the cleanup policy of each topic that the sink may write.
 	Policies(ctx context.Context, timeout time.Duration) (TopicPolicies, error)
 }

@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kafka"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 // secured is the two servers. Each subtest has users of its own, so that none profits from another's rights.
@@ -210,10 +210,10 @@ func (s secured) transactionInDoubt(t *testing.T) {
 		Brokers: []string{s.kafka.SASLAddress}, Topic: topic, ExactlyOnce: true, TransactionsTopic: topic + "-tokens",
 		TLS: &kafka.TLS{CAFile: s.identity.CertFile}, SASL: &kafka.SASL{Mechanism: "scram-sha-256", Username: "transactor", Password: testbed.Password},
 	}))(t)
-	first := sinktest.Connect(t, sink).Writer.Features().Transactor
+	first := sinkdriver.Connect(t, sink).Writer.Features().Transactor
 	token := testkit.Must(first.Prepare(t.Context()))(t)
 	testkit.Check(t, first.Commit(t.Context()))
-	successor := sinktest.Connect(t, sink).Writer.Features().Transactor
+	successor := sinkdriver.Connect(t, sink).Writer.Features().Transactor
 	if !testkit.Must(successor.Committed(t.Context(), token))(t) {
 		t.Error("the commit was not found")
 	}

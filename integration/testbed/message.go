@@ -3,13 +3,13 @@ package testbed
 import (
 	"encoding/base64"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/relay/relay/internal/testkit/history"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 // Message is an event as a consumer decodes it by following docs/sinks.md.
@@ -70,27 +70,11 @@ func EnvelopeMessages(lines string) ([]Message, error) {
 		if !strings.HasSuffix(line, "\n") {
 			break
 		}
-		var envelope struct {
-			ID, Time, Sequence string
-			AggregateType      string `json:"aggregate_type"`
-			AggregateID        string `json:"aggregate_id"`
-			EventType          string `json:"event_type"`
-			Headers            map[string]string
-			Payload            json.RawMessage
-			PayloadBase64      []byte `json:"payload_base64"`
+		message, err := sinktest.DecodeEnvelope([]byte(line))
+		if err != nil {
+			return nil, err
 		}
-		if err := json.Unmarshal([]byte(line), &envelope); err != nil || envelope.Headers == nil {
-			return nil, fmt.Errorf("not an envelope: %q", line)
-		}
-		message := Message{Headers: envelope.Headers, Body: envelope.PayloadBase64}
-		if envelope.Payload != nil && string(envelope.Payload) != "null" {
-			message.Body = envelope.Payload
-		}
-		maps.Copy(message.Headers, map[string]string{
-			"id": envelope.ID, "aggregate_type": envelope.AggregateType, "aggregate_id": envelope.AggregateID,
-			"event_type": envelope.EventType, "time": envelope.Time, "sequence": envelope.Sequence,
-		})
-		messages = append(messages, message)
+		messages = append(messages, Message(message))
 	}
 	return messages, nil
 }

@@ -122,7 +122,7 @@ func (c *compactionCheck) findWriters(ctx context.Context) (err error) {
 				"allow DescribeConfigs on the topic", "topic", unreadable, "route", candidate.Name)
 		}
 		switch {
-		case !shares || !c.sink.SameCluster(ctx, sink, c.request.Timeout):
+		case !shares || !sameCluster(ctx, c.sink, sink, c.request.Timeout):
 		case i == 0:
 			c.own = append(c.own, topicWriter{candidate, sink})
 		default:

@@ -88,7 +88,7 @@ func New(config Config) (relay.Sink, error) {
 		return nil, err
 	}
 	return &producer.Sink{
-		Brokers:          config.Brokers,
+		Seeds:            config.Brokers,
 		Topic:            topic,
 		Format:           sinkFormat,
 		Codec:            codec,

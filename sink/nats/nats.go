@@ -13,6 +13,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/natssubject"
 	"github.com/relay/relay/internal/tlsx"
 	"github.com/relay/relay/sink/nats/internal/publisher"
 )
@@ -94,7 +95,7 @@ func parseSubject(text string) (format.Template, error) {
 	}
 	template, err := format.ParseTemplate(text)
 	if err == nil {
-		err = publisher.CheckSubject(template.Sample("x"))
+		err = natssubject.Check(template.Sample("x"))
 	}
 	if err != nil {
 		return nil, &relay.ConfigError{Key: "subject", Problem: err.Error()}

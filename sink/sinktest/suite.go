@@ -1,211 +1,111 @@
+// Package sinktest checks that a relay.Sink keeps the contract that a route relies on.
+//
+// Call Run from a test. Give it a function that makes the sink with a new, empty destination,
+// and a way to read back what that destination holds:
+//
+//	func TestConformance(t *testing.T) {
+//		sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+//			queue := newQueue(t)
+//			return sinktest.Subject{Sink: newSink(t, queue), Read: queue.ReadAll}
+//		})
+//	}
+//
+// Each rule is a subtest, and a failure quotes the rule that was broken. docs/writing-a-sink.md has a complete example.
 package sinktest
 
 import (
-	"bytes"
-	"context"
-	"fmt"
-	"maps"
-	"math"
 	"slices"
-	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/integration/testbed"
-	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/internal/testkit/history"
-	"github.com/relay/relay/ordering"
 )
 
-// Subject is a sink with an empty destination of its own.
+// Subject is a sink with an empty destination of its own. Only Sink and Read are required.
 type Subject struct {
+	// Sink must send the suite's events to one destination, in a format that carries all their fields.
+	// The events have the aggregate type "flight".
 	Sink relay.Sink
-	// Read returns all that has arrived, in order within each aggregate. It is called once.
-	Read func() ([]testbed.Message, error)
-	// Hang makes the destination stop answering, until the function that it returns is called.
-	Hang func() (heal func())
-	// TooLarge is a payload size that the destination refuses, or 0 if there is none.
+	// Read returns every message that a consumer of the destination would get, repeats included, in order within each
+	// aggregate. The suite calls it at most once, after its last write, so Read may consume the messages.
+	Read func() ([]Message, error)
+
+	// Hang makes the destination stop answering until resume is called. Without it, the rules on outages are skipped.
+	Hang func() (resume func())
+	// Discard makes the destination accept events and drop them from then on. It is for a writer that has Confirm.
+	Discard func()
+	// TooLarge is a payload size that the sink must reject. If it is 0, the sink must accept a payload of 8 MiB.
 	TooLarge int
-	// NoEmoji spares an emulator that wrongly refuses them.
-	NoEmoji bool
-	// NoLongNumbers spares one that rounds them, and Slow one that takes a few dozen messages a second.
-	NoLongNumbers, Slow bool
-	// Repeats is set if the destination cannot drop a repeat.
-	Repeats bool
+
+	// RetriesStoredOnce promises that an event is stored once if its call times out and the route retries it.
+	RetriesStoredOnce bool
+	// Deduplicates promises that the destination drops every repeat that has the same WriteOptions.Scope.
+	Deduplicates bool
+	// MayReject lets the sink reject a value that its destination cannot hold, such as a NUL byte. It must never alter one.
+	MayReject bool
+	// Unordered is for a destination that keeps no order.
+	Unordered bool
+
+	// Events is how many events the rule Order sends. The default is 3000. Lower it for a slow destination.
+	Events int
+	// Avoid leaves out the test values that contain one of these texts. It is for an emulator that mishandles them.
+	Avoid []string
+	// Skip names rules that an emulator cannot support, such as "Reread".
+	Skip []string
 }
 
-// Run tests what the route relies on in every sink.
+// rule is one duty of a sink, and the test of it.
+type rule struct {
+	name      string
+	statement string
+	test      func(*session)
+}
+
+var rules = []rule{
+	{"Limits", "Limits allows at least one event and one byte in a call", testLimits},
+	{"Lanes", "an event has the same lane on every attempt, also with a new writer", testLanes},
+	{"Fields", "a message has every field and header of its event, and no header replaces one of relay's fields", testFields},
+	{"Replays", "only a replayed event has the header replay", testReplays},
+	{"TraceContext", "traceparent and tracestate arrive even if the event has many headers", testTraceContext},
+	{"Values", "payloads and headers arrive unchanged, and a NULL payload differs from an empty one", testValues},
+	{"Order", "under concurrent calls at the writer's limits, each event arrives once, in its aggregate's order", testOrder},
+	{"Rejection", "results are in input order; only the event at fault is rejected; a Serial writer stores none after it", testRejection},
+	{"Repeats", "a repeat is accepted, and is dropped only if its scope, sequence and id are all the same", testRepeats},
+	{"ExpiredContext", "a call whose context has ended blames no event, and the events can be sent again", testExpiredContext},
+	{"Outage", "a call that gets no answer blames no event, and its events arrive in order after the outage", testOutage},
+	{"Close", "a closed writer blames no event and accepts none that it does not store, and the sink can connect again", testClose},
+	{"CloseInOutage", "Close returns even if the destination does not answer", testCloseInOutage},
+	{"Transactor", "only committed events are visible, a new writer fences the old one, and Committed knows which is which", testTransactor},
+	{"Confirm", "Confirm returns nil if, and only if, the destination has every accepted event", testConfirm},
+	{"Reread", "Reread visits every stored message in order, consumes none, and stops at the visitor's error", testReread},
+	{"Check", "Check reports no failure for a working destination, sends no event and fences no writer", testCheck},
+	{"Compaction", "Compaction names the topic that Lane gives, and can read its policy", testCompaction},
+}
+
+// Rules that the suite checks on every call.
+const (
+	connectRule  = "Connect returns a writer if the destination works, and the writer outlives Connect's context"
+	acceptRule   = "a working destination accepts an ordinary event"
+	deadlineRule = "Publish returns by its context's deadline"
+	resultsRule  = "Publish returns one result for each event, with an error unless the outcome is Accepted"
+	readOnlyRule = "a sink does not change an event"
+	panicRule    = "a writer does not panic"
+)
+
+// Run checks each rule in a subtest, with a subject of its own. It skips the rules of features that the sink lacks.
+// Run it with -race, since it makes concurrent calls.
 func Run(t *testing.T, newSubject func(*testing.T) Subject) {
-	for name, test := range map[string]func(*testing.T, Subject){
-		"CarriesEveryField":        carriesEveryField,
-		"MarksOnlyReplays":         marksOnlyReplays,
-		"CarriesTheTraceContext":   carriesTheTraceContext,
-		"CarriesAwkwardValues":     carriesAwkwardValues,
-		"KeepsOrderAtItsOwnLimits": keepsOrder,
-		"RejectsOnlyTheLargeEvent": rejectsOnlyTheLargeEvent,
-		"KeepsItsDeadlineAndHeals": keepsItsDeadline,
-	} {
-		t.Run(name, func(t *testing.T) { test(t, newSubject(t)) })
+	t.Helper()
+	for _, rule := range rules {
+		t.Run(rule.name, func(t *testing.T) { rule.run(t, newSubject(t)) })
 	}
 }
 
-func carriesEveryField(t *testing.T, s Subject) {
-	event := Events("42")[0]
-	event.Headers = []relay.Header{{Name: "tenant", Value: "acme"}, {Name: "id", Value: "forged"}, {Name: "sequence", Value: "forged"}}
-	Connect(t, s.Sink).Expect("accepted", event)
-	want := map[string]string{
-		"id": "e1", "aggregate_type": "flight", "aggregate_id": "42", "event_type": "Booked",
-		"time": "2026-03-01T10:34:56.78Z", "sequence": "000001", "tenant": "acme",
+func (r rule) run(t testing.TB, subject Subject) {
+	if subject.Sink == nil || subject.Read == nil {
+		t.Fatalf("sinktest: a Subject needs a Sink and a Read")
 	}
-	if got := testkit.Must(s.Read())(t); len(got) != 1 || !maps.Equal(got[0].Headers, want) || string(got[0].Body) != `{"n":1}` {
-		t.Fatalf("got %q", got)
+	if slices.Contains(subject.Skip, r.name) {
+		t.Skipf("Subject.Skip names this rule")
 	}
-}
-
-func marksOnlyReplays(t *testing.T, s Subject) {
-	events, driver := Events("1", "2"), Connect(t, s.Sink)
-	events[0].Replay = "r1"
-	for _, event := range events {
-		event.Headers = []relay.Header{{Name: "replay", Value: "forged"}}
-		driver.Expect("accepted", event)
-	}
-	marks := map[string]string{}
-	for _, message := range testkit.Must(s.Read())(t) {
-		marks[message.Headers["aggregate_id"]] = message.Headers["replay"]
-	}
-	if want := map[string]string{"1": "r1", "2": ""}; !maps.Equal(marks, want) {
-		t.Fatalf("got %q, want %q", marks, want)
-	}
-}
-
-func carriesAwkwardValues(t *testing.T, s Subject) {
-	texts := []string{"", " ", "a key", strings.Repeat("k", 129), "é\u2028<&>\"\\", "\x1b[2J\x00\r\n\u009b", "\uffff\ufffe", "aws.x", "a..b", "headers", "encoding"}
-	if !s.NoEmoji {
-		texts = append(texts, "😀")
-	}
-	payloads := [][]byte{nil, {}, {0, 0xff, 0xfe}, []byte("plain\ntext"), []byte(`{"n":12345678901234567890.10,"s":"é<"}`), []byte("\"\xff\""), []byte("\uffff")}
-	if s.NoLongNumbers {
-		payloads[4] = []byte(`{"n":1,"s":"é<"}`)
-	}
-	events := Events(texts...)
-	driver := Connect(t, s.Sink)
-	for i, event := range events {
-		event.Payload, event.Type = payloads[i%len(payloads)], texts[i]
-		for n := range i {
-			event.Headers = append(event.Headers, relay.Header{Name: fmt.Sprint("h", n), Value: texts[n]})
-		}
-		event.Headers = append(event.Headers, relay.Header{Name: texts[i], Value: "named"})
-		driver.Expect("accepted", event)
-	}
-	messages := testkit.Must(s.Read())(t)
-	for _, event := range events {
-		at := slices.IndexFunc(messages, func(message testbed.Message) bool { return message.Headers["id"] == event.ID })
-		if at < 0 {
-			t.Fatalf("%s did not arrive", event.ID)
-		}
-		got := messages[at]
-		if !bytes.Equal(got.Body, event.Payload) || (got.Body == nil) != (event.Payload == nil) {
-			t.Errorf("payload %#v arrived as %#v", event.Payload, got.Body)
-		}
-		for _, header := range append(event.Headers, relay.Header{Name: "aggregate_id", Value: event.AggregateID}, relay.Header{Name: "event_type", Value: event.Type}) {
-			if value, found := got.Headers[header.Name]; !found || value != header.Value {
-				t.Errorf("%s: header %q=%q arrived as %q", event.ID, header.Name, header.Value, value)
-			}
-		}
-	}
-}
-
-// keepsOrder sends the fullest concurrent calls that the writer's limits allow.
-func keepsOrder(t *testing.T, s Subject) {
-	driver := Connect(t, s.Sink)
-	window := ordering.New(ordering.Limits{Call: driver.Limits(), Calls: 4}, ordering.Checkpoint{}, nil)
-	var committed []history.Event
-	count := 3000
-	if s.Slow {
-		count = 80
-	}
-	for i, event := range Events(make([]string, count)...) {
-		event.AggregateID = fmt.Sprint(i * i % 97)
-		committed = append(committed, history.Event{ID: event.ID, Aggregate: event.AggregateID, Version: int64(i)})
-		window.Add(ordering.Item{Event: event, Aggregate: uint64(i * i % 97), Lane: testkit.Must(driver.Lane(t.Context(), event))(t)})
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
-	defer cancel()
-	for !window.Idle() {
-		var calls []*ordering.Call
-		for call := window.Next(math.MaxInt); call != nil; call = window.Next(math.MaxInt) {
-			calls = append(calls, call)
-		}
-		results := make([][]relay.Result, len(calls))
-		var calling sync.WaitGroup
-		for i, call := range calls {
-			calling.Go(func() { results[i] = driver.Publish(ctx, call.Lane, call.Events) })
-		}
-		calling.Wait()
-		for i, call := range calls {
-			if window.Settle(call, results[i]) != nil {
-				t.Fatalf("a call failed: %v", results[i])
-			}
-		}
-	}
-	if report := history.Check(committed, testbed.Deliveries(testkit.Must(s.Read())(t))); report.Err() != nil || report.Repeated > 0 {
-		t.Fatal(report)
-	}
-}
-
-func rejectsOnlyTheLargeEvent(t *testing.T, s Subject) {
-	driver := Connect(t, s.Sink)
-	events, outcomes, arrived := Events("a", "b", "c"), "accepted rejected accepted", "e1 e3"
-	if driver.Limits().Serial {
-		events, outcomes, arrived = Events("a", "a", "a"), "accepted rejected retry", "e1"
-	}
-	size := s.TooLarge
-	if size == 0 {
-		size, outcomes, arrived = 8<<20, "accepted", "e1 e2 e3"
-	}
-	events[1].Payload = bytes.Repeat([]byte("x"), size)
-	driver.Expect(outcomes, events...)
-	messages := testkit.Must(s.Read())(t)
-	slices.SortFunc(messages, func(a, b testbed.Message) int { return strings.Compare(a.Headers["id"], b.Headers["id"]) })
-	if got := IDs(messages); got != arrived {
-		t.Fatalf("%s arrived, want %s", got, arrived)
-	}
-}
-
-func keepsItsDeadline(t *testing.T, s Subject) {
-	driver, events := Connect(t, s.Sink), Events("a", "a", "a")
-	if !driver.Limits().Serial {
-		events = events[:2]
-	}
-	driver.Expect("accepted", events[0])
-	recoverSink := s.Hang()
-	driver.Timeout = 200 * time.Millisecond
-	driver.Expect("retry", events[1:]...)
-	driver.Expect("retry", events[1:]...)
-	recoverSink()
-	driver.Timeout = 5 * time.Second
-	// A retry may be shorter than the call that failed.
-	for _, event := range events[1:] {
-		testkit.Eventually(t, "the retry is accepted", func() bool {
-			outcome := driver.Call(event)[0].Outcome
-			if outcome == relay.Broken {
-				driver = Connect(t, s.Sink)
-			}
-			return outcome == relay.Accepted
-		})
-	}
-	messages := testkit.Must(s.Read())(t)
-	if s.Repeats {
-		// An attempt that timed out may be stored at any time, so only first deliveries count.
-		seen := map[string]int{}
-		messages = slices.DeleteFunc(messages, func(message testbed.Message) bool {
-			seen[message.Headers["id"]]++
-			return seen[message.Headers["id"]] > 1
-		})
-	}
-	if got := IDs(messages); got != "e1 e2 e3"[:3*len(events)-1] {
-		t.Fatalf("%s arrived, want each event once", got)
-	}
+	r.test(newSession(t, subject, r.statement))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/fakeput"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/eventbridge"
@@ -22,7 +23,7 @@ import (
 func TestMain(m *testing.M) { testbed.Main(m) }
 
 func TestConformanceOnTheEmulator(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject {
 		emulator := testbed.SharedMoto(t)
 		name, read := emulator.NewBus(t, `{"source": ["relay"]}`)
 		proxy := testbed.Own(testbed.StartProxy(emulator.Port))(t)
@@ -30,7 +31,8 @@ func TestConformanceOnTheEmulator(t *testing.T) {
 		config := eventbridge.Config{Bus: name, DetailType: "{aggregate_type}", Endpoint: "http://" + testbed.Loopback(proxy.Port)}
 		return sinktest.Subject{
 			Sink: testkit.Must(eventbridge.New(config))(t),
-			Read: read, Hang: proxy.Hang, TooLarge: 1 << 20, Repeats: true, Slow: true, NoLongNumbers: true,
+			Read: sinkdriver.Reader(read), Hang: proxy.Hang, TooLarge: 1 << 20, Events: 80,
+			Avoid: []string{"12345678901234567890"}, // moto rounds long numbers.
 		}
 	})
 }
@@ -42,9 +44,12 @@ func fake(t *testing.T, config eventbridge.Config, behaviour fakeput.Behaviour) 
 }
 
 func TestConformanceUnderAWSRules(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject {
 		service, sink := fake(t, eventbridge.Config{}, fakeput.Behaviour{})
-		return sinktest.Subject{Sink: sink, Read: service.Read, Hang: service.Hang, TooLarge: 1 << 20}
+		return sinktest.Subject{
+			Sink: sink, Read: sinkdriver.Reader(service.Read), Hang: service.Hang, TooLarge: 1 << 20, RetriesStoredOnce: true,
+			Discard: func() { service.Behave(fakeput.Behaviour{Deleted: true}) },
+		}
 	})
 }
 
@@ -52,17 +57,17 @@ func TestRulesMatchSourceTypeAndPayload(t *testing.T) {
 	emulator := testbed.SharedMoto(t)
 	name, read := emulator.NewBus(t, `{"source": ["com.example"], "detail-type": ["flight.Booked"], "detail": {"payload": {"n": [1, 2]}}}`)
 	config := eventbridge.Config{Bus: name, Endpoint: emulator.Endpoint, Source: "com.example", DetailType: "{aggregate_type}.{event_type}"}
-	events := sinktest.Events("a", "b", "c")
+	events := sinkdriver.Events("a", "b", "c")
 	events[0].Type = "Cancelled"
-	sinktest.Connect(t, testkit.Must(eventbridge.New(config))(t)).Expect("accepted", events...)
-	if got := sinktest.IDs(testkit.Must(read())(t)); got != "e2" {
+	sinkdriver.Connect(t, testkit.Must(eventbridge.New(config))(t)).Expect("accepted", events...)
+	if got := sinkdriver.IDs(testkit.Must(read())(t)); got != "e2" {
 		t.Errorf("the rule matched %q", got)
 	}
 }
 
 // typed makes an event of each type, each of its own aggregate.
 func typed(types ...string) []*relay.Event {
-	events := sinktest.Events(types...)
+	events := sinkdriver.Events(types...)
 	for _, event := range events {
 		event.Type = event.AggregateID
 	}
@@ -71,7 +76,7 @@ func typed(types ...string) []*relay.Event {
 
 func TestEveryEntryOfAReplyIsRead(t *testing.T) {
 	_, sink := fake(t, eventbridge.Config{}, fakeput.Behaviour{OnEntry: func(entry fakeput.Entry) string { return strings.TrimPrefix(entry.DetailType, "fine") }})
-	driver := sinktest.Connect(t, sink)
+	driver := sinkdriver.Connect(t, sink)
 	driver.Expect("retry accepted throttled rejected misconfigured misconfigured retry retry accepted",
 		typed("InternalFailure", "fine", "ThrottlingException", "MalformedDetail", "NotAuthorizedForSourceException", "AccessDeniedException", "Unheard", fakeput.Blank, "fine")...)
 	// Results are positional, so with one left out none can be believed.
@@ -88,7 +93,7 @@ func TestFailedCallIsClassifiedAndNotRepeated(t *testing.T) {
 		{Code: "ExpiredTokenException", Status: 400}:       "broken",
 	} {
 		service, sink := fake(t, eventbridge.Config{}, fakeput.Behaviour{OnPut: func(*http.Request, []fakeput.Entry) fakeput.Fault { return fault }})
-		if sinktest.Connect(t, sink).Expect(outcome, sinktest.Events("a", "b")...); service.Puts() != 1 {
+		if sinkdriver.Connect(t, sink).Expect(outcome, sinkdriver.Events("a", "b")...); service.Puts() != 1 {
 			t.Errorf("%s: %d requests for one call", fault.Code, service.Puts())
 		}
 	}
@@ -101,18 +106,18 @@ func TestRefusedBatchIsSplitToFindTheOffender(t *testing.T) {
 		}
 		return fakeput.Fault{}
 	}})
-	sinktest.Connect(t, sink).Expect("accepted rejected accepted", typed("a", "b", "c")...)
+	sinkdriver.Connect(t, sink).Expect("accepted rejected accepted", typed("a", "b", "c")...)
 }
 
 func TestMissingBusSwallowsNothing(t *testing.T) {
 	testbed.Set(t, &awsx.RecheckEvery, 0)
 	service, sink := fake(t, eventbridge.Config{}, fakeput.Behaviour{})
-	driver, events := sinktest.Connect(t, sink), sinktest.Events("a")
+	driver, events := sinkdriver.Connect(t, sink), sinkdriver.Events("a")
 	service.Behave(fakeput.Behaviour{OnDescribe: func() fakeput.Fault { return fakeput.Fault{Code: "ThrottlingException", Status: 400} }})
 	driver.Expect("accepted", events...)
 	service.Behave(fakeput.Behaviour{Deleted: true})
 	driver.Expect("misconfigured", events...)
-	sinktest.ExpectNoConnection(t, sink, relay.Misconfigured, "check that the bus exists")
+	sinkdriver.ExpectNoConnection(t, sink, relay.Misconfigured, "check that the bus exists")
 	service.Behave(fakeput.Behaviour{})
 	driver.Expect("accepted", events...)
 }
@@ -120,7 +125,7 @@ func TestMissingBusSwallowsNothing(t *testing.T) {
 func TestEventsAreConfirmedOnlyByTheBusThatTookThem(t *testing.T) {
 	testbed.Set(t, &awsx.ConfirmEvery, 0)
 	service, sink := fake(t, eventbridge.Config{}, fakeput.Behaviour{Created: 1})
-	driver := sinktest.Connect(t, sink)
+	driver := sinkdriver.Connect(t, sink)
 	confirm := func(behaviour fakeput.Behaviour, want relay.Outcome) {
 		t.Helper()
 		service.Behave(behaviour)
@@ -129,7 +134,7 @@ func TestEventsAreConfirmedOnlyByTheBusThatTookThem(t *testing.T) {
 		}
 	}
 	throttling := fakeput.Behaviour{OnDescribe: func() fakeput.Fault { return fakeput.Fault{Code: "ThrottlingException", Status: 400} }}
-	driver.Expect("accepted", sinktest.Events("a")...)
+	driver.Expect("accepted", sinkdriver.Events("a")...)
 	confirm(throttling, relay.Throttled)
 	confirm(fakeput.Behaviour{Deleted: true}, relay.Misconfigured)
 	confirm(fakeput.Behaviour{Created: 2}, relay.Broken)
@@ -141,17 +146,17 @@ func TestEventsAreConfirmedOnlyByTheBusThatTookThem(t *testing.T) {
 func TestBusThatMayNotBeDescribed(t *testing.T) {
 	denying := fakeput.Behaviour{OnDescribe: func() fakeput.Fault { return fakeput.Fault{Code: "AccessDeniedException", Status: 400} }}
 	_, sink := fake(t, eventbridge.Config{}, denying)
-	sinktest.ExpectNoConnection(t, sink, relay.Misconfigured, "events:DescribeEventBus, or set skip_bus_check")
+	sinkdriver.ExpectNoConnection(t, sink, relay.Misconfigured, "events:DescribeEventBus, or set skip_bus_check")
 	_, sink = fake(t, eventbridge.Config{SkipBusCheck: true}, denying)
-	sinktest.Connect(t, sink).Expect("accepted", sinktest.Events("a")...)
+	sinkdriver.Connect(t, sink).Expect("accepted", sinkdriver.Events("a")...)
 }
 
 func TestRawDetailMustBeAnObject(t *testing.T) {
 	service, sink := fake(t, eventbridge.Config{Keys: format.Keys{Format: "raw"}}, fakeput.Behaviour{})
-	driver, events := sinktest.Connect(t, sink), sinktest.Events("a", "b", "c", "d", "e")
+	driver, events := sinkdriver.Connect(t, sink), sinkdriver.Events("a", "b", "c", "d", "e")
 	events[1].Payload, events[2].Payload, events[3].Payload, events[4].Payload = nil, []byte(" [1]"), []byte("{"), []byte("{\"s\":\"\xff\"}")
 	results := driver.Expect("accepted rejected", events...)
-	sinktest.ExpectError(t, results[2].Err, relay.Rejected, "use format: envelope")
+	sinkdriver.ExpectError(t, results[2].Err, relay.Rejected, "use format: envelope")
 	if got := service.Stored()[0]; got.Source != "relay" || got.DetailType != "Booked" || got.Detail != `{"n":1}` || int64(got.Time) != events[0].Time.Unix() || !driver.Warned("no_event_id") {
 		t.Errorf("got %+v; warned: %v", got, driver.Warned("no_event_id"))
 	}
@@ -160,18 +165,18 @@ func TestRawDetailMustBeAnObject(t *testing.T) {
 func TestSizeIsCountedAsAWSDoes(t *testing.T) {
 	service, sink := fake(t, eventbridge.Config{Keys: format.Keys{Format: "raw"}}, fakeput.Behaviour{})
 	const largest = 1<<20 - 1 - 14 - len("relay"+"Booked")
-	events := sinktest.Events("a", "b", "c")
+	events := sinkdriver.Events("a", "b", "c")
 	for i, size := range []int{largest, largest + 1} {
 		events[i].Payload = append([]byte("{}"), bytes.Repeat([]byte(" "), size-2)...)
 	}
-	if sinktest.Connect(t, sink).Expect("accepted rejected accepted", events...); service.Puts() != 2 {
+	if sinkdriver.Connect(t, sink).Expect("accepted rejected accepted", events...); service.Puts() != 2 {
 		t.Errorf("%d requests, want 2", service.Puts())
 	}
 }
 
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	service, sink := fake(t, eventbridge.Config{Keys: format.Keys{Format: "cloudevents"}}, fakeput.Behaviour{})
-	driver := sinktest.Connect(t, sink)
+	driver := sinkdriver.Connect(t, sink)
 	for i, each := range cloudtest.Cases() {
 		driver.Expect("accepted", each.Event)
 		each.Check(t, "structured", "ce-", testbed.Message{Headers: map[string]string{"content-type": "application/cloudevents+json"}, Body: []byte(service.Stored()[i].Detail)})
@@ -179,7 +184,7 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 }
 
 func TestBadSettings(t *testing.T) {
-	sinktest.ExpectBadKeys(t, eventbridge.New, map[string][]eventbridge.Config{
+	sinkdriver.ExpectBadKeys(t, eventbridge.New, map[string][]eventbridge.Config{
 		"bus":              {{}, {Bus: "a bus"}, {Bus: "arn:aws:events:eu-west-1:123456789012:event-busv2/b/1"}},
 		"source":           {{Bus: "b", Source: "aws.ec2"}, {Bus: "b", Source: strings.Repeat("s", 257)}},
 		"detail_type":      {{Bus: "b", DetailType: "{type}"}, {Bus: "b", DetailType: strings.Repeat("t", 129)}},
@@ -188,5 +193,5 @@ func TestBadSettings(t *testing.T) {
 	})
 	service, _ := fake(t, eventbridge.Config{}, fakeput.Behaviour{})
 	t.Setenv("AWS_ENDPOINT_URL", service.Endpoint)
-	sinktest.ExpectNoConnection(t, testkit.Must(eventbridge.New(eventbridge.Config{Bus: fakeput.Name}))(t), relay.Misconfigured, "no AWS region")
+	sinkdriver.ExpectNoConnection(t, testkit.Must(eventbridge.New(eventbridge.Config{Bus: fakeput.Name}))(t), relay.Misconfigured, "no AWS region")
 }

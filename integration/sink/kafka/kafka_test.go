@@ -18,6 +18,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kafka"
 	"github.com/relay/relay/sink/sinktest"
@@ -44,11 +45,11 @@ func fakeBroker(t *testing.T, options ...kfake.Opt) *testbed.Kafka {
 
 func (p *topic) sink() relay.Sink { return testkit.Must(kafka.New(p.config))(p.t) }
 
-func (p *topic) connect() *sinktest.Driver { return sinktest.Connect(p.t, p.sink()) }
+func (p *topic) connect() *sinkdriver.Driver { return sinkdriver.Connect(p.t, p.sink()) }
 
 func (p *topic) expectLog(ids string) {
 	p.t.Helper()
-	if got := sinktest.IDs(testkit.Must(p.broker.Read(p.config.Topic))(p.t)); got != ids {
+	if got := sinkdriver.IDs(testkit.Must(p.broker.Read(p.config.Topic))(p.t)); got != ids {
 		p.t.Fatalf("the topic has [%.200s], want [%.200s]", got, ids)
 	}
 }
@@ -65,23 +66,30 @@ func numbered(first, last int) string {
 	return strings.Join(ids, " ")
 }
 
+func subject(t *testing.T, exactlyOnce bool) sinktest.Subject {
+	p := newTopic(t, testbed.SharedKafka(t), 6)
+	p.config.ExactlyOnce = exactlyOnce
+	hang := func() func() { return p.failProduce(kerr.RequestTimedOut, -1).Remove }
+	if p.broker.Fake == nil {
+		p.config.Brokers, hang = []string{p.broker.ProxiedAddress}, p.broker.Proxy.Hang
+	}
+	read := func() ([]testbed.Message, error) { return p.broker.Read(p.config.Topic) }
+	return sinktest.Subject{Sink: p.sink(), Read: sinkdriver.Reader(read), Hang: hang, TooLarge: 2 << 20, RetriesStoredOnce: true}
+}
+
 func TestConformance(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
-		p := newTopic(t, testbed.SharedKafka(t), 6)
-		hang := func() func() { return p.failProduce(kerr.RequestTimedOut, -1).Remove }
-		if p.broker.Fake == nil {
-			p.config.Brokers, hang = []string{p.broker.ProxiedAddress}, p.broker.Proxy.Hang
-		}
-		return sinktest.Subject{Sink: p.sink(), Hang: hang, TooLarge: 2 << 20,
-			Read: func() ([]testbed.Message, error) { return p.broker.Read(p.config.Topic) }}
-	})
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject { return subject(t, false) })
+}
+
+func TestConformanceWithExactlyOnce(t *testing.T) {
+	sinktest.Run(t, func(t *testing.T) sinktest.Subject { return subject(t, true) })
 }
 
 func TestRecordLayoutInEveryCompression(t *testing.T) {
 	for codec, name := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
 		p := newTopic(t, testbed.SharedKafka(t), 1)
 		p.config.Compression = name
-		event := sinktest.Events("")[0]
+		event := sinkdriver.Events("")[0]
 		event.Payload, event.Headers = bytes.Repeat([]byte("x"), 1000), []relay.Header{{Name: "b", Value: "1"}, {Name: "a", Value: ""}}
 		p.connect().Expect("accepted", event)
 		testkit.Check(t, p.broker.Scan(p.config.Topic, func(record *kgo.Record) {
@@ -102,7 +110,7 @@ func TestPartitioners(t *testing.T) {
 	p := newTopic(t, fakeBroker(t), 6)
 	for name, want := range map[string][]int32{"": {4, 0, 3, 3, 3}, "crc32": {2, 4, 0, 1, 2}, "fnv1a": {5, 5, 3, 2, 3}} {
 		p.config.Partitioner = name
-		for i, event := range sinktest.Events("42", `"42"`, "", "flight-1234", "é") {
+		for i, event := range sinkdriver.Events("42", `"42"`, "", "flight-1234", "é") {
 			if lane := testkit.Must(p.connect().Lane(t.Context(), event))(t); lane.Partition != want[i] {
 				t.Errorf("partitioner %q puts %q in %d, want %d", name, event.AggregateID, lane.Partition, want[i])
 			}
@@ -115,7 +123,7 @@ func TestTemplatedTopic(t *testing.T) {
 	prefix := p.config.Topic
 	testkit.Check(t, p.broker.CreateTopic(prefix+".flight.Booked.eu", 1))
 	p.config.Topic = prefix + ".{aggregate_type}.{event_type}.{header.region}"
-	driver, event := p.connect(), sinktest.Events("a")[0]
+	driver, event := p.connect(), sinkdriver.Events("a")[0]
 	for _, c := range []struct {
 		region  []relay.Header
 		outcome relay.Outcome
@@ -139,18 +147,18 @@ func TestTemplatedTopic(t *testing.T) {
 func TestWillingBrokerCreatesTheTopicUnlessToldNotTo(t *testing.T) {
 	broker := fakeBroker(t, kfake.AllowAutoTopicCreation())
 	p := &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: "new", ExistingTopicsOnly: true}}
-	if _, err := sinktest.TryConnect(t, p.sink(), ""); relay.ResultOf(err).Outcome != relay.Misconfigured {
+	if _, err := sinkdriver.TryConnect(t, p.sink(), ""); relay.ResultOf(err).Outcome != relay.Misconfigured {
 		t.Fatal(err)
 	}
 	p.config.ExistingTopicsOnly = false
-	p.connect().Expect("accepted", sinktest.Events("a")...)
+	p.connect().Expect("accepted", sinkdriver.Events("a")...)
 }
 
 // The deadline is that of `run --drain --timeout`, which is nearer than the sink's own.
 func TestWaitForANewTopicDoesNotDependOnTheCallersDeadline(t *testing.T) {
 	broker := fakeBroker(t, kfake.AllowAutoTopicCreation())
 	p := &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: "{aggregate_type}"}}
-	driver, event := p.connect(), sinktest.Events("a")[0]
+	driver, event := p.connect(), sinkdriver.Events("a")[0]
 	ctx, cancel := context.WithTimeout(t.Context(), 9*time.Second)
 	defer cancel()
 	broker.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Err: kerr.UnknownTopicOrPartition, Count: 2})
@@ -169,7 +177,7 @@ func TestWaitForANewTopicDoesNotDependOnTheCallersDeadline(t *testing.T) {
 
 func TestNothingOvertakesAnOversizeEvent(t *testing.T) {
 	p := newTopic(t, testbed.SharedKafka(t), 1)
-	driver, events := p.connect(), sinktest.Events("a", "a", "a", "a")
+	driver, events := p.connect(), sinkdriver.Events("a", "a", "a", "a")
 	driver.Expect("accepted", events[0])
 	events[1].Payload = make([]byte, 2<<20)
 	driver.Expect("rejected retry", events[1:]...)
@@ -182,7 +190,7 @@ func TestNothingOvertakesAnOversizeEvent(t *testing.T) {
 func TestNothingOvertakesARefusedBatch(t *testing.T) {
 	const count = 200_000
 	p := newTopic(t, fakeBroker(t), 1)
-	driver, events := p.connect(), sinktest.Events(make([]string, count)...)
+	driver, events := p.connect(), sinkdriver.Events(make([]string, count)...)
 	driver.Expect("accepted", events[0])
 	p.failProduce(kerr.InvalidRecord, 1)
 	driver.Expect("accepted", events[1:]...)
@@ -191,7 +199,7 @@ func TestNothingOvertakesARefusedBatch(t *testing.T) {
 
 func TestCallsAreWholeAgainOnceTheInvalidRecordIsFound(t *testing.T) {
 	p := newTopic(t, fakeBroker(t), 1)
-	driver, events := p.connect(), sinktest.Events(make([]string, 100)...)
+	driver, events := p.connect(), sinkdriver.Events(make([]string, 100)...)
 	driver.Expect("accepted", events[0])
 	p.failProduce(kerr.InvalidRecord, 2)
 	driver.Expect("rejected retry", events[1:3]...)
@@ -207,7 +215,7 @@ func TestNothingOvertakesARefusalOnANewTopic(t *testing.T) {
 	second := p.config.Topic
 	testkit.Check(t, p.broker.CreateTopic("flight", 1))
 	p.config.Topic = "{aggregate_type}"
-	driver, events := p.connect(), sinktest.Events(make([]string, 200_000)...)
+	driver, events := p.connect(), sinkdriver.Events(make([]string, 200_000)...)
 	driver.Expect("accepted", events[0])
 	for _, event := range events {
 		event.AggregateType = second
@@ -225,7 +233,7 @@ func TestSmallTopicLimitFailsOnlyTheGuilty(t *testing.T) {
 			p := newTopic(t, testbed.SharedKafka(t), 1)
 			p.config.Compression = "none"
 			driver := p.connect()
-			events := sinktest.Events(make([]string, 300)...)
+			events := sinkdriver.Events(make([]string, 300)...)
 			events[200].Payload = []byte(strings.Repeat(rand.Text(), 200))
 			testkit.Check(t, p.broker.SetMessageLimit(p.config.Topic, 4000))
 			p.awaitRefusalOf(events[200].Payload)
@@ -257,7 +265,7 @@ func TestProducesWithAcksAll(t *testing.T) {
 		produce, _ := request.(*kmsg.ProduceRequest)
 		return produce.Acks != -1
 	}})
-	if p.connect().Expect("accepted", sinktest.Events("a")...); weak.Hits() > 0 {
+	if p.connect().Expect("accepted", sinkdriver.Events("a")...); weak.Hits() > 0 {
 		t.Error("produced without acks=all")
 	}
 }
@@ -275,7 +283,7 @@ func TestWarnsOfTooFewReplicasInSync(t *testing.T) {
 
 func TestDataLossAtTheBrokerIsSurfaced(t *testing.T) {
 	p := newTopic(t, fakeBroker(t), 1)
-	driver, events := p.connect(), sinktest.Events("a", "a")
+	driver, events := p.connect(), sinkdriver.Events("a", "a")
 	driver.Expect("accepted", events[0])
 	p.failProduce(kerr.OutOfOrderSequenceNumber, 1)
 	driver.Expect("accepted", events[1])
@@ -298,14 +306,14 @@ func TestBrokerErrorsAreClassified(t *testing.T) {
 				driver.Timeout = 300 * time.Millisecond
 			}
 			p.failProduce(err, -1)
-			driver.Expect(outcomes, sinktest.Events("a", "a")...)
+			driver.Expect(outcomes, sinkdriver.Events("a", "a")...)
 		})
 	}
 }
 
 func TestRecreatedTopicAsksForANewProducer(t *testing.T) {
 	p := newTopic(t, testbed.SharedKafka(t), 1)
-	driver, events := p.connect(), sinktest.Events("a", "a")
+	driver, events := p.connect(), sinkdriver.Events("a", "a")
 	driver.Expect("accepted", events[0])
 	testkit.Check(t, p.broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
 		_, err := admin.DeleteTopic(ctx, p.config.Topic)

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestNoRequestExceedsMaxRequestSize(t *testing.T) {
@@ -23,7 +23,7 @@ func TestNoRequestExceedsMaxRequestSize(t *testing.T) {
 	oversized := p.broker.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Count: -1, Observe: true, When: func(request kmsg.Request) bool {
 		return len(kmsg.NewRequestFormatter(kmsg.FormatterClientID("relay")).AppendRequest(nil, request, 0)) > limit
 	}})
-	driver, events := p.connect(), sinktest.Events(make([]string, 50)...)
+	driver, events := p.connect(), sinkdriver.Events(make([]string, 50)...)
 	for _, event := range events {
 		event.Payload = make([]byte, 3000)
 	}
@@ -49,7 +49,7 @@ func TestNoRequestExceedsMaxRequestSize(t *testing.T) {
 
 func TestPolicyViolationOnProduceIsThrottling(t *testing.T) {
 	p := newTopic(t, fakeBroker(t), 1)
-	driver, events := p.connect(), sinktest.Events("a", "a", "a")
+	driver, events := p.connect(), sinkdriver.Events("a", "a", "a")
 	driver.Expect("accepted", events[0])
 	p.failProduce(kerr.PolicyViolation, 1)
 	driver.Expect("throttled retry", events[1:]...)
@@ -73,7 +73,7 @@ func TestExactlyOnceStartsOnAServerlessCluster(t *testing.T) {
 		p := newTopic(t, fakeBroker(t), 1)
 		p.refuseSetting("segment.ms", code)
 		driver, _ := p.connectTransactor()
-		driver.Expect("accepted", sinktest.Events("a")...)
+		driver.Expect("accepted", sinkdriver.Events("a")...)
 
 		p = newTopic(t, fakeBroker(t), 1)
 		p.config.ExactlyOnce = true
@@ -117,7 +117,7 @@ func TestRefusedProducerIDNamesThePrivilege(t *testing.T) {
 		return reply, nil, true
 	})
 	p.expectFinding("idempotence", relay.LevelFailure, "kafka-cluster:WriteDataIdempotently")
-	if err := p.connect().Expect("misconfigured", sinktest.Events("a")...)[0].Err; !strings.Contains(err.Error(), "WriteDataIdempotently") {
+	if err := p.connect().Expect("misconfigured", sinkdriver.Events("a")...)[0].Err; !strings.Contains(err.Error(), "WriteDataIdempotently") {
 		t.Error(err)
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kafka"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestCompactedTopicSkipsATruncateAndRejectsAKeylessRow(t *testing.T) {
@@ -17,7 +17,7 @@ func TestCompactedTopicSkipsATruncateAndRejectsAKeylessRow(t *testing.T) {
 		broker, name := testbed.SharedKafka(t), testbed.Name(t)
 		testkit.Check(t, broker.CreateTopic(name, 1, "cleanup.policy=compact"))
 		p := &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: name, Keys: format.Keys{Format: "debezium"}, ExactlyOnce: exactlyOnce}}
-		events := sinktest.Events("a", "a", "a", "a")
+		events := sinkdriver.Events("a", "a", "a", "a")
 		for i, key := range []string{`{"id":1}`, "", `{"id":1}`, ""} {
 			events[i].Headers = []relay.Header{{Name: format.ChangeKey, Value: key}}
 		}

@@ -14,8 +14,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/sink/kafka"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 // oauthTopic is on a broker that takes any login, and hands it to the test.
@@ -42,7 +42,7 @@ func TestOAuthSendsOneTokenAndTheExtensionsOnEveryConnection(t *testing.T) {
 	defer tokens.Close()
 	p, logins := oauthTopic(t, tokens.URL)
 	p.config.SASL.OAuth.Extensions = map[string]string{"logicalCluster": "lkc-1", "identityPoolId": "pool-2"}
-	p.connect().Expect("accepted", sinktest.Events("a")...)
+	p.connect().Expect("accepted", sinkdriver.Events("a")...)
 	if len(logins) < 2 || tokens.Issued.Load() != 1 {
 		t.Fatalf("%d logins took %d tokens", len(logins), tokens.Issued.Load())
 	}
@@ -72,7 +72,7 @@ func TestOAuthServerWithAPrivateAuthorityThatTakesTheSecretInTheBody(t *testing.
 	}
 	p, _ = oauthTopic(t, tokens.URL, kfake.TLS(tokens.TLS))
 	p.config.SASL.OAuth.Scopes, p.config.SASL.OAuth.Audience, p.config.TLS = []string{"a", "b"}, "kafka", &kafka.TLS{CAFile: identity.CertFile}
-	p.connect().Expect("accepted", sinktest.Events("a")...)
+	p.connect().Expect("accepted", sinkdriver.Events("a")...)
 }
 
 func TestTokenServerFaultsAreClassifiedAndShowNoSecret(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/sink/kafka"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 func securedTopic(t *testing.T, options ...kfake.Opt) *topic {
@@ -22,7 +22,7 @@ func securedTopic(t *testing.T, options ...kfake.Opt) *topic {
 
 func (p *topic) expectRefusal(cure string) error {
 	p.t.Helper()
-	_, err := sinktest.TryConnect(p.t, p.sink(), "")
+	_, err := sinkdriver.TryConnect(p.t, p.sink(), "")
 	if err == nil || !strings.Contains(err.Error(), cure) {
 		p.t.Fatalf("got %v, want an error that mentions %q", err, cure)
 	}
@@ -47,7 +47,7 @@ func TestMutualTLS(t *testing.T) {
 		}
 	}
 	p.config.TLS = &kafka.TLS{CAFile: server.CertFile, CertFile: client.CertFile, KeyFile: client.KeyFile}
-	p.connect().Expect("accepted", sinktest.Events("a")...)
+	p.connect().Expect("accepted", sinkdriver.Events("a")...)
 }
 
 func TestSASL(t *testing.T) {
@@ -59,7 +59,7 @@ func TestSASL(t *testing.T) {
 				t.Error(err)
 			}
 			p.config.SASL.Password = "right"
-			p.connect().Expect("accepted", sinktest.Events("a")...)
+			p.connect().Expect("accepted", sinkdriver.Events("a")...)
 		})
 	}
 }
@@ -85,7 +85,7 @@ func TestMSKIAMSignsWithTheDefaultChain(t *testing.T) {
 		return nil, nil, false
 	})
 	p.config.TLS, p.config.SASL = &kafka.TLS{CAFile: server.CertFile}, &kafka.SASL{Mechanism: "AWS_MSK_IAM"}
-	p.connect().Expect("accepted", sinktest.Events("a")...)
+	p.connect().Expect("accepted", sinkdriver.Events("a")...)
 
 	var login map[string]string
 	if len(logins) == 0 || json.Unmarshal(<-logins, &login) != nil {

@@ -6,11 +6,11 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/sink/sinktest"
 )
 
-func (p *topic) connectTransactor() (*sinktest.Driver, relay.Transactor) {
+func (p *topic) connectTransactor() (*sinkdriver.Driver, relay.Transactor) {
 	p.config.ExactlyOnce = true
 	driver := p.connect()
 	transactor := driver.Writer.Features().Transactor
@@ -18,7 +18,7 @@ func (p *topic) connectTransactor() (*sinktest.Driver, relay.Transactor) {
 }
 
 func TestSuccessorLearnsTheLastTransactionsFateAndFencesItsWriter(t *testing.T) {
-	p, events := newTopic(t, testbed.SharedKafka(t), 1), sinktest.Events("a", "a", "a")
+	p, events := newTopic(t, testbed.SharedKafka(t), 1), sinkdriver.Events("a", "a", "a")
 	driver, first := p.connectTransactor()
 	driver.Expect("accepted", events[0])
 	committed := testkit.Must(first.Prepare(t.Context()))(t)
@@ -40,7 +40,7 @@ func TestSuccessorLearnsTheLastTransactionsFateAndFencesItsWriter(t *testing.T) 
 }
 
 func TestTransactionOutlivesARecordThatTheBrokerRefuses(t *testing.T) {
-	p, events := newTopic(t, testbed.SharedKafka(t), 1), sinktest.Events("a", "b", "c")
+	p, events := newTopic(t, testbed.SharedKafka(t), 1), sinkdriver.Events("a", "b", "c")
 	p.config.Compression, events[1].Payload = "none", bytes.Repeat([]byte("x"), 5000)
 	driver, transactor := p.connectTransactor()
 	testkit.Check(t, p.broker.SetMessageLimit(p.config.Topic, 4000))

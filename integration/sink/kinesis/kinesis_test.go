@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/fakeput"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kinesis"
@@ -22,13 +23,13 @@ import (
 func TestMain(m *testing.M) { testbed.Main(m) }
 
 func TestConformanceOnTheEmulator(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject {
 		emulator := testbed.SharedKinesalite(t)
 		name, proxy := emulator.NewStream(t, 3), testbed.Own(testbed.StartProxy(emulator.Port))(t)
 		return sinktest.Subject{
 			Sink: testkit.Must(kinesis.New(kinesis.Config{Stream: name, Endpoint: "http://" + testbed.Loopback(proxy.Port)}))(t),
-			Read: func() ([]testbed.Message, error) { return emulator.Read(name) },
-			Hang: proxy.Hang, TooLarge: 1 << 20, Repeats: true,
+			Read: sinkdriver.Reader(func() ([]testbed.Message, error) { return emulator.Read(name) }),
+			Hang: proxy.Hang, TooLarge: 1 << 20,
 		}
 	})
 }
@@ -40,18 +41,21 @@ func fake(t *testing.T, formatName string, behaviour fakeput.Behaviour) (*fakepu
 }
 
 func TestConformanceUnderAWSRules(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject {
 		service, sink := fake(t, "", fakeput.Behaviour{})
-		return sinktest.Subject{Sink: sink, Read: service.Read, Hang: service.Hang, TooLarge: 1 << 20}
+		return sinktest.Subject{
+			Sink: sink, Read: sinkdriver.Reader(service.Read), Hang: service.Hang, TooLarge: 1 << 20, RetriesStoredOnce: true,
+			Skip: []string{"Reread"}, // This server has no shards.
+		}
 	})
 }
 
 func TestEveryEntryOfAReplyIsRead(t *testing.T) {
 	_, sink := fake(t, "", fakeput.Behaviour{OnEntry: func(entry fakeput.Entry) string { return strings.TrimPrefix(entry.PartitionKey, "fine") }})
-	driver := sinktest.Connect(t, sink)
-	driver.Expect("throttled accepted retry retry accepted", sinktest.Events("ProvisionedThroughputExceededException", "fine", "InternalFailure", fakeput.Blank, "fine")...)
+	driver := sinkdriver.Connect(t, sink)
+	driver.Expect("throttled accepted retry retry accepted", sinkdriver.Events("ProvisionedThroughputExceededException", "fine", "InternalFailure", fakeput.Blank, "fine")...)
 	// Results are positional, so with one left out none can be believed.
-	driver.Expect("retry", sinktest.Events(fakeput.Omit, "fine")...)
+	driver.Expect("retry", sinkdriver.Events(fakeput.Omit, "fine")...)
 }
 
 func TestFailedCallIsClassifiedAndNotRepeated(t *testing.T) {
@@ -68,7 +72,7 @@ func TestFailedCallIsClassifiedAndNotRepeated(t *testing.T) {
 		{Code: "InvalidArgumentException", Status: 400, Message: "wrong StreamARN"}: "misconfigured",
 	} {
 		service, sink := fake(t, "", fakeput.Behaviour{OnPut: func(*http.Request, []fakeput.Entry) fakeput.Fault { return fault }})
-		if sinktest.Connect(t, sink).Expect(outcome, sinktest.Events("a", "b")...); service.Puts() != 1 {
+		if sinkdriver.Connect(t, sink).Expect(outcome, sinkdriver.Events("a", "b")...); service.Puts() != 1 {
 			t.Errorf("%s: %d requests for one call", fault.Code, service.Puts())
 		}
 	}
@@ -79,7 +83,7 @@ func TestStreamThatMayNotBeDescribed(t *testing.T) {
 		MaxRecordKiB: 1, // Which the sink then learns only from the refusal of a whole request.
 		OnDescribe:   func() fakeput.Fault { return fakeput.Fault{Code: "AccessDeniedException", Status: 400} },
 	})
-	driver, events := sinktest.Connect(t, sink), sinktest.Events("a", "b", "c")
+	driver, events := sinkdriver.Connect(t, sink), sinkdriver.Events("a", "b", "c")
 	events[1].Payload = make([]byte, 2000)
 	if driver.Expect("accepted rejected accepted", events...); !driver.Warned("unknown_stream_settings") {
 		t.Error("no warning")
@@ -89,7 +93,7 @@ func TestStreamThatMayNotBeDescribed(t *testing.T) {
 func TestSettingsAreReadAgain(t *testing.T) {
 	testbed.Set(t, &awsx.RecheckEvery, 0)
 	service, sink := fake(t, "raw", fakeput.Behaviour{Distribution: "USER_PARTITION_KEY"})
-	driver, events := sinktest.Connect(t, sink), sinktest.Events("a", "b")
+	driver, events := sinkdriver.Connect(t, sink), sinkdriver.Events("a", "b")
 	events[0].Payload, events[1].Payload = make([]byte, 1<<20-len("a")), make([]byte, 1<<20)
 	driver.Expect("accepted rejected", events...)
 
@@ -98,14 +102,14 @@ func TestSettingsAreReadAgain(t *testing.T) {
 	driver.Expect("accepted", events...)
 
 	service.Behave(fakeput.Behaviour{Distribution: "AUTO"})
-	driver.Expect("misconfigured", sinktest.Events("a")...)
-	sinktest.ExpectNoConnection(t, sink, relay.Misconfigured, "ignores partition keys")
+	driver.Expect("misconfigured", sinkdriver.Events("a")...)
+	sinkdriver.ExpectNoConnection(t, sink, relay.Misconfigured, "ignores partition keys")
 }
 
 func TestRawRecordsAndUnfitKeys(t *testing.T) {
 	service, sink := fake(t, "raw", fakeput.Behaviour{})
 	long := strings.Repeat("é", 256)
-	driver, events := sinktest.Connect(t, sink), sinktest.Events("a key", long, long+"a", long+"b", "")
+	driver, events := sinkdriver.Connect(t, sink), sinkdriver.Events("a key", long, long+"a", long+"b", "")
 	events[1].Payload = nil
 	driver.Expect("accepted", events...)
 	stored := service.Stored()
@@ -118,12 +122,12 @@ func TestRawRecordsAndUnfitKeys(t *testing.T) {
 		t.Errorf("data %q and %q; warned: %v", stored[0].Data, stored[1].Data, driver.Warned("no_event_id"))
 	}
 	_, _, err := driver.Reread(events[0])
-	sinktest.ExpectError(t, err, relay.Retry, "cannot be audited")
+	sinkdriver.ExpectError(t, err, relay.Retry, "cannot be audited")
 }
 
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	service, sink := fake(t, "cloudevents", fakeput.Behaviour{})
-	driver := sinktest.Connect(t, sink)
+	driver := sinkdriver.Connect(t, sink)
 	for i, each := range cloudtest.Cases() {
 		driver.Expect("accepted", each.Event)
 		each.Check(t, "structured", "ce-", testbed.Message{Headers: map[string]string{"content-type": "application/cloudevents+json"}, Body: service.Stored()[i].Data})
@@ -131,11 +135,11 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 }
 
 func TestBadSettings(t *testing.T) {
-	sinktest.ExpectBadKeys(t, kinesis.New, map[string][]kinesis.Config{
+	sinkdriver.ExpectBadKeys(t, kinesis.New, map[string][]kinesis.Config{
 		"stream":   {{}, {Stream: "a/b"}, {Stream: "arn:aws:sns:eu-west-1:123456789012:s"}},
 		"endpoint": {{Stream: "s", Endpoint: "127.0.0.1:4567"}},
 		"format":   {{Stream: "s", Keys: format.Keys{Format: "xml"}}},
 	})
 	_, sink := fake(t, "", fakeput.Behaviour{Deleted: true})
-	sinktest.ExpectNoConnection(t, sink, relay.Misconfigured, "check that the stream exists")
+	sinkdriver.ExpectNoConnection(t, sink, relay.Misconfigured, "check that the stream exists")
 }

@@ -17,9 +17,9 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/kinesis"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestRereadFollowsAnAggregateThroughASplit(t *testing.T) {
@@ -28,8 +28,8 @@ func TestRereadFollowsAnAggregateThroughASplit(t *testing.T) {
 			t.Parallel()
 			emulator := testbed.SharedKinesalite(t)
 			name := emulator.NewStream(t, 1)
-			driver := sinktest.Connect(t, testkit.Must(kinesis.New(kinesis.Config{Stream: name, Endpoint: emulator.Endpoint, Keys: format.Keys{Format: formatName}}))(t))
-			events := sinktest.Events("a", "a", "a")
+			driver := sinkdriver.Connect(t, testkit.Must(kinesis.New(kinesis.Config{Stream: name, Endpoint: emulator.Endpoint, Keys: format.Keys{Format: formatName}}))(t))
+			events := sinkdriver.Events("a", "a", "a")
 			events[2].Replay = "r1"
 			driver.Expect("accepted", events[0])
 			testkit.Check(t, emulator.Put(t.Context(), name, "a", "not relay's"))
@@ -39,7 +39,7 @@ func TestRereadFollowsAnAggregateThroughASplit(t *testing.T) {
 			driver.Expect("accepted", events[2])
 
 			receipts, coverage, err := driver.Reread(events[0])
-			if got := sinktest.ReceiptIDs(receipts); err != nil || got != "e1 ? e2 e3*" || len(coverage.Since) > 0 {
+			if got := sinkdriver.ReceiptIDs(receipts); err != nil || got != "e1 ? e2 e3*" || len(coverage.Since) > 0 {
 				t.Fatalf("%s, %+v, %v", got, coverage, err)
 			}
 			if !receipts[0].Written.Equal(events[0].Time) || receipts[0].Log == receipts[2].Log || receipts[2].Log != receipts[3].Log || receipts[2].Offset >= receipts[3].Offset {
@@ -57,7 +57,7 @@ func TestRereadFollowsAnAggregateThroughASplit(t *testing.T) {
 type exchange struct{ operation, has, reply string }
 
 // scripted serves what the emulator cannot show, by a clock that reads now.
-func scripted(t *testing.T, now time.Time, script ...exchange) *sinktest.Driver {
+func scripted(t *testing.T, now time.Time, script ...exchange) *sinkdriver.Driver {
 	next := make(chan exchange, len(script))
 	for _, step := range script {
 		next <- step
@@ -77,7 +77,7 @@ func scripted(t *testing.T, now time.Time, script ...exchange) *sinktest.Driver 
 		_, _ = io.WriteString(w, step.reply)
 	}))
 	t.Cleanup(server.Close)
-	return sinktest.Connect(t, testkit.Must(kinesis.New(kinesis.Config{Stream: "events", Endpoint: server.URL}))(t))
+	return sinkdriver.Connect(t, testkit.Must(kinesis.New(kinesis.Config{Stream: "events", Endpoint: server.URL}))(t))
 }
 
 var described = exchange{"DescribeStreamSummary", "", `{"StreamDescriptionSummary":{"RetentionPeriodHours":24,"StreamCreationTimestamp":1}}`}
@@ -103,8 +103,8 @@ func TestRereadOutlastsPagingThrottlingAndExpiry(t *testing.T) {
 		// A busy shard never has an empty page.
 		exchange{"GetRecords", "i5", `{"Records":[` + record("e3", now) + "," + record("late", now.Add(time.Minute)) + `],"NextShardIterator":"i6"}`},
 	)
-	receipts, coverage, err := driver.Reread(sinktest.Events("a")[0])
-	if got := sinktest.ReceiptIDs(receipts); err != nil || got != "e1 e2 e3" {
+	receipts, coverage, err := driver.Reread(sinkdriver.Events("a")[0])
+	if got := sinkdriver.ReceiptIDs(receipts); err != nil || got != "e1 e2 e3" {
 		t.Fatal(got, err)
 	}
 	if kept := now.Sub(coverage.Since[relay.Lane{Destination: "events"}]); kept > 24*time.Hour || kept < 23*time.Hour+50*time.Minute {
@@ -113,6 +113,6 @@ func TestRereadOutlastsPagingThrottlingAndExpiry(t *testing.T) {
 }
 
 func TestRereadNamesTheRightsThatItNeeds(t *testing.T) {
-	_, _, err := scripted(t, time.Now(), described, described, exchange{"ListShards", "", "AccessDeniedException"}).Reread(sinktest.Events("a")[0])
-	sinktest.ExpectError(t, err, relay.Misconfigured, "ListShards, GetShardIterator and GetRecords")
+	_, _, err := scripted(t, time.Now(), described, described, exchange{"ListShards", "", "AccessDeniedException"}).Reread(sinkdriver.Events("a")[0])
+	sinkdriver.ExpectError(t, err, relay.Misconfigured, "ListShards, GetShardIterator and GetRecords")
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 // hubAndLeaf are two JetStream domains. The stream is on the hub.
@@ -34,20 +34,20 @@ func hubAndLeaf(t *testing.T) (hub, leaf *natstest.Server) {
 
 func TestStreamInAnotherDomain(t *testing.T) {
 	hub, leaf := hubAndLeaf(t)
-	sinktest.ExpectNoConnection(t, newSink(t, leaf.URL, nats.Config{}), relay.Misconfigured, "set domain")
-	sinktest.Connect(t, newSink(t, leaf.URL, nats.Config{Domain: "hub"})).Expect("accepted", sinktest.Events("a")...)
-	if got := sinktest.IDs(testkit.Must(hub.Read())(t)); got != "e1" {
+	sinkdriver.ExpectNoConnection(t, newSink(t, leaf.URL, nats.Config{}), relay.Misconfigured, "set domain")
+	sinkdriver.Connect(t, newSink(t, leaf.URL, nats.Config{Domain: "hub"})).Expect("accepted", sinkdriver.Events("a")...)
+	if got := sinkdriver.IDs(testkit.Must(hub.Read())(t)); got != "e1" {
 		t.Errorf("the hub has %q", got)
 	}
 }
 
 func TestOutageOfTheStreamsDomainRejectsNothing(t *testing.T) {
 	hub, leaf := hubAndLeaf(t)
-	driver := sinktest.Connect(t, newSink(t, leaf.URL, nats.Config{Subject: "events.{event_type}", Domain: "hub"}))
-	driver.Expect("accepted", sinktest.Events("a")...)
+	driver := sinkdriver.Connect(t, newSink(t, leaf.URL, nats.Config{Subject: "events.{event_type}", Domain: "hub"}))
+	driver.Expect("accepted", sinkdriver.Events("a")...)
 	hub.Stop()
 	testkit.Eventually(t, "the leaf has lost the hub", func() bool { return !leaf.Reaches("events.all") })
-	driver.Expect("retry", sinktest.Events("a")...)
+	driver.Expect("retry", sinkdriver.Events("a")...)
 }
 
 func TestDomainIsOneToken(t *testing.T) {

@@ -20,21 +20,21 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestStreamsOwnLimits(t *testing.T) {
 	server, stream, driver := connect(t, nats.Config{}, jetstream.StreamConfig{MaxMsgSize: 1000, MaxMsgs: 2, Discard: jetstream.DiscardNew})
-	events := sinktest.Events("a", "b", "c", "d")
+	events := sinkdriver.Events("a", "b", "c", "d")
 	events[1].Payload = make([]byte, 1000)
 	driver.Expect("accepted rejected accepted", events[:3]...)
 	driver.Expect("throttled", events[3])
 	// The id of a refused message must not be remembered as a duplicate.
 	testkit.Check(t, stream.Purge(t.Context()))
 	driver.Expect("accepted", events[3])
-	if got := sinktest.IDs(testkit.Must(server.Read())(t)); got != "e4" {
+	if got := sinkdriver.IDs(testkit.Must(server.Read())(t)); got != "e4" {
 		t.Errorf("%q arrived", got)
 	}
 
@@ -46,18 +46,18 @@ func TestStreamsOwnLimits(t *testing.T) {
 
 func TestHugeHeadersAreTheEventsFault(t *testing.T) {
 	_, _, driver := connect(t, nats.Config{}, jetstream.StreamConfig{})
-	driver.Expect("rejected accepted", sinktest.Events(strings.Repeat("k", 70_000), "b")...)
+	driver.Expect("rejected accepted", sinkdriver.Events(strings.Repeat("k", 70_000), "b")...)
 }
 
 func TestMissingStream(t *testing.T) {
 	server, _, driver := connect(t, nats.Config{}, jetstream.StreamConfig{})
 	testkit.Check(t, server.Client().DeleteStream(t.Context(), "events"))
-	sinktest.ExpectError(t, driver.Call(sinktest.Events("a")...)[0].Err, relay.Misconfigured, "no stream listens")
-	sinktest.ExpectNoConnection(t, newSink(t, server.URL, nats.Config{}), relay.Misconfigured, "no stream listens")
+	sinkdriver.ExpectError(t, driver.Call(sinkdriver.Events("a")...)[0].Err, relay.Misconfigured, "no stream listens")
+	sinkdriver.ExpectNoConnection(t, newSink(t, server.URL, nats.Config{}), relay.Misconfigured, "no stream listens")
 
 	plain := natstest.Start(t, func(options *natsserver.Options) { options.JetStream = false })
 	for _, subject := range []string{"events.all", "events.{event_type}"} {
-		sinktest.ExpectNoConnection(t, newSink(t, plain.URL, nats.Config{Subject: subject}), relay.Misconfigured, "JetStream")
+		sinkdriver.ExpectNoConnection(t, newSink(t, plain.URL, nats.Config{Subject: subject}), relay.Misconfigured, "JetStream")
 	}
 }
 
@@ -69,7 +69,7 @@ func TestRiskyStreams(t *testing.T) {
 			t.Error("no warning", warning)
 		}
 		_, _, driver := connect(t, nats.Config{Subject: "events.{event_type}"}, settings)
-		driver.Expect("accepted", sinktest.Events("a")...)
+		driver.Expect("accepted", sinkdriver.Events("a")...)
 		testkit.Eventually(t, "a templated subject's stream gets the warning "+warning, func() bool { return driver.Warned(warning) })
 	}
 	if _, _, driver := connect(t, nats.Config{}, jetstream.StreamConfig{Retention: jetstream.InterestPolicy}); !driver.Warned("stream_without_consumers") {
@@ -77,19 +77,19 @@ func TestRiskyStreams(t *testing.T) {
 	}
 	server := natstest.Start(t, nil)
 	server.NewStream(jetstream.StreamConfig{NoAck: true})
-	sinktest.ExpectNoConnection(t, newSink(t, server.URL, nats.Config{}), relay.Misconfigured, "no_ack")
+	sinkdriver.ExpectNoConnection(t, newSink(t, server.URL, nats.Config{}), relay.Misconfigured, "no_ack")
 }
 
 func TestStreamThatLosesMessagesIsReported(t *testing.T) {
 	for storage, loses := range map[jetstream.StorageType]bool{jetstream.MemoryStorage: true, jetstream.FileStorage: false} {
-		server, events := natstest.Start(t, nil), sinktest.Events("a", "b", "c")
+		server, events := natstest.Start(t, nil), sinkdriver.Events("a", "b", "c")
 		sink := newSink(t, server.URL, nats.Config{})
 		server.NewStream(jetstream.StreamConfig{Storage: storage})
-		sinktest.Connect(t, sink).Expect("accepted", events[:2]...)
+		sinkdriver.Connect(t, sink).Expect("accepted", events[:2]...)
 		server.Stop()
 		server.Restart()
 		server.NewStream(jetstream.StreamConfig{Storage: storage})
-		driver := sinktest.Connect(t, sink)
+		driver := sinkdriver.Connect(t, sink)
 		if driver.Expect("accepted", events[1:]...); driver.Warned("data_loss") != loses {
 			t.Errorf("%s: warned of a loss: %v", storage, !loses)
 		}
@@ -105,19 +105,19 @@ func TestRepliesOfATroubledCluster(t *testing.T) {
 		_ = message.Respond([]byte(reply))
 	}))(t)
 	testkit.Check(t, conn.FlushTimeout(testkit.Patience))
-	driver.Expect("retry retry throttled throttled misconfigured retry", sinktest.Events("10008", "10158", "10167", "10002", "10039", "no JSON")...)
+	driver.Expect("retry retry throttled throttled misconfigured retry", sinkdriver.Events("10008", "10158", "10167", "10002", "10039", "no JSON")...)
 }
 
 func TestRestartBreaksTheWriterAndRepeatsNothing(t *testing.T) {
 	server, _, driver := connect(t, nats.Config{}, jetstream.StreamConfig{})
-	events, sink := sinktest.Events("a", "b"), newSink(t, server.URL, nats.Config{})
+	events, sink := sinkdriver.Events("a", "b"), newSink(t, server.URL, nats.Config{})
 	driver.Expect("accepted", events[0])
 	server.Stop()
 	driver.Expect("broken", events[1])
-	sinktest.ExpectNoConnection(t, sink, relay.Retry, testbed.Loopback(server.Port))
+	sinkdriver.ExpectNoConnection(t, sink, relay.Retry, testbed.Loopback(server.Port))
 	server.Restart()
-	sinktest.Connect(t, sink).Expect("accepted", events...)
-	if got := sinktest.IDs(testkit.Must(server.Read())(t)); got != "e1 e2" {
+	sinkdriver.Connect(t, sink).Expect("accepted", events...)
+	if got := sinkdriver.IDs(testkit.Must(server.Read())(t)); got != "e1 e2" {
 		t.Errorf("%q arrived", got)
 	}
 }
@@ -150,17 +150,17 @@ func TestDeadlinesHoldWhenTheServerStopsReading(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	_, err := newSink(t, deaf(t, ""), nats.Config{}).Connect(ctx, relay.WriteOptions{Timeout: time.Hour})
-	sinktest.ExpectError(t, err, relay.Retry, "NATS at")
+	sinkdriver.ExpectError(t, err, relay.Retry, "NATS at")
 
 	sink := newSink(t, deaf(t, "INFO {\"headers\":true,\"proto\":1,\"max_payload\":67108864}\r\n"), nats.Config{})
 	writer := testkit.Must(sink.Connect(t.Context(), relay.WriteOptions{Timeout: time.Hour, Warn: func(string, string) {}}))(t)
 	defer writer.Close()
-	events := sinktest.Events("a", "b")
+	events := sinkdriver.Events("a", "b")
 	events[0].Payload = make([]byte, 32<<20) // More than the sockets' buffers hold.
 	for range 2 {
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 		for _, result := range writer.Publish(ctx, relay.Lane{Destination: "events.all"}, events) {
-			sinktest.ExpectError(t, result.Err, relay.Retry, "deadline")
+			sinkdriver.ExpectError(t, result.Err, relay.Retry, "deadline")
 		}
 		cancel()
 	}
@@ -173,47 +173,47 @@ func TestLoginsAndPermissions(t *testing.T) {
 	server := natstest.Start(t, func(options *natsserver.Options) {
 		options.Users = []*natsserver.User{
 			{Username: "admin", Password: "p"},
-			{Username: "narrow", Password: sinktest.Secret + "/", Permissions: only("events.Booked", "_INBOX.>")},
-			{Username: "deaf", Password: sinktest.Secret + "/", Permissions: only(">", "nothing")},
+			{Username: "narrow", Password: sinkdriver.Secret + "/", Permissions: only("events.Booked", "_INBOX.>")},
+			{Username: "deaf", Password: sinkdriver.Secret + "/", Permissions: only(">", "nothing")},
 		}
 	})
 	server.NewStream(jetstream.StreamConfig{}, client.UserInfo("admin", "p"))
 	as := func(user, subject string) relay.Sink {
-		return newSink(t, fmt.Sprintf("nats://%s:%s%%2F@%s", user, sinktest.Secret, testbed.Loopback(server.Port)), nats.Config{Subject: subject})
+		return newSink(t, fmt.Sprintf("nats://%s:%s%%2F@%s", user, sinkdriver.Secret, testbed.Loopback(server.Port)), nats.Config{Subject: subject})
 	}
-	sinktest.ExpectNoConnection(t, as("admin", ""), relay.Misconfigured, "check the credentials")
-	sinktest.ExpectNoConnection(t, as("deaf", ""), relay.Misconfigured, "may not subscribe")
+	sinkdriver.ExpectNoConnection(t, as("admin", ""), relay.Misconfigured, "check the credentials")
+	sinkdriver.ExpectNoConnection(t, as("deaf", ""), relay.Misconfigured, "may not subscribe")
 
-	events := sinktest.Events("a", "b")
+	events := sinkdriver.Events("a", "b")
 	events[1].Type = `Can"celled`
-	sinktest.ExpectError(t, sinktest.Connect(t, as("narrow", "")).Call(events[0])[0].Err, relay.Misconfigured, "events.all: the user may not publish")
-	driver := sinktest.Connect(t, as("narrow", "events.{event_type}"))
-	sinktest.ExpectError(t, driver.Call(events[1])[0].Err, relay.Rejected, "may not publish")
+	sinkdriver.ExpectError(t, sinkdriver.Connect(t, as("narrow", "")).Call(events[0])[0].Err, relay.Misconfigured, "events.all: the user may not publish")
+	driver := sinkdriver.Connect(t, as("narrow", "events.{event_type}"))
+	sinkdriver.ExpectError(t, driver.Call(events[1])[0].Err, relay.Rejected, "may not publish")
 	if driver.Expect("accepted", events[0]); !driver.Warned("unknown_stream_settings") {
 		t.Error("no warning")
 	}
 	_, _, err := driver.Reread(events[0])
-	sinktest.ExpectError(t, err, relay.Misconfigured, "API at $JS.API.STREAM.NAMES")
+	sinkdriver.ExpectError(t, err, relay.Misconfigured, "API at $JS.API.STREAM.NAMES")
 }
 
 func TestPasswordWithAComma(t *testing.T) {
-	server := natstest.Start(t, func(options *natsserver.Options) { options.Username, options.Password = "user", sinktest.Secret+",x" })
-	server.NewStream(jetstream.StreamConfig{}, client.UserInfo("user", sinktest.Secret+",x"))
-	sink := newSink(t, "nats://user:"+sinktest.Secret+"%2Cx@"+testbed.Loopback(server.Port), nats.Config{})
-	sinktest.Connect(t, sink).Expect("accepted", sinktest.Events("a")...)
+	server := natstest.Start(t, func(options *natsserver.Options) { options.Username, options.Password = "user", sinkdriver.Secret+",x" })
+	server.NewStream(jetstream.StreamConfig{}, client.UserInfo("user", sinkdriver.Secret+",x"))
+	sink := newSink(t, "nats://user:"+sinkdriver.Secret+"%2Cx@"+testbed.Loopback(server.Port), nats.Config{})
+	sinkdriver.Connect(t, sink).Expect("accepted", sinkdriver.Events("a")...)
 }
 
 func TestMutualTLSAndToken(t *testing.T) {
 	identity := testbed.NewCertificate(t)
 	server := natstest.Start(t, func(options *natsserver.Options) {
 		options.TLSConfig = &tls.Config{Certificates: []tls.Certificate{identity.Pair}, ClientCAs: identity.Roots, ClientAuth: tls.RequireAndVerifyClientCert}
-		options.Authorization = sinktest.Secret
+		options.Authorization = sinkdriver.Secret
 	})
-	server.NewStream(jetstream.StreamConfig{}, client.Token(sinktest.Secret), client.RootCAs(identity.CertFile), client.ClientCert(identity.CertFile, identity.KeyFile))
-	url, files := "tls://"+sinktest.Secret+"@"+testbed.Loopback(server.Port), &nats.TLS{CAFile: identity.CertFile, CertFile: identity.CertFile, KeyFile: identity.KeyFile}
-	sinktest.Connect(t, newSink(t, url, nats.Config{TLS: files})).Expect("accepted", sinktest.Events("a")...)
-	sinktest.ExpectNoConnection(t, newSink(t, url, nats.Config{}), relay.Misconfigured, "check url and tls")
-	sinktest.ExpectNoConnection(t, newSink(t, natstest.Start(t, nil).URL, nats.Config{TLS: files}), relay.Misconfigured, "check url and tls")
+	server.NewStream(jetstream.StreamConfig{}, client.Token(sinkdriver.Secret), client.RootCAs(identity.CertFile), client.ClientCert(identity.CertFile, identity.KeyFile))
+	url, files := "tls://"+sinkdriver.Secret+"@"+testbed.Loopback(server.Port), &nats.TLS{CAFile: identity.CertFile, CertFile: identity.CertFile, KeyFile: identity.KeyFile}
+	sinkdriver.Connect(t, newSink(t, url, nats.Config{TLS: files})).Expect("accepted", sinkdriver.Events("a")...)
+	sinkdriver.ExpectNoConnection(t, newSink(t, url, nats.Config{}), relay.Misconfigured, "check url and tls")
+	sinkdriver.ExpectNoConnection(t, newSink(t, natstest.Start(t, nil).URL, nats.Config{TLS: files}), relay.Misconfigured, "check url and tls")
 }
 
 func TestWebSocket(t *testing.T) {
@@ -222,7 +222,7 @@ func TestWebSocket(t *testing.T) {
 		options.Websocket = natsserver.WebsocketOpts{Host: "127.0.0.1", Port: port, NoTLS: true}
 	})
 	server.NewStream(jetstream.StreamConfig{})
-	sinktest.Connect(t, newSink(t, "ws://"+testbed.Loopback(port), nats.Config{})).Expect("accepted", sinktest.Events("a")...)
+	sinkdriver.Connect(t, newSink(t, "ws://"+testbed.Loopback(port), nats.Config{})).Expect("accepted", sinkdriver.Events("a")...)
 }
 
 func TestCredentialsFile(t *testing.T) {
@@ -240,6 +240,6 @@ func TestCredentialsFile(t *testing.T) {
 	file, token := filepath.Join(t.TempDir(), "relay.creds"), testkit.Must(jwt.NewUserClaims(public(user)).Encode(account))(t)
 	testkit.Check(t, os.WriteFile(file, testkit.Must(jwt.FormatUserConfig(token, testkit.Must(user.Seed())(t)))(t), 0o600))
 	server.NewStream(jetstream.StreamConfig{}, client.UserCredentials(file))
-	sinktest.Connect(t, newSink(t, server.URL, nats.Config{CredentialsFile: file})).Expect("accepted", sinktest.Events("a")...)
-	sinktest.ExpectNoConnection(t, newSink(t, server.URL, nats.Config{}), relay.Misconfigured, "credentials_file")
+	sinkdriver.Connect(t, newSink(t, server.URL, nats.Config{CredentialsFile: file})).Expect("accepted", sinkdriver.Events("a")...)
+	sinkdriver.ExpectNoConnection(t, newSink(t, server.URL, nats.Config{}), relay.Misconfigured, "credentials_file")
 }

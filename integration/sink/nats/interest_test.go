@@ -10,9 +10,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 func addConsumer(t *testing.T, stream jetstream.Stream, name string, filters ...string) {
@@ -39,10 +39,10 @@ func TestInterestStreamGetsNoEventThatItWouldDrop(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, stream, driver := connect(t, nats.Config{Subject: test.subject}, jetstream.StreamConfig{Retention: jetstream.InterestPolicy, SubjectTransform: test.transform})
-			events := sinktest.Events("a", "b", "c")
+			events := sinkdriver.Events("a", "b", "c")
 			expectWait := func(event *relay.Event) {
 				t.Helper()
-				sinktest.ExpectError(t, driver.Call(event)[0].Err, test.outcome, "no consumer for this subject")
+				sinkdriver.ExpectError(t, driver.Call(event)[0].Err, test.outcome, "no consumer for this subject")
 			}
 			expectWait(events[0])
 			addConsumer(t, stream, "other", "events.other", "kept.other")
@@ -69,7 +69,7 @@ func TestUserWhoMayNotReadConsumersWaitsForTheFirstOne(t *testing.T) {
 		options.Users = []*natsserver.User{{Username: "admin", Password: "p"}, {Username: "narrow", Password: "p", Permissions: &natsserver.Permissions{Publish: allowed}}}
 	})
 	stream := server.NewStream(jetstream.StreamConfig{Retention: jetstream.InterestPolicy}, client.UserInfo("admin", "p"))
-	driver, events := sinktest.Connect(t, newSink(t, "nats://narrow:p@"+testbed.Loopback(server.Port), nats.Config{})), sinktest.Events("a")
+	driver, events := sinkdriver.Connect(t, newSink(t, "nats://narrow:p@"+testbed.Loopback(server.Port), nats.Config{})), sinkdriver.Events("a")
 	driver.Expect("misconfigured", events...)
 	addConsumer(t, stream, "reader")
 	driver.Expect("accepted", events...)

@@ -14,6 +14,7 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/natstest"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
 	"github.com/relay/relay/sink/sinktest"
@@ -24,28 +25,28 @@ func newSink(t *testing.T, url string, config nats.Config) relay.Sink {
 	return testkit.Must(nats.New(config))(t)
 }
 
-func connect(t *testing.T, config nats.Config, settings jetstream.StreamConfig) (*natstest.Server, jetstream.Stream, *sinktest.Driver) {
+func connect(t *testing.T, config nats.Config, settings jetstream.StreamConfig) (*natstest.Server, jetstream.Stream, *sinkdriver.Driver) {
 	server := natstest.Start(t, nil)
 	stream := server.NewStream(settings)
-	return server, stream, sinktest.Connect(t, newSink(t, server.URL, config))
+	return server, stream, sinkdriver.Connect(t, newSink(t, server.URL, config))
 }
 
 func subject(t *testing.T) sinktest.Subject {
 	server := natstest.Start(t, nil)
 	server.NewStream(jetstream.StreamConfig{})
 	proxy := testbed.Own(testbed.StartProxy(server.Port))(t)
-	return sinktest.Subject{Sink: newSink(t, "nats://"+testbed.Loopback(proxy.Port), nats.Config{}), Read: server.Read, Hang: proxy.Hang, TooLarge: 1 << 20}
+	return sinktest.Subject{Sink: newSink(t, "nats://"+testbed.Loopback(proxy.Port), nats.Config{}), Read: sinkdriver.Reader(server.Read), Hang: proxy.Hang, TooLarge: 1 << 20, Deduplicates: true}
 }
 
-func TestConformance(t *testing.T) { sinktest.Run(t, subject) }
+func TestConformance(t *testing.T) { sinkdriver.Conformance(t, subject) }
 
 func TestDeduplicationDropsRetriesButNotReplays(t *testing.T) {
-	sinktest.ExpectScopedDeduplication(t, subject(t))
+	sinkdriver.ExpectScopedDeduplication(t, subject(t))
 }
 
 func TestWritersHeadersCommandNothing(t *testing.T) {
 	server, _, driver := connect(t, nats.Config{}, jetstream.StreamConfig{AllowRollup: true})
-	events := sinktest.Events("a", "b", "c")
+	events := sinkdriver.Events("a", "b", "c")
 	for _, event := range events {
 		event.Headers = []relay.Header{
 			{Name: "Nats-Msg-Id", Value: "same"}, {Name: "Nats-Rollup", Value: "all"}, {Name: "Nats-Expected-Stream", Value: "other"}, {Name: "Status", Value: "404"},
@@ -55,8 +56,8 @@ func TestWritersHeadersCommandNothing(t *testing.T) {
 		driver.Expect("accepted", event)
 	}
 	messages, first := testkit.Must(server.Read())(t), testkit.Must(server.Stored())(t)[0].Header
-	if sinktest.IDs(messages) != "e1 e2 e3" || messages[0].Headers["Nats-Rollup"] != "all" || first.Get("Status") != "" || first.Get("traceparent") != "00-ab-cd-01" {
-		t.Errorf("%q arrived, the first with %q", sinktest.IDs(messages), first)
+	if sinkdriver.IDs(messages) != "e1 e2 e3" || messages[0].Headers["Nats-Rollup"] != "all" || first.Get("Status") != "" || first.Get("traceparent") != "00-ab-cd-01" {
+		t.Errorf("%q arrived, the first with %q", sinkdriver.IDs(messages), first)
 	}
 }
 
@@ -75,9 +76,9 @@ func TestEventsChooseOnlyPlainSubjects(t *testing.T) {
 	}
 	for _, each := range bad {
 		_, err := driver.Lane(t.Context(), each)
-		sinktest.ExpectError(t, err, relay.Rejected, "its subject would be")
+		sinkdriver.ExpectError(t, err, relay.Rejected, "its subject would be")
 	}
-	sinktest.ExpectError(t, driver.Call(event("other", "x"))[0].Err, relay.Rejected, "no stream listens")
+	sinkdriver.ExpectError(t, driver.Call(event("other", "x"))[0].Err, relay.Rejected, "no stream listens")
 }
 
 func TestSubjectsPastTheLimitShareALane(t *testing.T) {
@@ -86,7 +87,7 @@ func TestSubjectsPastTheLimitShareALane(t *testing.T) {
 	for i := range 10_100 {
 		lanes[testkit.Must(driver.Lane(t.Context(), &relay.Event{AggregateType: "events", Type: fmt.Sprint(i)}))(t)] = true
 	}
-	events := sinktest.Events("a", "b", "c")
+	events := sinkdriver.Events("a", "b", "c")
 	events[0].AggregateType, events[2].AggregateType, events[2].Type = "events", "events", "Cancelled"
 	driver.Expect("accepted rejected accepted", events...)
 	subjects := map[string]string{}
@@ -97,7 +98,7 @@ func TestSubjectsPastTheLimitShareALane(t *testing.T) {
 		t.Errorf("%d lanes; stored %s", len(lanes), got)
 	}
 	_, _, err := driver.Reread(events[0])
-	sinktest.ExpectError(t, err, relay.Misconfigured, "over 10000 subjects")
+	sinkdriver.ExpectError(t, err, relay.Misconfigured, "over 10000 subjects")
 }
 
 func TestCloudEventsAreReadByTheSDK(t *testing.T) {
@@ -121,13 +122,13 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 }
 
 func TestBadSettings(t *testing.T) {
-	const secret = sinktest.Secret
+	const secret = sinkdriver.Secret
 	local := []string{"nats://127.0.0.1"}
 	urls := []nats.Config{{Subject: "s"}, {Subject: "s", URL: []string{local[0], "ws://127.0.0.1"}}}
 	for _, bad := range []string{secret, "http://" + secret + "@127.0.0.1", "nats://u:" + secret + "/x@127.0.0.1", "nats://u:1/" + secret + "@127.0.0.1", "nats://u:%" + secret + "@127.0.0.1", "nats://127.0.0.1:99999"} {
 		urls = append(urls, nats.Config{Subject: "s", URL: []string{bad}})
 	}
-	sinktest.ExpectBadKeys(t, nats.New, map[string][]nats.Config{
+	sinkdriver.ExpectBadKeys(t, nats.New, map[string][]nats.Config{
 		"url":              urls,
 		"subject":          {{URL: local}, {URL: local, Subject: "events.>"}, {URL: local, Subject: "{event_type}."}, {URL: local, Subject: "{type}"}, {URL: local, Subject: "$JS.{event_type}"}},
 		"credentials_file": {{URL: local, Subject: "s", CredentialsFile: secret}},

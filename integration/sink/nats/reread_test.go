@@ -12,23 +12,23 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/nats"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 func TestRereadFindsOneSubjectInEveryFormat(t *testing.T) {
 	for _, config := range []nats.Config{{}, {Keys: format.Keys{Format: "envelope"}}, {Keys: format.Keys{Format: "cloudevents"}}, {Keys: format.Keys{Format: "cloudevents", CloudEvents: format.CloudEvents{Mode: "structured"}}}} {
 		config.Subject = "events.{event_type}"
 		server, stream, driver := connect(t, config, jetstream.StreamConfig{})
-		events := sinktest.Events("a", "b", "c", "d")
+		events := sinkdriver.Events("a", "b", "c", "d")
 		events[0].ID, events[1].Type, events[2].Replay, events[3].Type = " e1%", "Other", "r1", "Unsent"
 		for _, event := range events[:3] {
 			driver.Expect("accepted", event)
 		}
 		testkit.Must(server.Client().Publish(t.Context(), "events.Booked", []byte("not relay's")))(t)
 		receipts, coverage, err := driver.Reread(events[0])
-		if got := sinktest.ReceiptIDs(receipts); err != nil || got != " e1% e3* ?" || len(coverage.Since) > 0 || coverage.Compacted != "" {
+		if got := sinkdriver.ReceiptIDs(receipts); err != nil || got != " e1% e3* ?" || len(coverage.Since) > 0 || coverage.Compacted != "" {
 			t.Fatalf("%+v: %q, %+v, %v", config, got, coverage, err)
 		}
 		if got := receipts[1]; !got.Written.Equal(events[2].Time) || got.Log != "events.Booked" || got.Offset != "3" {
@@ -46,7 +46,7 @@ func TestRereadFindsOneSubjectInEveryFormat(t *testing.T) {
 func TestRereadEndsWhereTheStreamDidAtItsStart(t *testing.T) {
 	_, _, driver := connect(t, nats.Config{Keys: format.Keys{Format: "envelope"}}, jetstream.StreamConfig{})
 	const stored = 40 // More than one fetch holds.
-	events := sinktest.Events(make([]string, 2*stored)...)
+	events := sinkdriver.Events(make([]string, 2*stored)...)
 	for _, event := range events[:stored] {
 		event.Payload = fmt.Appendf(nil, "%q", bytes.Repeat([]byte("x"), 300_000))
 		driver.Expect("accepted", event)
@@ -70,7 +70,7 @@ func TestRereadEndsWhereTheStreamDidAtItsStart(t *testing.T) {
 }
 
 func TestRereadExcusesOnlyTheStreamsOwnLimits(t *testing.T) {
-	events, lane := sinktest.Events("a", "b", "c"), relay.Lane{Destination: "events.all"}
+	events, lane := sinkdriver.Events("a", "b", "c"), relay.Lane{Destination: "events.all"}
 	reread := func(settings jetstream.StreamConfig, purge bool) (string, relay.Coverage, jetstream.StreamState) {
 		_, stream, driver := connect(t, nats.Config{}, settings)
 		for _, event := range events {
@@ -81,7 +81,7 @@ func TestRereadExcusesOnlyTheStreamsOwnLimits(t *testing.T) {
 		}
 		receipts, coverage, err := driver.Reread(events[0])
 		testkit.Check(t, err)
-		return sinktest.ReceiptIDs(receipts), coverage, testkit.Must(stream.Info(t.Context()))(t).State
+		return sinkdriver.ReceiptIDs(receipts), coverage, testkit.Must(stream.Info(t.Context()))(t).State
 	}
 	if got, coverage, state := reread(jetstream.StreamConfig{MaxMsgs: 2}, false); got != "e2 e3" || !coverage.Since[lane].Equal(state.FirstTime) {
 		t.Error("by count:", got, coverage)
@@ -101,10 +101,10 @@ func TestRereadExcusesOnlyTheStreamsOwnLimits(t *testing.T) {
 
 func TestRereadTakesNothingFromAWorkQueue(t *testing.T) {
 	server, _, driver := connect(t, nats.Config{}, jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy})
-	events := sinktest.Events("a")
+	events := sinkdriver.Events("a")
 	driver.Expect("accepted", events...)
 	_, _, err := driver.Reread(events[0])
-	if sinktest.ExpectError(t, err, relay.Retry, "cannot be audited"); len(testkit.Must(server.Read())(t)) != 1 {
+	if sinkdriver.ExpectError(t, err, relay.Retry, "cannot be audited"); len(testkit.Must(server.Read())(t)) != 1 {
 		t.Error("the message is gone")
 	}
 }

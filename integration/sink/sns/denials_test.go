@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay/integration/testbed/fakesqs"
-	"github.com/relay/relay/sink/sinktest"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 )
 
 // faulting fails the aggregate "b", either with its whole request or as an entry.
@@ -29,11 +29,11 @@ func TestMessageThatADataProtectionPolicyDeniesIsRejected(t *testing.T) {
 		for name, behaviour := range faulting(fakesqs.Fault{Code: "AuthorizationError", Status: 403, Message: message}) {
 			t.Run(name+" "+alone, func(t *testing.T) {
 				_, sink := fake(t, "events.fifo", behaviour)
-				driver := sinktest.Connect(t, sink)
-				if err := driver.Expect("accepted rejected accepted", sinktest.Events("a", "b", "c")...)[1].Err; strings.Contains(err.Error(), "sns:Publish") {
+				driver := sinkdriver.Connect(t, sink)
+				if err := driver.Expect("accepted rejected accepted", sinkdriver.Events("a", "b", "c")...)[1].Err; strings.Contains(err.Error(), "sns:Publish") {
 					t.Error(err)
 				}
-				driver.Expect(alone, sinktest.Events("b")...)
+				driver.Expect(alone, sinkdriver.Events("b")...)
 			})
 		}
 	}
@@ -42,7 +42,7 @@ func TestMessageThatADataProtectionPolicyDeniesIsRejected(t *testing.T) {
 func TestKMSErrorNamesTheKeysPrivileges(t *testing.T) {
 	for name, behaviour := range faulting(fakesqs.Fault{Code: "KMSAccessDenied", Status: 400}) {
 		_, sink := fake(t, "events.fifo", behaviour)
-		err := sinktest.Connect(t, sink).Expect("misconfigured", sinktest.Events("b")...)[0].Err
+		err := sinkdriver.Connect(t, sink).Expect("misconfigured", sinkdriver.Events("b")...)[0].Err
 		if !strings.Contains(err.Error(), "kms:GenerateDataKey") || strings.Contains(err.Error(), "sns:Publish") {
 			t.Errorf("%s: %v", name, err)
 		}

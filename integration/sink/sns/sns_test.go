@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/sinktest"
@@ -27,19 +28,19 @@ func emulated(t *testing.T, suffix string) sinktest.Subject {
 	proxy := testbed.Own(testbed.StartProxy(emulator.Port))(t)
 	return sinktest.Subject{
 		Sink: testkit.Must(sns.New(sns.Config{TopicARN: arn, Endpoint: "http://" + testbed.Loopback(proxy.Port)}))(t),
-		Read: func() ([]testbed.Message, error) { return emulator.Consume(queue) },
-		Hang: proxy.Hang, TooLarge: 256 << 10, NoEmoji: true, Repeats: suffix == "",
+		Read: sinkdriver.Reader(func() ([]testbed.Message, error) { return emulator.Consume(queue) }),
+		Hang: proxy.Hang, TooLarge: 256 << 10, Avoid: []string{"😀"}, Deduplicates: suffix != "",
 	}
 }
 
 func TestConformanceOnTheEmulator(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject { return emulated(t, ".fifo") })
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject { return emulated(t, ".fifo") })
 }
 
 func TestConformanceOfAStandardTopic(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject {
 		subject := emulated(t, "")
-		subject.Slow = true // Its order is only the emulator's.
+		subject.Events = 80 // Its order is only the emulator's.
 		return subject
 	})
 }
@@ -50,9 +51,9 @@ func fake(t *testing.T, name string, behaviour fakesqs.Behaviour) (*fakesqs.Topi
 }
 
 func TestConformanceUnderAWSRules(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject {
 		server, sink := fake(t, "events.fifo", fakesqs.Behaviour{})
-		return sinktest.Subject{Sink: sink, Read: server.Read, TooLarge: 256 << 10, Hang: func() func() {
+		return sinktest.Subject{Sink: sink, Read: sinkdriver.Reader(server.Read), TooLarge: 256 << 10, RetriesStoredOnce: true, Hang: func() func() {
 			server.Behave(fakesqs.Behaviour{OnRequest: fakesqs.Hang})
 			return func() { server.Behave(fakesqs.Behaviour{}) }
 		}}
@@ -60,13 +61,13 @@ func TestConformanceUnderAWSRules(t *testing.T) {
 }
 
 func TestDeduplicationDropsRetriesButNotReplays(t *testing.T) {
-	sinktest.ExpectScopedDeduplication(t, emulated(t, ".fifo"))
+	sinkdriver.ExpectScopedDeduplication(t, emulated(t, ".fifo"))
 }
 
 func TestStandardTopicGetsAWarningAndNoDeduplicationID(t *testing.T) {
 	_, sink := fake(t, "events", fakesqs.Behaviour{})
-	driver := sinktest.Connect(t, sink)
-	if driver.Expect("accepted", sinktest.Events("a")...); !driver.Warned("unordered_topic") {
+	driver := sinkdriver.Connect(t, sink)
+	if driver.Expect("accepted", sinkdriver.Events("a")...); !driver.Warned("unordered_topic") {
 		t.Error("no warning")
 	}
 }
@@ -83,7 +84,7 @@ func TestEveryEntryOfAReplyIsRead(t *testing.T) {
 			"h": {Code: "Unheard", Status: 500},
 		}[entry.Group]
 	}})
-	sinktest.Connect(t, sink).Expect("accepted retry retry throttled rejected misconfigured misconfigured retry accepted", sinktest.Events(strings.Fields("a b c d e f g h i")...)...)
+	sinkdriver.Connect(t, sink).Expect("accepted retry retry throttled rejected misconfigured misconfigured retry accepted", sinkdriver.Events(strings.Fields("a b c d e f g h i")...)...)
 }
 
 func TestFailedCallIsClassifiedAndNotRepeated(t *testing.T) {
@@ -99,7 +100,7 @@ func TestFailedCallIsClassifiedAndNotRepeated(t *testing.T) {
 	} {
 		t.Run(fault.Code, func(t *testing.T) {
 			server, sink := fake(t, "events.fifo", fakesqs.Behaviour{OnRequest: func(*http.Request, []fakesqs.Entry) fakesqs.Fault { return fault }})
-			if sinktest.Connect(t, sink).Expect(outcome, sinktest.Events("a", "b")...); server.Requests() != 1 {
+			if sinkdriver.Connect(t, sink).Expect(outcome, sinkdriver.Events("a", "b")...); server.Requests() != 1 {
 				t.Errorf("%d requests for one call", server.Requests())
 			}
 		})
@@ -115,9 +116,9 @@ func TestRefusedBatchIsSplitToFindTheOffender(t *testing.T) {
 		}
 		return fakesqs.Fault{}
 	}})
-	driver := sinktest.Connect(t, sink)
-	driver.Expect("accepted accepted accepted rejected accepted", sinktest.Events("a", "b", "c", "d", "e")...)
-	if got := sinktest.IDs(testkit.Must(server.Read())(t)); got != "e1 e2 e3 e5" || !driver.Warned("unknown_size_limit") {
+	driver := sinkdriver.Connect(t, sink)
+	driver.Expect("accepted accepted accepted rejected accepted", sinkdriver.Events("a", "b", "c", "d", "e")...)
+	if got := sinkdriver.IDs(testkit.Must(server.Read())(t)); got != "e1 e2 e3 e5" || !driver.Warned("unknown_size_limit") {
 		t.Errorf("%s arrived; warned that the limit is unknown: %v", got, driver.Warned("unknown_size_limit"))
 	}
 }
@@ -125,7 +126,7 @@ func TestRefusedBatchIsSplitToFindTheOffender(t *testing.T) {
 func TestTopicsLimitCoversTheBatchAndMayRise(t *testing.T) {
 	testbed.Set(t, &awsx.RecheckEvery, 0)
 	server, sink := fake(t, "events.fifo", fakesqs.Behaviour{})
-	driver, events := sinktest.Connect(t, sink), sinktest.Events("a", "b", "c", "d")
+	driver, events := sinkdriver.Connect(t, sink), sinkdriver.Events("a", "b", "c", "d")
 	for _, event := range events {
 		event.Payload = make([]byte, 80_000) // A third more in base64.
 	}
@@ -141,7 +142,7 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	for _, mode := range []string{"", "binary"} {
 		server, _ := fake(t, "events.fifo", fakesqs.Behaviour{})
 		config := sns.Config{TopicARN: server.ARN, Endpoint: server.Endpoint, Keys: format.Keys{Format: "cloudevents", CloudEvents: format.CloudEvents{Mode: mode}}}
-		driver := sinktest.Connect(t, testkit.Must(sns.New(config))(t))
+		driver := sinkdriver.Connect(t, testkit.Must(sns.New(config))(t))
 		for i, each := range cloudtest.Cases() {
 			driver.Expect("accepted", each.Event)
 			each.Check(t, cmp.Or(mode, "structured"), "ce_", testkit.Must(server.Read())(t)[i])
@@ -156,7 +157,7 @@ func TestSignsForTheTopicsRegion(t *testing.T) {
 		signatures <- r.Header.Get("Authorization")
 		return fakesqs.Fault{}
 	}})
-	sinktest.Connect(t, sink).Expect("accepted", sinktest.Events("a")...)
+	sinkdriver.Connect(t, sink).Expect("accepted", sinkdriver.Events("a")...)
 	if signature := <-signatures; !strings.Contains(signature, "/eu-west-1/sns/") {
 		t.Error(signature)
 	}
@@ -164,13 +165,13 @@ func TestSignsForTheTopicsRegion(t *testing.T) {
 
 func TestBadSettings(t *testing.T) {
 	server, _ := fake(t, "events", fakesqs.Behaviour{})
-	sinktest.ExpectBadKeys(t, sns.New, map[string][]sns.Config{
+	sinkdriver.ExpectBadKeys(t, sns.New, map[string][]sns.Config{
 		"topic_arn": {{}, {TopicARN: "events"}, {TopicARN: "arn:aws:sqs:eu-west-1:123456789012:events"}, {TopicARN: server.ARN + ":subscription"}},
 		"region":    {{TopicARN: server.ARN, Region: "us-east-1"}},
-		"endpoint":  {{TopicARN: server.ARN, Endpoint: "http://user:" + sinktest.Secret + "@127.0.0.1"}},
+		"endpoint":  {{TopicARN: server.ARN, Endpoint: "http://user:" + sinkdriver.Secret + "@127.0.0.1"}},
 		"role_arn":  {{TopicARN: server.ARN, RoleARN: "relay"}},
 		"format":    {{TopicARN: server.ARN, Keys: format.Keys{Format: "xml"}}},
 	})
 	missing := testkit.Must(sns.New(sns.Config{TopicARN: server.ARN + "-missing", Endpoint: server.Endpoint}))(t)
-	sinktest.ExpectNoConnection(t, missing, relay.Misconfigured, "check that the topic exists")
+	sinkdriver.ExpectNoConnection(t, missing, relay.Misconfigured, "check that the topic exists")
 }

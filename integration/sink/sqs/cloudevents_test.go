@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/sqs"
 )
 
@@ -18,7 +18,7 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 	for _, mode := range []string{"", "binary"} {
 		queue := testbed.Own(fakesqs.Start("events.fifo", fakesqs.Behaviour{}))(t)
 		config := sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint, Keys: format.Keys{Format: "cloudevents", CloudEvents: format.CloudEvents{Mode: mode}}}
-		driver, cases := sinktest.Connect(t, testkit.Must(sqs.New(config))(t)), cloudtest.Cases()
+		driver, cases := sinkdriver.Connect(t, testkit.Must(sqs.New(config))(t)), cloudtest.Cases()
 		for _, each := range cases {
 			driver.Expect("accepted", each.Event)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/sinktest"
@@ -25,13 +26,13 @@ func emulated(t *testing.T, suffix string) sinktest.Subject {
 	proxy := testbed.Own(testbed.StartProxy(emulator.Port))(t)
 	return sinktest.Subject{
 		Sink: testkit.Must(sqs.New(sqs.Config{QueueURL: url, Endpoint: "http://" + testbed.Loopback(proxy.Port)}))(t),
-		Read: func() ([]testbed.Message, error) { return emulator.Consume(url) },
-		Hang: proxy.Hang, TooLarge: 1 << 20, NoEmoji: true,
+		Read: sinkdriver.Reader(func() ([]testbed.Message, error) { return emulator.Consume(url) }),
+		Hang: proxy.Hang, TooLarge: 1 << 20, Avoid: []string{"😀"}, Deduplicates: suffix != "",
 	}
 }
 
 func TestConformanceOnTheEmulator(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject { return emulated(t, ".fifo") })
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject { return emulated(t, ".fifo") })
 }
 
 func fake(t *testing.T, behaviour fakesqs.Behaviour) (*fakesqs.Queue, relay.Sink) {
@@ -40,9 +41,9 @@ func fake(t *testing.T, behaviour fakesqs.Behaviour) (*fakesqs.Queue, relay.Sink
 }
 
 func TestConformanceUnderAWSRules(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject {
 		queue, sink := fake(t, fakesqs.Behaviour{})
-		return sinktest.Subject{Sink: sink, Read: queue.Read, TooLarge: 1 << 20, Hang: func() func() {
+		return sinktest.Subject{Sink: sink, Read: sinkdriver.Reader(queue.Read), TooLarge: 1 << 20, RetriesStoredOnce: true, Hang: func() func() {
 			queue.Behave(fakesqs.Behaviour{OnRequest: fakesqs.Hang})
 			return func() { queue.Behave(fakesqs.Behaviour{}) }
 		}}
@@ -51,9 +52,9 @@ func TestConformanceUnderAWSRules(t *testing.T) {
 
 func TestStandardQueue(t *testing.T) {
 	subject := emulated(t, "")
-	driver := sinktest.Connect(t, subject.Sink)
-	driver.Expect("accepted", sinktest.Events("a")...)
-	if got := sinktest.IDs(testkit.Must(subject.Read())(t)); got != "e1" || !driver.Warned("unordered_queue") {
+	driver := sinkdriver.Connect(t, subject.Sink)
+	driver.Expect("accepted", sinkdriver.Events("a")...)
+	if got := sinkdriver.IDs(testkit.Must(subject.Read())(t)); got != "e1" || !driver.Warned("unordered_queue") {
 		t.Errorf("%q arrived; warned: %v", got, driver.Warned("unordered_queue"))
 	}
 }
@@ -61,7 +62,7 @@ func TestStandardQueue(t *testing.T) {
 func TestStandardQueueGetsNoDeduplicationID(t *testing.T) {
 	queue := testbed.Own(fakesqs.Start("events", fakesqs.Behaviour{}))(t)
 	sink := testkit.Must(sqs.New(sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint}))(t)
-	sinktest.Connect(t, sink).Expect("accepted", sinktest.Events("a")...)
+	sinkdriver.Connect(t, sink).Expect("accepted", sinkdriver.Events("a")...)
 }
 
 func TestEveryEntryOfAReplyIsRead(t *testing.T) {
@@ -76,7 +77,7 @@ func TestEveryEntryOfAReplyIsRead(t *testing.T) {
 			"f": {Code: "KMS.AccessDeniedException", Status: 400},
 		}[entry.Group]
 	}})
-	driver, events := sinktest.Connect(t, sink), sinktest.Events("a", "b", "c", "d", "e", "f", "g")
+	driver, events := sinkdriver.Connect(t, sink), sinkdriver.Events("a", "b", "c", "d", "e", "f", "g")
 	driver.Expect("accepted retry retry throttled rejected misconfigured accepted", events...)
 
 	queue.Behave(fakesqs.Behaviour{})
@@ -105,7 +106,7 @@ func TestFailedCallIsClassifiedAndNotRepeated(t *testing.T) {
 	} {
 		t.Run(fault.Code, func(t *testing.T) {
 			queue, sink := fake(t, fakesqs.Behaviour{OnRequest: func(*http.Request, []fakesqs.Entry) fakesqs.Fault { return fault }})
-			if sinktest.Connect(t, sink).Expect(outcome, sinktest.Events("a", "b")...); queue.Requests() != 1 {
+			if sinkdriver.Connect(t, sink).Expect(outcome, sinkdriver.Events("a", "b")...); queue.Requests() != 1 {
 				t.Errorf("%d requests for one call", queue.Requests())
 			}
 		})
@@ -114,20 +115,20 @@ func TestFailedCallIsClassifiedAndNotRepeated(t *testing.T) {
 
 func TestCallIsSplitAfterEncoding(t *testing.T) {
 	queue, sink := fake(t, fakesqs.Behaviour{})
-	events := sinktest.Events(strings.Fields("a b c d e f g h i j")...)
+	events := sinkdriver.Events(strings.Fields("a b c d e f g h i j")...)
 	for _, event := range events {
 		event.Payload = make([]byte, 100_000) // A third more in base64.
 	}
-	if sinktest.Connect(t, sink).Expect("accepted", events...); queue.Requests() != 2 {
+	if sinkdriver.Connect(t, sink).Expect("accepted", events...); queue.Requests() != 2 {
 		t.Errorf("%d requests, want 2", queue.Requests())
 	}
 }
 
 func TestAttributesCountTowardsTheQueuesLimit(t *testing.T) {
 	queue, sink := fake(t, fakesqs.Behaviour{MaxMessageSize: 1024})
-	driver := sinktest.Connect(t, sink)
+	driver := sinkdriver.Connect(t, sink)
 	const attributesSize = 6*len("String") + len("id"+"e1"+"aggregate_type"+"flight"+"aggregate_id"+"a"+"event_type"+"Booked"+"time"+"2026-03-01T10:34:56.78Z"+"sequence"+"000001")
-	events := sinktest.Events("a", "b")
+	events := sinkdriver.Events("a", "b")
 	events[0].Payload, events[1].Payload = bytes.Repeat([]byte("x"), 1024-attributesSize), bytes.Repeat([]byte("x"), 1025-attributesSize)
 	driver.Expect("accepted", events[0])
 	if driver.Expect("rejected", events[1]); queue.Requests() != 1 {
@@ -138,7 +139,7 @@ func TestAttributesCountTowardsTheQueuesLimit(t *testing.T) {
 func TestQueuesLimitMayRise(t *testing.T) {
 	testbed.Set(t, &awsx.RecheckEvery, 0)
 	server, sink := fake(t, fakesqs.Behaviour{MaxMessageSize: 1024})
-	driver, events := sinktest.Connect(t, sink), sinktest.Events("a")
+	driver, events := sinkdriver.Connect(t, sink), sinkdriver.Events("a")
 	events[0].Payload = bytes.Repeat([]byte("x"), 2000)
 	driver.Expect("rejected", events...)
 	server.Behave(fakesqs.Behaviour{})
@@ -154,22 +155,22 @@ func TestRefusedBatchIsSplitToFindTheOffender(t *testing.T) {
 		}
 		return fakesqs.Fault{}
 	}})
-	driver := sinktest.Connect(t, sink)
-	if driver.Expect("accepted rejected accepted", sinktest.Events("a", "b", "c")...); !driver.Warned("unknown_size_limit") {
+	driver := sinkdriver.Connect(t, sink)
+	if driver.Expect("accepted rejected accepted", sinkdriver.Events("a", "b", "c")...); !driver.Warned("unknown_size_limit") {
 		t.Error("no warning that the limit is unknown")
 	}
 }
 
 func TestDeduplicationDropsRetriesButNotReplays(t *testing.T) {
 	subject := emulated(t, ".fifo")
-	events := sinktest.Events("a", "a")
+	events := sinkdriver.Events("a", "a")
 	events[1].ID = events[0].ID // Another row, whose writer reused an id.
 	for _, scope := range []string{"first", "first", "after a reset"} {
-		driver := testkit.Must(sinktest.TryConnect(t, subject.Sink, scope))(t)
+		driver := testkit.Must(sinkdriver.TryConnect(t, subject.Sink, scope))(t)
 		driver.Expect("accepted", events[0])
 		driver.Expect("accepted", events[1])
 	}
-	if got := sinktest.IDs(testkit.Must(subject.Read())(t)); got != "e1 e1 e1 e1" {
+	if got := sinkdriver.IDs(testkit.Must(subject.Read())(t)); got != "e1 e1 e1 e1" {
 		t.Errorf("%q arrived, want both events once for each scope", got)
 	}
 }
@@ -177,7 +178,7 @@ func TestDeduplicationDropsRetriesButNotReplays(t *testing.T) {
 func TestUnfitGroupsAreHashedNotCut(t *testing.T) {
 	queue, sink := fake(t, fakesqs.Behaviour{})
 	long := strings.Repeat("k", 128)
-	sinktest.Connect(t, sink).Expect("accepted", sinktest.Events(long, long+"a", long+"b", "a b")...)
+	sinkdriver.Connect(t, sink).Expect("accepted", sinkdriver.Events(long, long+"a", long+"b", "a b")...)
 	stored := queue.Stored()
 	const sha256OfAB = "c8687a08aa5d6ed2044328fa6a697ab8e96dc34291e8c2034ae8c38e6fcc6d65"
 	if stored[0].Group != long || stored[1].Group == stored[2].Group || stored[3].Group != sha256OfAB {
@@ -189,7 +190,7 @@ func TestConnectFailures(t *testing.T) {
 	queue, _ := fake(t, fakesqs.Behaviour{})
 	expect := func(config sqs.Config, outcome relay.Outcome, text string) {
 		t.Helper()
-		_, err := sinktest.TryConnect(t, testkit.Must(sqs.New(config))(t), "")
+		_, err := sinkdriver.TryConnect(t, testkit.Must(sqs.New(config))(t), "")
 		if relay.ResultOf(err).Outcome != outcome || !strings.Contains(err.Error(), text) {
 			t.Errorf("got %s (%v), want %s with %q", relay.ResultOf(err).Outcome, err, outcome, text)
 		}
@@ -219,7 +220,7 @@ func TestAssumedRoleSignsForTheQueuesRegion(t *testing.T) {
 	}})
 	queue.URL = "https://sqs.eu-west-1.amazonaws.com/123456789012/events.fifo"
 	sink := testkit.Must(sqs.New(sqs.Config{QueueURL: queue.URL, Endpoint: queue.Endpoint, RoleARN: role}))(t)
-	sinktest.Connect(t, sink).Expect("accepted", sinktest.Events("a")...)
+	sinkdriver.Connect(t, sink).Expect("accepted", sinkdriver.Events("a")...)
 	if signature := <-signatures; !strings.Contains(signature, "Credential=ASSUMED/") || !strings.Contains(signature, "/eu-west-1/sqs/") {
 		t.Error(signature)
 	}

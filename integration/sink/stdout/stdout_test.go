@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/stdout"
@@ -28,11 +29,16 @@ func (p *pipe) Write(data []byte) (int, error) {
 }
 
 func TestConformance(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject {
 		output := &pipe{}
 		return sinktest.Subject{
 			Sink: testkit.Must(stdout.New(stdout.Config{Output: output}))(t),
-			Read: func() ([]testbed.Message, error) { return testbed.EnvelopeMessages(output.written.String()) },
+			Read: sinkdriver.Reader(func() ([]testbed.Message, error) {
+				output.Lock()
+				defer output.Unlock()
+				return testbed.EnvelopeMessages(output.written.String())
+			}),
+			RetriesStoredOnce: true,
 			Hang: func() func() {
 				output.Lock()
 				return output.Unlock
@@ -42,7 +48,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestFormats(t *testing.T) {
-	event := sinktest.Events("\x1b[2J\u009b")[0]
+	event := sinkdriver.Events("\x1b[2J\u009b")[0]
 	event.Payload, event.Headers = []byte("{\"n\": 1.10,\n \"s\": \"<é>\"}"), []relay.Header{{Name: "tenant", Value: "acme"}}
 	for formatName, want := range map[string]string{
 		"raw": string(event.Payload) + "\n",
@@ -50,7 +56,7 @@ func TestFormats(t *testing.T) {
 			`"sequence":"000001","headers":{"tenant":"acme"},"payload":{"n":1.10,"s":"<é>"}}` + "\n",
 	} {
 		var output bytes.Buffer
-		sinktest.Connect(t, testkit.Must(stdout.New(stdout.Config{Keys: format.Keys{Format: formatName}, Output: &output}))(t)).Expect("accepted", event)
+		sinkdriver.Connect(t, testkit.Must(stdout.New(stdout.Config{Keys: format.Keys{Format: formatName}, Output: &output}))(t)).Expect("accepted", event)
 		if output.String() != want {
 			t.Errorf("%s:\n got %s\nwant %s", formatName, &output, want)
 		}
@@ -60,5 +66,5 @@ func TestFormats(t *testing.T) {
 func TestFailedWriteIsNotADelivery(t *testing.T) {
 	reader, writer := io.Pipe()
 	testkit.Check(t, reader.Close())
-	sinktest.Connect(t, testkit.Must(stdout.New(stdout.Config{Output: writer}))(t)).Expect("retry", sinktest.Events("a", "b")...)
+	sinkdriver.Connect(t, testkit.Must(stdout.New(stdout.Config{Output: writer}))(t)).Expect("retry", sinkdriver.Events("a", "b")...)
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/hooktest"
-	"github.com/relay/relay/sink/sinktest"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/sink/webhook"
 )
 
 // withSecrets has one in each part of a URL that can hold one.
 func withSecrets(origin string) string {
-	return strings.Replace(origin, "://", "://"+sinktest.Secret+":"+sinktest.Secret+"@", 1) + "/" + sinktest.Secret + "?key=" + sinktest.Secret
+	return strings.Replace(origin, "://", "://"+sinkdriver.Secret+":"+sinkdriver.Secret+"@", 1) + "/" + sinkdriver.Secret + "?key=" + sinkdriver.Secret
 }
 
 // answer echoes the request's URL, as error pages do.
@@ -30,10 +30,10 @@ func answer(status int, headers ...string) func(http.ResponseWriter, *http.Reque
 	}
 }
 
-func expectFailure(t *testing.T, driver *sinktest.Driver, outcome, text string) relay.Result {
+func expectFailure(t *testing.T, driver *sinkdriver.Driver, outcome, text string) relay.Result {
 	t.Helper()
-	result := driver.Expect(outcome, sinktest.Events("a")...)[0]
-	if got := result.Err.Error(); !strings.Contains(got, text) || strings.Contains(got, sinktest.Secret) {
+	result := driver.Expect(outcome, sinkdriver.Events("a")...)[0]
+	if got := result.Err.Error(); !strings.Contains(got, text) || strings.Contains(got, sinkdriver.Secret) {
 		t.Errorf("got %q, want %q and no secret", got, text)
 	}
 	return result
@@ -41,13 +41,13 @@ func expectFailure(t *testing.T, driver *sinktest.Driver, outcome, text string) 
 
 func TestStatusesAreClassifiedAndNoRedirectIsFollowed(t *testing.T) {
 	receiver, elsewhere := hooktest.Start(t), hooktest.Start(t)
-	driver := sinktest.Connect(t, newSink(t, receiver, webhook.Config{URL: withSecrets(receiver.URL)}))
+	driver := sinkdriver.Connect(t, newSink(t, receiver, webhook.Config{URL: withSecrets(receiver.URL)}))
 	for outcome, statuses := range map[string][]int{
 		"retry": {408, 409, 425, 500, 503, 599}, "throttled": {429, 502, 504}, "rejected": {400, 413, 414, 422, 431},
 		"misconfigured": {301, 302, 303, 307, 308, 401, 403, 404, 405, 410, 415, 418},
 	} {
 		for _, status := range statuses {
-			receiver.Fail(answer(status, "Location", elsewhere.URL+"/"+sinktest.Secret))
+			receiver.Fail(answer(status, "Location", elsewhere.URL+"/"+sinkdriver.Secret))
 			receiver.Requests.Store(0)
 			if expectFailure(t, driver, outcome, fmt.Sprint(receiver.URL, " answered ", status)); receiver.Requests.Load() != 1 || elsewhere.Requests.Load() != 0 {
 				t.Errorf("%d: %d requests, and %d elsewhere", status, receiver.Requests.Load(), elsewhere.Requests.Load())
@@ -55,17 +55,17 @@ func TestStatusesAreClassifiedAndNoRedirectIsFollowed(t *testing.T) {
 		}
 	}
 	receiver.Fail(answer(http.StatusAccepted))
-	driver.Expect("accepted", sinktest.Events("a")...)
+	driver.Expect("accepted", sinkdriver.Events("a")...)
 }
 
 func TestRetiredURLGetsNoMoreRequests(t *testing.T) {
 	receiver := hooktest.Start(t)
 	sink := newSink(t, receiver, webhook.Config{URL: withSecrets(receiver.URL)})
 	receiver.Fail(answer(http.StatusNotFound))
-	expectFailure(t, sinktest.Connect(t, sink), "misconfigured", "404")
+	expectFailure(t, sinkdriver.Connect(t, sink), "misconfigured", "404")
 	receiver.Fail(answer(http.StatusGone))
-	expectFailure(t, sinktest.Connect(t, sink), "misconfigured", "410")
-	sinktest.ExpectNoConnection(t, sink, relay.Misconfigured, "410 Gone, so relay sends nothing until")
+	expectFailure(t, sinkdriver.Connect(t, sink), "misconfigured", "410")
+	sinkdriver.ExpectNoConnection(t, sink, relay.Misconfigured, "410 Gone, so relay sends nothing until")
 }
 
 func TestMissingURLIsTheFaultOfTheEventThatChoseIt(t *testing.T) {
@@ -86,7 +86,7 @@ func TestRetryAfter(t *testing.T) {
 			}
 		}
 	}
-	for _, value := range []string{"-5", "soon", "1.5", sinktest.Secret} {
+	for _, value := range []string{"-5", "soon", "1.5", sinkdriver.Secret} {
 		receiver.Fail(answer(http.StatusServiceUnavailable, "Retry-After", value))
 		if got := expectFailure(t, driver, "retry", "503").RetryAfter; got != 0 {
 			t.Errorf("%q gave %s", value, got)
@@ -96,11 +96,11 @@ func TestRetryAfter(t *testing.T) {
 
 func TestBrokenRepliesAreNeitherQuotedNorRetried(t *testing.T) {
 	receiver := hooktest.Start(t)
-	driver := sinktest.Connect(t, newSink(t, receiver, webhook.Config{URL: withSecrets(receiver.URL)}))
-	for _, reply := range []string{"", sinktest.Secret + "\r\n\r\n", "HTTP/1.1 200 OK\r\n" + sinktest.Secret + "\r\n\r\n", "HTTP/1.1 500 " + sinktest.Secret + "\r\n\r\n"} {
+	driver := sinkdriver.Connect(t, newSink(t, receiver, webhook.Config{URL: withSecrets(receiver.URL)}))
+	for _, reply := range []string{"", sinkdriver.Secret + "\r\n\r\n", "HTTP/1.1 200 OK\r\n" + sinkdriver.Secret + "\r\n\r\n", "HTTP/1.1 500 " + sinkdriver.Secret + "\r\n\r\n"} {
 		// net/http would send again only on a connection that it has used before.
 		receiver.Fail(nil)
-		driver.Expect("accepted", sinktest.Events("a")...)
+		driver.Expect("accepted", sinkdriver.Events("a")...)
 		receiver.Requests.Store(0)
 		receiver.Fail(func(w http.ResponseWriter, _ *http.Request) bool {
 			if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
@@ -123,7 +123,7 @@ func TestEndlessReplyIsNotReadToItsEnd(t *testing.T) {
 		}
 		return true
 	})
-	if driver.Publish(t.Context(), relay.Lane{}, sinktest.Events("a"))[0].Outcome != relay.Accepted {
+	if driver.Publish(t.Context(), relay.Lane{}, sinkdriver.Events("a"))[0].Outcome != relay.Accepted {
 		t.Error("not accepted")
 	}
 }
@@ -132,7 +132,7 @@ func TestConnectFailures(t *testing.T) {
 	receiver, files := secured(t)
 	expect := func(origin string, files *webhook.TLS, outcome relay.Outcome, text string) {
 		t.Helper()
-		sinktest.ExpectNoConnection(t, newSink(t, receiver, webhook.Config{URL: withSecrets(origin), TLS: files}), outcome, text)
+		sinkdriver.ExpectNoConnection(t, newSink(t, receiver, webhook.Config{URL: withSecrets(origin), TLS: files}), outcome, text)
 	}
 	expect(receiver.URL, nil, relay.Misconfigured, "unknown authority")
 	expect(receiver.URL, &webhook.TLS{CAFile: files.CAFile, ServerName: "other"}, relay.Misconfigured, "other")
@@ -143,5 +143,5 @@ func TestConnectFailures(t *testing.T) {
 
 	stranger := testbed.NewCertificate(t)
 	unknown := newSink(t, receiver, webhook.Config{TLS: &webhook.TLS{CAFile: files.CAFile, CertFile: stranger.CertFile, KeyFile: stranger.KeyFile}})
-	sinktest.ExpectNoConnection(t, unknown, relay.Misconfigured, "certificate")
+	sinkdriver.ExpectNoConnection(t, unknown, relay.Misconfigured, "certificate")
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/webhook"
 )
 
@@ -26,13 +26,13 @@ func TestANewConnectionTrustsTheRootsNowInTheFile(t *testing.T) {
 		w.Header().Set("Connection", "close")
 		return false
 	})
-	driver := sinktest.Connect(t, newSink(t, receiver, webhook.Config{TLS: &webhook.TLS{CAFile: first.CertFile}}))
-	driver.Expect("accepted", sinktest.Events("a")...)
+	driver := sinkdriver.Connect(t, newSink(t, receiver, webhook.Config{TLS: &webhook.TLS{CAFile: first.CertFile}}))
+	driver.Expect("accepted", sinkdriver.Events("a")...)
 
 	identity.Store(&second.Pair)
-	driver.Expect("misconfigured", sinktest.Events("b")...)
+	driver.Expect("misconfigured", sinkdriver.Events("b")...)
 	testkit.Check(t, os.Rename(second.CertFile, first.CertFile))
-	driver.Expect("accepted", sinktest.Events("c")...)
+	driver.Expect("accepted", sinkdriver.Events("c")...)
 	testkit.Check(t, os.Remove(first.CertFile))
-	driver.Expect("accepted", sinktest.Events("d")...)
+	driver.Expect("accepted", sinkdriver.Events("d")...)
 }

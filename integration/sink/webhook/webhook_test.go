@@ -23,6 +23,7 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/cloudtest"
 	"github.com/relay/relay/integration/testbed/hooktest"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/sink/sinktest"
 	"github.com/relay/relay/sink/webhook"
@@ -39,20 +40,20 @@ func newSink(t *testing.T, receiver *hooktest.Receiver, config webhook.Config) r
 	return testkit.Must(webhook.New(config))(t)
 }
 
-func connect(t *testing.T, config webhook.Config) (*hooktest.Receiver, *sinktest.Driver) {
+func connect(t *testing.T, config webhook.Config) (*hooktest.Receiver, *sinkdriver.Driver) {
 	receiver := hooktest.Start(t)
-	return receiver, sinktest.Connect(t, newSink(t, receiver, config))
+	return receiver, sinkdriver.Connect(t, newSink(t, receiver, config))
 }
 
 func subject(t *testing.T, receiver *hooktest.Receiver, config webhook.Config) sinktest.Subject {
-	return sinktest.Subject{Sink: newSink(t, receiver, config), Read: receiver.Read, TooLarge: hooktest.MaxBody + 1, Hang: func() func() {
+	return sinktest.Subject{Sink: newSink(t, receiver, config), Read: sinkdriver.Reader(receiver.Read), TooLarge: hooktest.MaxBody + 1, Deduplicates: true, Hang: func() func() {
 		receiver.Fail(func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true })
 		return func() { receiver.Fail(nil) }
 	}}
 }
 
 func TestConformance(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject { return subject(t, hooktest.Start(t), webhook.Config{}) })
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject { return subject(t, hooktest.Start(t), webhook.Config{}) })
 }
 
 // secured speaks HTTP/2, and asks for the identity that it has itself. It keeps to TLS 1.2, which refuses a client within the handshake.
@@ -65,7 +66,7 @@ func secured(t *testing.T) (*hooktest.Receiver, *webhook.TLS) {
 }
 
 func TestConformanceOverMutualTLS(t *testing.T) {
-	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+	sinkdriver.Conformance(t, func(t *testing.T) sinktest.Subject {
 		receiver, files := secured(t)
 		return subject(t, receiver, webhook.Config{TLS: files})
 	})
@@ -73,7 +74,7 @@ func TestConformanceOverMutualTLS(t *testing.T) {
 
 func TestIdempotencyKeyDropsRetriesButNotReplays(t *testing.T) {
 	receiver := hooktest.Start(t)
-	sinktest.ExpectScopedDeduplication(t, subject(t, receiver, webhook.Config{}))
+	sinkdriver.ExpectScopedDeduplication(t, subject(t, receiver, webhook.Config{}))
 	if header := receiver.Stored()[0].Header; header.Get("Idempotency-Key") != header.Get("Webhook-Id") || receiver.Repeats.Load() != 2 {
 		t.Errorf("%v, and %d repeats", header, receiver.Repeats.Load())
 	}
@@ -84,7 +85,7 @@ func TestEverySecretSigns(t *testing.T) {
 	other := "whsec_" + encode(bytes.Repeat([]byte{7}, 24))
 	public, private, _ := ed25519.GenerateKey(nil)
 	receiver, driver := connect(t, webhook.Config{Secret: []string{other, hooktest.Secret, "whsk_" + encode(private), "whsk_" + encode(private.Seed())}})
-	driver.Expect("accepted", sinktest.Events("a")...)
+	driver.Expect("accepted", sinkdriver.Events("a")...)
 	got := receiver.Stored()[0]
 	verifier := testkit.Must(standardwebhooks.NewWebhook(other))(t)
 	if verifier.Verify(got.Body, got.Header) != nil || verifier.Verify(append(got.Body, ' '), got.Header) == nil {
@@ -98,7 +99,7 @@ func TestEverySecretSigns(t *testing.T) {
 	}
 
 	_, driver = connect(t, webhook.Config{Secret: []string{other}})
-	driver.Expect("misconfigured", sinktest.Events("a")...)
+	driver.Expect("misconfigured", sinkdriver.Events("a")...)
 	if _, unsigned := connect(t, webhook.Config{Secret: []string{}}); driver.Warned("unsigned_webhook") || !unsigned.Warned("unsigned_webhook") {
 		t.Error("the warning is not for unsigned requests alone")
 	}
@@ -107,13 +108,13 @@ func TestEverySecretSigns(t *testing.T) {
 func TestWritersHeadersStayText(t *testing.T) {
 	receiver := hooktest.Start(t)
 	config := webhook.Config{URL: strings.Replace(receiver.URL, "://", "://user:p%2Fw@", 1), Authorization: "key", AuthorizationHeader: "X-Api-Key"}
-	event := sinktest.Events("a\r\nX-Injected: 1")[0]
+	event := sinkdriver.Events("a\r\nX-Injected: 1")[0]
 	const trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	event.Headers = []relay.Header{{Name: "traceparent", Value: trace}, {Name: "tracestate", Value: "a\nb"}, {Name: "baggage", Value: "k=a%20b"}}
 	for _, name := range []string{"host", "authorization", "x-api-key", "content-length", "webhook-id", "Relay-Id", "ID", "ce-id", "x: y\r\nz"} {
 		event.Headers = append(event.Headers, relay.Header{Name: name, Value: "forged"})
 	}
-	sinktest.Connect(t, newSink(t, receiver, config)).Expect("accepted", event)
+	sinkdriver.Connect(t, newSink(t, receiver, config)).Expect("accepted", event)
 
 	header := receiver.Stored()[0].Header
 	for name, want := range map[string]string{
@@ -134,15 +135,15 @@ func TestWritersHeadersStayText(t *testing.T) {
 
 func TestHugeHeadersAreNotSent(t *testing.T) {
 	receiver, driver := connect(t, webhook.Config{})
-	if driver.Expect("rejected", sinktest.Events(strings.Repeat("é", 12_000))...); receiver.Requests.Load() > 0 {
+	if driver.Expect("rejected", sinkdriver.Events(strings.Repeat("é", 12_000))...); receiver.Requests.Load() > 0 {
 		t.Error("it was sent")
 	}
 }
 
 func TestValuesStayInTheirPlaceInTheURL(t *testing.T) {
-	receiver, driver := connect(t, webhook.Config{URL: "/hooks/" + sinktest.Secret + "/{event_type}?tenant={header.tenant}&v=1"})
+	receiver, driver := connect(t, webhook.Config{URL: "/hooks/" + sinkdriver.Secret + "/{event_type}?tenant={header.tenant}&v=1"})
 	event := func(value string) *relay.Event {
-		event := sinktest.Events("a")[0]
+		event := sinkdriver.Events("a")[0]
 		event.ID, event.Type, event.Headers = fmt.Sprint(len(receiver.Stored())), value, []relay.Header{{Name: "tenant", Value: value}}
 		return event
 	}
@@ -150,17 +151,17 @@ func TestValuesStayInTheirPlaceInTheURL(t *testing.T) {
 	for value, want := range map[string]string{"a.b-c": "a.b-c", "a/b?c=d&e#f": "a%2Fb%3Fc%3Dd%26e%23f", "é %41+\r\n": "%C3%A9%20%2541%2B%0D%0A", "@a:1": "%40a%3A1"} {
 		driver.Expect("accepted", event(value))
 		stored, lane := receiver.Stored(), testkit.Must(driver.Lane(t.Context(), event(value)))(t)
-		if got := stored[len(stored)-1].Target; got != "/hooks/"+sinktest.Secret+"/"+want+"?tenant="+want+"&v=1" || lanes[lane] || strings.Contains(lane.Destination, sinktest.Secret) {
+		if got := stored[len(stored)-1].Target; got != "/hooks/"+sinkdriver.Secret+"/"+want+"?tenant="+want+"&v=1" || lanes[lane] || strings.Contains(lane.Destination, sinkdriver.Secret) {
 			t.Errorf("%q went to %s in lane %v", value, got, lane)
 		}
 		lanes[lane] = true
 	}
 	for _, value := range []string{"", ".", "..", "../admin", `..\admin`, "..;", "/", strings.Repeat("x", 4000)} {
 		_, err := driver.Lane(t.Context(), event(value))
-		sinktest.ExpectError(t, err, relay.Rejected, "URL's path")
+		sinkdriver.ExpectError(t, err, relay.Rejected, "URL's path")
 	}
-	_, err := driver.Lane(t.Context(), sinktest.Events("a")[0])
-	sinktest.ExpectError(t, err, relay.Rejected, `no header "tenant"`)
+	_, err := driver.Lane(t.Context(), sinkdriver.Events("a")[0])
+	sinkdriver.ExpectError(t, err, relay.Rejected, `no header "tenant"`)
 	for i := range 2000 {
 		lanes[testkit.Must(driver.Lane(t.Context(), event(fmt.Sprint(i))))(t)] = true
 	}
@@ -184,7 +185,7 @@ func TestCloudEventsAreReadByTheSDK(t *testing.T) {
 }
 
 func TestBadSettings(t *testing.T) {
-	const url, secret = "https://127.0.0.1/", sinktest.Secret
+	const url, secret = "https://127.0.0.1/", sinkdriver.Secret
 	var urls []webhook.Config
 	for _, bad := range []string{
 		"", secret, "ftp://u:" + secret + "@127.0.0.1", "https:///" + secret, "https://u:" + secret + "/x@127.0.0.1", "https://u:12/" + secret + "@127.0.0.1", "https://127.0.0.1:99999",
@@ -192,7 +193,7 @@ func TestBadSettings(t *testing.T) {
 	} {
 		urls = append(urls, webhook.Config{URL: bad})
 	}
-	sinktest.ExpectBadKeys(t, webhook.New, map[string][]webhook.Config{
+	sinkdriver.ExpectBadKeys(t, webhook.New, map[string][]webhook.Config{
 		"url":                  urls,
 		"secret":               {{URL: url, Secret: []string{secret}}, {URL: url, Secret: []string{"whsec_" + secret + "="}}, {URL: url, Secret: []string{"whsk_" + strings.Repeat("A", 86) + "=="}}},
 		"authorization":        {{URL: url, Authorization: secret + "\n"}, {URL: "https://u:p@127.0.0.1", Authorization: secret}},
@@ -205,7 +206,7 @@ func TestBadSettings(t *testing.T) {
 
 func TestTombstoneOfAChangeIsMarkedNull(t *testing.T) {
 	receiver, driver := connect(t, webhook.Config{Keys: format.Keys{Format: "debezium"}})
-	events := sinktest.Events("a")
+	events := sinkdriver.Events("a")
 	events[0].Payload, events[0].Headers = nil, []relay.Header{{Name: "__relay.key", Value: `{"id":1}`}}
 	driver.Expect("accepted", events...)
 	if header := receiver.Stored()[0].Header; header.Get("Relay-Encoding") != "null" || header.Get("Content-Type") != "" {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/sinkdriver"
 	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/sink/sinktest"
 )
 
 // Case is an event, and what a consumer should find beside its id, time, sequence and data.
@@ -28,7 +28,7 @@ type Case struct {
 
 // Cases have an aggregate each, and ids from e1 up.
 func Cases() []Case {
-	events := sinktest.Events("a", "b", "c", "d", "e", "f", "")
+	events := sinkdriver.Events("a", "b", "c", "d", "e", "f", "")
 	events[0].Replay, events[0].Payload = "r1", []byte(`{"n":9007199254740993,"d":1.10,"s":"<é>"}`)
 	events[0].Headers = []relay.Header{
 		{Name: "Tenant-ID", Value: "acme"}, {Name: "traceparent", Value: "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"},

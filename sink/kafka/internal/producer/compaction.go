@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,21 +28,11 @@ func (s *Sink) TopicOf(event *relay.Event) string {
 // MayWrite implements relay.Compaction.
 func (s *Sink) MayWrite(topic string) bool { return s.Topic.Pattern().MatchString(topic) }
 
-// SameCluster implements relay.Compaction.
-func (s *Sink) SameCluster(ctx context.Context, other relay.Compaction, timeout time.Duration) bool {
-	theirs, isKafka := other.(*Sink)
-	if !isKafka {
-		return false
-	}
-	if slices.ContainsFunc(s.Brokers, func(broker string) bool { return slices.Contains(theirs.Brokers, broker) }) {
-		return true
-	}
-	id := s.clusterID(ctx, timeout)
-	return id != "" && id == theirs.clusterID(ctx, timeout)
-}
+// Brokers implements relay.Compaction.
+func (s *Sink) Brokers() []string { return s.Seeds }
 
-// clusterID is empty if the cluster does not answer.
-func (s *Sink) clusterID(ctx context.Context, timeout time.Duration) string {
+// ClusterID is empty if the cluster does not answer.
+func (s *Sink) ClusterID(ctx context.Context, timeout time.Duration) string {
 	e := &examiner{sink: s}
 	if _, err := e.dial(ctx, relay.WriteOptions{Timeout: timeout}); err != nil {
 		return ""

@@ -28,7 +28,7 @@ import (
 
 // Sink implements relay.Sink.
 type Sink struct {
-	Brokers      []string
+	Seeds        []string
 	Topic        format.Template
 	Format       format.Format
 	Codec        kgo.CompressionCodec
@@ -98,7 +98,7 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if s.TokenTopic == "" {
 		w.gate.leading = options.Leading
 	}
-	w.connection = []kgo.Opt{kgo.ClientID("relay"), kgo.SeedBrokers(s.Brokers...), kgo.Dialer(w.dialer(tlsConfig)), kgo.SASL(mechanisms...), kgo.DisableClientMetrics()}
+	w.connection = []kgo.Opt{kgo.ClientID("relay"), kgo.SeedBrokers(s.Seeds...), kgo.Dialer(w.dialer(tlsConfig)), kgo.SASL(mechanisms...), kgo.DisableClientMetrics()}
 	settings := append(slices.Clone(w.connection),
 		kgo.WithHooks(&w.logins),
 		kgo.RequestRetries(0),
@@ -130,7 +130,7 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		return nil, relay.Misconfigured.Wrap(err)
 	}
 	if err = w.client.Ping(ctx); err != nil {
-		err = explain(fmt.Errorf("cannot connect to Kafka at %s: %w", strings.Join(s.Brokers, ","), err))
+		err = explain(fmt.Errorf("cannot connect to Kafka at %s: %w", strings.Join(s.Seeds, ","), err))
 	} else if name, fixed := s.Topic.Literal(); fixed {
 		_, err = w.route(ctx, []byte(name))
 	}

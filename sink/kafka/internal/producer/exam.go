@@ -74,7 +74,7 @@ func (e *examiner) connect(ctx context.Context, options relay.WriteOptions) erro
 	if err != nil {
 		return err
 	}
-	e.Pass(relay.CheckConnection, "Kafka answers at %s", strings.Join(e.sink.Brokers, ","))
+	e.Pass(relay.CheckConnection, "Kafka answers at %s", strings.Join(e.sink.Seeds, ","))
 	if exposed != "" {
 		e.Warn("encryption", "sasl mechanism %s without TLS sends the %s as it is; add `tls: true` to the sink", strings.ToLower(exposed), sentAsItIs[exposed])
 	}
@@ -97,7 +97,7 @@ func (e *examiner) dial(ctx context.Context, options relay.WriteOptions) (expose
 		return "", err
 	}
 	dial := (&writer{sink: e.sink, options: options}).dialer(tlsConfig)
-	if e.client, err = kgo.NewClient(kgo.ClientID("relay"), kgo.SeedBrokers(e.sink.Brokers...), kgo.Dialer(dial), kgo.SASL(mechanisms...),
+	if e.client, err = kgo.NewClient(kgo.ClientID("relay"), kgo.SeedBrokers(e.sink.Seeds...), kgo.Dialer(dial), kgo.SASL(mechanisms...),
 		kgo.DisableClientMetrics(), kgo.RequestRetries(0)); err != nil {
 		return "", err
 	}
@@ -114,7 +114,7 @@ func (e *examiner) dial(ctx context.Context, options relay.WriteOptions) (expose
 	}
 	if err != nil {
 		e.client.Close()
-		return "", explain(fmt.Errorf("cannot connect to Kafka at %s: %w", strings.Join(e.sink.Brokers, ","), err))
+		return "", explain(fmt.Errorf("cannot connect to Kafka at %s: %w", strings.Join(e.sink.Seeds, ","), err))
 	}
 	if tlsConfig == nil && len(mechanisms) > 0 && sentAsItIs[mechanisms[0].Name()] != "" {
 		exposed = mechanisms[0].Name()

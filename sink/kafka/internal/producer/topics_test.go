@@ -3,62 +3,79 @@ package producer
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/sink/sinktest"
 )
 
-// withOptions changes what a route would tell the sink.
-type withOptions struct {
-	relay.Sink
-	change []func(*relay.WriteOptions)
+// connected is a writer of the topic "events", which has two partitions.
+type connected struct {
+	*writer
+	t        *testing.T
+	broker   *stubBroker
+	warnings sync.Map
 }
 
-func (s withOptions) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
-	for _, change := range s.change {
-		change(&options)
+func connect(t *testing.T, options relay.WriteOptions) *connected {
+	c := &connected{t: t, broker: startStubBroker(t, 2)}
+	sink := &Sink{
+		Seeds:  []string{c.broker.address.String()},
+		Topic:  testkit.Must(format.ParseTemplate("events"))(t),
+		Format: testkit.Must(format.New(format.Keys{}, format.Kafka))(t),
+		Codec:  kgo.NoCompression(),
+		TLS:    func() (*tls.Config, error) { return nil, nil },
+		SASL:   func(context.Context) ([]sasl.Mechanism, error) { return nil, nil },
 	}
-	return s.Sink.Connect(ctx, options)
+	options.Timeout = 20 * time.Second
+	options.Warn = func(kind, message string) { c.warnings.Store(kind, message) }
+	c.writer, _ = testkit.Must(sink.Connect(t.Context(), options))(t).(*writer)
+	t.Cleanup(c.Close)
+	return c
 }
 
-func connect(t *testing.T, change ...func(*relay.WriteOptions)) (*testbed.Kafka, *sinktest.Driver, *writer) {
-	broker := testbed.Own(testbed.StartFakeKafka())(t)
-	testkit.Check(t, broker.CreateTopic("events", 2))
-	driver := sinktest.Connect(t, withOptions{&Sink{
-		Brokers: []string{broker.Address}, Topic: testkit.Must(format.ParseTemplate("events"))(t), Format: testkit.Must(format.New(format.Keys{}, format.Kafka))(t), Codec: kgo.NoCompression(),
-		TLS:  func() (*tls.Config, error) { return nil, nil },
-		SASL: func(context.Context) ([]sasl.Mechanism, error) { return nil, nil },
-	}, change})
-	w, _ := driver.Writer.(*writer)
-	return broker, driver, w
+func (c *connected) warned(kind string) bool {
+	_, warned := c.warnings.Load(kind)
+	return warned
+}
+
+func (c *connected) send(event *relay.Event) error {
+	ctx, cancel := context.WithTimeout(c.t.Context(), testkit.Patience)
+	defer cancel()
+	lane, err := c.Lane(ctx, event)
+	if err != nil {
+		return err
+	}
+	return c.Publish(ctx, lane, []*relay.Event{event})[0].Err
+}
+
+func eventsOf(aggregates ...string) (events []*relay.Event) {
+	for i, aggregate := range aggregates {
+		events = append(events, &relay.Event{ID: fmt.Sprint("e", i+1), AggregateID: aggregate})
+	}
+	return events
 }
 
 func TestChangedPartitionCountIsReported(t *testing.T) {
-	broker, driver, w := connect(t)
-	event := sinktest.Events("a")[0]
+	w, event := connect(t, relay.WriteOptions{}), eventsOf("a")[0]
 	w.routes["events"].stale.Store(true)
-	driver.Expect("accepted", event)
+	testkit.Check(t, w.send(event))
 
-	testkit.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
-		_, err := admin.CreatePartitions(ctx, 1, "events")
-		return err
-	}))
+	w.broker.partitions.Add(1)
 	w.routes["events"].stale.Store(true)
-	if _, err := driver.Lane(t.Context(), event); relay.ResultOf(err).Outcome != relay.Broken || !driver.Warned("partitions_changed") {
-		t.Errorf("got %v; warned: %v", err, driver.Warned("partitions_changed"))
+	if _, err := w.Lane(t.Context(), event); relay.ResultOf(err).Outcome != relay.Broken || !w.warned("partitions_changed") {
+		t.Errorf("got %v; warned: %v", err, w.warned("partitions_changed"))
 	}
 }
 
@@ -72,42 +89,37 @@ func (n notes) Set(_ context.Context, key, value string) error {
 }
 
 func TestRunningRouteKeepsItsPartitionCount(t *testing.T) {
-	broker, driver, w := connect(t, func(options *relay.WriteOptions) { options.Notes = notes{} })
+	w := connect(t, relay.WriteOptions{Notes: notes{}})
 	lanes := func() (lanes []relay.Lane) {
-		for _, event := range sinktest.Events("a", "b", "c", "d", "e", "f") {
-			lanes = append(lanes, testkit.Must(driver.Lane(t.Context(), event))(t))
+		for _, event := range eventsOf("a", "b", "c", "d", "e", "f") {
+			lanes = append(lanes, testkit.Must(w.Lane(t.Context(), event))(t))
 		}
 		return lanes
 	}
 	before := lanes()
-	testkit.Check(t, broker.Admin(func(ctx context.Context, admin *kadm.Client) error {
-		_, err := admin.CreatePartitions(ctx, 5, "events")
-		return err
-	}))
+	w.broker.partitions.Add(5)
 	w.routes["events"].stale.Store(true)
-	if after := lanes(); !slices.Equal(before, after) || !driver.Warned("partitions_unused") {
-		t.Errorf("%v became %v; warned: %v", before, after, driver.Warned("partitions_unused"))
+	if after := lanes(); !slices.Equal(before, after) || !w.warned("partitions_unused") {
+		t.Errorf("%v became %v; warned: %v", before, after, w.warned("partitions_unused"))
 	}
 }
 
 func TestNothingIsProducedOnceTheLeaseMayHaveEnded(t *testing.T) {
 	var deposed atomic.Bool
 	var refused atomic.Int64
-	broker, driver, _ := connect(t, func(options *relay.WriteOptions) {
-		options.Leading = func() bool { return !deposed.Load() || refused.Add(1) < 0 }
-	})
-	events := sinktest.Events("a", "a")
-	driver.Expect("accepted", events[0])
+	w := connect(t, relay.WriteOptions{Leading: func() bool { return !deposed.Load() || refused.Add(1) < 0 }})
+	events := eventsOf("a", "a")
+	testkit.Check(t, w.send(events[0]))
 	deposed.Store(true)
-	results := make(chan []relay.Result)
-	go func() { results <- driver.Call(events[1]) }()
+	result := make(chan error)
+	go func() { result <- w.send(events[1]) }()
 	testkit.Eventually(t, "the client has tried twice", func() bool { return refused.Load() >= 2 })
-	if got := sinktest.IDs(testkit.Must(broker.Read("events"))(t)); got != "e1" {
+	if got := w.broker.stored(); got != "e1" {
 		t.Errorf("the topic has %s", got)
 	}
 	// The lease was only renewed late.
 	deposed.Store(false)
-	testkit.Check(t, (<-results)[0].Err)
+	testkit.Check(t, <-result)
 }
 
 func TestPartitionCountGoesStale(t *testing.T) {
@@ -121,9 +133,8 @@ func TestPartitionCountGoesStale(t *testing.T) {
 }
 
 func TestNothingIsSentOncePartOfACallFailsInTheClient(t *testing.T) {
-	broker, driver, w := connect(t)
-	events := sinktest.Events("a", "a", "a")
-	driver.Expect("accepted", events[0])
+	w, events := connect(t, relay.WriteOptions{}), eventsOf("a", "a", "a")
+	testkit.Check(t, w.send(events[0]))
 	records := testkit.Must(new(recordSpace).build(t.Context(), relay.Lane{Destination: "events"}, events[1:], w.encoder))(t)
 	records[0].Partition = 99
 	if err := w.queue(t.Context(), &laneProgress{}, records); relay.ResultOf(err).Outcome != relay.Broken {
@@ -133,7 +144,7 @@ func TestNothingIsSentOncePartOfACallFailsInTheClient(t *testing.T) {
 		t.Fatalf("a write gave %v", err)
 	}
 	w.Close()
-	if got := sinktest.IDs(testkit.Must(broker.Read("events"))(t)); got != "e1" {
+	if got := w.broker.stored(); got != "e1" {
 		t.Errorf("the topic has %s", got)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/relay/relay/internal/natssubject"
 )
 
 // FuzzSubject checks that a subject which passes is one word of the protocol, and is recognised in the server's denial.
@@ -18,7 +20,7 @@ func FuzzSubject(f *testing.F) {
 	f.Fuzz(func(t *testing.T, subject string) {
 		var d denials
 		d.hear(fmt.Errorf("%w: %s", nats.ErrPermissionViolation, subject))
-		if CheckSubject(subject) != nil {
+		if natssubject.Check(subject) != nil {
 			return
 		}
 		if strings.ContainsAny(subject, " \t\r\n\x00*>") || strings.HasPrefix(subject, "$") || strings.HasPrefix(subject, "_INBOX") {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/relay/relay/internal/natssubject"
 	"github.com/relay/relay/internal/panics"
 )
 
@@ -67,7 +68,7 @@ func (i *interest) streamOf(subject string) (_ knownStream, known, due bool) {
 	i.mutex.Lock()
 	defer i.mutex.Unlock()
 	for name, stream := range i.streams {
-		if slices.ContainsFunc(stream.config.Subjects, func(filter string) bool { return overlap(filter, subject) }) {
+		if slices.ContainsFunc(stream.config.Subjects, func(filter string) bool { return natssubject.Overlap(filter, subject) }) {
 			if due = time.Since(stream.read) > settingsMaxAge; due {
 				stream.read = time.Now()
 				i.streams[name] = stream
@@ -167,7 +168,7 @@ func (w *writer) hasConsumer(ctx context.Context, subject string, stream knownSt
 
 // findConsumer lists the stream's consumers only if the one that matched last no longer does.
 func (w *writer) findConsumer(ctx context.Context, subject string, stream knownStream) (bool, error) {
-	name, stored := stream.config.Name, storedSubject(subject, stream.config.SubjectTransform)
+	name, stored := stream.config.Name, natssubject.Stored(subject, stream.config.SubjectTransform)
 	w.interest.mutex.Lock()
 	last := w.interest.consumers[subject]
 	w.interest.mutex.Unlock()
@@ -218,7 +219,7 @@ func consumerInfo(ctx context.Context, stream jetstream.Stream, name string) (*j
 
 func consumes(consumer jetstream.ConsumerConfig, subject string) bool {
 	if consumer.FilterSubject != "" {
-		return overlap(consumer.FilterSubject, subject)
+		return natssubject.Overlap(consumer.FilterSubject, subject)
 	}
-	return len(consumer.FilterSubjects) == 0 || slices.ContainsFunc(consumer.FilterSubjects, func(filter string) bool { return overlap(filter, subject) })
+	return len(consumer.FilterSubjects) == 0 || slices.ContainsFunc(consumer.FilterSubjects, func(filter string) bool { return natssubject.Overlap(filter, subject) })
 }

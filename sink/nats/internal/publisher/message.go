@@ -1,11 +1,8 @@
 package publisher
 
 import (
-	"errors"
-	"slices"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -16,25 +13,9 @@ import (
 )
 
 const (
-	// maxSubject leaves room in the protocol's line of 4,096 bytes, past which the server hangs up.
-	maxSubject = 1024
-
 	encodingHeader = "encoding"
 	packedHeader   = "headers"
 )
-
-var errSubject = errors.New("a subject is at most 1,024 bytes of words with one dot between them, has no space, * or >, and does not begin with $ or _")
-
-// CheckSubject also keeps an event from addressing the server's own API, or another client's inbox.
-func CheckSubject(subject string) error {
-	if len(subject) > maxSubject || !utf8.ValidString(subject) || slices.Contains(strings.Split(subject, "."), "") || subject[0] == '$' || subject[0] == '_' ||
-		strings.ContainsFunc(subject, func(char rune) bool {
-			return char == '*' || char == '>' || unicode.IsSpace(char) || unicode.IsControl(char)
-		}) {
-		return errSubject
-	}
-	return nil
-}
 
 // message packs the headers that NATS would refuse, alter or obey into one, as a JSON object.
 func (w *writer) message(subject string, event *relay.Event, encoded format.Message) *nats.Msg {

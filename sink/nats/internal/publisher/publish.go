@@ -13,6 +13,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/natssubject"
 	"github.com/relay/relay/internal/panics"
 )
 
@@ -57,7 +58,7 @@ func (w *writer) Lane(_ context.Context, event *relay.Event) (relay.Lane, error)
 	subject, known := w.subjects[string(w.name)]
 	if !known {
 		subject = string(w.name)
-		if err := CheckSubject(subject); err != nil {
+		if err := natssubject.Check(subject); err != nil {
 			return relay.Lane{}, relay.Rejected.Wrap(fmt.Errorf("its subject would be %.300q, but %w%s", subject, err, w.Subject.SlugAdvice(event)))
 		}
 		if len(w.subjects) == maxSubjects {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/natssubject"
 )
 
 // fetchBytes bounds the messages that wait to be visited.
@@ -56,7 +57,7 @@ func (w *writer) Reread(ctx context.Context, subject string, visit func(relay.Re
 	if err != nil {
 		return relay.Coverage{}, w.explain(subject, err)
 	}
-	return coverage(subject, after, w.conn.MaxPayload()+2*maxSubject), nil
+	return coverage(subject, after, w.conn.MaxPayload()+2*natssubject.MaxLength), nil
 }
 
 func ask[Reply any](ctx context.Context, w *writer, call func(context.Context) (Reply, error)) (Reply, error) {

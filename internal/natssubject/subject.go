@@ -1,15 +1,41 @@
-package publisher
+// Package natssubject has the rules of NATS subjects. It is not under sink/nats because the
+// integration tests compare it with the NATS server's own code.
+package natssubject
 
 import (
+	"cmp"
+	"errors"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// overlap reports whether some subject matches both a and b. Either may have wildcards.
-func overlap(a, b string) bool {
+// MaxLength leaves room in the protocol's line of 4,096 bytes, past which the server closes the connection.
+const MaxLength = 1024
+
+var errSubject = errors.New("a subject is at most 1,024 bytes of words with one dot between them, has no space, * or >, and does not begin with $ or _")
+
+// Check accepts a subject to which an event may be published. It keeps an event from addressing the server's API or another client's inbox.
+func Check(subject string) error {
+	forbidden := func(char rune) bool {
+		return char == '*' || char == '>' || unicode.IsSpace(char) || unicode.IsControl(char)
+	}
+	switch {
+	case len(subject) > MaxLength, !utf8.ValidString(subject), strings.ContainsFunc(subject, forbidden):
+		return errSubject
+	case slices.Contains(strings.Split(subject, "."), ""), subject[0] == '$', subject[0] == '_':
+		return errSubject
+	}
+	return nil
+}
+
+// Overlap reports whether some subject matches both a and b. Either may have wildcards.
+func Overlap(a, b string) bool {
 	for {
 		tokenA, restA, moreA := strings.Cut(a, ".")
 		tokenB, restB, moreB := strings.Cut(b, ".")
@@ -27,17 +53,14 @@ func overlap(a, b string) bool {
 
 var wildcardReference = regexp.MustCompile(`^(?:\$(\d+)|\{\{\s*[wW]ildcard\s*\(\s*(\d+)\s*\)\s*\}\})$`)
 
-// storedSubject applies a stream's subject transform, since consumers' filters see its result.
+// Stored applies a stream's subject transform, since consumers' filters see its result.
 // From the first function other than wildcard on, the result is ">", which every filter matches.
-func storedSubject(subject string, transform *jetstream.SubjectTransformConfig) string {
+func Stored(subject string, transform *jetstream.SubjectTransformConfig) string {
 	if transform == nil || transform.Destination == "" {
 		return subject
 	}
-	source := transform.Source
-	if source == "" {
-		source = ">"
-	}
-	if !overlap(source, subject) {
+	source := cmp.Or(transform.Source, ">")
+	if !Overlap(source, subject) {
 		return subject
 	}
 	tokens := strings.Split(subject, ".")

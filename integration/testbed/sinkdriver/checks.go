@@ -1,4 +1,4 @@
-package sinktest
+package sinkdriver
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 // Secret is what a test puts where a secret goes, so that ExpectError can look for it.
@@ -68,7 +69,7 @@ func ReceiptIDs(receipts []relay.Receipt) string {
 
 // ExpectScopedDeduplication checks that a destination drops a retry, but neither another
 // row whose writer reused an id, nor an event that is sent again on purpose.
-func ExpectScopedDeduplication(t *testing.T, s Subject) {
+func ExpectScopedDeduplication(t *testing.T, s sinktest.Subject) {
 	t.Helper()
 	events := Events("a", "a")
 	events[1].ID = events[0].ID

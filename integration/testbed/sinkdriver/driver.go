@@ -1,5 +1,5 @@
-// Package sinktest is the conformance suite for sinks, and a driver for their own tests.
-package sinktest
+// Package sinkdriver has the helpers with which the tests of the built-in sinks call them.
+package sinkdriver
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/sink/sinktest"
 )
 
 // Events makes numbered events with small payloads, one for each aggregate named.
@@ -28,10 +29,10 @@ func Events(aggregates ...string) []*relay.Event {
 }
 
 // IDs lists the messages' ids, with spaces between.
-func IDs(messages []testbed.Message) string {
+func IDs[Message testbed.Message | sinktest.Message](messages []Message) string {
 	ids := make([]string, len(messages))
 	for i, message := range messages {
-		ids[i] = message.Headers["id"]
+		ids[i] = sinktest.Message(message).Headers["id"]
 	}
 	return strings.Join(ids, " ")
 }

@@ -1,0 +1,141 @@
+package sinktest
+
+import (
+	"context"
+	"time"
+
+	"github.com/relay/relay"
+)
+
+// This file has the rules on calls that cannot succeed.
+
+// expectNoBlame fails the test for an outcome that would park an event or halt the route.
+func (s *session) expectNoBlame(results []relay.Result) {
+	s.t.Helper()
+	for _, result := range results {
+		if result.Outcome == relay.Rejected || result.Outcome == relay.Misconfigured {
+			s.fail("got the outcome %s, want retry: %v", result.Outcome, result.Err)
+		}
+	}
+}
+
+// afterFailure returns the writer with which a route would go on after these results.
+func (w *writer) afterFailure(results []relay.Result) *writer {
+	w.session.t.Helper()
+	for _, result := range results {
+		if result.Outcome == relay.Broken || result.Outcome != relay.Accepted && w.features.Transactor != nil {
+			w.close()
+			return w.session.connect()
+		}
+	}
+	return w
+}
+
+// retry sends each event until it is accepted. So a retry may be shorter than the call that failed, as a route's may be.
+func (w *writer) retry(events []*relay.Event) {
+	s := w.session
+	s.t.Helper()
+	giveUp := time.Now().Add(patience)
+	for _, event := range events {
+		for {
+			results := w.call(5*time.Second, event)
+			s.expectNoBlame(results)
+			if results[0].Outcome == relay.Accepted {
+				break
+			}
+			if time.Now().After(giveUp) {
+				s.fail("event %s still has the outcome %s after %s: %v\nA writer that cannot recover must return Broken.",
+					event.ID, results[0].Outcome, patience, results[0].Err)
+			}
+			time.Sleep(20 * time.Millisecond)
+			w = w.afterFailure(results)
+		}
+		w.checkpoint()
+	}
+}
+
+func testExpiredContext(s *session) {
+	w := s.connect()
+	events := newEvents("a")
+	results := w.call(0, events...)
+	s.expectNoBlame(results)
+	if results[0].Outcome == relay.Accepted {
+		w.checkpoint()
+	} else {
+		w.afterFailure(results).retry(events)
+	}
+	s.expectIDs(firstDeliveries(s.read()), "e1")
+}
+
+func testOutage(s *session) {
+	if s.subject.Hang == nil {
+		s.t.Skipf("the Subject has no Hang")
+	}
+	w := s.connect()
+	events, want := newEvents("a", "a"), "e1 e2"
+	if w.limits.Serial && w.limits.Events >= 2 {
+		events, want = newEvents("a", "a", "a"), "e1 e2 e3"
+	}
+	w.send(events[0])
+	w.checkpoint()
+
+	lane := w.lane(events[1])
+	resume := s.hang()
+	results := w.startCall(shortDeadline, lane, events[1:])()
+	if results[0].Outcome == relay.Retry && w.features.Transactor == nil {
+		s.expectNoBlame(results)
+		results = w.startCall(shortDeadline, lane, events[1:])()
+	}
+	s.expectNoBlame(results)
+	if results[0].Outcome == relay.Accepted {
+		// A writer may accept an event into a buffer, if the route learns of the outage before it stores a checkpoint.
+		var err error
+		s.start(s.statement, "confirming the events", shortDeadline, func(ctx context.Context) { err = w.commit(ctx) })()
+		if err == nil {
+			s.fail("event %s was accepted although the destination did not answer", events[1].ID)
+		}
+		results[0].Outcome = relay.Broken
+	}
+	resume()
+	w.afterFailure(results).retry(events[1:])
+
+	messages := s.read()
+	if !s.subject.RetriesStoredOnce && !s.subject.Deduplicates && w.features.Transactor == nil {
+		// An attempt that timed out may be stored at any time, so only first deliveries count.
+		messages = firstDeliveries(messages)
+	}
+	s.expectIDs(messages, want)
+}
+
+func testClose(s *session) {
+	w := s.connect()
+	events := newEvents("a", "b", "c")
+	w.send(events[0])
+	w.checkpoint()
+	lane := w.lane(events[1])
+	w.close()
+	results := w.startCall(time.Second, lane, events[1:2])()
+	s.expectNoBlame(results)
+
+	next := s.connect()
+	// Accepted is final only for a writer that has nothing to commit or confirm.
+	if results[0].Outcome != relay.Accepted || w.features.Transactor != nil || w.features.Confirm != nil {
+		next.send(events[1])
+	}
+	next.send(events[2])
+	next.checkpoint()
+	s.expectIDs(firstDeliveries(s.read()), "e1 e2 e3")
+}
+
+func testCloseInOutage(s *session) {
+	if s.subject.Hang == nil {
+		s.t.Skipf("the Subject has no Hang")
+	}
+	w := s.connect()
+	events := newEvents("a", "a")
+	w.send(events[0])
+	lane := w.lane(events[1])
+	s.hang()
+	s.expectNoBlame(w.startCall(shortDeadline, lane, events[1:])())
+	w.close()
+}
