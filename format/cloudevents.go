@@ -32,7 +32,7 @@ type CloudEvents struct {
 	Mode string `yaml:"mode"`
 	// Source is the attribute "source": a URI reference that may hold {aggregate_type}, {event_type}
 	// and {header.NAME}. The default is "/{aggregate_type}".
-	Source string `yaml:"source"`
+	Source string `yaml:"source" relay:"template"`
 }
 
 // cloudEventsEncoder writes CloudEvents 1.0, in the binary or the structured mode.

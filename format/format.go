@@ -27,9 +27,9 @@ type Keys struct {
 	Format string `yaml:"format"`
 	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
 	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter"`
+	Converter string `yaml:"converter" relay:"content"`
 	// CloudEvents has the settings of the format "cloudevents".
-	CloudEvents CloudEvents `yaml:"cloudevents"`
+	CloudEvents CloudEvents `yaml:"cloudevents" relay:"content"`
 }
 
 // Binding is how a sink's messages carry headers.

@@ -17,24 +17,24 @@ import (
 // Credentials come from the AWS SDK's default chain.
 type Config struct {
 	// Bus is required: a name, such as "default", or an ARN.
-	Bus string `yaml:"bus"`
+	Bus string `yaml:"bus" relay:"destination,label" account:"role_arn"`
+	// Format is "envelope" (the default), "cloudevents", "raw" or "debezium". The last two
+	// leave out the event's id and headers.
+	format.Keys `yaml:",inline" relay:"headerless"`
 	// Source is each event's "source", for rules to match. The default is "relay".
-	Source string `yaml:"source"`
+	Source string `yaml:"source" relay:"content"`
 	// DetailType is each event's "detail-type". It may hold {aggregate_type},
 	// {event_type} and {header.NAME}. The default is "{event_type}".
-	DetailType string `yaml:"detail_type"`
+	DetailType string `yaml:"detail_type" relay:"content,template"`
 	// SkipBusCheck is for credentials that may not describe the bus. EventBridge accepts
 	// and drops events for a bus that does not exist, and relay then cannot tell. The default is false.
 	SkipBusCheck bool `yaml:"skip_bus_check"`
 	// Region is the bus's region. The default is the one in its ARN, then the environment's.
-	Region string `yaml:"region"`
+	Region string `yaml:"region" relay:"destination"`
 	// Endpoint is the address to call. The default is the environment's, then the region's.
-	Endpoint string `yaml:"endpoint"`
+	Endpoint string `yaml:"endpoint" relay:"server"`
 	// RoleARN is a role to assume. By default none is.
 	RoleARN string `yaml:"role_arn"`
-	// Format is "envelope" (the default), "cloudevents", "raw" or "debezium". The last two
-	// leave out the event's id and headers.
-	format.Keys `yaml:",inline"`
 }
 
 const maxSource = 256

@@ -25,10 +25,10 @@ import (
 // Config configures the sink "kafka". A zero value means the default.
 type Config struct {
 	// Brokers are "host:port" addresses from which to discover the cluster. Required.
-	Brokers []string `yaml:"brokers"`
+	Brokers []string `yaml:"brokers" relay:"server"`
 	// Topic is a name, which may hold {aggregate_type}, {event_type} and {header.NAME}. With the format or the preset
 	// "debezium" it defaults to Debezium's topics. Required unless the format or the preset is "debezium".
-	Topic       string `yaml:"topic"`
+	Topic       string `yaml:"topic" relay:"destination,label,template"`
 	format.Keys `yaml:",inline"`
 	// Compression is "snappy", "lz4", "zstd", "gzip" or "none". The default is "snappy", or "none" for Azure Event Hubs.
 	Compression string `yaml:"compression"`

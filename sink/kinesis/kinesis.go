@@ -15,16 +15,16 @@ import (
 // Credentials come from the AWS SDK's default chain.
 type Config struct {
 	// Stream is required: a name, or an ARN, which a stream in another account needs.
-	Stream string `yaml:"stream"`
+	Stream string `yaml:"stream" relay:"destination,label" account:"role_arn"`
 	// Region is the stream's region. The default is the one in its ARN, then the environment's.
-	Region string `yaml:"region"`
+	Region string `yaml:"region" relay:"destination"`
 	// Endpoint is the address to call. The default is the environment's, then the region's.
-	Endpoint string `yaml:"endpoint"`
+	Endpoint string `yaml:"endpoint" relay:"server"`
 	// RoleARN is a role to assume. By default none is.
 	RoleARN string `yaml:"role_arn"`
 	// Format is "envelope" (the default), "cloudevents", "raw" or "debezium". The last two
 	// leave out the event's id and headers.
-	format.Keys `yaml:",inline"`
+	format.Keys `yaml:",inline" relay:"headerless"`
 }
 
 var streamName = regexp.MustCompile(`^(arn:[a-z-]+:kinesis:[a-z0-9-]+:\d+:stream/)?([\w.-]{1,128})$`)

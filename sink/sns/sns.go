@@ -16,11 +16,11 @@ import (
 // Credentials come from the AWS SDK's default chain.
 type Config struct {
 	// TopicARN names a FIFO topic if it ends in ".fifo". Required.
-	TopicARN string `yaml:"topic_arn"`
+	TopicARN string `yaml:"topic_arn" relay:"destination,shortlabel"`
 	// Region is the topic's region. The default is the one in its ARN.
-	Region string `yaml:"region"`
+	Region string `yaml:"region" relay:"destination"`
 	// Endpoint is the address to call. The default is the environment's, then the region's.
-	Endpoint string `yaml:"endpoint"`
+	Endpoint string `yaml:"endpoint" relay:"server"`
 	// RoleARN is a role to assume. By default none is.
 	RoleARN     string `yaml:"role_arn"`
 	format.Keys `yaml:",inline"`

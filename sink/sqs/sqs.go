@@ -16,12 +16,12 @@ import (
 // Credentials come from the AWS SDK's default chain.
 type Config struct {
 	// QueueURL names a FIFO queue if it ends in ".fifo". Required.
-	QueueURL string `yaml:"queue_url"`
+	QueueURL string `yaml:"queue_url" relay:"destination,shortlabel"`
 	// Region is the queue's region. The default is the URL's, then the environment's, then "us-east-1".
-	Region string `yaml:"region"`
+	Region string `yaml:"region" relay:"destination"`
 	// Endpoint is the address to call. It does not apply to STS. The default is "AWS_ENDPOINT_URL_SQS" or
 	// "AWS_ENDPOINT_URL", then the host of a URL outside AWS, then the region's.
-	Endpoint string `yaml:"endpoint"`
+	Endpoint string `yaml:"endpoint" relay:"server"`
 	// RoleARN is a role to assume. The default is none.
 	RoleARN     string `yaml:"role_arn"`
 	format.Keys `yaml:",inline"`

@@ -17,7 +17,7 @@ import (
 type Config struct {
 	// Format is "envelope" (the default), "raw", "cloudevents" or "debezium". A raw
 	// payload is printed byte for byte, so it may take several lines.
-	format.Keys `yaml:",inline"`
+	format.Keys `yaml:",inline" relay:"headerless"`
 	// Output replaces standard output. Routes that share it write concurrently.
 	Output io.Writer `yaml:"-"`
 }

@@ -17,12 +17,12 @@ import (
 type Config struct {
 	// URL is required. Its path and query may hold {aggregate_type}, {event_type} and {header.NAME},
 	// whose values are percent-encoded. A user and password in it are sent as basic authentication.
-	URL string `yaml:"url"`
+	URL string `yaml:"url" relay:"url,login,template"`
 	// Secret signs each request: "whsec_" and 24 to 64 bytes in base64, or "whsk_" and an Ed25519 private key.
 	// List several to rotate them. By default requests are not signed.
 	Secret []string `yaml:"secret"`
 	// Authorization is a credential to send with each request, such as "Bearer TOKEN". By default there is none.
-	Authorization string `yaml:"authorization"`
+	Authorization string `yaml:"authorization" relay:"token"`
 	// AuthorizationHeader is the header that carries it. The default is "Authorization".
 	AuthorizationHeader string `yaml:"authorization_header"`
 	format.Keys         `yaml:",inline"`

@@ -21,7 +21,7 @@ import (
 // Credentials come from the AWS SDK's default chain.
 type TableConfig struct {
 	// Table is the table's name. Required.
-	Table string `yaml:"table"`
+	Table string `yaml:"table" relay:"table,label"`
 	// Region is the table's region. The default is the environment's, and then with an endpoint "us-east-1".
 	Region string `yaml:"region"`
 	// Endpoint is the address for the table and the state table. The default is the environment's, then the region's.
@@ -33,7 +33,7 @@ type TableConfig struct {
 	// Capture is "attribute", "outbox" or "changes"; see docs/dynamodb.md. The default is "attribute".
 	Capture string `yaml:"capture"`
 	// Attribute is the one that holds an item's events, with `capture: attribute`. The default is "outbox".
-	Attribute string `yaml:"attribute"`
+	Attribute string `yaml:"attribute" relay:"content"`
 	// WithoutEventType is what `capture: outbox` does with a new item that has no "event_type": "ignore" it, "reject" it, or
 	// "detect" whether it looks like an event; see docs/dynamodb.md#single-table-designs. The default is "detect".
 	WithoutEventType string `yaml:"without_event_type"`

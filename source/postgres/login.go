@@ -12,5 +12,5 @@ type Login struct {
 	RoleARN string `yaml:"role_arn"`
 	// CurrentURL, if set, is asked before each connection, from any goroutine. If its value names the same host, port and
 	// database as URL, the connection takes its user and password.
-	CurrentURL interface{ Value() string } `yaml:"-" json:"-"`
+	CurrentURL interface{ Value() string } `yaml:"-" json:"-" follows:"url"`
 }

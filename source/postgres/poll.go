@@ -19,16 +19,16 @@ import (
 type PollConfig struct {
 	// URL is a libpq URL or keyword string. It may name a transaction pooler, or several hosts, of which relay picks the
 	// writable one. `PG*` variables fill in what it omits. Required.
-	URL   string `yaml:"url"`
+	URL   string `yaml:"url" relay:"store" example:"postgres://localhost/app"`
 	Login `yaml:",inline"`
 	// Table is the outbox, as "name" or "schema.name", in exact letter case. The default is "outbox", or the preset's.
-	Table string `yaml:"table"`
+	Table string `yaml:"table" relay:"table,label"`
 	// Preset fits the table and its columns to another tool's outbox: "debezium", "aws-sample", "watermill" or "eventuate". The default is none.
-	Preset string `yaml:"preset"`
+	Preset string `yaml:"preset" relay:"content"`
 	// Columns names the outbox's columns, where they are not the preset's or relay's own.
-	Columns Columns `yaml:"columns"`
+	Columns Columns `yaml:"columns" relay:"content"`
 	// Constants stand in for columns that the outbox lacks.
-	Constants Constants `yaml:"constants"`
+	Constants Constants `yaml:"constants" relay:"content"`
 	// Capture has only one value when polling. The default is "outbox".
 	Capture string `yaml:"capture"`
 	// Progress is how relay keeps track of what it has sent. "cursor" changes no row and needs a txid. "delete" and "mark"

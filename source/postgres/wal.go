@@ -25,20 +25,20 @@ var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
 // WALConfig configures the source "postgres-wal". A zero value means the default.
 type WALConfig struct {
 	// URL is a libpq URL or keyword string, as for polling, but it must not name a pooler. Required.
-	URL   string `yaml:"url"`
+	URL   string `yaml:"url" relay:"store" example:"postgres://localhost/app"`
 	Login `yaml:",inline"`
 	// Capture is "outbox", "messages" or "changes"; see docs/wal.md. Changing it is a gap, and a key that it would ignore is
 	// an error. The default is "outbox".
 	Capture string `yaml:"capture"`
 
 	// Table is the outbox, as "name" or "schema.name", in exact letter case. The default is "outbox", or the preset's.
-	Table string `yaml:"table"`
+	Table string `yaml:"table" relay:"table,label"`
 	// Preset fits the table and its columns to another tool's outbox: "debezium", "aws-sample", "watermill" or "eventuate". The default is none.
-	Preset string `yaml:"preset"`
+	Preset string `yaml:"preset" relay:"content"`
 	// Columns names the outbox's columns, where they are not the preset's or relay's own.
-	Columns Columns `yaml:"columns"`
+	Columns Columns `yaml:"columns" relay:"content"`
 	// Constants stand in for columns that the outbox lacks.
-	Constants Constants `yaml:"constants"`
+	Constants Constants `yaml:"constants" relay:"content"`
 	// Backfill sends the older rows even of an outbox without "seq" and "txid", perhaps repeated and out of order.
 	Backfill bool `yaml:"backfill"`
 	// Retention is the age at which the outbox's delivered rows are deleted; see docs/postgres.md#retention. The default is
@@ -47,19 +47,19 @@ type WALConfig struct {
 
 	// Prefix marks the logical messages that are events, with `capture: messages`. It has up to 200 bytes, and does not
 	// start with "relay.". The default is "outbox".
-	Prefix string `yaml:"prefix"`
+	Prefix string `yaml:"prefix" relay:"reads"`
 
 	// Tables are those whose changes are captured: up to 1,000, each as "name" or "schema.name". Required with `capture:
 	// changes`.
-	Tables []string `yaml:"tables"`
+	Tables []string `yaml:"tables" relay:"table"`
 	// IncludeColumns lists the only columns to send beside the key, with `capture: changes`. An entry is like
 	// "passengers.email", with the table as it is in "tables". A table with no entry sends every column. The default is
 	// none.
-	IncludeColumns []string `yaml:"include_columns"`
+	IncludeColumns []string `yaml:"include_columns" relay:"content"`
 	// ExcludeColumns lists columns never to send, in the same form. The default is none.
-	ExcludeColumns []string `yaml:"exclude_columns"`
+	ExcludeColumns []string `yaml:"exclude_columns" relay:"content"`
 	// TopicPrefix is Debezium's topic.prefix, for sinks that send changes in the format "debezium". The default is the pipeline's name.
-	TopicPrefix string `yaml:"topic_prefix"`
+	TopicPrefix string `yaml:"topic_prefix" relay:"content"`
 
 	// TakeOver names Debezium's replication slot. A route with no checkpoint waits until nothing reads that slot, then
 	// begins at its position, with no snapshot or backfill; see docs/debezium.md#cutting-over. The default is to begin at
