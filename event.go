@@ -30,7 +30,9 @@ type Event struct {
 	Headers []Header
 	// Payload is nil for a NULL payload, which differs from an empty one.
 	Payload []byte
-	Mark    Mark
+	// Change is a row change that is still typed; see ChangeOptions. The encoder makes the body from it, so Payload may be nil.
+	Change *Change
+	Mark   Mark
 	// Replay names the replay that is sending the event again, and is otherwise empty.
 	Replay string
 	// Barrier makes the event wait for all before it, and all after it wait for it.
@@ -114,11 +116,14 @@ type Header struct {
 	Value string
 }
 
-// Size is the number of bytes of text and payload that the event carries.
+// Size is the number of bytes of text and payload that the event carries. For a typed change it is an estimate.
 func (e *Event) Size() int {
 	size := len(e.ID) + len(e.AggregateType) + len(e.AggregateID) + len(e.Type) + len(e.Sequence) + len(e.Replay) + len(e.Payload)
 	for _, header := range e.Headers {
 		size += len(header.Name) + len(header.Value)
+	}
+	if e.Change != nil && e.Payload == nil && e.Type != ChangeTombstone {
+		size += e.Change.size()
 	}
 	return size
 }
@@ -127,7 +132,11 @@ func (e *Event) Size() int {
 // Buffer limits count in this unit, so that tiny events cannot outgrow them.
 func (e *Event) Footprint() int {
 	const perEvent, perHeader = 320, 48
-	return e.Size() + perEvent + perHeader*len(e.Headers)
+	footprint := e.Size() + perEvent + perHeader*len(e.Headers)
+	if e.Change != nil {
+		footprint += e.Change.overhead()
+	}
+	return footprint
 }
 
 // Mark identifies an event within its source by something that a restart cannot

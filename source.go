@@ -56,6 +56,8 @@ type ReadOptions struct {
 	Until Position
 	// Generation is the leading part of every event's Sequence; see AppendSequence.
 	Generation uint32
+	// Changes is ignored by a source without the feature FetchChange.
+	Changes ChangeOptions
 	// BatchBytes bounds a batch's total Footprint. A single larger event
 	// comes in a batch of its own.
 	BatchBytes int

@@ -40,6 +40,8 @@ type SourceFeatures struct {
 
 	// Fetch reads a parked stub's event again by its Fault.Ref. It returns another stub unless the event was repaired.
 	Fetch func(ctx context.Context, stub *Event) (*Event, error)
+	// FetchChange is set if the source honours ReadOptions.Changes. It is Fetch, with those options.
+	FetchChange func(ctx context.Context, stub *Event, options ChangeOptions) (*Event, error)
 	// Redact applies the present config to events that were parked, perhaps under another config. For each it returns
 	// the same pointer, or a copy without what may not be sent now. A copy that cannot be sent is a stub.
 	Redact func(ctx context.Context, events []*Event) ([]*Event, error)
@@ -54,8 +56,6 @@ type SourceFeatures struct {
 	TableShape func(ctx context.Context) (Shape, error)
 	// OutboxColumns returns the types of the outbox's columns, for formats that show them.
 	OutboxColumns func(ctx context.Context) (OutboxColumns, error)
-	// UseDebeziumEnvelope makes the source write row changes in Debezium's envelope.
-	UseDebeziumEnvelope func(name string)
 
 	// ConsumedBy is set if the source removes an event once a sink has it, and names the setting
 	// that makes it so. Such a source serves one sink, and cannot start at Latest.

@@ -165,6 +165,7 @@ func (c *cloudEventsEncoder) EncodeInto(ctx context.Context, _ *Buffer, event *r
 }
 
 func (c *cloudEventsEncoder) Encode(_ context.Context, event *relay.Event) (Message, error) {
+	event = Render(event)
 	var message Message
 	if c.structured {
 		message = Message{Body: structuredBody(c.attributes(event), event), ContentType: structuredType}

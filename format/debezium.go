@@ -4,30 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/jsondepth"
 )
-
-// A source that writes Debezium's change envelope gives each event these two headers.
-// So they are parked with it, and a destination's name can use them.
-const (
-	// ChangeKey is the record's key, or empty for a null one.
-	ChangeKey = "__relay.key"
-	// ChangeTable is "schema.table", as it ends the topic that Debezium would choose.
-	ChangeTable = "__relay.table"
-)
-
-// IsChangeHeader reports whether a source must leave a writer's header out, since with
-// it a row would pass for a change and choose its own key.
-func IsChangeHeader(name string) bool { return name == ChangeKey || name == ChangeTable }
 
 // debeziumTypeHeader is the name that Debezium's manual gives the event's type.
 const debeziumTypeHeader = "eventType"
@@ -54,7 +39,8 @@ var connectTypes = map[string]struct{ name, logical string }{
 	"uuid": {"string", "io.debezium.data.Uuid"}, "json": {"string", "io.debezium.data.Json"}, "jsonb": {"string", "io.debezium.data.Json"},
 }
 
-// debeziumEncoder writes what Debezium's outbox router and a Kafka Connect converter would.
+// debeziumEncoder writes what Debezium and a Kafka Connect converter would: the change envelope for a
+// row change, and what the outbox router sends for any other event.
 type debeziumEncoder struct {
 	binding   Binding
 	converter string
@@ -91,8 +77,8 @@ func (d *debeziumEncoder) AppendKey(_ context.Context, key []byte, event *relay.
 }
 
 func (d *debeziumEncoder) appendKey(key []byte, event *relay.Event) []byte {
-	if changeKey, isChange := headerValue(event.Headers, ChangeKey); isChange {
-		return append(key, changeKey...)
+	if isChange(event) {
+		return appendKeyOfChange(key, event)
 	}
 	if d.converter == stringConverter {
 		return append(key, event.AggregateID...)
@@ -105,15 +91,10 @@ func (d *debeziumEncoder) Encode(ctx context.Context, event *relay.Event) (Messa
 }
 
 func (d *debeziumEncoder) EncodeInto(_ context.Context, buffer *Buffer, event *relay.Event) (Message, error) {
-	message := Message{Headers: buffer.standardHeaders(event, d.binding), Body: event.Payload}
-	if _, isChange := headerValue(event.Headers, ChangeKey); isChange {
-		if d.binding == Kafka {
-			message.Key = d.appendKey(nil, event)
-		}
-		message.Headers = slices.DeleteFunc(message.Headers, func(header relay.Header) bool { return IsChangeHeader(header.Name) })
-		message.ContentType = jsonType
-		return message, nil
+	if isChange(event) {
+		return encodeChange(buffer, event, d.binding), nil
 	}
+	message := Message{Headers: buffer.standardHeaders(event, d.binding), Body: event.Payload}
 	if d.binding == Kafka {
 		message.Key = d.appendKey([]byte{}, event)
 	}
@@ -153,11 +134,11 @@ func (d *debeziumEncoder) appendValue(out []byte, column relay.OutboxColumn, val
 	case value == nil:
 		out = append(out, "null"...)
 	case connect.name == "bytes" || !utf8.Valid(value):
-		out = append(base64.StdEncoding.AppendEncode(append(out, '"'), value), '"')
+		out = appendBase64(out, value)
 	case connect.name != "" && connect.name != "string" && json.Valid(value):
 		out = append(out, value...)
 	default:
-		out = AppendJavaString(out, value)
+		out = appendJavaString(out, value)
 	}
 	if d.converter == schemaConverter {
 		out = append(out, '}')
@@ -165,9 +146,9 @@ func (d *debeziumEncoder) appendValue(out []byte, column relay.OutboxColumn, val
 	return out
 }
 
-// AppendJavaString quotes UTF-8 text byte for byte as Kafka Connect's JSON converter does. In a key, any other
+// appendJavaString quotes UTF-8 text byte for byte as Kafka Connect's JSON converter does. In a key, any other
 // spelling would hash to another partition.
-func AppendJavaString(out, text []byte) []byte {
+func appendJavaString(out, text []byte) []byte {
 	const escaped, letters = "\"\\\b\t\n\f\r", `"\btnfr`
 	out = append(out, '"')
 	for len(text) > 0 {

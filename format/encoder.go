@@ -56,6 +56,7 @@ func (e rawEncoder) Encode(ctx context.Context, event *relay.Event) (Message, er
 }
 
 func (e rawEncoder) EncodeInto(_ context.Context, buffer *Buffer, event *relay.Event) (Message, error) {
+	event = Render(event)
 	return Message{Key: aggregateKey(event, e.binding), Headers: buffer.standardHeaders(event, e.binding), Body: event.Payload}, nil
 }
 

@@ -15,6 +15,7 @@ func (e envelopeEncoder) Encode(ctx context.Context, event *relay.Event) (Messag
 }
 
 func (e envelopeEncoder) EncodeInto(_ context.Context, buffer *Buffer, event *relay.Event) (Message, error) {
+	event = Render(event)
 	return Message{
 		Key:         aggregateKey(event, e.binding),
 		Headers:     buffer.standardHeaders(event, e.binding),
@@ -29,6 +30,7 @@ func (envelopeEncoder) AppendKey(_ context.Context, key []byte, event *relay.Eve
 
 // Envelope returns an event's body in the format "envelope": a JSON object on one line.
 func Envelope(event *relay.Event) []byte {
+	event = Render(event)
 	body := envelope{
 		ID:            event.ID,
 		AggregateType: event.AggregateType,

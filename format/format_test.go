@@ -142,7 +142,7 @@ func FuzzJavaString(f *testing.F) {
 	f.Add("é/<\u007f\u2028\t\x1f😀\"\\")
 	f.Fuzz(func(t *testing.T, text string) {
 		var decoded string
-		quoted := AppendJavaString(nil, []byte(text))
+		quoted := appendJavaString(nil, []byte(text))
 		if err := json.Unmarshal(quoted, &decoded); err != nil || utf8.ValidString(text) && decoded != text || bytes.ContainsRune(quoted, '😀') {
 			t.Fatalf("%q became %s: %v", text, quoted, err)
 		}

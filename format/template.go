@@ -153,7 +153,7 @@ func (p templatePart) unfiltered(event *relay.Event) (value string, found bool) 
 	case HeaderEventType:
 		return event.Type, true
 	}
-	return headerValue(event.Headers, p.placeholder[len(headerPrefix):])
+	return Header(event, p.placeholder[len(headerPrefix):])
 }
 
 // IsNameChar reports whether char is one of A-Z a-z 0-9 . _ -, the alphabet of

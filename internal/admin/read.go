@@ -81,6 +81,7 @@ func (v View) read(ctx context.Context, open opener, excerpt relay.Range, only S
 	return readBatches(ctx, withSettled, excerpt, func(batch relay.Batch) error {
 		batch.Events = only.apply(batch.Events)
 		for i, event := range batch.Events {
+			batch.Events[i] = format.Render(event)
 			if event.Fault != nil && v.Filter.Undecided(event) {
 				batch.Events[i] = new(*event)
 				batch.Events[i].Payload, batch.Events[i].Headers = nil, nil

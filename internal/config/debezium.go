@@ -56,7 +56,7 @@ func (d *decoder) withDebeziumDefaults(pipeline string, source, sink place) plac
 	}
 	switch changes := d.word(source, "capture") == "changes"; {
 	case d.wantsEnvelopes(source, sink):
-		return d.withDefault(sink, "topic", cmp.Or(d.word(source, "topic_prefix"), pipeline)+".{header."+format.ChangeTable+"}")
+		return d.withDefault(sink, "topic", cmp.Or(d.word(source, "topic_prefix"), pipeline)+".{header."+format.HeaderChangeTable+"}")
 	case !changes && (preset || d.word(sink, "format") == format.DebeziumName):
 		return d.withDefault(sink, "topic", "outbox.event.{aggregate_type}")
 	}
@@ -67,24 +67,21 @@ func (d *decoder) wantsEnvelopes(source, sink place) bool {
 	return d.word(source, "capture") == "changes" && d.word(sink, "format") == format.DebeziumName
 }
 
-// sourceFor returns the pipeline's source, or another like it that writes the change envelopes which the sink needs.
+// sourceFor returns the pipeline's source as the sink needs it: with typed changes if the sink writes Debezium's change envelope.
 func (d *decoder) sourceFor(pipeline Pipeline, sourceAt, sinkAt place) relay.Source {
+	source := pipeline.Source
 	if !d.wantsEnvelopes(sourceAt, sinkAt) {
-		return pipeline.Source
+		return source
 	}
-	source := d.sourceAgain(sourceAt)
-	if source == nil && len(d.faults.found) == 0 {
-		d.refuse(sourceAt, "", "a file that it names changed while relay read it; try again")
-	}
-	useEnvelope := featuresOf(source).UseDebeziumEnvelope
-	writes := useEnvelope != nil
-	switch converter := d.word(sinkAt, "converter"); {
-	case !writes && source != nil:
+	typed := featuresOf(source).FetchChange != nil
+	converter := d.word(sinkAt, "converter")
+	switch {
+	case !typed && source != nil:
 		d.refuse(sinkAt, "format", "Debezium's change envelope is only for type postgres-wal; use raw, envelope or cloudevents")
 	case converter != "" && converter != format.JSONConverter:
 		d.refuse(sinkAt, "converter", "changes are written only as the converter json would, without schemas; remove the key")
-	case writes:
-		useEnvelope(pipeline.Name)
+	case typed:
+		return format.TypedChanges(source, pipeline.Name)
 	}
 	return source
 }

@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -21,11 +22,13 @@ type envelopingSource struct {
 	prefix string
 }
 
+// Features has a FetchChange that notes the prefix of its options.
 func (s *envelopingSource) Features() relay.SourceFeatures {
-	return relay.SourceFeatures{UseDebeziumEnvelope: func(name string) { s.prefix = name }}
+	return relay.SourceFeatures{FetchChange: func(_ context.Context, stub *relay.Event, options relay.ChangeOptions) (*relay.Event, error) {
+		s.prefix = options.Pipeline
+		return stub, nil
+	}}
 }
-
-func (*envelopingSource) Store(string) relay.Store { return nil }
 
 // describeDebezium gives the one route's format, topic and envelope prefix, or the error.
 func describeDebezium(source, sink string) string {
@@ -45,7 +48,10 @@ pipelines:
 		return err.Error()
 	}
 	route := loaded.Routes()[0]
-	enveloping, _ := route.Source.(*envelopingSource)
+	enveloping, _ := loaded.Pipelines[0].Source.(*envelopingSource)
+	if fetch := route.Source.Features().Fetch; fetch != nil {
+		_, _ = fetch(context.Background(), nil)
+	}
 	if printer, prints := route.Sink.(sinkKeys[stdout.Config]); prints {
 		return fmt.Sprintf("%s||%s.", printer.keys.Format, enveloping.prefix)
 	}

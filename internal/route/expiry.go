@@ -24,7 +24,7 @@ func deadline(event *relay.Event, ttl time.Duration) (at time.Time, unreadable b
 	if ttl > 0 && !event.Time.IsZero() {
 		at = event.Time.Add(ttl)
 	}
-	text, found := header(event, expiresAtHeader)
+	text, found := format.Header(event, expiresAtHeader)
 	if !found {
 		return at, false
 	}

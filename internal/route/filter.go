@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 )
 
 // errFiltered takes a parked event off the route once the filter turns out not to keep it.
@@ -54,7 +55,7 @@ func (f Filter) judge(event *relay.Event) (kept, unsure bool) {
 		return false, false
 	}
 	for _, condition := range f.Headers {
-		switch value, found := header(event, condition.Name); {
+		switch value, found := format.Header(event, condition.Name); {
 		case !found && stub && !event.AllHeaders:
 			unsure = true
 		case !found || !slices.Contains(condition.Values, value):
@@ -62,13 +63,4 @@ func (f Filter) judge(event *relay.Event) (kept, unsure bool) {
 		}
 	}
 	return true, unsure
-}
-
-func header(event *relay.Event, name string) (value string, found bool) {
-	for _, each := range event.Headers {
-		if each.Name == name {
-			return each.Value, true
-		}
-	}
-	return "", false
 }

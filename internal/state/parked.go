@@ -49,6 +49,8 @@ type body struct {
 	BinaryKey []byte `json:"binary_key,omitempty"`
 
 	Origin *relay.Origin `json:"origin,omitempty"`
+	// Change is the typed form of a row change. The payload and the headers have its rendered form too, which older releases send.
+	Change *relay.Change `json:"change,omitempty"`
 }
 
 // Abridge is how a Summary keeps a text.
@@ -59,10 +61,11 @@ func Abridge(text string) string {
 
 // NewParked encodes an event.
 func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time) relay.ParkedEvent {
+	event = format.Render(event)
 	head := body{
 		ID: event.ID, AggregateType: event.AggregateType, AggregateID: format.Text(event.AggregateID), EventType: event.Type,
 		Time: [2]int64{event.Time.Unix(), int64(event.Time.Nanosecond())}, Sequence: event.Sequence, Replay: event.Replay, Null: event.Payload == nil,
-		Origin: event.Origin,
+		Origin: event.Origin, Change: event.Change,
 	}
 	if head.AggregateID != event.AggregateID {
 		head.BinaryKey = []byte(event.AggregateID)
@@ -116,7 +119,7 @@ func Event(p relay.ParkedEvent) (*relay.Event, error) {
 	event := &relay.Event{
 		ID: head.ID, AggregateType: head.AggregateType, AggregateID: head.AggregateID, Type: head.EventType,
 		Time: time.Unix(head.Time[0], head.Time[1]).UTC(), Sequence: head.Sequence, Replay: head.Replay,
-		Origin: head.Origin,
+		Origin: head.Origin, Change: head.Change,
 	}
 	if head.BinaryKey != nil {
 		event.AggregateID = string(head.BinaryKey)

@@ -122,16 +122,16 @@ func walFeatures(w *wal.Source) relay.SourceFeatures {
 			}
 			return w.CheckRestart(ctx, reset.Route, reset.To)
 		},
-		Fetch:               w.Reload,
-		Redact:              w.Redact,
-		HidesColumns:        w.HidesColumns(),
-		MappingID:           w.MappingID(),
-		Shape:               w.EventShape(),
-		TableShape:          w.TableShape,
-		OutboxColumns:       w.OutboxColumns,
-		UseDebeziumEnvelope: w.UseDebeziumEnvelope,
-		SlotPerRoute:        true,
-		TakeoverSlot:        w.TakeOver,
+		Fetch:         w.Reload,
+		Redact:        w.Redact,
+		HidesColumns:  w.HidesColumns(),
+		MappingID:     w.MappingID(),
+		Shape:         w.EventShape(),
+		TableShape:    w.TableShape,
+		OutboxColumns: w.OutboxColumns,
+		FetchChange:   w.FetchChange,
+		SlotPerRoute:  true,
+		TakeoverSlot:  w.TakeOver,
 	}
 }
 

@@ -19,7 +19,7 @@ func TestCompactedTopicSkipsATruncateAndRejectsAKeylessRow(t *testing.T) {
 		p := &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: name, Keys: format.Keys{Format: "debezium"}, ExactlyOnce: exactlyOnce}}
 		events := sinkdriver.Events("a", "a", "a", "a")
 		for i, key := range []string{`{"id":1}`, "", `{"id":1}`, ""} {
-			events[i].Headers = []relay.Header{{Name: format.ChangeKey, Value: key}}
+			events[i].Headers = []relay.Header{{Name: format.HeaderChangeKey, Value: key}}
 		}
 		events[1].Type, events[1].Barrier = "truncate", true
 		driver := p.connect()

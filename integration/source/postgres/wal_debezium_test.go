@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
@@ -63,7 +64,7 @@ func TestEnvelopesResumeAtEveryPositionAndKeepTheirIDs(t *testing.T) {
 
 		w.close()
 		w.configure(changesOf("a"))
-		w.source.Features().UseDebeziumEnvelope("app")
+		w.source = managed(format.TypedChanges(w.source.Source, "app"))
 		var events []*relay.Event
 		for w.at = first; len(events) < 9; w.close() {
 			events = append(events, w.some()...)
@@ -72,7 +73,7 @@ func TestEnvelopesResumeAtEveryPositionAndKeepTheirIDs(t *testing.T) {
 		var got []string
 		marks, ids := map[relay.Mark]bool{}, map[string]bool{}
 		for _, event := range events {
-			got, marks[event.Mark], ids[event.ID] = append(got, event.Type+event.Headers[0].Value), true, true
+			got, marks[event.Mark], ids[event.ID] = append(got, event.Type+format.Render(event).Headers[0].Value), true, true
 			if event.Type == "tombstone" {
 				continue
 			}
@@ -94,10 +95,10 @@ func TestDeleteThatIsTooLargeKeepsItsTombstone(t *testing.T) {
 		config.MaxEventSize = 1000
 		w.begin(config, relay.Latest)
 		w.close()
-		w.source.Features().UseDebeziumEnvelope("app")
+		w.source = managed(format.TypedChanges(w.source.Source, "app"))
 		w.Exec("DELETE FROM a")
 		events := w.expect("delete tombstone")
-		if stub, tombstone := events[0], events[1]; stub.Ref() == "" || tombstone.Fault != nil || tombstone.AggregateID != "1" || tombstone.Headers[0].Value != `{"id":1}` {
+		if stub, tombstone := events[0], events[1]; stub.Ref() == "" || tombstone.Fault != nil || tombstone.AggregateID != "1" || format.Render(tombstone).Headers[0].Value != `{"id":1}` {
 			w.t.Errorf("read %+v and %+v", stub, tombstone)
 		}
 	})

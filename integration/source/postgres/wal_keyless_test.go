@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/testkit"
 )
@@ -55,10 +56,10 @@ func TestKeylessTableIsOneAggregate(t *testing.T) {
 		w.expectChanges(`insert a {"before":null,"after":`+two+`}`, `delete a {"before":`+two+`,"after":null}`, `update a {"before":`+one+`,"after":`+two+`}`)
 
 		w.close()
-		w.source.Features().UseDebeziumEnvelope("app")
+		w.source = managed(format.TypedChanges(w.source.Source, "app"))
 		w.at = beforeChanges
 		for _, event := range w.expect("insert delete update") {
-			if event.Headers[0] != (relay.Header{Name: "__relay.key"}) {
+			if format.Render(event).Headers[0] != (relay.Header{Name: "__relay.key"}) {
 				w.t.Errorf("%+v should have a null key", event)
 			}
 		}

@@ -1,3 +1,5 @@
+// Package changes reads from Postgres what change data capture needs besides the WAL: the
+// catalog's tables and types, and chunks of rows for a snapshot.
 package changes
 
 import (
@@ -11,6 +13,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/rowchange"
 )
 
 // Catalog reads what the database says of its tables and types today.
@@ -18,65 +21,7 @@ type Catalog struct {
 	DB      *pgdb.DB
 	Timeout time.Duration
 
-	types map[uint32]resolvedType
-}
-
-type resolvedType struct {
-	Type
-	detail Detail
-}
-
-// Detail is what Debezium's encoding needs to know of a column, beyond its Type.
-type Detail struct {
-	// TypeName is that of Type.Base, by which an extension's type is known.
-	TypeName string
-	// Modifier is the length or precision as Postgres encodes it, or -1.
-	Modifier int32
-	NotNull  bool
-}
-
-// Detail takes a type that Types has just resolved. A domain's modifier stands in for the column's.
-func (c *Catalog) Detail(oid uint32, modifier int32, notNull bool) Detail {
-	detail := c.types[oid].detail
-	detail.Modifier, detail.NotNull = max(detail.Modifier, modifier), notNull
-	return detail
-}
-
-const typesSQL = `
-	WITH RECURSIVE chain (asked, oid, in_array, depth, modifier) AS (
-		SELECT oid, oid, false, 0, -1 FROM pg_type WHERE oid = ANY ($1::oid[])
-		UNION ALL
-		SELECT asked, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, in_array OR typtype <> 'd', depth + 1, greatest(modifier, typtypmod)
-		FROM chain JOIN pg_type USING (oid) WHERE typtype = 'd' OR NOT in_array AND typoutput = 'array_out'::regproc)
-	SELECT DISTINCT ON (asked) asked, oid, CASE WHEN in_array THEN ascii(typdelim::text) ELSE 0 END, typname::text, modifier
-	FROM chain JOIN pg_type USING (oid) ORDER BY asked, depth DESC`
-
-// Types resolves the OIDs of column types. The values of a type that has since been dropped are strings.
-func (c *Catalog) Types(ctx context.Context, oids []uint32) ([]Type, error) {
-	const mostTypes = 100_000
-	if c.types == nil || len(c.types) > mostTypes {
-		c.types = map[uint32]resolvedType{}
-	}
-	if slices.ContainsFunc(oids, func(oid uint32) bool { return c.types[oid].Base == 0 }) {
-		err := c.DB.Do(ctx, c.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-			var asked uint32
-			var found resolvedType
-			rows, _ := conn.Query(ctx, typesSQL, oids) // ForEachRow returns the error.
-			_, err := pgx.ForEachRow(rows, []any{&asked, &found.Base, &found.Delimiter, &found.detail.TypeName, &found.detail.Modifier}, func() error {
-				c.types[asked] = found
-				return nil
-			})
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	types := make([]Type, len(oids))
-	for i, oid := range oids {
-		types[i] = c.types[oid].Type
-	}
-	return types, nil
+	types StoredTypes
 }
 
 // Table is a table as the catalog describes it.
@@ -181,6 +126,15 @@ func (c *Catalog) Table(ctx context.Context, name string) (table Table, err erro
 
 // Keyless reports whether only the whole row identifies one of the table's rows.
 func (t Table) Keyless() bool { return t.FullIdentity && len(t.Identity) == 0 }
+
+// Current returns what the redaction of parked events needs to know of the table.
+func (t Table) Current() rowchange.CurrentTable {
+	current := rowchange.CurrentTable{Identity: t.Identity, Primary: t.Primary, Keyless: t.Keyless()}
+	for _, column := range t.Columns {
+		current.Columns = append(current.Columns, column.Name)
+	}
+	return current
+}
 
 // Number is a column's attnum, or 0 if there is no such column.
 func (t Table) Number(name string) int16 {

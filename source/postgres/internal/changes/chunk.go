@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/source/internal/rowchange"
 
 	"github.com/jackc/pgx/v5"
 
@@ -29,8 +30,8 @@ type Range struct {
 // Chunk is some of a table's rows, in key order, as one snapshot saw them.
 type Chunk struct {
 	Snapshot outbox.Snapshot
-	Layout   *Layout
-	Rows     []Row
+	Layout   *rowchange.Layout
+	Rows     []relay.Row
 	// Last is the Range's, or else the table's highest key. Rows added beyond it are left to the WAL.
 	Last []string
 	// More is set if the range may have further rows.
@@ -118,28 +119,30 @@ func (s *Scanner) readOnce(ctx context.Context, table Table, hidden func(column 
 	return chunk, rewritten, nil
 }
 
-func (s *Scanner) layout(ctx context.Context, table Table, columns []TableColumn) (*Layout, error) {
+func (s *Scanner) layout(ctx context.Context, table Table, columns []TableColumn) (*rowchange.Layout, error) {
 	oids := make([]uint32, len(columns))
 	for i, column := range columns {
 		oids[i] = column.Type
 	}
-	types, err := s.Catalog.Types(ctx, oids)
-	if err != nil {
+	if _, err := s.Catalog.Types(ctx, oids); err != nil {
 		return nil, err
 	}
-	layout := &Layout{KeyOrder: table.Key}
-	for i, column := range columns {
-		layout.Columns = append(layout.Columns, Column{
-			Name: column.Name, Type: types[i], Key: slices.Contains(table.Key, column.Name), Detail: s.Catalog.Detail(column.Type, column.Modifier, column.NotNull),
+	layout := &rowchange.Layout{KeyOrder: table.Key}
+	for _, column := range columns {
+		layout.Columns = append(layout.Columns, rowchange.Column{
+			Name:    column.Name,
+			Type:    s.Catalog.ColumnType(column.Type, column.Modifier),
+			NotNull: column.NotNull,
+			Key:     slices.Contains(table.Key, column.Name),
 		})
 	}
 	return layout, nil
 }
 
 // copyRow takes the columns, and after them the size of all that can be large.
-func (s *Scanner) copyRow(values [][]byte, layout *Layout) (row Row, size int) {
+func (s *Scanner) copyRow(values [][]byte, layout *rowchange.Layout) (row relay.Row, size int) {
 	total, _ := strconv.Atoi(string(values[len(values)-1])) // NULL if none can be large.
-	row = make(Row, len(layout.Columns))
+	row = make(relay.Row, len(layout.Columns))
 	omitted := total
 	for i := range row {
 		omitted -= len(values[i])

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
@@ -47,7 +48,7 @@ func rawSQL(value string) string {
 }
 
 // decodeRaw takes a row in which all columns outside the key were selected with rawSQL.
-func decodeRaw(values [][]byte, layout *Layout) (_ [][]byte, err error) {
+func decodeRaw(values [][]byte, layout *rowchange.Layout) (_ [][]byte, err error) {
 	values = slices.Clone(values)
 	for i, column := range layout.Columns {
 		if !column.Key && values[i] != nil && err == nil {

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/relay/relay"
 )
 
 // Kind is a message's first byte.
@@ -29,25 +31,17 @@ const (
 	origin Kind = 'O'
 )
 
-// State says what is known of a column's value.
-type State byte
+// Value is one column of a row, or the content of a logical message. Its Text is not nil if its State is Text.
+// It is the contract's type, so that a decoded row needs no conversion.
+type Value = relay.Value
 
-// Omitted is not Postgres's own; see Shrink.
+// The states of a Value. The first three are the tags of the protocol. Omitted is not Postgres's own; see Shrink.
 const (
-	Null      State = 'n'
-	Text      State = 't'
-	Unchanged State = 'u'
-	Omitted   State = 'x'
+	Null      = relay.ValueNull
+	Text      = relay.ValueText
+	Unchanged = relay.ValueUnchanged
+	Omitted   = relay.ValueOmitted
 )
-
-// Value is one column of a row, or the content of a logical message.
-type Value struct {
-	State State
-	// Text is not nil if the State is Text.
-	Text []byte
-	// Size is the length of an Omitted value.
-	Size int
-}
 
 // Column is a part of a Relation.
 type Column struct {
@@ -208,7 +202,7 @@ func (in *input) relation() *Relation {
 
 func (in *input) row(values []Value) []Value {
 	for count := in.uint16(); count > 0 && !in.failed; count-- {
-		value := Value{State: State(in.byte())}
+		value := Value{State: relay.ValueState(in.byte())}
 		switch value.State {
 		case Text:
 			value.Text = in.take(int(in.uint32()))

@@ -88,7 +88,7 @@ func FuzzDecode(f *testing.F) {
 			t.Fatalf("pglogrepl reads %+v, %v", parsed, err)
 		}
 		for i, column := range theirs.Tuple.Columns {
-			if State(column.DataType) != message.New[i].State || !bytes.Equal(column.Data, message.New[i].Text) {
+			if relay.ValueState(column.DataType) != message.New[i].State || !bytes.Equal(column.Data, message.New[i].Text) {
 				t.Fatalf("column %d is %+v, and %+v to pglogrepl", i, message.New[i], column)
 			}
 		}

@@ -84,7 +84,7 @@ func (s *shrinker) row() {
 		s.err = errMalformed
 	}
 	for ; count > 0 && s.err == nil; count-- {
-		if at := len(s.kept); State(s.keep(1)[0]) == Text && !s.value(io.Discard) {
+		if at := len(s.kept); relay.ValueState(s.keep(1)[0]) == Text && !s.value(io.Discard) {
 			s.kept[at] = byte(Omitted)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
@@ -13,12 +14,12 @@ import (
 type changeCapture struct {
 	*reader
 	// layouts has nil for a relation that the config does not list.
-	layouts   map[uint32]*changes.Layout
+	layouts   map[uint32]*rowchange.Layout
 	relations map[uint32]describedRelation
 }
 
 func newChangeCapture(r *reader) *changeCapture {
-	return &changeCapture{reader: r, layouts: map[uint32]*changes.Layout{}, relations: map[uint32]describedRelation{}}
+	return &changeCapture{reader: r, layouts: map[uint32]*rowchange.Layout{}, relations: map[uint32]describedRelation{}}
 }
 
 // describe takes the columns from the message, since the catalog may be ahead of the WAL.
@@ -71,10 +72,12 @@ func (c *changeCapture) describe(ctx context.Context, relation *pgoutput.Relatio
 	}
 	markColumns(columns, key, hides)
 	for i := range columns {
-		notNull := slices.ContainsFunc(today.Columns, func(column changes.TableColumn) bool { return column.Number == numbers[i] && column.NotNull })
-		columns[i].Detail = c.catalog.Detail(relation.Columns[i].Type, relation.Columns[i].Modifier, notNull)
+		columns[i].Type = c.catalog.ColumnType(relation.Columns[i].Type, relation.Columns[i].Modifier)
+		columns[i].NotNull = slices.ContainsFunc(today.Columns, func(column changes.TableColumn) bool {
+			return column.Number == numbers[i] && column.NotNull
+		})
 	}
-	c.layouts[relation.ID] = &changes.Layout{
+	c.layouts[relation.ID] = &rowchange.Layout{
 		Table: stored.Name, Columns: columns, KeyOnly: today.MixedIdentity, Relation: [2]string{relation.Schema, relation.Name}, KeyOrder: order,
 		HiddenKey: hiddenKey, OldLacksKey: len(named) > 0 && slices.ContainsFunc(key, func(name string) bool { return !slices.Contains(named, name) }),
 		Keyless: relation.FullIdentity && len(key) == 0 && hiddenKey == "",
@@ -82,7 +85,7 @@ func (c *changeCapture) describe(ctx context.Context, relation *pgoutput.Relatio
 	return nil
 }
 
-func identity(columns []changes.Column) (names []string) {
+func identity(columns []rowchange.Column) (names []string) {
 	for _, column := range columns {
 		if column.Key {
 			names = append(names, column.Name)
@@ -92,7 +95,7 @@ func identity(columns []changes.Column) (names []string) {
 }
 
 func (c *changeCapture) decode(ctx context.Context, events []*relay.Event, message *pgoutput.Message, at place) ([]*relay.Event, error) {
-	emit := func(table uint32, change changes.Change, offset int) {
+	emit := func(table uint32, change rowchange.Change, offset int) {
 		layout := c.layouts[table]
 		at.table = table
 		event := layout.Event(change, c.source.Limits.EventSize)
@@ -102,14 +105,14 @@ func (c *changeCapture) decode(ctx context.Context, events []*relay.Event, messa
 		}
 		c.snapshots.followUnsentRow(event, table, layout, change)
 		at.plus(offset).stamp(event)
-		events = c.source.appendChange(events, event, layout, change, at.plus(offset))
+		events = c.source.appendChange(events, event, layout, change, at.plus(offset), c.options.Changes)
 		if c.at.Scan != nil {
 			c.snapshots.observe(table, layout, change, at)
 		}
 	}
 	for i, table := range message.Tables {
 		if c.layouts[table] != nil {
-			emit(table, changes.Change{Type: changes.Truncate}, i)
+			emit(table, rowchange.Change{Type: relay.ChangeTruncate}, i)
 		}
 	}
 	if message.Kind == pgoutput.Truncate || message.Kind == pgoutput.Logical {
@@ -122,25 +125,26 @@ func (c *changeCapture) decode(ctx context.Context, events []*relay.Event, messa
 	if described && layout == nil {
 		return events, nil
 	}
-	fits := func(row changes.Row, needed bool) bool {
+	fits := func(row relay.Row, needed bool) bool {
 		return len(row) == len(layout.Columns) || len(row) == 0 && !needed
 	}
 	if !described || !fits(message.New, message.Kind != pgoutput.Delete) || !fits(message.Old, message.Kind == pgoutput.Delete) {
 		return nil, undescribed(message)
 	}
 	layout.Complete(message.New, layout, message.Old)
-	change := changes.Change{Type: changes.Update, Before: message.Old, After: message.New, KeyOnly: !message.WholeOld || layout.KeyOnly}
+	change := rowchange.Change{Type: relay.ChangeUpdate, Before: message.Old, After: message.New, KeyOnly: !message.WholeOld || layout.KeyOnly}
 	switch {
 	case message.Kind == pgoutput.Insert:
-		change.Type = changes.Insert
+		change.Type = relay.ChangeInsert
 	case message.Kind == pgoutput.Delete:
-		change.Type = changes.Delete
+		change.Type = relay.ChangeDelete
 	case len(message.Old) > 0 && (message.WholeOld || !layout.OldLacksKey) && layout.KeyDiffers(message.Old, message.New):
-		emit(message.Table, changes.Change{Type: changes.Delete, Before: change.Before, KeyOnly: change.KeyOnly, Moved: change.After}, 0)
-		emit(message.Table, changes.Change{Type: changes.Insert, After: change.After, Moved: change.Before}, 2)
+		deleted, inserted := change.SplitKeyChange()
+		emit(message.Table, deleted, 0)
+		emit(message.Table, inserted, 2) // The place between the two is the tombstone's.
 		return events, nil
 	}
-	if change.Type == changes.Update && change.KeyOnly {
+	if change.Type == relay.ChangeUpdate && change.KeyOnly {
 		change.Before = nil
 	}
 	emit(message.Table, change, 0)

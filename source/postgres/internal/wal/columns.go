@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
 )
 
@@ -82,7 +83,7 @@ func (t Table) hides(table changes.Table, stored storedTable) func(column string
 
 // hidesAmong is hides for the columns that the table had at some earlier time, in their order. Postgres never
 // reorders columns, so their places show an excluded one even under a name that it has since lost.
-func (t Table) hidesAmong(columns []changes.Column, table changes.Table, stored storedTable) func(column string) bool {
+func (t Table) hidesAmong(columns []rowchange.Column, table changes.Table, stored storedTable) func(column string) bool {
 	hides, byPlace := t.hides(table, stored), map[string]bool{}
 	for at, today := range table.Columns {
 		// The column was at this place, or further on by the number of columns before it that have been dropped.
@@ -124,9 +125,9 @@ func (s storedTable) excludes(number int16) bool {
 	return false
 }
 
-func hasColumns(columns []changes.Column, names []string) bool {
+func hasColumns(columns []rowchange.Column, names []string) bool {
 	for _, name := range names {
-		if !slices.ContainsFunc(columns, func(column changes.Column) bool { return column.Name == name }) {
+		if !slices.ContainsFunc(columns, func(column rowchange.Column) bool { return column.Name == name }) {
 			return false
 		}
 	}
@@ -134,7 +135,7 @@ func hasColumns(columns []changes.Column, names []string) bool {
 }
 
 // sentKey returns the first of the keys that has no hidden column and none that the rows lack, or nil.
-func sentKey(columns []changes.Column, hides func(string) bool, keys ...[]string) []string {
+func sentKey(columns []rowchange.Column, hides func(string) bool, keys ...[]string) []string {
 	for _, key := range keys {
 		if len(key) > 0 && hasColumns(columns, key) && !slices.ContainsFunc(key, hides) {
 			return key
@@ -144,7 +145,7 @@ func sentKey(columns []changes.Column, hides func(string) bool, keys ...[]string
 }
 
 // markColumns sets which columns are the key, and which are left out of events.
-func markColumns(columns []changes.Column, key []string, hides func(string) bool) {
+func markColumns(columns []rowchange.Column, key []string, hides func(string) bool) {
 	for i := range columns {
 		columns[i].Key = slices.Contains(key, columns[i].Name)
 		columns[i].Hidden = !columns[i].Key && hides(columns[i].Name)

@@ -52,9 +52,10 @@ func (r *reader) copyBase(ctx context.Context, conn *pgconn.PgConn) (string, err
 	return name, err
 }
 
-func (s *Source) openStretch(ctx context.Context, from position) (*reader, error) {
+func (s *Source) openStretch(ctx context.Context, from position, changes relay.ChangeOptions) (*reader, error) {
 	opened, err := s.Open(ctx, relay.ReadOptions{
 		From: from.encode(), BatchBytes: 1 << 20, Lease: s.Timeout, Log: quiet, Report: func(relay.Metric, float64) {}, Fail: func(error) {},
+		Changes: changes,
 	})
 	if err != nil {
 		return nil, err
@@ -64,7 +65,7 @@ func (s *Source) openStretch(ctx context.Context, from position) (*reader, error
 
 // walk reads a stretch until it ends or visit returns false, and returns the reader, closed.
 func (s *Source) walk(ctx context.Context, from position, visit func(place) bool) (*reader, error) {
-	r, err := s.openStretch(ctx, from)
+	r, err := s.openStretch(ctx, from, relay.ChangeOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -11,14 +11,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
-
-// UseDebeziumEnvelope must come before any reading. The name stands in for an unset TopicPrefix.
-func (s *Source) UseDebeziumEnvelope(name string) {
-	s.envelope = &changes.Envelope{Prefix: cmp.Or(s.TopicPrefix, name), Database: cmp.Or(s.Connection.Database, s.Connection.User)}
-}
 
 // OutboxColumns is outbox.Retention's.
 func (s *Source) OutboxColumns(ctx context.Context) (relay.OutboxColumns, error) {
@@ -28,25 +23,27 @@ func (s *Source) OutboxColumns(ctx context.Context) (relay.OutboxColumns, error)
 	return s.retention().OutboxColumns(ctx)
 }
 
-// appendChange takes a stamped event, so its id is the same in every format. A tombstone takes the next place.
-func (s *Source) appendChange(events []*relay.Event, event *relay.Event, layout *changes.Layout, change changes.Change, at place) []*relay.Event {
-	if events = append(events, event); s.envelope == nil {
+// appendChange appends a stamped event in the form that the options ask for, so its id is the same in every form.
+// A tombstone takes the next place.
+func (s *Source) appendChange(
+	events []*relay.Event, event *relay.Event, layout *rowchange.Layout, change rowchange.Change, at place, options relay.ChangeOptions,
+) []*relay.Event {
+	events = append(events, event)
+	if !options.Typed {
 		return events
 	}
-	if event.Fault == nil {
-		s.envelope.Wrap(event, layout, change, changes.Origin{Commit: uint64(at.commit), Record: uint64(at.record), XID: at.xid})
+	layout.Typed(event, change, relay.ChangeSource{
+		Connector:   "postgresql",
+		Name:        cmp.Or(s.TopicPrefix, options.Pipeline),
+		Database:    cmp.Or(s.Connection.Database, s.Connection.User),
+		Commit:      uint64(at.commit),
+		Record:      uint64(at.record),
+		Transaction: uint64(at.xid),
+	})
+	if tombstone := layout.Tombstone(change); tombstone != nil {
+		events = append(events, at.plus(1).stamp(tombstone))
 	}
-	// A tombstone removes a key, so a table without one has none.
-	if change.Type != changes.Delete || layout.Keyless {
-		return events
-	}
-	// A delete that is only too large may yet be sent, so its tombstone waits behind it.
-	if _, unkeyed := layout.ID(change.Before); unkeyed != nil {
-		return events
-	}
-	return append(events, at.plus(1).stamp(&relay.Event{
-		AggregateType: event.AggregateType, AggregateID: event.AggregateID, Type: changes.Tombstone, Headers: layout.DebeziumHeaders(change),
-	}))
+	return events
 }
 
 // takeOver returns the position from which the other slot's reader would go on. The route reads from there through

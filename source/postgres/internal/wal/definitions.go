@@ -8,6 +8,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
@@ -89,7 +90,7 @@ func typesOf(table changes.Definition) (oids []uint32) {
 
 // pastTable is a listed table as a Relation message describes it.
 type pastTable struct {
-	columns []changes.Column
+	columns []rowchange.Column
 	// today has no attributes if the table has been dropped.
 	today changes.Definition
 }
@@ -111,7 +112,7 @@ func (r *reader) readPastTable(ctx context.Context, relation *pgoutput.Relation,
 		return table, err
 	}
 	for i, column := range relation.Columns {
-		table.columns = append(table.columns, changes.Column{Name: column.Name, Type: types[i], Key: column.Identity && !relation.FullIdentity})
+		table.columns = append(table.columns, rowchange.Column{Name: column.Name, Type: types[i], Key: column.Identity && !relation.FullIdentity})
 	}
 	if r.caughtUp && slices.Equal(oids, present) {
 		stored.Types = nil // No change that is yet to be read has another type.

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/format"
-	"github.com/relay/relay/source/postgres/internal/changes"
 )
 
 // EventShape is what the config alone says of the source's events.
@@ -15,14 +13,10 @@ func (s *Source) EventShape() relay.Shape {
 	}
 	shape := relay.Shape{
 		Cause: "`capture: changes`", Operations: true, Headers: map[string][]string{},
-		EventTypes: []string{changes.Insert, changes.Update, changes.Delete, changes.Truncate, changes.Snapshot},
+		EventTypes: []string{relay.ChangeInsert, relay.ChangeUpdate, relay.ChangeDelete, relay.ChangeTruncate, relay.ChangeSnapshot},
 	}
 	for _, table := range s.Tables {
 		shape.AggregateTypes = append(shape.AggregateTypes, table.label())
-	}
-	if s.envelope != nil {
-		shape.EventTypes = append(shape.EventTypes, changes.Tombstone)
-		shape.Headers = map[string][]string{format.ChangeKey: nil, format.ChangeTable: nil, changes.OldKeyHeader: nil, changes.NewKeyHeader: nil}
 	}
 	return shape
 }

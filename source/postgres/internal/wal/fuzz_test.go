@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
@@ -59,10 +59,10 @@ func FuzzOutboxRow(f *testing.F) {
 		const limit = 200
 		names, texts := []string{"aggregate_id", "event_type", "payload", "headers", "created_at"}, []string{key, key, payload, headers, written}
 		for _, timeType := range []uint32{pgtype.TimestamptzOID, pgtype.TimestampOID, pgtype.Int8OID} {
-			var columns []changes.Column
-			var row changes.Row
+			var columns []rowchange.Column
+			var row relay.Row
 			for i, oid := range []uint32{pgtype.TextOID, pgtype.TextOID, pgtype.ByteaOID, pgtype.TextOID, timeType} {
-				columns = append(columns, changes.Column{Name: names[i], Type: changes.Type{Base: oid}})
+				columns = append(columns, rowchange.Column{Name: names[i], Type: relay.ColumnType{Native: oid}})
 				row = append(row, pgoutput.Value{State: pgoutput.Text, Text: []byte(texts[i])})
 			}
 			layout := newOutboxLayout(outbox.Mapping{}.Fit("outbox", names), columns)

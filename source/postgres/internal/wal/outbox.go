@@ -12,7 +12,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
@@ -21,15 +21,15 @@ import (
 type outboxLayout struct {
 	id, aggregateType, aggregateID, eventType, payload, headers, time, seq int
 	extra                                                                  []int
-	columns                                                                []changes.Column
+	columns                                                                []rowchange.Column
 	mapped                                                                 *outbox.Layout
 
 	conversion outbox.Conversion
 }
 
-func newOutboxLayout(mapped *outbox.Layout, columns []changes.Column) *outboxLayout {
+func newOutboxLayout(mapped *outbox.Layout, columns []rowchange.Column) *outboxLayout {
 	named := func(name string) int {
-		return slices.IndexFunc(columns, func(column changes.Column) bool { return column.Name == name })
+		return slices.IndexFunc(columns, func(column rowchange.Column) bool { return column.Name == name })
 	}
 	find := func(part outbox.Part) int { return named(mapped.Columns[part]) }
 	l := &outboxLayout{
@@ -41,7 +41,7 @@ func newOutboxLayout(mapped *outbox.Layout, columns []changes.Column) *outboxLay
 	}
 	l.conversion = outbox.NewConversion(mapped, func(name string) (kind outbox.Kind) {
 		if at := named(name); at >= 0 {
-			kind = outbox.KindOf(columns[at].Type.Base, columns[at].Type.Delimiter != 0)
+			kind = outbox.KindOf(columns[at].Type.Native, columns[at].Type.Delimiter != 0)
 		}
 		return kind
 	})
@@ -49,14 +49,14 @@ func newOutboxLayout(mapped *outbox.Layout, columns []changes.Column) *outboxLay
 }
 
 // newQueriedLayout is for rows that a query read from the table.
-func newQueriedLayout(table outbox.Table, columns []changes.Column) *outboxLayout {
+func newQueriedLayout(table outbox.Table, columns []rowchange.Column) *outboxLayout {
 	l := newOutboxLayout(table.Layout, columns)
 	l.conversion.Zone = table.Zone()
 	return l
 }
 
 // event takes the id and the time from the fallback's if the row has none.
-func (l *outboxLayout) event(values changes.Row, fallback func() (string, time.Time), sequence []byte, mark relay.Mark, limit int) *relay.Event {
+func (l *outboxLayout) event(values relay.Row, fallback func() (string, time.Time), sequence []byte, mark relay.Mark, limit int) *relay.Event {
 	omitted, badText := 0, false
 	text := func(at int) []byte {
 		if at < 0 {
@@ -104,7 +104,7 @@ func (l *outboxLayout) event(values changes.Row, fallback func() (string, time.T
 }
 
 // rowJSON has the mapped columns of a row that is no event.
-func (l *outboxLayout) rowJSON(values changes.Row) []byte {
+func (l *outboxLayout) rowJSON(values relay.Row) []byte {
 	texts := map[string]string{}
 	for i, value := range values {
 		if value.State == pgoutput.Text && l.mapped.Sends(l.columns[i].Name) {
@@ -147,7 +147,7 @@ func (c *outboxCapture) describe(ctx context.Context, relation *pgoutput.Relatio
 }
 
 // fit takes a table's bare name.
-func (c *outboxCapture) fit(ctx context.Context, table string, columns []changes.Column) (*outboxLayout, error) {
+func (c *outboxCapture) fit(ctx context.Context, table string, columns []rowchange.Column) (*outboxLayout, error) {
 	names := make([]string, len(columns))
 	for i, column := range columns {
 		names[i] = column.Name

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/relay/relay"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
@@ -41,7 +43,7 @@ type pastOutbox struct {
 }
 
 // usesSecond reports whether a row has its values only in the second columns.
-func (p pastOutbox) usesSecond(row changes.Row) (uses bool) {
+func (p pastOutbox) usesSecond(row relay.Row) (uses bool) {
 	for _, pair := range p.replacing {
 		if row[pair[0]].State != pgoutput.Null {
 			return false
@@ -204,7 +206,7 @@ func (m fieldMatch) servesAnother(index, place int) bool {
 }
 
 // rename gives the column at each field's place the name by which the config finds that field. Other columns get names that it cannot find.
-func (m fieldMatch) rename(columns []changes.Column, places []int) []changes.Column {
+func (m fieldMatch) rename(columns []rowchange.Column, places []int) []rowchange.Column {
 	renamed := slices.Clone(columns)
 	for i, place := range m.named {
 		if place >= 0 && places[i] != place {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
 )
 
@@ -48,8 +49,8 @@ func (r *reader) loadUnsentRows(ctx context.Context) (unsentRows, error) {
 }
 
 // followUnsentRow makes a stub of the insert that a change of key gives, if the row's large values were never sent.
-func (s *snapshotter) followUnsentRow(event *relay.Event, table uint32, layout *changes.Layout, change changes.Change) {
-	if len(s.unsent) == 0 || change.Type != changes.Insert || len(change.Moved) == 0 || layout.Whole(change.After) ||
+func (s *snapshotter) followUnsentRow(event *relay.Event, table uint32, layout *rowchange.Layout, change rowchange.Change) {
+	if len(s.unsent) == 0 || change.Type != relay.ChangeInsert || len(change.Moved) == 0 || layout.Whole(change.After) ||
 		!s.unsent[rowName(table, layout.Values(change.Moved, layout.KeyOrder))] {
 		return
 	}

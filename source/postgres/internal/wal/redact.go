@@ -7,6 +7,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
 )
 
@@ -28,14 +29,14 @@ func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Ev
 		if err != nil && relay.ResultOf(err).Outcome != relay.Misconfigured {
 			return nil, err
 		}
-		lists := changes.ColumnLists{Today: today, Include: listed.Include, Exclude: listed.Exclude}
+		lists := rowchange.ColumnLists{Today: today.Current(), Include: listed.Include, Exclude: listed.Exclude}
 		for i, event := range redacted {
 			if !owns(event) {
 				continue
 			}
 			redacted[i] = lists.Redact(event)
 			if row, isRow := parseRef[rowRef](event.Ref(), rowPrefix); isRow && slices.ContainsFunc(row.Columns, func(name string) bool { return slices.Contains(listed.Exclude, name) }) {
-				redacted[i] = changes.WithoutKey(*event)
+				redacted[i] = rowchange.WithoutKey(*event)
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
@@ -104,7 +105,7 @@ func (c changeRef) attach(stub *relay.Event) {
 }
 
 // referToRow lets a row's stub be parked, unless its key is too long to store.
-func (r *reader) referToRow(event *relay.Event, table changes.Table, layout *changes.Layout, row changes.Row) {
+func (r *reader) referToRow(event *relay.Event, table changes.Table, layout *rowchange.Layout, row relay.Row) {
 	if !lacksCopy(event) || r.at.Stretch != nil {
 		return
 	}

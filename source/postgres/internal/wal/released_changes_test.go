@@ -9,22 +9,24 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/relay/relay"
+	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/testkit/released"
-	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/replication"
+	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
 // The OIDs of two tables that are captured, and of one that is not.
 const flights, crews, unlisted = 16430, 16440, 16450
 
-func layoutOf(table string) *changes.Layout {
-	return &changes.Layout{Table: table, Relation: [2]string{"public", table}, KeyOrder: []string{"id"}, Columns: []changes.Column{
-		{Name: "id", Type: changes.Type{Base: pgtype.Int4OID}, Key: true}, {Name: "notes", Type: changes.Type{Base: pgtype.JSONBOID}},
+func layoutOf(table string) *rowchange.Layout {
+	return &rowchange.Layout{Table: table, Relation: [2]string{"public", table}, KeyOrder: []string{"id"}, Columns: []rowchange.Column{
+		{Name: "id", Type: relay.ColumnType{Kind: relay.KindInt32}, Key: true}, {Name: "notes", Type: relay.ColumnType{Kind: relay.KindJSON}},
 	}}
 }
 
@@ -46,13 +48,13 @@ func tuple(tag, id, notes string) string {
 }
 
 // readMixedTransaction ends with a snapshot's chunk, which takes its marker's place.
-func readMixedTransaction(t *testing.T, envelope *changes.Envelope) []*relay.Event {
+func readMixedTransaction(t *testing.T, options relay.ChangeOptions) []*relay.Event {
 	r := &reader{watcher: &watcher{
-		source:  &Source{Capture: Changes, Limits: outbox.Limits{EventSize: 1000}, envelope: envelope},
-		options: relay.ReadOptions{BatchBytes: 1 << 20, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}},
+		source:  &Source{Capture: Changes, Limits: outbox.Limits{EventSize: 1000}, Registry: slot.Registry{Connection: testkit.Must(pgdb.ParseURL("postgres://127.0.0.1/shop"))(t)}},
+		options: relay.ReadOptions{Changes: options, BatchBytes: 1 << 20, Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}},
 	}, place: place{generation: 2}}
 	r.snapshots = &snapshotter{reader: r}
-	r.capture = &changeCapture{reader: r, layouts: map[uint32]*changes.Layout{flights: layoutOf("flights"), crews: layoutOf("crews"), unlisted: nil}}
+	r.capture = &changeCapture{reader: r, layouts: map[uint32]*rowchange.Layout{flights: layoutOf("flights"), crews: layoutOf("crews"), unlisted: nil}}
 	const committed = 825_676_496_780_000 // 2026-03-01T10:34:56.78Z
 	var batch collector
 	for i, data := range []string{
@@ -72,7 +74,7 @@ func readMixedTransaction(t *testing.T, envelope *changes.Envelope) []*relay.Eve
 		}
 	}
 	r.at.Tables, r.at.Scan = []storedTable{{OID: flights, Pending: true}}, &scan{Began: 0x16B0000, Table: flights}
-	row := changes.Row{{State: pgoutput.Text, Text: []byte("4")}, {State: pgoutput.Text, Text: []byte("{}")}}
+	row := relay.Row{{State: pgoutput.Text, Text: []byte("4")}, {State: pgoutput.Text, Text: []byte("{}")}}
 	snapshots := &snapshotter{reader: r, chunk: &chunk{rows: []chunkRow{{layoutOf("flights"), row}}}}
 	return append(batch.events, snapshots.finishChunk(r.place)...)
 }
@@ -82,9 +84,10 @@ var sendingTime = regexp.MustCompile(`"ts_ms":\d+,"ts_us":\d+,"ts_ns":\d+}$`)
 
 // A stored position's skip, a stored mark, an id and a sequence all depend on how changes are counted.
 func TestReleasedChangesOfAMixedTransaction(t *testing.T) {
-	for file, envelope := range map[string]*changes.Envelope{"wire/changes.txt": nil, "wire/changes-debezium.txt": {Prefix: "app", Database: "shop"}} {
+	for file, options := range map[string]relay.ChangeOptions{"wire/changes.txt": {}, "wire/changes-debezium.txt": {Typed: true, Pipeline: "app"}} {
 		var sent strings.Builder
-		for _, event := range readMixedTransaction(t, envelope) {
+		for _, event := range readMixedTransaction(t, options) {
+			event = format.Render(event)
 			fmt.Fprintf(&sent, "\n%s %s %q at %s\n  id: %s\n  sequence: %s\n  mark: %x %x\n",
 				event.Type, event.AggregateType, event.AggregateID, event.Time.Format(time.RFC3339Nano), event.ID, event.Sequence, event.Mark.Major, event.Mark.Minor)
 			for _, header := range event.Headers {

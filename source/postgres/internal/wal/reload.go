@@ -9,6 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
@@ -22,11 +23,16 @@ var (
 )
 
 // Reload is part of the adapter's features. The event keeps the stub's place in its aggregate.
-func (s *Source) Reload(ctx context.Context, stub *relay.Event) (event *relay.Event, err error) {
+func (s *Source) Reload(ctx context.Context, stub *relay.Event) (*relay.Event, error) {
+	return s.FetchChange(ctx, stub, relay.ChangeOptions{})
+}
+
+// FetchChange is the feature of that name.
+func (s *Source) FetchChange(ctx context.Context, stub *relay.Event, options relay.ChangeOptions) (event *relay.Event, err error) {
 	if change, inWAL := parseRef[changeRef](stub.Ref(), changePrefix); inWAL {
-		event, err = s.reloadChange(ctx, change, stub)
+		event, err = s.reloadChange(ctx, change, stub, options)
 	} else if row, inTable := parseRef[rowRef](stub.Ref(), rowPrefix); inTable {
-		event, err = s.reloadRow(ctx, row, stub)
+		event, err = s.reloadRow(ctx, row, stub, options)
 	} else if s.Capture == Outbox {
 		return outbox.Reload(ctx, s.Connection, s.spec(), s.Limits, stub)
 	} else {
@@ -50,7 +56,7 @@ func (s *Source) planOf(slot string) (plan, error) {
 }
 
 // reloadChange spares the server the decoding for as long as it would give the same stub.
-func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Event) (*relay.Event, error) {
+func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Event, options relay.ChangeOptions) (*relay.Event, error) {
 	inSlot, err := s.slotHas(ctx, ref, stub.Ref())
 	if err != nil {
 		return nil, err
@@ -74,7 +80,7 @@ func (s *Source) reloadChange(ctx context.Context, ref changeRef, stub *relay.Ev
 	}
 	from := foothold{position: position{progress{LSN: ref.Commit, Skip: ref.Change}, known}, slot: ref.Slot}.excerpt()
 	from.Stretch.End, from.Stretch.EndSkip = ref.Commit, ref.Change+1
-	r, err := s.openStretch(ctx, from)
+	r, err := s.openStretch(ctx, from, options)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +120,7 @@ func (s *Source) reloadBySeq(ctx context.Context, ref changeRef, stub relay.Even
 }
 
 // reloadRow reads the row as it is now.
-func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (*relay.Event, error) {
+func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event, options relay.ChangeOptions) (*relay.Event, error) {
 	known, err := s.planOf(ref.Slot)
 	at := slices.IndexFunc(known.Tables, func(table storedTable) bool { return table.OID == ref.Table })
 	if err != nil || at < 0 {
@@ -168,10 +174,10 @@ func (s *Source) reloadRow(ctx context.Context, ref rowRef, stub *relay.Event) (
 			return nil, fmt.Errorf("row %.200q of %s %s, so it is not the parked event", ref.Key, table.Name, difference)
 		}
 	} else {
-		change := changes.Change{Type: changes.Snapshot, After: chunk.Rows[0]}
+		change := rowchange.Change{Type: relay.ChangeSnapshot, After: chunk.Rows[0]}
 		event = chunk.Layout.Event(change, s.Limits.EventSize)
 		event.ID, event.Time = stub.ID, stub.Time
-		event = s.appendChange(nil, event, chunk.Layout, change, place{commit: ref.At, record: ref.At})[0]
+		event = s.appendChange(nil, event, chunk.Layout, change, place{commit: ref.At, record: ref.At}, options)[0]
 	}
 	if event.Fault != nil {
 		event.Fault = &relay.Fault{Err: fmt.Errorf("row %.200q of %s: %w", ref.Key, table.Name, event.Err()), Ref: stub.Ref()}

@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
@@ -56,8 +57,8 @@ type chunk struct {
 }
 
 type chunkRow struct {
-	layout *changes.Layout
-	values changes.Row // nil once superseded
+	layout *rowchange.Layout
+	values relay.Row // nil once superseded
 }
 
 func newSnapshotter(ctx context.Context, r *reader) (*snapshotter, error) {
@@ -170,13 +171,13 @@ func newChunk(marker string, table changes.Table, read changes.Chunk, selected c
 }
 
 // observe is told of every change that is streamed.
-func (s *snapshotter) observe(table uint32, layout *changes.Layout, change changes.Change, at place) {
+func (s *snapshotter) observe(table uint32, layout *rowchange.Layout, change rowchange.Change, at place) {
 	progress := s.at.Scan
-	if change.Type == changes.Truncate {
+	if change.Type == relay.ChangeTruncate {
 		s.noteTruncate(table, at.xid)
 	}
 	// A row that moves may leave the part that is yet to be read before anyone has had all of it.
-	if change.Type == changes.Insert && table == progress.Table && !layout.Whole(change.After) {
+	if change.Type == relay.ChangeInsert && table == progress.Table && !layout.Whole(change.After) {
 		key := layout.Values(change.After, progress.Key)
 		if progress.Again = append(progress.Again, key); key == nil || len(progress.Again) > mostAgain {
 			s.startTable(progress.Table, progress.Key, progress.Order)
@@ -200,13 +201,13 @@ func (s *snapshotter) observe(table uint32, layout *changes.Layout, change chang
 	}
 }
 
-func (c *chunk) supersede(layout *changes.Layout, change changes.Change) {
-	if change.Type == changes.Truncate {
+func (c *chunk) supersede(layout *rowchange.Layout, change rowchange.Change) {
+	if change.Type == relay.ChangeTruncate {
 		clear(c.rows)
 		return
 	}
 	values := change.After
-	if change.Type == changes.Delete {
+	if change.Type == relay.ChangeDelete {
 		values = change.Before
 	}
 	id, _ := layout.ID(values) // Without one, the change is rejected.
@@ -214,7 +215,7 @@ func (c *chunk) supersede(layout *changes.Layout, change changes.Change) {
 	if row == nil || row.values == nil {
 		return
 	}
-	if change.Type != changes.Update || layout.Whole(values) {
+	if change.Type != relay.ChangeUpdate || layout.Whole(values) {
 		row.values = nil
 		return
 	}
@@ -240,7 +241,7 @@ func (s *snapshotter) finishChunk(marker place) []*relay.Event {
 		if row.values == nil {
 			continue
 		}
-		change := changes.Change{Type: changes.Snapshot, After: row.values}
+		change := rowchange.Change{Type: relay.ChangeSnapshot, After: row.values}
 		event := marker.plus(i).stamp(row.layout.Event(change, s.source.Limits.EventSize))
 		// With a hidden key, a restart reads the table anew, and the key that events carry may not be unique.
 		if c.again == 0 && !pagedByHiddenKey(c.table) {
@@ -256,7 +257,7 @@ func (s *snapshotter) finishChunk(marker place) []*relay.Event {
 			s.referToRow(event, c.table, row.layout, row.values)
 			s.unsent.note(event.Ref())
 		}
-		events = s.source.appendChange(events, event, row.layout, change, marker.plus(i))
+		events = s.source.appendChange(events, event, row.layout, change, marker.plus(i), s.options.Changes)
 	}
 	s.chunk, progress.Again, progress.Rows = nil, progress.Again[c.again:], progress.Rows+int64(len(c.rows))
 	if c.again == 0 {

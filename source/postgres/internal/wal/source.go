@@ -16,7 +16,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
@@ -49,8 +48,6 @@ type Source struct {
 	Prefix string
 	// TopicPrefix names the source in Debezium's change envelope, and TakeOver is the slot at which a new route begins.
 	TopicPrefix, TakeOver string
-	// envelope is nil unless changes are sent as Debezium would.
-	envelope *changes.Envelope
 	// Backfill allows for an outbox that only its primary key can page through.
 	Backfill  bool
 	Failover  bool

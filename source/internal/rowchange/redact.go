@@ -1,10 +1,9 @@
-package changes
+package rowchange
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"math"
 	"slices"
 	"strings"
 
@@ -14,31 +13,40 @@ import (
 
 // ColumnLists are a table's include_columns and exclude_columns.
 type ColumnLists struct {
-	Today            Table
+	Today            CurrentTable
 	Include, Exclude []string
+}
+
+// CurrentTable is a table as the catalog describes it today. It is zero for a table that is gone.
+type CurrentTable struct {
+	// Columns are in the table's order.
+	Columns []string
+	// Identity lists the columns by which the log identifies a row, and Primary those of the primary key.
+	Identity, Primary []string
+	Keyless           bool
 }
 
 var (
 	errStoredKey = errors.New("it was parked with a key that has a column which the config now keeps from being sent; " +
 		"apply the change by hand and skip it, or let the column be sent")
-	errStoredPayload = errors.New("its stored payload cannot be checked against include_columns and exclude_columns; skip it, or remove those keys")
+	errStoredPayload = errors.New("its stored payload cannot be checked against include_columns and exclude_columns; " +
+		"skip it, or remove those keys")
 )
 
-// Redact takes the columns that the lists hide out of a change that was encoded earlier, plainly or
-// in Debezium's envelope. It returns the same event if there are none.
+// Redact takes the columns that the lists hide out of a parked change: out of its payload, which is plain or
+// Debezium's envelope, and out of its typed form. It returns the same event if it has no such column.
 func (c ColumnLists) Redact(event *relay.Event) *relay.Event {
 	redacted := *event
 	payload, readable := parseObject(event.Payload)
 	if !readable && event.Payload != nil {
 		redacted.Payload = nil
+		redacted.Change = nil
 		redacted.SetFault(errStoredPayload)
 		return &redacted
 	}
-	before, _ := parseObject(payload.get("before")) // It may be null, as may the next.
-	after, _ := parseObject(payload.get("after"))
-	row := after
+	row, _ := parseObject(payload.get("after")) // It may be null, as may the next.
 	if len(row) == 0 {
-		row = before
+		row, _ = parseObject(payload.get("before"))
 	}
 	key := c.keyOf(event, row)
 	hidden := func(name string) bool {
@@ -50,13 +58,16 @@ func (c ColumnLists) Redact(event *relay.Event) *relay.Event {
 		}
 		return c.renamedToExcluded(row, name)
 	}
-	if edited := payload.without(hidden); edited != nil {
+	edited := payload.without(hidden)
+	if edited != nil {
 		redacted.Payload = edited
-	} else if !slices.ContainsFunc(key, hidden) {
-		return event
+		redacted.Change = withoutColumns(event.Change, hidden)
 	}
-	if slices.ContainsFunc(key, hidden) {
+	switch {
+	case slices.ContainsFunc(key, hidden):
 		return WithoutKey(redacted)
+	case edited == nil:
+		return event
 	}
 	return &redacted
 }
@@ -65,40 +76,64 @@ func (c ColumnLists) Redact(event *relay.Event) *relay.Event {
 func WithoutKey(event relay.Event) *relay.Event {
 	event.AggregateID = ""
 	event.Headers = nil
+	event.Change = nil
 	event.SetFault(errStoredKey)
 	return &event
 }
 
-// keyOf returns the columns from which the event's key was made, as far as that can be told.
-func (c ColumnLists) keyOf(event *relay.Event, row object) (names []string) {
-	for _, header := range event.Headers {
-		if header.Name == format.ChangeKey {
-			key, _ := parseObject([]byte(header.Value)) // A truncate has none.
-			return key.names()
-		}
-	}
-	if c.Today.Keyless() && event.AggregateID == event.AggregateType {
+// withoutColumns returns a copy of a typed change, which may be nil, less the hidden columns.
+func withoutColumns(change *relay.Change, hidden func(string) bool) *relay.Change {
+	if change == nil {
 		return nil
 	}
+	table := *change.Table
+	table.Columns = nil
+	var kept []int
+	for i, column := range change.Table.Columns {
+		if !hidden(column.Name) {
+			table.Columns = append(table.Columns, column)
+			kept = append(kept, i)
+		}
+	}
+	redacted := *change
+	redacted.Table = &table
+	redacted.Before = copyValues(change.Before, kept)
+	redacted.After = copyValues(change.After, kept)
+	return &redacted
+}
+
+// keyOf returns the columns from which the event's key was made, as far as that can be told.
+func (c ColumnLists) keyOf(event *relay.Event, row object) []string {
+	if text, found := format.Header(event, format.HeaderChangeKey); found {
+		key, _ := parseObject([]byte(text)) // A truncate has none.
+		return key.names()
+	}
+	if c.Today.Keyless && event.AggregateID == event.AggregateType {
+		return nil
+	}
+	// The id of a key with several columns is a JSON array.
 	var parts []json.RawMessage
 	if json.Unmarshal([]byte(event.AggregateID), &parts) != nil {
 		parts = nil
 	}
-	inKey := func(name string) bool {
+	notInID := func(name string) bool {
 		value := row.get(name)
 		var text string
 		if json.Unmarshal(value, &text) != nil {
 			text = string(value)
 		}
-		return text != "" && text == event.AggregateID || slices.ContainsFunc(parts, func(part json.RawMessage) bool { return bytes.Equal(part, value) })
+		if text != "" && text == event.AggregateID {
+			return false
+		}
+		return !slices.ContainsFunc(parts, func(part json.RawMessage) bool { return bytes.Equal(part, value) })
 	}
 	// Another column may have a key's value by chance, so today's keys are tried first.
 	for _, key := range [][]string{c.Today.Identity, c.Today.Primary} {
-		if len(key) == max(1, len(parts)) && !slices.ContainsFunc(key, func(name string) bool { return !inKey(name) }) {
+		if len(key) == max(1, len(parts)) && !slices.ContainsFunc(key, notInID) {
 			return key
 		}
 	}
-	if names = slices.DeleteFunc(row.names(), func(name string) bool { return !inKey(name) }); len(names) > 0 {
+	if names := slices.DeleteFunc(row.names(), notInID); len(names) > 0 {
 		return names
 	}
 	// The key is of a type whose text differs from its JSON, such as a timestamp.
@@ -107,32 +142,27 @@ func (c ColumnLists) keyOf(event *relay.Event, row object) (names []string) {
 
 // renamedToExcluded reports whether a name that the table no longer has stands where an excluded column is now.
 func (c ColumnLists) renamedToExcluded(row object, name string) bool {
-	numbers := c.Today.Numbers(row.names())
-	at := slices.Index(row.names(), name)
-	if at < 0 || numbers[at] != 0 {
+	names, today := row.names(), c.Today.Columns
+	at := slices.Index(names, name)
+	if at < 0 || slices.Contains(today, name) {
 		return false
 	}
+	// The run of old names from first to last is matched, in order, with today's columns between the same two neighbours.
 	first, last := at, at
-	for first > 0 && numbers[first-1] == 0 {
+	for first > 0 && !slices.Contains(today, names[first-1]) {
 		first--
 	}
-	for last+1 < len(numbers) && numbers[last+1] == 0 {
+	for last+1 < len(names) && !slices.Contains(today, names[last+1]) {
 		last++
 	}
-	above, below := int16(0), int16(math.MaxInt16)
+	start, end := 0, len(today)
 	if first > 0 {
-		above = numbers[first-1]
+		start = slices.Index(today, names[first-1]) + 1
 	}
-	if last+1 < len(numbers) {
-		below = numbers[last+1]
+	if last+1 < len(names) {
+		end = max(start, slices.Index(today, names[last+1]))
 	}
-	// The old names between two known ones are matched, in order, with today's columns between the same two.
-	var between []string
-	for _, column := range c.Today.Columns {
-		if column.Number > above && column.Number < below {
-			between = append(between, column.Name)
-		}
-	}
+	between := today[start:end]
 	excluded := func(name string) bool { return slices.Contains(c.Exclude, name) }
 	switch last - first + 1 {
 	case len(between):
@@ -191,7 +221,8 @@ func (o object) encode() []byte {
 		if i > 0 {
 			text = append(text, ',')
 		}
-		text = append(append(appendString(text, each.name), ':'), each.value...)
+		text = append(format.AppendString(text, each.name), ':')
+		text = append(text, each.value...)
 	}
 	return append(text, '}')
 }
@@ -204,8 +235,10 @@ func (o object) without(hidden func(string) bool) []byte {
 		switch each.name {
 		case "before", "after":
 			row, _ := parseObject(each.value) // It may be null.
-			if kept := slices.DeleteFunc(slices.Clone(row), func(column member) bool { return hidden(column.name) }); len(kept) < len(row) {
-				each.value, changed = kept.encode(), true
+			kept := slices.DeleteFunc(slices.Clone(row), func(column member) bool { return hidden(column.name) })
+			if len(kept) < len(row) {
+				each.value = kept.encode()
+				changed = true
 			}
 		case "unchanged", "json_null":
 			var names []string
@@ -216,12 +249,11 @@ func (o object) without(hidden func(string) bool) []byte {
 				}
 				return hidden(name)
 			})
-			if changed = changed || len(kept) < len(names); len(kept) == 0 {
+			changed = changed || len(kept) < len(names)
+			if len(kept) == 0 {
 				continue
 			}
-			var list payload
-			list.appendNames("", kept)
-			each.value = list.text
+			each.value = appendNames(nil, kept)
 		}
 		edited = append(edited, each)
 	}

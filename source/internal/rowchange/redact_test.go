@@ -1,6 +1,7 @@
-package changes
+package rowchange
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"testing"
@@ -9,9 +10,9 @@ import (
 	"github.com/relay/relay/format"
 )
 
-var usersToday = Table{
+var usersToday = CurrentTable{
 	Identity: []string{"id"}, Primary: []string{"id"},
-	Columns: []TableColumn{{Name: "id", Number: 1}, {Name: "email", Number: 2}, {Name: "name", Number: 3}},
+	Columns: []string{"id", "email", "name"},
 }
 
 func TestRedact(t *testing.T) {
@@ -39,7 +40,7 @@ func TestRedact(t *testing.T) {
 			event.Payload = []byte(test.payload)
 		}
 		if test.key != "" {
-			event.Headers = []relay.Header{{Name: format.ChangeKey, Value: test.key}}
+			event.Headers = []relay.Header{{Name: format.HeaderChangeKey, Value: test.key}}
 		}
 		got := test.lists.Redact(event)
 		if result := fmt.Sprintf("%s %t %s", got.AggregateID, got.Fault != nil, got.Payload); result != test.result || got.Fault != nil && got.Headers != nil {
@@ -61,4 +62,30 @@ func FuzzRedact(f *testing.F) {
 			t.Errorf("%s", got.Payload)
 		}
 	})
+}
+
+func TestRedactTypedChange(t *testing.T) {
+	layout := &Layout{Table: "users", Columns: []Column{{Name: "id", Key: true}, {Name: "email"}, {Name: "secret", Hidden: true}, {Name: "name"}}}
+	change := Change{Type: relay.ChangeInsert}
+	for _, text := range []string{"1", "a@b", "s", "n"} {
+		change.After = append(change.After, relay.Value{State: relay.ValueText, Text: []byte(text)})
+	}
+	event := layout.Event(change, 1000)
+	layout.Typed(event, change, relay.ChangeSource{})
+	change.After[3].Text[0] = 'x' // A source reuses its memory.
+	parked := format.Render(event)
+
+	got := ColumnLists{Today: usersToday, Exclude: []string{"email"}}.Redact(parked)
+	fromTyped := format.Render(&relay.Event{Type: got.Type, Change: got.Change})
+	for _, payload := range [][]byte{got.Payload, fromTyped.Payload} {
+		if !bytes.HasPrefix(payload, []byte(`{"before":null,"after":{"id":"1","name":"n"},`)) {
+			t.Errorf("got %s", payload)
+		}
+	}
+	if len(parked.Change.After) != 3 {
+		t.Error("the parked event was changed")
+	}
+	if got := (ColumnLists{Today: usersToday, Exclude: []string{"id"}}).Redact(parked); got.Fault == nil || got.Change != nil {
+		t.Errorf("without its key it is %+v", got)
+	}
 }

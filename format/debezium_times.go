@@ -1,4 +1,4 @@
-package changes
+package format
 
 import (
 	"fmt"
@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/relay/relay"
 )
 
 // What Debezium writes for infinity and for -infinity.
@@ -17,45 +17,55 @@ var (
 	microInfinities = [2]int64{math.MaxInt64, math.MinInt64}
 )
 
-// appendTemporal returns nil for a value that is to be written as its text. A precision
-// of up to three digits makes a time or a timestamp count in milliseconds.
-func appendTemporal(out []byte, oid uint32, text string, precision int32) []byte {
-	count, infinities := time.Time.UnixMicro, microInfinities
-	switch {
-	case oid == pgtype.IntervalOID:
-		return appendInterval(out, text)
-	case oid == pgtype.DateOID:
-		count, infinities = func(at time.Time) int64 { return at.Unix() / (24 * 60 * 60) }, dateInfinities
-	case precision >= 0 && precision <= 3:
-		count, infinities = time.Time.UnixMilli, milliInfinities
-	}
-	if sign, infinite := strings.CutSuffix(text, "infinity"); infinite && oid != pgtype.TimestamptzOID {
+// appendTemporal returns nil for a value that is to be written as its text.
+func appendTemporal(out []byte, columnType relay.ColumnType, text string) []byte {
+	kind := columnType.Kind
+	// With up to three digits after the point, a time or a timestamp counts milliseconds and not microseconds.
+	inMillis := columnType.Scale >= 0 && columnType.Scale <= 3
+	if sign, infinite := strings.CutSuffix(text, "infinity"); infinite && kind != relay.KindTimestampTZ {
+		infinities := microInfinities
+		if kind == relay.KindDate {
+			infinities = dateInfinities
+		} else if inMillis {
+			infinities = milliInfinities
+		}
 		return strconv.AppendInt(out, infinities[min(len(sign), 1)], 10)
 	}
-	if oid == pgtype.TimeOID || oid == pgtype.TimetzOID {
+	if kind == relay.KindTime || kind == relay.KindTimeTZ {
 		text = "1970-01-01 " + text
 	}
-	at, parsed := parseMoment(text)
+	at, parsed := parseTimestamp(text)
 	switch {
 	case !parsed:
 		return nil
-	case oid == pgtype.TimetzOID:
+	case kind == relay.KindTimeTZ:
 		return at.AppendFormat(out, `"15:04:05.999999Z"`)
-	case oid != pgtype.TimestamptzOID:
-		return strconv.AppendInt(out, count(at), 10)
+	case kind == relay.KindTimestampTZ:
+		return appendZonedTimestamp(out, at, int(columnType.Scale))
+	case kind == relay.KindDate:
+		return strconv.AppendInt(out, at.Unix()/(24*60*60), 10)
+	case inMillis:
+		return strconv.AppendInt(out, at.UnixMilli(), 10)
 	}
+	return strconv.AppendInt(out, at.UnixMicro(), 10)
+}
+
+// appendZonedTimestamp writes so many digits after the point, or six if that is negative.
+func appendZonedTimestamp(out []byte, at time.Time, digits int) []byte {
 	layout := `2006-01-02T15:04:05.000000`
-	if precision >= 0 && precision < 6 {
-		layout = strings.TrimSuffix(layout[:len(layout)-6+int(precision)], ".")
+	if digits >= 0 && digits < 6 {
+		layout = strings.TrimSuffix(layout[:len(layout)-6+digits], ".")
 	}
-	if out = append(out, '"'); at.Year() > 9999 {
+	out = append(out, '"')
+	if at.Year() > 9999 {
 		out = append(out, '+')
 	}
 	return append(at.AppendFormat(out, layout), `Z"`...)
 }
 
-// parseMoment reads "2026-03-01", with or without " 12:34:56.78", "+02" and " BC". The time package reads only years of four digits.
-func parseMoment(text string) (time.Time, bool) {
+// parseTimestamp reads "2026-03-01", with or without " 12:34:56.78", "+02" and " BC".
+// The time package reads only years of four digits.
+func parseTimestamp(text string) (time.Time, bool) {
 	text, ancient := strings.CutSuffix(text, " BC")
 	date, clock, timed := strings.Cut(text, " ")
 	year, month, day, parsed := threeNumbers(date, "-")
@@ -65,11 +75,14 @@ func parseMoment(text string) (time.Time, bool) {
 	var micros int64
 	if sign := strings.IndexAny(clock, "+-"); sign >= 0 {
 		offset, valid := parseClock(clock[sign:])
-		clock, micros, parsed = clock[:sign], -offset, parsed && valid
+		clock = clock[:sign]
+		micros = -offset
+		parsed = parsed && valid
 	}
 	if timed {
 		sinceMidnight, valid := parseClock(clock)
-		micros, parsed = micros+sinceMidnight, parsed && valid
+		micros += sinceMidnight
+		parsed = parsed && valid
 	}
 	return time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC).Add(time.Duration(micros) * time.Microsecond), parsed
 }
@@ -79,7 +92,8 @@ func parseClock(text string) (int64, bool) {
 	clock, fraction, _ := strings.Cut(strings.TrimLeft(text, "+-"), ".")
 	hours, minutes, seconds, parsed := threeNumbers(clock, ":")
 	micros, err := strconv.ParseInt((fraction + "000000")[:6], 10, 64)
-	if micros += ((hours*60+minutes)*60 + seconds) * 1e6; strings.HasPrefix(text, "-") {
+	micros += ((hours*60+minutes)*60 + seconds) * 1e6
+	if strings.HasPrefix(text, "-") {
 		micros = -micros
 	}
 	return micros, parsed && err == nil

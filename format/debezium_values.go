@@ -1,4 +1,4 @@
-package changes
+package format
 
 import (
 	"bytes"
@@ -12,121 +12,123 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/relay/relay/format"
-	"github.com/relay/relay/source/postgres/internal/pgoutput"
+	"github.com/relay/relay"
 )
 
-const (
-	moneyOID = 790
-	// unavailable stands for a large value that an update did not touch.
-	unavailable = "__debezium_unavailable_value"
-)
+// unavailable stands for a large value that an update did not touch.
+const unavailable = "__debezium_unavailable_value"
 
-// appendDebezium writes a value as Debezium does on its default settings. One that it cannot parse is written as its text.
-func (c *Column) appendDebezium(out []byte, value pgoutput.Value) []byte {
+// appendDebeziumValue writes a value as Debezium does on its default settings. A value that cannot be parsed is written as its text.
+func appendDebeziumValue(out []byte, columnType relay.ColumnType, value relay.Value) []byte {
 	switch {
-	case value.State == pgoutput.Unchanged:
-		return c.appendUnavailable(out)
-	case value.State != pgoutput.Text:
+	case value.State == relay.ValueUnchanged:
+		return appendUnavailable(out, columnType)
+	case value.State != relay.ValueText:
 		return append(out, "null"...)
-	case c.Type.Delimiter == 0:
-		return c.appendDebeziumScalar(out, value.Text)
+	case columnType.Delimiter == 0:
+		return appendDebeziumScalar(out, columnType, value.Text)
 	}
 	text := value.Text
 	if bytes.HasPrefix(text, []byte("[")) {
 		_, text, _ = bytes.Cut(text, []byte("=")) // Debezium drops the bounds.
 	}
-	array, fits := appendArray(out, c.Type.Delimiter, text, func(out, element []byte) ([]byte, bool) { return c.appendDebeziumScalar(out, element), true })
+	array, fits := appendArray(out, columnType.Delimiter, text, func(out, element []byte) ([]byte, bool) {
+		return appendDebeziumScalar(out, columnType, element), true
+	})
 	if fits {
 		return array
 	}
-	return format.AppendJavaString(out, value.Text)
+	return appendJavaString(out, value.Text)
 }
 
-func (c *Column) appendDebeziumScalar(out, text []byte) []byte {
+func appendDebeziumScalar(out []byte, columnType relay.ColumnType, text []byte) []byte {
+	// The functions that set encoded return nil for a text that they cannot parse.
 	var encoded []byte
-	switch c.Type.Base {
-	case pgtype.BoolOID, pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID:
-		return appendScalar(out, c.Type.Base, text)
-	case pgtype.OIDOID:
-		return appendScalar(out, pgtype.Int8OID, text)
-	case pgtype.Float4OID, pgtype.Float8OID:
+	switch columnType.Kind {
+	case relay.KindBool:
+		return appendScalar(out, relay.KindBool, text)
+	case relay.KindInt16, relay.KindInt32, relay.KindInt64, relay.KindObjectID:
+		return appendScalar(out, relay.KindInt64, text)
+	case relay.KindDecimal:
+		return appendDecimal(out, string(text), columnType.Scale)
+	case relay.KindFloat32, relay.KindFloat64:
 		encoded = appendJavaFloat(out, string(text))
-	case pgtype.NumericOID:
-		return appendDecimal(out, string(text), c.Detail.Modifier)
-	case moneyOID:
+	case relay.KindMoney:
 		encoded = appendMoney(out, string(text))
-	case pgtype.ByteaOID:
-		if decoded, err := hex.AppendDecode(nil, bytes.TrimPrefix(text, []byte(`\x`))); err == nil {
+	case relay.KindBytes:
+		if decoded, err := hex.AppendDecode(nil, bytes.TrimPrefix(text, []byte(HexPrefix))); err == nil {
 			encoded = appendBase64(out, decoded)
 		}
-	case pgtype.BitOID, pgtype.VarbitOID:
-		encoded = appendBits(out, string(text), c.Detail.Modifier)
-	case pgtype.DateOID, pgtype.TimeOID, pgtype.TimetzOID, pgtype.TimestampOID, pgtype.TimestamptzOID, pgtype.IntervalOID:
-		encoded = appendTemporal(out, c.Type.Base, string(text), c.Detail.Modifier)
-	case pgtype.PointOID:
+	case relay.KindBits:
+		encoded = appendBits(out, string(text), columnType.Precision)
+	case relay.KindDate, relay.KindTime, relay.KindTimeTZ, relay.KindTimestamp, relay.KindTimestampTZ:
+		encoded = appendTemporal(out, columnType, string(text))
+	case relay.KindInterval:
+		encoded = appendInterval(out, string(text))
+	case relay.KindPoint:
 		encoded = appendPoint(out, string(text))
-	default:
-		if c.Detail.TypeName == "hstore" {
-			encoded = appendHstore(out, text)
-		}
+	case relay.KindMap:
+		encoded = appendMap(out, text)
+	case relay.KindText, relay.KindJSON, relay.KindUUID:
 	}
 	if encoded == nil {
-		return format.AppendJavaString(out, text)
+		return appendJavaString(out, text)
 	}
 	return encoded
 }
 
-func (c *Column) appendUnavailable(out []byte) []byte {
-	switch base, isArray := c.Type.Base, c.Type.Delimiter != 0; {
-	case isArray && (base == pgtype.Int4OID || base == pgtype.Int8OID):
+// appendUnavailable writes Debezium's placeholder for the column's type.
+func appendUnavailable(out []byte, columnType relay.ColumnType) []byte {
+	kind := columnType.Kind
+	isArray := columnType.Delimiter != 0
+	switch {
+	case isArray && (kind == relay.KindInt32 || kind == relay.KindInt64):
 		out = append(out, '[')
 		for _, char := range []byte(unavailable) {
 			out = append(strconv.AppendInt(out, int64(char), 10), ',')
 		}
 		return append(out[:len(out)-1], ']')
-	case isArray && base == pgtype.UUIDOID:
+	case isArray && kind == relay.KindUUID:
 		return append(out, `["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]`...) // The version 3 UUID of the usual text.
 	case isArray:
-		element := Column{Type: Type{Base: base}, Detail: c.Detail}
-		return append(element.appendUnavailable(append(out, '[')), ']')
-	case base == pgtype.ByteaOID:
+		out = appendUnavailable(append(out, '['), relay.ColumnType{Kind: kind})
+		return append(out, ']')
+	case kind == relay.KindBytes:
 		return appendBase64(out, []byte(unavailable))
-	case c.Detail.TypeName == "hstore":
-		return appendName(out, `{"`+unavailable+`":"`+unavailable+`"}`)
+	case kind == relay.KindMap:
+		return appendJavaText(out, `{"`+unavailable+`":"`+unavailable+`"}`)
 	}
-	return appendName(out, unavailable)
+	return appendJavaText(out, unavailable)
 }
 
 // appendZero writes what stands for a NOT NULL column in an old row of which only the key is known.
-func (c *Column) appendZero(out []byte) []byte {
-	if c.Type.Delimiter != 0 {
+func appendZero(out []byte, columnType relay.ColumnType) []byte {
+	if columnType.Delimiter != 0 {
 		return append(out, "[]"...)
 	}
-	switch c.Type.Base {
-	case pgtype.DateOID, pgtype.TimeOID, pgtype.TimestampOID, pgtype.IntervalOID:
+	switch columnType.Kind {
+	case relay.KindDate, relay.KindTime, relay.KindTimestamp, relay.KindInterval:
 		return append(out, '0')
-	case pgtype.TimestamptzOID:
+	case relay.KindTimestampTZ:
 		return append(out, `"1970-01-01T00:00:00Z"`...)
-	case pgtype.TimetzOID:
+	case relay.KindTimeTZ:
 		return append(out, `"00:00:00Z"`...)
-	case pgtype.PointOID:
+	case relay.KindPoint:
 		return appendPoint(out, "(0,0)")
-	case pgtype.BoolOID, pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.OIDOID, pgtype.Float4OID, pgtype.Float8OID,
-		pgtype.NumericOID, moneyOID, pgtype.BitOID, pgtype.VarbitOID:
-		return c.appendDebeziumScalar(out, []byte("0"))
+	case relay.KindBool, relay.KindInt16, relay.KindInt32, relay.KindInt64, relay.KindObjectID, relay.KindFloat32, relay.KindFloat64,
+		relay.KindDecimal, relay.KindMoney, relay.KindBits:
+		return appendDebeziumScalar(out, columnType, []byte("0"))
+	default:
+		return appendDebeziumScalar(out, columnType, nil)
 	}
-	return c.appendDebeziumScalar(out, nil)
 }
 
 func appendBase64(out, data []byte) []byte {
 	return append(base64.StdEncoding.AppendEncode(append(out, '"'), data), '"')
 }
 
-// appendJavaFloat, like the other functions that parse, returns nil if it cannot: here for NaN and the infinities.
-// Postgres has printed the fewest digits that will do, so those of a float4 survive being read as a float8.
+// appendJavaFloat returns nil for NaN and the infinities.
+// The database has printed the fewest digits that will do, so those of a float4 survive being read as a float8.
 func appendJavaFloat(out []byte, text string) []byte {
 	number, err := strconv.ParseFloat(text, 64)
 	if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
@@ -137,29 +139,31 @@ func appendJavaFloat(out []byte, text string) []byte {
 		notation = 'f'
 	}
 	digits, exponent, scientific := strings.Cut(strconv.FormatFloat(number, notation, -1, 64), "E")
-	if out = append(out, digits...); !strings.Contains(digits, ".") {
+	out = append(out, digits...)
+	if !strings.Contains(digits, ".") {
 		out = append(out, ".0"...)
 	}
-	if power, _ := strconv.Atoi(exponent); scientific {
+	if scientific {
+		power, _ := strconv.Atoi(exponent) // FormatFloat wrote it.
 		out = strconv.AppendInt(append(out, 'E'), int64(power), 10)
 	}
 	return out
 }
 
 // appendDecimal writes null for NaN and the infinities.
-func appendDecimal(out []byte, text string, modifier int32) []byte {
+func appendDecimal(out []byte, text string, declaredScale int32) []byte {
 	whole, fraction, _ := strings.Cut(text, ".")
 	fraction = strings.TrimRight(fraction, "0")
 	scale := len(fraction)
-	if modifier >= 0 {
-		scale = int((modifier - 4) & 0x7ff) // Debezium reads a scale of -1 as 2047.
+	if declaredScale >= 0 {
+		scale = int(declaredScale)
 	}
 	digits := whole + fraction + strings.Repeat("0", max(0, scale-len(fraction)))
 	unscaled, parsed := new(big.Int).SetString(digits, 10)
 	switch {
 	case !parsed:
 		return append(out, "null"...)
-	case modifier < 0:
+	case declaredScale < 0:
 		return append(appendUnscaled(fmt.Appendf(out, `{"scale":%d,"value":`, scale), unscaled), '}')
 	}
 	return appendUnscaled(out, unscaled)
@@ -224,8 +228,8 @@ func appendPoint(out []byte, text string) []byte {
 	return append(appendBase64(append(out, `,"wkb":`...), wkb), `,"srid":null}`...)
 }
 
-// appendHstore writes a JSON object inside a string. The text is like `"a"=>"1", "b"=>NULL`.
-func appendHstore(out, text []byte) []byte {
+// appendMap writes a JSON object inside a string. The text is like `"a"=>"1", "b"=>NULL`.
+func appendMap(out, text []byte) []byte {
 	object := []byte{'{'}
 	for isName := true; len(text) > 0 || !isName; isName = !isName {
 		if len(text) == 0 {
@@ -238,13 +242,14 @@ func appendHstore(out, text []byte) []byte {
 		if null {
 			object = append(object, "null"...)
 		} else {
-			object = appendString(object, element)
+			object = AppendString(object, element)
 		}
-		if text = bytes.TrimLeft(text[size:], "=>, "); isName {
+		text = bytes.TrimLeft(text[size:], "=>, ")
+		if isName {
 			object = append(object, ':')
 		} else if len(text) > 0 {
 			object = append(object, ',')
 		}
 	}
-	return format.AppendJavaString(out, append(object, '}'))
+	return appendJavaString(out, append(object, '}'))
 }
