@@ -28,11 +28,11 @@ func (stores Stores) RecordChange(ctx context.Context, key string, change Change
 	})
 }
 
-// LastChange has no Position if there has been none.
+// LastChange returns the route's last Change. Its Position is empty if the route has not changed.
 func (stores Stores) LastChange(ctx context.Context, key string) (Change, error) {
 	record, err := stores.load(ctx, key+ChangeSuffix)
 	at, _ := time.Parse(time.RFC3339Nano, record.Notes[state.Began]) // Without the note, only the position is known.
-	return Change{record.Position, record.Settled, at}, err
+	return Change{Position: record.Position, Settled: record.Settled, At: at}, err
 }
 
 // ForgetChange removes the route's last Change.

@@ -30,15 +30,15 @@ type Fingerprint struct {
 	Login string `json:"login,omitempty"`
 }
 
-// Hash is how a Fingerprint keeps settings.
+// Hash returns the form in which a Fingerprint stores settings.
 func Hash(settings ...string) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", settings)))
 }
 
-// Known is false for a route that was stored without a fingerprint.
+// Known reports whether this is a real fingerprint. An older release stored routes without one.
 func (f Fingerprint) Known() bool { return f.Sink != "" }
 
-// SameDestination takes two lists of brokers that have one in common for the same cluster.
+// SameDestination reports whether two routes send to the same place. Two lists of brokers that have one in common count as one cluster.
 func (f Fingerprint) SameDestination(other Fingerprint) bool {
 	shared := func(server string) bool { return slices.Contains(other.Servers, server) }
 	return f.Destination == other.Destination && (len(f.Servers)+len(other.Servers) == 0 || slices.ContainsFunc(f.Servers, shared))
@@ -67,4 +67,23 @@ func (f Fingerprint) Difference(other Fingerprint) string {
 		parts = append(parts, "another filter, format or set of columns")
 	}
 	return strings.Join(parts, " and ")
+}
+
+// shortestToken is the length below which a token may be a word that someone could guess.
+const shortestToken = 16
+
+// IsLongToken reports whether a token is long enough to be checked. A scheme such as "Bearer" does not count.
+func IsLongToken(token string) bool {
+	return len(token)-(strings.LastIndexByte(token, ' ')+1) >= shortestToken
+}
+
+// LoginCheck returns a checksum that tells two logins to one destination apart. The checksum has only 16 bits, so it cannot
+// confirm a guess of a long token. A short token has few likely values, so the checksum leaves it out, as it does a password.
+func LoginCheck(destination string, users, tokens []string) string {
+	long := slices.DeleteFunc(slices.Clone(tokens), func(token string) bool { return !IsLongToken(token) })
+	login := slices.Compact(slices.Sorted(slices.Values(slices.Concat(users, long))))
+	if len(login) == 0 {
+		return ""
+	}
+	return Hash(append(login, destination)...)[:4]
 }

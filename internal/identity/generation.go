@@ -28,8 +28,8 @@ func (stores Stores) load(ctx context.Context, key string) (record relay.RouteRe
 	return record, err
 }
 
-// retiredTopic is the route's destination, or its name if that is all that is known.
-func retiredTopic(route Naming) relay.NoteKey {
+// retiredNote returns the key of a route's note under retiredKey: its destination, or its name if it has no fingerprint.
+func retiredNote(route Naming) relay.NoteKey {
 	if route.Known() {
 		return relay.NoteKey(route.Destination)
 	}
@@ -37,7 +37,7 @@ func retiredTopic(route Naming) relay.NoteKey {
 }
 
 func retiredGeneration(notes relay.Notes, route Naming) uint32 {
-	generation, _ := strconv.ParseUint(notes[retiredTopic(route)], 10, 32) // No note means no generation.
+	generation, _ := strconv.ParseUint(notes[retiredNote(route)], 10, 32) // No note means no generation.
 	return uint32(generation)
 }
 
@@ -52,7 +52,7 @@ func (stores Stores) Retire(ctx context.Context, key string, record relay.RouteR
 		if err != nil || retiredGeneration(retired.Notes, route) >= record.Generation {
 			return err
 		}
-		return store.Note(ctx, retiredTopic(route), strconv.FormatUint(uint64(record.Generation), 10))
+		return store.Note(ctx, retiredNote(route), strconv.FormatUint(uint64(record.Generation), 10))
 	})
 }
 
@@ -62,19 +62,21 @@ func (stores Stores) LeastGeneration(ctx context.Context, key string, route Nami
 	var retired relay.RouteRecord
 	var entries []relay.RouteEntry
 	err = stores.With(retiredKey, func(store relay.Store) error {
-		if retired, err = store.Load(ctx); err == nil {
-			entries, err = store.List(ctx)
+		if retired, err = store.Load(ctx); err != nil {
+			return err
 		}
+		entries, err = store.List(ctx)
 		return err
 	})
 	least = 1 + max(retiredGeneration(retired.Notes, route), retiredGeneration(retired.Notes, Naming{Name: route.Name}))
 	for _, other := range Read(entries) {
 		switch {
 		case other.Key == key, other.Known() && (other.Destination != route.Destination || other.Sink == "stdout"):
+			// This is the route itself, or a route that sends elsewhere.
 		case other.Known() && (other.Reads != route.Reads || other.Source != route.Source):
 			least = max(least, other.Generation+1)
 		default:
-			// Both number their events alike, so an event that both send keeps its sequence.
+			// Both routes number their events alike, so an event that both send keeps its sequence.
 			least = max(least, other.Generation)
 		}
 	}

@@ -18,7 +18,7 @@ type Stored struct {
 func Read(entries []relay.RouteEntry) []Stored {
 	stored := make([]Stored, len(entries))
 	for i, entry := range entries {
-		stored[i] = Stored{entry, Parse(entry.Key, entry.Identity)}
+		stored[i] = Stored{RouteEntry: entry, Record: Parse(entry.Key, entry.Identity)}
 	}
 	return stored
 }
@@ -48,6 +48,7 @@ func MatchAll(routes []Naming, others []string, stored []Stored) []Match {
 	for i, s := range stored {
 		m.taken[i] = slices.Contains(others, s.Name)
 	}
+	// Pair by the strongest evidence first: name and fingerprint, a former name and its fingerprint, the fingerprint alone, the name alone.
 	m.pair(func(route Naming, s Stored) bool { return s.fits(route) || s.Renamed && s.Name == route.Name })
 	m.pair(func(route Naming, s Stored) bool {
 		return slices.ContainsFunc(s.Former, func(former Naming) bool { return former.fits(route) })
@@ -71,9 +72,9 @@ func MatchAll(routes []Naming, others []string, stored []Stored) []Match {
 }
 
 // candidates lists the indexes of the stored routes that are not paired and that meet a condition.
-func (m *matcher) candidates(meets func(Stored) bool) (indexes []int) {
+func (m *matcher) candidates(condition func(Stored) bool) (indexes []int) {
 	for i, s := range m.stored {
-		if !m.taken[i] && meets(s) {
+		if !m.taken[i] && condition(s) {
 			indexes = append(indexes, i)
 		}
 	}
@@ -87,7 +88,8 @@ func (m *matcher) pair(belongs func(Naming, Stored) bool) {
 			continue
 		}
 		if indexes := m.candidates(func(s Stored) bool { return belongs(route, s) }); len(indexes) > 0 {
-			m.found[i], m.taken[indexes[0]] = indexes[0], true
+			m.found[i] = indexes[0]
+			m.taken[indexes[0]] = true
 		}
 	}
 }
@@ -100,16 +102,16 @@ func (m *matcher) pairRenames() int {
 		if route.Sink == "stdout" || !s.SameEvents(route.Fingerprint) {
 			return false
 		}
-		alike := m.candidates(func(other Stored) bool { return other.SameEvents(route.Fingerprint) })
-		namesakes := m.candidates(func(other Stored) bool { return other.Name == route.Name })
+		sameEvents := m.candidates(func(other Stored) bool { return other.SameEvents(route.Fingerprint) })
+		sameName := m.candidates(func(other Stored) bool { return other.Name == route.Name })
 		// A route that has state under its name leaves it only when names are swapped.
 		swapped := slices.ContainsFunc(m.routes, func(other Naming) bool { return other.Name == s.Name })
-		return len(alike) == 1 && (len(namesakes) == 0 || swapped)
+		return len(sameEvents) == 1 && (len(sameName) == 0 || swapped)
 	})
 	return len(m.found) - before
 }
 
-// freeKey is the name, unless a renamed route is stored under it. No name has a ~.
+// freeKey returns the key for a new route: its name, or NAME~2 and so on if a renamed route is stored under that. No name has a ~.
 func (m *matcher) freeKey(name string) string {
 	key := name
 	for number := 2; slices.ContainsFunc(m.stored, func(s Stored) bool { return s.Key == key }); number++ {
@@ -118,21 +120,23 @@ func (m *matcher) freeKey(name string) string {
 	return key
 }
 
+// beside lists the unpaired stored routes that a new route may have been meant to continue.
+// For a route that has run, it lists those that were found when the route was new.
 func (m *matcher) beside(route Naming, own *Stored) (neighbours []Stored) {
-	isNew := own == nil || own.Generation == 0
-	for _, i := range m.candidates(func(s Stored) bool {
-		if !isNew {
+	pipeline, sink, _ := strings.Cut(route.Name, "/")
+	related := func(s Stored) bool {
+		if own != nil && own.Generation != 0 {
 			return slices.Contains(own.Beside, s.Key)
 		}
-		pipeline, sink, _ := strings.Cut(route.Name, "/")
 		return strings.HasPrefix(s.Name, pipeline+"/") || s.Reads == route.Reads || !s.Known() && strings.HasSuffix(s.Name, "/"+sink)
-	}) {
+	}
+	for _, i := range m.candidates(related) {
 		neighbours = append(neighbours, m.stored[i])
 	}
-	return neighbours[:min(len(neighbours), mostNeighbours)]
+	return neighbours[:min(len(neighbours), maxNeighbours)]
 }
 
-// NewRecord is for a route that has no checkpoint yet.
+// NewRecord returns the record of a route that has no checkpoint yet.
 func NewRecord(route Naming, beside []Stored) Record {
 	record := Record{Naming: route}
 	for _, neighbour := range beside {
@@ -143,14 +147,27 @@ func NewRecord(route Naming, beside []Stored) Record {
 
 // Find returns the stored route with this name, or else with this key or former name.
 func Find(stored []Stored, name string) (Stored, bool) {
-	for _, is := range []func(Stored) bool{
+	for _, matches := range []func(Stored) bool{
 		func(s Stored) bool { return s.Name == name },
 		func(s Stored) bool { return s.Key == name },
 		func(s Stored) bool { return s.WasNamed(name) },
 	} {
-		if at := slices.IndexFunc(stored, is); at >= 0 {
+		if at := slices.IndexFunc(stored, matches); at >= 0 {
 			return stored[at], true
 		}
 	}
 	return Stored{}, false
+}
+
+// RenameAdvice names the stored routes that nobody runs, and that a new route may have been meant to continue.
+// A lease of the given holder does not count, since that process has just dropped the route from its config.
+func RenameAdvice(name string, beside []Stored, holder string) (advice []string) {
+	const text = "%[1]s is a new route, beside the stored route %[2]s, which this config does not have and no instance runs; " +
+		"if %[1]s is meant to continue from where %[2]s stopped, stop any instance that runs %[1]s and run `relay route rename %[2]s %[1]s`"
+	for _, other := range beside {
+		if other.Holder == "" || other.Holder == holder {
+			advice = append(advice, fmt.Sprintf(text, name, other.Name))
+		}
+	}
+	return advice
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/relay/relay/internal/state"
 )
 
-// A record comes back with each renewal of the lease, so its lists are short.
-const mostFormerNames, mostNeighbours = 4, 4
+// The store returns a route's record with each renewal of the lease, so these limits keep the record small.
+const maxFormerNames, maxNeighbours = 4, 4
 
-// Naming is a name, and what the route does under it.
+// Naming is a route's name together with its fingerprint.
 type Naming struct {
 	Name string `json:"name"`
 	Fingerprint
@@ -52,9 +52,10 @@ func (r Record) Encode() string {
 func (r Record) As(next Naming) Record {
 	if r.Name != next.Name {
 		others := slices.DeleteFunc(slices.Clone(r.Former), func(former Naming) bool { return former.Name == next.Name })
-		r.Former = append([]Naming{r.Naming}, others[:min(len(others), mostFormerNames-1)]...)
+		r.Former = append([]Naming{r.Naming}, others[:min(len(others), maxFormerNames-1)]...)
 	}
-	r.Naming, r.Renamed = next, false
+	r.Naming = next
+	r.Renamed = false
 	return r
 }
 

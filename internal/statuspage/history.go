@@ -2,6 +2,7 @@ package statuspage
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -11,11 +12,11 @@ import (
 
 // Ten minutes of history take under 5 KiB for each route.
 const (
-	sampleEvery = 2 * time.Second
-	samplesKept = 300
+	SampleEvery = 2 * time.Second
+	SamplesKept = 300
 )
 
-// measure is a figure of four significant digits. It is NaN, or null in JSON, if there is none.
+// measure is a number of four significant digits. It is NaN, or null in JSON, if there is none.
 type measure float32
 
 var unknown = measure(math.NaN())
@@ -31,16 +32,17 @@ type sample struct{ rate, lag, median, p99 measure }
 
 var noSample = sample{unknown, unknown, unknown, unknown}
 
-// history keeps sample number n at index n%samplesKept, for all routes alike.
+// history keeps sample number n at index n%SamplesKept, for all routes alike.
 type history struct {
 	mutex  sync.Mutex
 	next   uint64
-	times  [samplesKept]time.Time
+	times  [SamplesKept]time.Time
 	tracks map[string]*track
 }
 
+// track is the history of one route.
 type track struct {
-	samples [samplesKept]sample
+	samples []sample
 	// delivered and latency are the counts at the last sample.
 	delivered float64
 	latency   []routestats.Bucket
@@ -64,42 +66,45 @@ type series struct {
 func (h *history) record(now time.Time, routes []routestats.Stats) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	elapsed := now.Sub(h.times[(h.next+samplesKept-1)%samplesKept])
+	elapsed := now.Sub(h.times[(h.next+SamplesKept-1)%SamplesKept])
 	tracks := make(map[string]*track, len(routes))
-	for _, f := range routes {
-		t, taken := h.tracks[f.Route], noSample
+	for _, stats := range routes {
+		t := h.tracks[stats.Route]
+		taken := noSample
 		if t == nil {
-			t = &track{}
-			for i := range t.samples {
-				t.samples[i] = noSample
-			}
-		} else if f.State != routestats.Standby {
-			taken = t.measure(f, elapsed)
+			t = &track{samples: slices.Repeat([]sample{noSample}, SamplesKept)}
+		} else if stats.State != routestats.Standby {
+			taken = t.measure(stats, elapsed)
 		}
-		t.samples[h.next%samplesKept], t.delivered, t.latency = taken, f.Delivered, f.Latency
-		tracks[f.Route] = t
+		t.samples[h.next%SamplesKept] = taken
+		t.delivered = stats.Delivered
+		t.latency = stats.Latency
+		tracks[stats.Route] = t
 	}
-	h.times[h.next%samplesKept], h.tracks = now, tracks
+	h.times[h.next%SamplesKept] = now
+	h.tracks = tracks
 	h.next++
 }
 
-func (t *track) measure(f routestats.Stats, elapsed time.Duration) sample {
-	taken := sample{unknown, lagOf(f), unknown, unknown}
+func (t *track) measure(stats routestats.Stats, elapsed time.Duration) sample {
+	taken := noSample
+	taken.lag = lagOf(stats)
 	// A reload that replaces a route starts its counts again.
-	if f.Delivered < t.delivered {
+	if stats.Delivered < t.delivered {
 		return taken
 	}
-	taken.rate = measure((f.Delivered - t.delivered) / elapsed.Seconds())
-	taken.median, taken.p99 = quantile(0.5, t.latency, f.Latency), quantile(0.99, t.latency, f.Latency)
+	taken.rate = measure((stats.Delivered - t.delivered) / elapsed.Seconds())
+	taken.median = quantile(0.5, t.latency, stats.Latency)
+	taken.p99 = quantile(0.99, t.latency, stats.Latency)
 	return taken
 }
 
-// lagOf does not pass off a route that is not reading as one that has nothing to read.
-func lagOf(f routestats.Stats) measure {
-	if f.Lag == 0 && f.State != routestats.Running && f.State != routestats.Paused {
+// lagOf is unknown for a route that is not reading, whose lag of zero would suggest that it has caught up.
+func lagOf(stats routestats.Stats) measure {
+	if stats.Lag == 0 && stats.State != routestats.Running && stats.State != routestats.Paused {
 		return unknown
 	}
-	return measure(f.Lag)
+	return measure(stats.Lag)
 }
 
 // quantile estimates the latency of the events between two counts, as Prometheus's histogram_quantile does.
@@ -115,17 +120,18 @@ func quantile(q float64, before, after []routestats.Bucket) measure {
 		if count >= rank {
 			return measure(lower + (bucket.Within-lower)*(rank-below)/(count-below))
 		}
-		lower, below = bucket.Within, count
+		lower = bucket.Within
+		below = count
 	}
 	return unknown
 }
 
-// rate is the route's at the last sample.
+// rate returns a route's events per second at the last sample.
 func (h *history) rate(name string) measure {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	if t := h.tracks[name]; t != nil {
-		return t.samples[(h.next-1)%samplesKept].rate
+		return t.samples[(h.next-1)%SamplesKept].rate
 	}
 	return unknown
 }
@@ -134,17 +140,20 @@ func (h *history) rate(name string) measure {
 func (h *history) since(first uint64) *timeline {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	first = max(min(first, h.next), max(h.next, samplesKept)-samplesKept)
+	first = max(min(first, h.next), max(h.next, SamplesKept)-SamplesKept)
 	count := h.next - first
 	line := &timeline{Next: h.next, Times: make([]int64, count), ByRoute: make(map[string]series, len(h.tracks))}
 	for i := range count {
-		line.Times[i] = h.times[(first+i)%samplesKept].UnixMilli()
+		line.Times[i] = h.times[(first+i)%SamplesKept].UnixMilli()
 	}
 	for name, t := range h.tracks {
-		s := series{make([]measure, count), make([]measure, count), make([]measure, count), make([]measure, count)}
+		s := series{Rate: make([]measure, count), Lag: make([]measure, count), Median: make([]measure, count), P99: make([]measure, count)}
 		for i := range count {
-			taken := t.samples[(first+i)%samplesKept]
-			s.Rate[i], s.Lag[i], s.Median[i], s.P99[i] = taken.rate, taken.lag, taken.median, taken.p99
+			taken := t.samples[(first+i)%SamplesKept]
+			s.Rate[i] = taken.rate
+			s.Lag[i] = taken.lag
+			s.Median[i] = taken.median
+			s.P99[i] = taken.p99
 		}
 		line.ByRoute[name] = s
 	}

@@ -14,7 +14,7 @@ import (
 type Observation struct {
 	Instance, Version string
 	Pool              resilience.Usage
-	// Of Pipelines, only the names and labels are shown. Routes has the figures of all their routes, in order.
+	// Of Pipelines, only the names and labels are shown. Routes has the statistics of all their routes, in order.
 	Pipelines []config.Pipeline
 	Routes    []routestats.Stats
 	// Pins has the bytes of WAL that each saved checkpoint holds, by route and name.
@@ -66,30 +66,36 @@ type routeReport struct {
 	Problems  []problem               `json:"problems"`
 }
 
-// report has the history from a sample on, unless since is nil.
-func (s *server) report(since *uint64) report {
-	seen := s.observe()
+// report includes the history from sample number since on, unless since is nil.
+func (p *Page) report(since *uint64) report {
+	seen := p.observe()
 	advice := adviserFor(seen)
 	all := report{
-		Instance: seen.Instance, Version: seen.Version, StartedAt: s.started, Time: time.Now().UTC(),
+		Instance: seen.Instance, Version: seen.Version, StartedAt: p.started, Time: time.Now().UTC(),
 		InFlight: seen.Pool.Used, InFlightLimit: seen.Pool.Size, Program: advice.program, Problems: advice.onInstance(seen),
 	}
 	for _, pipeline := range seen.Pipelines {
-		all.Pipelines = append(all.Pipelines, pipelineReport{pipeline.Name, pipeline.From})
+		all.Pipelines = append(all.Pipelines, pipelineReport{Name: pipeline.Name, Source: pipeline.From})
 		for _, sink := range pipeline.To {
-			f := seen.Routes[len(all.Routes)]
-			// JSON has no infinity, which is what a headroom with no cap is.
-			finite := maps.Clone(f.Gauges)
-			maps.DeleteFunc(finite, func(_ string, value float64) bool { return math.IsInf(value, 0) || math.IsNaN(value) })
+			stats := seen.Routes[len(all.Routes)]
+			pins := seen.Pins[stats.Route]
 			all.Routes = append(all.Routes, routeReport{
-				Status: f.Status, Pipeline: pipeline.Name, Sink: sink, Leader: f.Leader, Delivered: f.Delivered, Rate: s.history.rate(f.Route), Lag: lagOf(f),
-				Breaker: f.Breaker, Bulkhead: f.Bulkhead, Parked: f.Parked.Events, Parking: f.Parked, Source: finite, Pins: seen.Pins[f.Route],
-				Problems: append(advice.onRoute(f), advice.onPins(f.Route, seen.Pins[f.Route])...),
+				Status: stats.Status, Pipeline: pipeline.Name, Sink: sink, Leader: stats.Leader,
+				Delivered: stats.Delivered, Rate: p.history.rate(stats.Route), Lag: lagOf(stats),
+				Breaker: stats.Breaker, Bulkhead: stats.Bulkhead, Parked: stats.Parked.Events, Parking: stats.Parked,
+				Source: finite(stats.Gauges), Pins: pins, Problems: append(advice.onRoute(stats), advice.onPins(stats.Route, pins)...),
 			})
 		}
 	}
 	if since != nil {
-		all.History = s.history.since(*since)
+		all.History = p.history.since(*since)
 	}
 	return all
+}
+
+// finite leaves out the gauges that JSON cannot hold, such as the infinite headroom of a slot with no limit.
+func finite(gauges map[string]float64) map[string]float64 {
+	gauges = maps.Clone(gauges)
+	maps.DeleteFunc(gauges, func(_ string, value float64) bool { return math.IsInf(value, 0) || math.IsNaN(value) })
+	return gauges
 }

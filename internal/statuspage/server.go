@@ -26,40 +26,49 @@ var assets embed.FS
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// mostReports bounds the reports that are in memory at once.
-const mostReports = 8
+// maxReports bounds the reports that are in memory at once.
+const maxReports = 8
 
 // contentTypes are spelled out, since the host's own table may be wrong and browsers are told not to guess.
 var contentTypes = map[string]string{
 	".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
 }
 
-type server struct {
-	observe   func() Observation
-	started   time.Time
-	history   history
+// Page serves the status page of one process.
+type Page struct {
+	observe func() Observation
+	started time.Time
+	history history
+	// reporting has an element for each report that is being served.
 	reporting chan struct{}
 }
 
 // Serve adds the page to mux, and keeps the history for its plots until stop is called. Any goroutine may call observe.
 func Serve(mux *http.ServeMux, observe func() Observation) (stop func()) {
-	s := newServer(mux, observe)
+	page := New(mux, observe)
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {
-		for more := true; more; more = backoff.Sleep(ctx, sampleEvery) {
-			panics.Log(slog.Default(), "sampling for the status page", func() { s.history.record(time.Now(), observe().Routes) })
+		for {
+			panics.Log(slog.Default(), "sampling for the status page", func() { page.Sample(time.Now()) })
+			if !backoff.Sleep(ctx, SampleEvery) {
+				return
+			}
 		}
 	}()
 	return stop
 }
 
-func newServer(mux *http.ServeMux, observe func() Observation) *server {
-	s := &server{observe: observe, started: time.Now().UTC(), reporting: make(chan struct{}, mostReports)}
+// New adds the page to mux. Unlike Serve, it leaves the calls of Sample to the caller.
+func New(mux *http.ServeMux, observe func() Observation) *Page {
+	p := &Page{observe: observe, started: time.Now().UTC(), reporting: make(chan struct{}, maxReports)}
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { serveAsset(w, r, "index.html") })
 	mux.HandleFunc("GET /assets/{name}", func(w http.ResponseWriter, r *http.Request) { serveAsset(w, r, r.PathValue("name")) })
-	mux.HandleFunc("GET /api/status", s.serveReport)
-	return s
+	mux.HandleFunc("GET /api/status", p.serveReport)
+	return p
 }
+
+// Sample adds the routes' present statistics to the history that the plots show.
+func (p *Page) Sample(now time.Time) { p.history.record(now, p.observe().Routes) }
 
 func setHeaders(w http.ResponseWriter, contentType string) {
 	header := w.Header()
@@ -81,7 +90,7 @@ func serveAsset(w http.ResponseWriter, r *http.Request, name string) {
 	_, _ = w.Write(content) //nolint:gosec // The content is embedded. An error means that the client has gone.
 }
 
-func (s *server) serveReport(w http.ResponseWriter, r *http.Request) {
+func (p *Page) serveReport(w http.ResponseWriter, r *http.Request) {
 	var since *uint64
 	if query := r.URL.Query(); query.Has("since") {
 		number, err := strconv.ParseUint(query.Get("since"), 10, 64)
@@ -92,8 +101,8 @@ func (s *server) serveReport(w http.ResponseWriter, r *http.Request) {
 		since = &number
 	}
 	select {
-	case s.reporting <- struct{}{}:
-		defer func() { <-s.reporting }()
+	case p.reporting <- struct{}{}:
+		defer func() { <-p.reporting }()
 	default:
 		w.Header().Set("Retry-After", "1")
 		http.Error(w, "too many requests at once; try again", http.StatusServiceUnavailable)
@@ -108,5 +117,5 @@ func (s *server) serveReport(w http.ResponseWriter, r *http.Request) {
 		defer compressed.Close()
 		body = compressed
 	}
-	_ = json.NewEncoder(body).Encode(s.report(since)) // The client has gone.
+	_ = json.NewEncoder(body).Encode(p.report(since)) // An error means that the client has gone.
 }

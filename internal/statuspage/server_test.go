@@ -25,7 +25,7 @@ import (
 
 // stage serves the page for routes whose figures and samples the test makes.
 type stage struct {
-	*server
+	*Page
 	mux *http.ServeMux
 	now time.Time
 
@@ -58,7 +58,7 @@ func newStage(pipelines, sinks int) *stage {
 		}
 		s.seen.Pipelines = append(s.seen.Pipelines, pipeline)
 	}
-	s.server = newServer(s.mux, func() Observation {
+	s.Page = New(s.mux, func() Observation {
 		s.mutex.Lock()
 		defer s.mutex.Unlock()
 		seen := s.seen
@@ -83,8 +83,8 @@ func (s *stage) deliver(samples int, events uint64) {
 				f.Latency = latencies(uint64(f.Delivered), 0)
 			})
 		}
-		s.now = s.now.Add(sampleEvery)
-		s.history.record(s.now, s.observe().Routes)
+		s.now = s.now.Add(SampleEvery)
+		s.Sample(s.now)
 	}
 }
 
@@ -140,12 +140,12 @@ func TestReportsInMemoryAreBounded(t *testing.T) {
 	s := newStage(1, 1)
 	unread, body := io.Pipe()
 	var clients sync.WaitGroup
-	for range mostReports {
+	for range maxReports {
 		clients.Go(func() {
 			s.mux.ServeHTTP(stalled{httptest.NewRecorder(), body}, httptest.NewRequest(http.MethodGet, "/api/status", nil))
 		})
 	}
-	testkit.Eventually(t, "all are being served", func() bool { return len(s.reporting) == mostReports })
+	testkit.Eventually(t, "all are being served", func() bool { return len(s.reporting) == maxReports })
 	busy := s.request(http.MethodGet, "/api/status").Code
 	unread.Close()
 	clients.Wait()
@@ -175,15 +175,15 @@ func TestHistoryMeasuresEachInterval(t *testing.T) {
 
 func TestHistoryIsBounded(t *testing.T) {
 	s := newStage(1, 2)
-	s.deliver(samplesKept+50, 2)
+	s.deliver(SamplesKept+50, 2)
 	s.deliver(1, 8)
 	all := s.history.since(0)
-	if len(all.Times) != samplesKept || !slices.IsSorted(all.Times) || all.Times[samplesKept-1] != s.now.UnixMilli() {
+	if len(all.Times) != SamplesKept || !slices.IsSorted(all.Times) || all.Times[SamplesKept-1] != s.now.UnixMilli() {
 		t.Errorf("times %v", all.Times)
 	}
 	expectJSON(t, s.history.since(all.Next - 2).ByRoute["p0/s1"].Rate, "[1,4]")
 	expectJSON(t, s.history.since(all.Next+5).Times, "[]")
-	s.history.record(s.now.Add(sampleEvery), s.observe().Routes[:1])
+	s.history.record(s.now.Add(SampleEvery), s.observe().Routes[:1])
 	if kept := len(s.history.since(0).ByRoute); kept != 1 {
 		t.Errorf("%d routes are kept after one of two has gone", kept)
 	}

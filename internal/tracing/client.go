@@ -18,11 +18,10 @@ import (
 
 const longestReply = 64 << 10
 
-// client sends OTLP with net/http alone. OpenTelemetry's own clients, even the
-// one for HTTP, link all of gRPC, of which one unary call needs only the framing.
+// client sends OTLP over HTTP or gRPC with net/http alone. One unary gRPC call needs only a five-byte prefix and a trailer.
 type client struct {
-	settings
-	http *http.Client
+	settings settings
+	http     *http.Client
 }
 
 func newClient(s settings) *client {
@@ -33,8 +32,8 @@ func newClient(s settings) *client {
 	// A connection that has gone silent would otherwise be used for ever.
 	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: s.timeout * 30}
 	// A redirect would take the headers, and so the credentials, elsewhere.
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &client{s, &http.Client{Transport: transport, Timeout: s.timeout, CheckRedirect: stay}}
+	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &client{settings: s, http: &http.Client{Transport: transport, Timeout: s.timeout, CheckRedirect: noRedirect}}
 }
 
 // send makes one attempt. A collector may take the request and still reject some of its spans.
@@ -46,7 +45,8 @@ func (c *client) send(ctx context.Context, spans []*tracepb.ResourceSpans) (reje
 	reply, err := c.http.Do(request)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return 0, withURL.Err // The URL may hold a token.
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	defer reply.Body.Close()
@@ -57,7 +57,7 @@ func (c *client) send(ctx context.Context, spans []*tracepb.ResourceSpans) (reje
 	if reply.StatusCode/100 != 2 {
 		return 0, fmt.Errorf("the collector answered HTTP %d", reply.StatusCode)
 	}
-	if !c.grpc {
+	if !c.settings.grpc {
 		return rejectedSpans(body), nil
 	}
 	if status := cmp.Or(reply.Trailer.Get("Grpc-Status"), reply.Header.Get("Grpc-Status")); status != "0" {
@@ -72,25 +72,42 @@ func (c *client) request(ctx context.Context, spans []*tracepb.ResourceSpans) (*
 	if err != nil {
 		return nil, err
 	}
-	headers, encodingHeader, compressed := c.headers.Clone(), "Content-Encoding", byte(0)
-	if c.gzip {
-		var packed bytes.Buffer
-		writer := gzip.NewWriter(&packed)
-		_, _ = writer.Write(body) // A Buffer takes everything.
-		_ = writer.Close()
-		body, compressed = packed.Bytes(), 1
+	if c.settings.gzip {
+		body = compress(body)
 	}
-	if headers.Set("Content-Type", "application/x-protobuf"); c.grpc {
+	headers := c.settings.headers.Clone()
+	headers.Set("Content-Type", "application/x-protobuf")
+	encodingHeader := "Content-Encoding"
+	if c.settings.grpc {
+		body = grpcFrame(body, c.settings.gzip)
 		headers.Set("Content-Type", "application/grpc")
 		headers.Set("Te", "trailers")
-		body, encodingHeader = append(binary.BigEndian.AppendUint32([]byte{compressed}, uint32(len(body))), body...), "Grpc-Encoding"
+		encodingHeader = "Grpc-Encoding"
 	}
-	if c.gzip {
+	if c.settings.gzip {
 		headers.Set(encodingHeader, "gzip")
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url, bytes.NewReader(body))
-	if err == nil {
-		request.Header = headers
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.settings.url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
 	}
-	return request, err
+	request.Header = headers
+	return request, nil
+}
+
+func compress(body []byte) []byte {
+	var compressed bytes.Buffer
+	writer := gzip.NewWriter(&compressed)
+	_, _ = writer.Write(body) // Writing to a Buffer cannot fail.
+	_ = writer.Close()
+	return compressed.Bytes()
+}
+
+// grpcFrame puts gRPC's prefix before a message: a flag for compression, and the length.
+func grpcFrame(message []byte, compressed bool) []byte {
+	prefix := []byte{0}
+	if compressed {
+		prefix[0] = 1
+	}
+	return append(binary.BigEndian.AppendUint32(prefix, uint32(len(message))), message...)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"golang.org/x/time/rate"
 
 	"github.com/relay/relay/internal/panics"
 )
@@ -17,8 +18,11 @@ type exporter struct {
 	client   *client
 	log      *slog.Logger
 	exported prometheus.Counter
-	// warned needs no lock, as the SDK makes one upload at a time.
-	warned time.Time
+	warnings rate.Sometimes
+}
+
+func newExporter(s settings, log *slog.Logger, exported prometheus.Counter) *exporter {
+	return &exporter{client: newClient(s), log: log, exported: exported, warnings: rate.Sometimes{Interval: time.Minute}}
 }
 
 func (*exporter) Start(context.Context) error { return nil }
@@ -52,8 +56,7 @@ func (e *exporter) UploadTraces(ctx context.Context, spans []*tracepb.ResourceSp
 }
 
 func (e *exporter) warn(reason error) {
-	if time.Since(e.warned) > time.Minute {
-		e.warned = time.Now()
+	e.warnings.Do(func() {
 		e.log.Warn("dropping spans that the collector did not take; delivery is not affected", "reason", reason)
-	}
+	})
 }

@@ -34,35 +34,38 @@ func lookup(suffix string) variable {
 	return variable{name, strings.TrimSpace(os.Getenv(name))}
 }
 
-func (v variable) wrong(cure string) error { return fmt.Errorf("%s: %s", v.name, cure) }
+func (v variable) invalid(fix string) error { return fmt.Errorf("%s: %s", v.name, fix) }
 
-// wanted is true only on request, where the standard would try localhost unasked.
+// wanted reports whether the variables turn tracing on. Unlike the standard, relay does not export to localhost by default.
 func wanted() (bool, error) {
 	exporter := strings.ToLower(strings.TrimSpace(os.Getenv("OTEL_TRACES_EXPORTER")))
 	switch {
 	case strings.EqualFold(strings.TrimSpace(os.Getenv("OTEL_SDK_DISABLED")), "true"), exporter == "none":
 		return false, nil
 	case exporter != "" && exporter != "otlp":
-		return false, variable{name: "OTEL_TRACES_EXPORTER"}.wrong("use otlp or none")
+		return false, variable{name: "OTEL_TRACES_EXPORTER"}.invalid("use otlp or none")
 	}
 	return exporter == "otlp" || lookup("ENDPOINT").value != "", nil
 }
 
 func readSettings() (s settings, err error) {
 	protocol := lookup("PROTOCOL")
-	if s.grpc = protocol.value == "grpc"; !s.grpc && protocol.value != "" && protocol.value != "http/protobuf" {
-		return s, protocol.wrong("use http/protobuf or grpc")
+	s.grpc = protocol.value == "grpc"
+	if !s.grpc && protocol.value != "" && protocol.value != "http/protobuf" {
+		return s, protocol.invalid("use http/protobuf or grpc")
 	}
 	compression := lookup("COMPRESSION")
-	if s.gzip = compression.value == "gzip"; !s.gzip && compression.value != "" && compression.value != "none" {
-		return s, compression.wrong("use gzip or none")
+	s.gzip = compression.value == "gzip"
+	if !s.gzip && compression.value != "" && compression.value != "none" {
+		return s, compression.invalid("use gzip or none")
 	}
 	s.timeout = 10 * time.Second
 	if timeout := lookup("TIMEOUT"); timeout.value != "" {
 		milliseconds, err := strconv.ParseInt(timeout.value, 10, 32)
-		if s.timeout = time.Duration(milliseconds) * time.Millisecond; err != nil || s.timeout <= 0 {
-			return s, timeout.wrong("write a number of milliseconds above zero")
+		if err != nil || milliseconds <= 0 {
+			return s, timeout.invalid("write a number of milliseconds above zero")
 		}
+		s.timeout = time.Duration(milliseconds) * time.Millisecond
 	}
 	if s.url, err = readEndpoint(s.grpc); err != nil {
 		return s, err
@@ -82,6 +85,7 @@ func readEndpoint(grpc bool) (string, error) {
 	case endpoint.value == "":
 		endpoint.value = "http://localhost:4318"
 	case !grpc || strings.Contains(endpoint.value, "://"):
+		// Only a gRPC endpoint may leave out the scheme.
 	case strings.EqualFold(lookup("INSECURE").value, "true"):
 		endpoint.value = "http://" + endpoint.value
 	default:
@@ -90,7 +94,7 @@ func readEndpoint(grpc bool) (string, error) {
 	address, err := url.Parse(endpoint.value)
 	switch {
 	case err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https":
-		return "", endpoint.wrong("write a URL like http://collector:4318")
+		return "", endpoint.invalid("write a URL like http://collector:4318")
 	case grpc:
 		address.Path = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 	case endpoint.name == "OTEL_EXPORTER_OTLP_ENDPOINT":
@@ -110,8 +114,9 @@ func parseHeaders(list variable) (http.Header, error) {
 		name, value, found := strings.Cut(pair, "=")
 		name = strings.TrimSpace(name)
 		value, err := url.PathUnescape(strings.TrimSpace(value))
-		if !found || err != nil || !headerName.MatchString(name) || strings.ContainsFunc(value, func(char rune) bool { return char < ' ' || char == 0x7f }) {
-			return nil, list.wrong("write name=value pairs with commas between them, and percent-encode the values")
+		hasControl := strings.ContainsFunc(value, func(char rune) bool { return char < ' ' || char == 0x7f })
+		if !found || err != nil || !headerName.MatchString(name) || hasControl {
+			return nil, list.invalid("write name=value pairs with commas between them, and percent-encode the values")
 		}
 		headers.Add(name, value)
 	}
@@ -122,14 +127,15 @@ func readTLS() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if authority := lookup("CERTIFICATE"); authority.value != "" {
 		text, err := os.ReadFile(authority.value)
-		if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(text) {
-			return nil, authority.wrong("name a readable file of PEM certificates")
+		config.RootCAs = x509.NewCertPool()
+		if err != nil || !config.RootCAs.AppendCertsFromPEM(text) {
+			return nil, authority.invalid("name a readable file of PEM certificates")
 		}
 	}
 	if certificate, key := lookup("CLIENT_CERTIFICATE"), lookup("CLIENT_KEY"); certificate.value != "" || key.value != "" {
 		pair, err := tls.LoadX509KeyPair(certificate.value, key.value)
 		if err != nil {
-			return nil, certificate.wrong("name a readable PEM certificate, and its key in " + key.name)
+			return nil, certificate.invalid("name a readable PEM certificate, and its key in " + key.name)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}

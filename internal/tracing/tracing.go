@@ -1,5 +1,8 @@
 // Package tracing exports a span for each attempt to deliver a sampled event,
 // as the standard OTEL_* variables direct.
+//
+// OpenTelemetry's SDK samples, queues and encodes the spans. This package sends them, because each of
+// OpenTelemetry's OTLP exporters links all of gRPC, which costs memory even while tracing is off; see docs/tracing.md.
 package tracing
 
 import (
@@ -47,7 +50,7 @@ func FromEnvironment(log *slog.Logger, registerer prometheus.Registerer) (*Trace
 		return nil, err
 	}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("tracing has a fault", "reason", err) }))
-	identity, err := resource.New(context.Background(),
+	service, err := resource.New(context.Background(),
 		resource.WithAttributes(attribute.String("service.name", "relay")), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
 		otel.Handle(err) // The attributes that could be read still apply.
@@ -57,12 +60,20 @@ func FromEnvironment(log *slog.Logger, registerer prometheus.Registerer) (*Trace
 	}
 	sampled := counter("relay_spans_sampled_total", "Spans queued for export. Served only while tracing is on.")
 	exported := counter("relay_spans_exported_total", "Spans that the collector took. The other sampled ones are queued or were dropped.")
-	spans, err := otlptrace.New(context.Background(), &exporter{client: newClient(settings), log: log, exported: exported})
+	spans, err := otlptrace.New(context.Background(), newExporter(settings, log, exported))
 	if err != nil {
 		return nil, err
 	}
-	provider := sdk.NewTracerProvider(sdk.WithResource(identity), sdk.WithBatcher(spans))
-	return &Tracer{provider, provider.Tracer("github.com/relay/relay"), sampled}, nil
+	provider := sdk.NewTracerProvider(sdk.WithResource(service), sdk.WithBatcher(spans))
+	return &Tracer{provider: provider, tracer: provider.Tracer("github.com/relay/relay"), sampled: sampled}, nil
+}
+
+// Flush waits until the queued spans have been sent or dropped.
+func (t *Tracer) Flush(ctx context.Context) error {
+	if t == nil {
+		return nil
+	}
+	return t.provider.ForceFlush(ctx)
 }
 
 // Close sends the spans that are queued, if the collector is quick to take them.
@@ -90,11 +101,13 @@ func (t *Tracer) Record(call Call) {
 	if t == nil {
 		return
 	}
-	name, ended := "send "+call.Route, trace.WithTimestamp(time.Now())
+	name := "send " + call.Route
+	ended := trace.WithTimestamp(time.Now())
 	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer), trace.WithTimestamp(call.Began)}
 	for i, event := range call.Events {
-		writer := propagation.TraceContext{}.Extract(context.Background(), (*carrier)(event))
-		if _, span := t.tracer.Start(writer, name, options...); span.IsRecording() {
+		parent := propagation.TraceContext{}.Extract(context.Background(), (*carrier)(event))
+		_, span := t.tracer.Start(parent, name, options...)
+		if span.IsRecording() {
 			describe(span, call, event, call.Results[i])
 			span.End(ended)
 			t.sampled.Inc()
@@ -130,8 +143,8 @@ func describe(span trace.Span, call Call, event *relay.Event, result relay.Resul
 	}
 }
 
-// short copies, since an event's text may share memory with its payload. One
-// string that is not UTF-8 would cost a whole batch of spans.
+// short returns a copy of the text's beginning, since an event's text may share memory with its payload.
+// It replaces bytes that are not UTF-8, because one such string would make a whole batch of spans fail to encode.
 func short(text string) string {
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), longestText)], "\ufffd"))
 }

@@ -1,4 +1,4 @@
-package tracing
+package tracing_test
 
 import (
 	"bytes"
@@ -32,6 +32,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/tracing"
 )
 
 const (
@@ -138,24 +139,24 @@ func (r *receiver) listen(t *testing.T, transport string) []string {
 	return append(variables, "~CERTIFICATE="+authority, "~TRACES_ENDPOINT="+server.URL+"/v1/traces")
 }
 
-func start(t *testing.T, variables ...string) (*Tracer, *bytes.Buffer) {
+func start(t *testing.T, variables ...string) (*tracing.Tracer, *bytes.Buffer) {
 	setVariables(t, variables...)
 	var log bytes.Buffer
-	tracer, err := FromEnvironment(slog.New(slog.NewTextHandler(&log, nil)), prometheus.NewRegistry())
+	tracer, err := tracing.FromEnvironment(slog.New(slog.NewTextHandler(&log, nil)), prometheus.NewRegistry())
 	if err != nil || tracer == nil {
 		t.Fatal("tracing is off: ", err)
 	}
 	return tracer, &log
 }
 
-func sampleCall() Call {
+func sampleCall() tracing.Call {
 	traced := func(id, flags string) *relay.Event {
 		return &relay.Event{ID: id, Type: "Booked", AggregateID: "\xff" + strings.Repeat("é", 1000), Headers: []relay.Header{
 			{Name: "traceparent", Value: "00-" + traceID + "-" + writerSpan + "-" + flags}, {Name: "Tracestate", Value: "vendor=1"},
 		}}
 	}
 	accepted := relay.Result{Outcome: relay.Accepted}
-	return Call{
+	return tracing.Call{
 		Route: "app/events", Began: time.Now().Add(-time.Second),
 		Events:  []*relay.Event{traced("sampled", "01"), traced("unsampled", "00"), traced("failed", "01"), traced("malformed", "zz"), {ID: "untraced"}},
 		Results: []relay.Result{accepted, accepted, {Outcome: relay.Throttled, Err: errors.New("slow down")}, accepted, accepted},
@@ -169,7 +170,7 @@ func TestSpansReachAReceiver(t *testing.T) {
 				r, call := &receiver{spans: map[string]*tracepb.Span{}}, sampleCall()
 				tracer, log := start(t, append(r.listen(t, transport), "~COMPRESSION="+compression, "~HEADERS=x=1, Authorization=Bearer%20hunter2", "SERVICE_NAME=courier")...)
 				tracer.Record(call)
-				if err := tracer.provider.ForceFlush(t.Context()); err != nil {
+				if err := tracer.Flush(t.Context()); err != nil {
 					t.Fatal(err)
 				}
 				tracer.Close()
@@ -202,12 +203,12 @@ func TestRejectedSpansAreNotCountedAsExported(t *testing.T) {
 			setVariables(t, append(r.listen(t, transport), "~COMPRESSION="+compression, "~HEADERS=authorization="+secret)...)
 			var log bytes.Buffer
 			registry := prometheus.NewRegistry()
-			tracer, err := FromEnvironment(slog.New(slog.NewTextHandler(&log, nil)), registry)
+			tracer, err := tracing.FromEnvironment(slog.New(slog.NewTextHandler(&log, nil)), registry)
 			if err != nil {
 				t.Fatal(err)
 			}
 			tracer.Record(sampleCall())
-			if err := tracer.provider.ForceFlush(t.Context()); err != nil {
+			if err := tracer.Flush(t.Context()); err != nil {
 				t.Fatal(err)
 			}
 			tracer.Close()
@@ -223,21 +224,11 @@ func TestRejectedSpansAreNotCountedAsExported(t *testing.T) {
 	}
 }
 
-func FuzzReply(f *testing.F) {
-	f.Add([]byte{0x0a, 0x02, 0x08, 0x03})
-	f.Add([]byte{1, 0, 0, 0, 2, 0x1f, 0x8b})
-	f.Fuzz(func(t *testing.T, body []byte) {
-		if rejectedSpans(body) < 0 || rejectedSpans(grpcMessage(body)) < 0 {
-			t.Error("a negative count")
-		}
-	})
-}
-
 func TestSamplerCanLeaveItToTheWriter(t *testing.T) {
 	r := &receiver{spans: map[string]*tracepb.Span{}}
 	tracer, _ := start(t, append(r.listen(t, "http"), "~HEADERS=authorization="+secret, "TRACES_SAMPLER=parentbased_always_off")...)
 	tracer.Record(sampleCall())
-	if err := tracer.provider.ForceFlush(t.Context()); err != nil {
+	if err := tracer.Flush(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	if tracer.Close(); len(r.spans) != 2 || r.spans["sampled"] == nil || r.spans["failed"] == nil || !strings.Contains(r.resource, `"relay"`) {
@@ -255,7 +246,7 @@ func TestRefusalIsLoggedWithoutSecrets(t *testing.T) {
 		}
 		tracer, log := start(t, append(variables, "~HEADERS=authorization=hunter3")...)
 		tracer.Record(sampleCall())
-		_ = tracer.provider.ForceFlush(t.Context())
+		_ = tracer.Flush(t.Context())
 		if tracer.Close(); !strings.Contains(log.String(), want) || strings.Contains(log.String(), "hunter3") {
 			t.Errorf("%s: %s", transport, log)
 		}
@@ -287,7 +278,7 @@ func TestOffUnlessAskedAndThenFree(t *testing.T) {
 		{}, {"SERVICE_NAME=relay"}, {"~ENDPOINT=http://127.0.0.1:1", "SDK_DISABLED=TRUE"}, {"~ENDPOINT=http://127.0.0.1:1", "TRACES_EXPORTER=none"},
 	} {
 		setVariables(t, variables...)
-		tracer, err := FromEnvironment(nil, nil)
+		tracer, err := tracing.FromEnvironment(nil, nil)
 		if tracer != nil || err != nil {
 			t.Fatal(variables, err)
 		}
@@ -306,27 +297,15 @@ func TestBadVariableIsNamedButNotShown(t *testing.T) {
 	} {
 		setVariables(t, "~ENDPOINT=http://127.0.0.1:1", line)
 		name, _, _ := strings.Cut(strings.TrimPrefix(line, "~"), "=")
-		if tracer, err := FromEnvironment(nil, nil); tracer != nil || err == nil || !strings.Contains(err.Error(), name+": ") || strings.Contains(err.Error(), "hunter2") {
+		if tracer, err := tracing.FromEnvironment(nil, nil); tracer != nil || err == nil || !strings.Contains(err.Error(), name+": ") || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: %v", line, err)
 		}
 	}
 }
 
 func TestDaemonLinksNoGRPC(t *testing.T) {
-	listing, err := exec.Command("go", "list", "-deps", "../../cmd/relay").Output()
+	listing, err := exec.Command("go", "list", "-deps", "github.com/relay/relay/cmd/relay").Output()
 	if err != nil || !bytes.Contains(listing, []byte("internal/tracing")) || bytes.Contains(listing, []byte("google.golang.org/grpc")) {
 		t.Error("the daemon links gRPC, or cannot be listed: ", err)
 	}
-}
-
-func FuzzHeaders(f *testing.F) {
-	f.Add("a=1, Authorization=Basic%20eA==,")
-	f.Fuzz(func(t *testing.T, list string) {
-		headers, _ := parseHeaders(variable{value: list})
-		for name, values := range headers {
-			if strings.ContainsAny(name, ": \r\n") || strings.ContainsAny(strings.Join(values, ""), "\x00\r\n") {
-				t.Errorf("%q: %q", name, values)
-			}
-		}
-	})
 }

@@ -16,10 +16,10 @@ import (
 
 // These match the alerts in configs/prometheus/alerts.yml.
 const (
-	lagToWarnOf       = 60       // seconds
-	leastWALHeadroom  = 1 << 30  // bytes
-	mostWALRetained   = 10 << 30 // bytes
-	leastStreamLeeway = 6 * 3600 // seconds
+	maxLag            = 60       // seconds
+	minWALHeadroom    = 1 << 30  // bytes
+	maxWALRetained    = 10 << 30 // bytes
+	minStreamTimeLeft = 6 * 3600 // seconds
 )
 
 type severity string
@@ -45,11 +45,12 @@ type command struct {
 	Does string `json:"does"`
 }
 
-// adviser words problems. It takes no command from a reason, since an event's text is part of those.
+// adviser describes problems and their commands. It never copies a command from a route's reason, which can hold an event's text.
 type adviser struct{ program string }
 
 func newAdviser(configPath string) adviser {
-	switch quoted, fit := shellWord(configPath); {
+	quoted, fit := shellWord(configPath)
+	switch {
 	case configPath == "relay.yaml":
 		return adviser{"relay"}
 	case fit:
@@ -70,7 +71,7 @@ func (a adviser) run(arguments, does string) command {
 	return command{a.program + " " + arguments, does}
 }
 
-// runOn ends a command with a text that anyone may have written. It gives none if that is not fit for a shell.
+// runOn returns a command that ends with an untrusted text, or no command if the text cannot be quoted safely.
 func (a adviser) runOn(arguments, text, does string) []command {
 	word, fit := shellWord(text)
 	if !fit {
@@ -84,7 +85,7 @@ func (a adviser) runOn(arguments, text, does string) []command {
 
 var plainWord = regexp.MustCompile(`^[A-Za-z0-9_./:@+,-]+$`)
 
-// shellWord quotes a text for pasting. It is not fit if it would look other than it is, or if shells disagree on it.
+// shellWord quotes a text for pasting into a shell. It reports false if the text has unprintable characters, or if shells disagree on it.
 func shellWord(text string) (quoted string, fit bool) {
 	if plainWord.MatchString(text) {
 		return text, true
@@ -108,19 +109,19 @@ func (a adviser) onInstance(seen Observation) []problem {
 	return problems
 }
 
-// onRoute lists the worst first.
-func (a adviser) onRoute(f routestats.Stats) []problem {
-	found := a.onDelivery(f)
-	if f.Conflict != "" {
+// onRoute lists a route's problems, the critical ones first.
+func (a adviser) onRoute(stats routestats.Stats) []problem {
+	found := a.onDelivery(stats)
+	if stats.Conflict != "" {
 		found = append(found, problem{"conflict", warning, "Two configs disagree on this route",
 			"Another instance has a route of this name with another source, destination, filter or format. Only the leader's applies. " +
 				"Unless a deploy is under way, stop the wrong instance, or give one of the sinks another name.",
-			[]command{a.run("status "+f.Route, "Names the other instance, and what differs.")}})
+			[]command{a.run("status "+stats.Route, "Names the other instance, and what differs.")}})
 	}
-	if f.Parked.Events > 0 {
-		found = append(found, a.onParked(f))
+	if stats.Parked.Events > 0 {
+		found = append(found, a.onParked(stats))
 	}
-	found = append(found, a.onSource(f)...)
+	found = append(found, a.onSource(stats)...)
 	problems := []problem{}
 	for _, level := range []severity{critical, warning} {
 		for _, each := range found {
@@ -133,41 +134,45 @@ func (a adviser) onRoute(f routestats.Stats) []problem {
 }
 
 // onDelivery gives at most one problem, since each of these explains those below it.
-func (a adviser) onDelivery(f routestats.Stats) []problem {
+func (a adviser) onDelivery(stats routestats.Stats) []problem {
 	doctor := a.run("doctor", "Tests each connection, right and setting.")
 	switch {
-	case errors.Is(f.Halt, relay.ErrGap):
-		resets := []command{a.run("checkpoint reset "+f.Route+" --to earliest", "Sends all that the source still has.")}
-		if !f.Consumes {
-			resets = append(resets, a.run("checkpoint reset "+f.Route+" --to latest", "Skips all that is pending."))
+	case errors.Is(stats.Halt, relay.ErrGap):
+		resets := []command{a.run("checkpoint reset "+stats.Route+" --to earliest", "Sends all that the source still has.")}
+		if !stats.Consumes {
+			resets = append(resets, a.run("checkpoint reset "+stats.Route+" --to latest", "Skips all that is pending."))
 		}
 		return []problem{{"gap", critical, "Halted at a gap in history",
-			"Events may be missing, so relay will not go on by itself. Find out what happened to the source, then accept the gap by adding --yes to a reset.",
+			"Events may be missing, so relay will not go on by itself. " +
+				"Find out what happened to the source, then accept the gap by adding --yes to a reset.",
 			resets}}
-	case f.State == routestats.Halted && relay.ResultOf(f.Halt).Outcome == relay.Rejected:
+	case stats.State == routestats.Halted && relay.ResultOf(stats.Halt).Outcome == relay.Rejected:
 		return []problem{{"halted", critical, "Halted on a rejected event",
 			"Nothing is lost. Do what the reason says, and the route goes on by itself.",
-			[]command{a.run("parked list "+f.Route, "Shows what is parked already."), a.run("check", "Validates the config once you have changed a limit or on_reject.")}}}
-	case f.State == routestats.Halted:
+			[]command{
+				a.run("parked list "+stats.Route, "Shows what is parked already."),
+				a.run("check", "Validates the config once you have changed a limit or on_reject."),
+			}}}
+	case stats.State == routestats.Halted:
 		return []problem{{"halted", critical, "Halted on a setting or a right",
 			"Nothing is lost. The route goes on by itself once the cause is cleared.", []command{doctor}}}
-	case f.State == routestats.Paused, f.State == routestats.Standby && f.Breaker != resilience.Closed:
+	case stats.State == routestats.Paused, stats.State == routestats.Standby && stats.Breaker != resilience.Closed:
 		return []problem{{"paused", warning, "Paused by an operator",
-			"The source keeps the events meanwhile.", []command{a.run("resume "+f.Route, "Delivers again, on every instance.")}}}
-	case f.State == routestats.Reconnecting:
+			"The source keeps the events meanwhile.", []command{a.run("resume "+stats.Route, "Delivers again, on every instance.")}}}
+	case stats.State == routestats.Reconnecting:
 		return []problem{{"reconnecting", critical, "Cannot reach its source or sink",
 			"Nothing is lost. relay keeps trying, and goes on from its checkpoint.", []command{doctor}}}
-	case f.State != routestats.Running:
+	case stats.State != routestats.Running:
 		return nil
-	case f.Breaker != resilience.Closed:
+	case stats.Breaker != resilience.Closed:
 		return []problem{{"breaker_open", critical, "The sink is failing",
 			"Nothing is lost. The breaker lets one probe through at a time, and closes when one succeeds.",
-			[]command{doctor, a.run("pause "+f.Route, "Stops the probes while you work on the sink.")}}}
-	case f.Reason != "":
+			[]command{doctor, a.run("pause "+stats.Route, "Stops the probes while you work on the sink.")}}}
+	case stats.Reason != "":
 		return []problem{{"retrying", warning, "Some calls are failing", "Nothing is lost. They are retried with backoff.", []command{doctor}}}
-	case f.Lag > lagToWarnOf:
-		return []problem{{"lagging", warning, "More than a minute behind", bottleneck(f.Bulkhead),
-			[]command{a.run("status "+f.Route+" --watch", "Shows whether it is catching up.")}}}
+	case stats.Lag > maxLag:
+		return []problem{{"lagging", warning, "More than a minute behind", bottleneck(stats.Bulkhead),
+			[]command{a.run("status "+stats.Route+" --watch", "Shows whether it is catching up.")}}}
 	}
 	return nil
 }
@@ -184,43 +189,48 @@ func bottleneck(b routestats.Bulkhead) string {
 	return "Calls are to spare. Look for a hot aggregate, which gets one call at a time, or a backlog that is being cleared."
 }
 
-func (a adviser) onParked(f routestats.Stats) problem {
+func (a adviser) onParked(stats routestats.Stats) problem {
 	commands := []command{
-		a.run("parked list "+f.Route, "Lists every parked aggregate."),
-		a.run("parked retry "+f.Route, "Tries them again now, in order."),
+		a.run("parked list "+stats.Route, "Lists every parked aggregate."),
+		a.run("parked retry "+stats.Route, "Tries them again now, in order."),
 	}
-	if len(f.Parked.Oldest) > 0 {
-		commands = append(commands, a.runOn("parked skip "+f.Route, f.Parked.Oldest[0].ID, "Drops the oldest for good, and releases those behind it.")...)
+	if len(stats.Parked.Oldest) > 0 {
+		skip := a.runOn("parked skip "+stats.Route, stats.Parked.Oldest[0].ID, "Drops the oldest for good, and releases those behind it.")
+		commands = append(commands, skip...)
 	}
-	return problem{"parked", warning, counted(f.Parked.Events, "event") + " parked",
+	return problem{"parked", warning, counted(stats.Parked.Events, "event") + " parked",
 		"A rejected event holds back only its own aggregate. Cure the cause and retry, or skip it.", commands}
 }
 
-func (a adviser) onSource(f routestats.Stats) (problems []problem) {
+func (a adviser) onSource(stats routestats.Stats) (problems []problem) {
 	below := func(name string, limit float64) bool {
-		value, reported := f.Gauges[name]
+		value, reported := stats.Gauges[name]
 		return reported && value < limit
 	}
-	look := []command{a.run("status "+f.Route+" --watch", "Shows whether the route is catching up."), a.run("doctor", "Checks the source's limits.")}
-	retained := f.Gauges["relay_wal_retained_bytes"]
-	// A small cap is no problem while the slot uses little of it.
-	if below("relay_wal_headroom_bytes", min(leastWALHeadroom, retained)) {
-		problems = append(problems, problem{"wal_headroom", critical, "The slot is about to be lost",
-			"Past max_slot_wal_keep_size, Postgres drops WAL that this route has not delivered. Raise it, or get the route moving.", look})
-	} else if retained > mostWALRetained {
-		problems = append(problems, problem{"wal_retained", warning, "The slot holds over 10 GiB of WAL",
-			"It fills the database's disk until the route catches up.", look})
+	inspect := []command{
+		a.run("status "+stats.Route+" --watch", "Shows whether the route is catching up."),
+		a.run("doctor", "Checks the source's limits."),
 	}
-	if tables := int(f.Gauges["relay_wal_blocked_tables"]); tables > 0 {
+	retained := stats.Gauges["relay_wal_retained_bytes"]
+	// A small cap is no problem while the slot uses little of it.
+	if below("relay_wal_headroom_bytes", min(minWALHeadroom, retained)) {
+		problems = append(problems, problem{"wal_headroom", critical, "The slot is about to be lost",
+			"Past max_slot_wal_keep_size, Postgres drops WAL that this route has not delivered. Raise it, or get the route moving.", inspect})
+	} else if retained > maxWALRetained {
+		problems = append(problems, problem{"wal_retained", warning, "The slot holds over 10 GiB of WAL",
+			"It fills the database's disk until the route catches up.", inspect})
+	}
+	if tables := int(stats.Gauges["relay_wal_blocked_tables"]); tables > 0 {
 		problems = append(problems, problem{"writes_blocked", critical, "Updates and deletes fail on " + counted(tables, "table"),
-			"The route's publication has a table whose replica identity Postgres cannot send, so Postgres fails the application's updates and deletes on it.",
+			"The route's publication has a table whose replica identity Postgres cannot send, " +
+				"so Postgres fails the application's updates and deletes on it.",
 			[]command{a.run("doctor", "Names each table, and how to repair it.")}})
 	}
-	if below("relay_stream_time_left_seconds", leastStreamLeeway) {
+	if below("relay_stream_time_left_seconds", minStreamTimeLeft) {
 		problems = append(problems, problem{"stream_expiring", critical, "Undelivered records will soon expire",
-			"The stream drops them within six hours, which would be a gap. Get the route moving.", look})
+			"The stream drops them within six hours, which would be a gap. Get the route moving.", inspect})
 	}
-	if f.Gauges["relay_stream_no_event_found"] > 0 {
+	if stats.Gauges["relay_stream_no_event_found"] > 0 {
 		problems = append(problems, problem{"no_events", warning, "The table has new items, but no events",
 			"The route has ignored every item so far. Check that the source's capture fits what the application writes.",
 			[]command{a.run("doctor", "Says what the route takes for an event.")}})
@@ -230,7 +240,7 @@ func (a adviser) onSource(f routestats.Stats) (problems []problem) {
 
 func (a adviser) onPins(route string, held map[string]float64) (problems []problem) {
 	for _, name := range slices.Sorted(maps.Keys(held)) {
-		if held[name] > mostWALRetained {
+		if held[name] > maxWALRetained {
 			commands := []command{a.run("checkpoint list "+route, "Shows each one's cost and expiry.")}
 			problems = append(problems, problem{"pin_retained", warning, "The saved checkpoint " + name + " holds over 10 GiB of WAL",
 				"It fills the database's disk until it expires or is dropped.",

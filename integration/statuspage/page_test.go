@@ -1,4 +1,4 @@
-package statuspage
+package statuspage_test
 
 import (
 	"flag"
@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/integration/testbed/browser"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
+	"github.com/relay/relay/internal/statuspage"
 	"github.com/relay/relay/internal/testkit"
 )
 
@@ -45,7 +46,7 @@ func plotted(tab *browser.Tab) int {
 
 func TestTwoHundredRoutes(t *testing.T) {
 	s := newStage(50, 4)
-	s.deliver(samplesKept+1, 100)
+	s.deliver(statuspage.SamplesKept+1, 100)
 	for i := 100; i < 200; i += 10 {
 		s.change(i, func(f *routestats.Stats) { f.Reason = "throttled" })
 	}
@@ -55,7 +56,7 @@ func TestTwoHundredRoutes(t *testing.T) {
 	tab.Await("#route", "p49/s3", "no broker", "relay pause p49/s3", "10 min ago")
 	expectCount(t, tab, ".pipeline", 50)
 	expectCount(t, tab, ".sink", 200)
-	if got := plotted(tab); got != samplesKept {
+	if got := plotted(tab); got != statuspage.SamplesKept {
 		t.Errorf("%d samples on the first load", got)
 	}
 
@@ -77,7 +78,7 @@ func TestTwoHundredRoutes(t *testing.T) {
 	if !browser.Eval[bool](tab, "document.activeElement.matches('.sink') && String(getSelection()) === 'relay doctor'") {
 		t.Error("the focus or the selection was lost")
 	}
-	if got := plotted(tab); got != samplesKept {
+	if got := plotted(tab); got != statuspage.SamplesKept {
 		t.Errorf("%d samples after one more", got)
 	}
 }
