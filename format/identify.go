@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"net/url"
 	"time"
+
+	"github.com/relay/relay"
 )
 
 // Identity is what a message says of the event that it was made from.
@@ -14,6 +16,11 @@ type Identity struct {
 	Time time.Time
 	// Replay is empty unless a replay sent the message.
 	Replay string
+}
+
+// Receipt describes the message at an offset of a log, for a writer's Reread.
+func (i Identity) Receipt(log, offset string) relay.Receipt {
+	return relay.Receipt{ID: i.ID, Replayed: i.Replay != "", Written: i.Time, Log: log, Offset: offset}
 }
 
 // Identify reads a message in any format. The function gives the header of exactly that name, or "". It may be nil.

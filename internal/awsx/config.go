@@ -1,10 +1,11 @@
 // Package awsx sets up AWS clients the way every relay adapter needs them: with
-// no retries of their own, and with errors sorted into outcomes.
+// no retries of their own, and with errors classified as outcomes.
 package awsx
 
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -34,11 +35,20 @@ type Options struct {
 	Connections int
 }
 
+// The pauses between a sink's Describe calls, whose quotas are low. Only tests change them.
+var (
+	// RecheckEvery separates two reads of a destination's settings.
+	RecheckEvery = 10 * time.Second
+	// ConfirmEvery keeps many routes within EventBridge's quota of 50 calls a second, which all operations but PutEvents share.
+	ConfirmEvery = time.Second
+)
+
 // CheckURL validates an optional http or https URL without quoting it.
 func CheckURL(key, text string) (*url.URL, error) {
 	parsed, err := url.Parse(text)
 	if err != nil || text != "" && (parsed.Host == "" || parsed.User != nil || parsed.Scheme != "https" && parsed.Scheme != "http") {
-		return nil, &relay.ConfigError{Key: key, Problem: "not usable; give a URL that starts with https:// or http:// and has no user or password"}
+		const problem = "not usable; give a URL that starts with https:// or http:// and has no user or password"
+		return nil, &relay.ConfigError{Key: key, Problem: problem}
 	}
 	return parsed, nil
 }
@@ -92,6 +102,22 @@ func Load(ctx context.Context, options Options) (aws.Config, error) {
 		return aws.Config{}, classifyCredentialError(withoutSecrets(err))
 	}
 	return loaded, nil
+}
+
+// LoadRegional is Load for a resource whose name does not tell its region.
+func LoadRegional(ctx context.Context, options Options) (aws.Config, error) {
+	config, err := Load(ctx, options)
+	if err == nil && config.Region == "" {
+		err = relay.Misconfigured.Wrap(errors.New("no AWS region; set the source's key region, or AWS_REGION"))
+	}
+	return config, err
+}
+
+// SetEndpoint overrides a client's BaseEndpoint, unless endpoint is empty.
+func SetEndpoint(base **string, endpoint string) {
+	if endpoint != "" {
+		*base = &endpoint
+	}
 }
 
 // wholeBodyClient gives net/http a request body of its own. The SDK closes the

@@ -18,7 +18,8 @@ const idpUnreachable = "IDPCommunicationError"
 // credentialRetryer makes three attempts. For a web identity, the SDK adds InvalidIdentityToken to the codes that it retries.
 func credentialRetryer() aws.Retryer {
 	return retry.AddWithErrorCodes(retry.NewStandard(func(options *retry.StandardOptions) {
-		options.MaxBackoff, options.RateLimiter = 300*time.Millisecond, ratelimit.None
+		options.MaxBackoff = 300 * time.Millisecond
+		options.RateLimiter = ratelimit.None
 	}), idpUnreachable)
 }
 

@@ -21,9 +21,9 @@ func Code(err error) string {
 	return ""
 }
 
-// CodeOutcome sorts the codes that mean the same in every service. Codes come
+// codeOutcome classifies the codes that mean the same in every service. Codes come
 // in several spellings ("KmsThrottled", "KMS.ThrottlingException"), so it matches by part.
-func CodeOutcome(code string) (relay.Outcome, bool) {
+func codeOutcome(code string) (relay.Outcome, bool) {
 	code = strings.ToLower(code)
 	has := func(part string) bool { return strings.Contains(code, part) }
 	switch {
@@ -34,16 +34,17 @@ func CodeOutcome(code string) (relay.Outcome, bool) {
 		return relay.Broken, true
 	case has("requesttimeout"), has("internal"), has("unavailable"), has(strings.ToLower(idpUnreachable)), code == "resourceinuseexception":
 		return relay.Retry, true
-	case has("accessdenied"), has("authorizationerror"), has("notauthorized"), strings.HasPrefix(code, "kms"), has("unrecognizedclient"), has("invalidclienttokenid"), has("signature"):
+	case has("accessdenied"), has("authorizationerror"), has("notauthorized"), strings.HasPrefix(code, "kms"),
+		has("unrecognizedclient"), has("invalidclienttokenid"), has("signature"):
 		return relay.Misconfigured, true
 	}
 	return relay.Retry, false
 }
 
-// Outcome sorts a failed call whose code the service's adapter does not know
+// Outcome classifies a failed call whose code the service's adapter does not know
 // better. It never blames an event.
 func Outcome(err error) relay.Outcome {
-	if outcome, known := CodeOutcome(Code(err)); known {
+	if outcome, known := codeOutcome(Code(err)); known {
 		return outcome
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
@@ -58,6 +59,20 @@ func Outcome(err error) relay.Outcome {
 		}
 	}
 	return relay.Retry
+}
+
+// EntryError is the failure of one entry of a batch. The outcome is for a code that is not common to all services.
+func EntryError(code, message string, otherwise relay.Outcome) error {
+	outcome, known := codeOutcome(code)
+	if !known {
+		outcome = otherwise
+	}
+	return outcome.Wrap(&trimmedError{fmt.Sprintf("%.100s: %.500s", code, message), &smithy.GenericAPIError{Code: code}})
+}
+
+// Denied reports whether a call failed because a privilege is missing.
+func Denied(err error) bool {
+	return strings.Contains(Code(err), "AccessDenied") || strings.Contains(Code(err), "AuthorizationError")
 }
 
 // KMSFix is for an error for which BlamesKMS is true. It takes the actions that the caller needs on the key.
@@ -77,5 +92,6 @@ func classifyCredentialError(err error) error {
 	if strings.Contains(err.Error(), "no EC2 IMDS role found") {
 		outcome = relay.Misconfigured
 	}
-	return outcome.Wrap(fmt.Errorf("no AWS credentials: %w; set AWS_PROFILE or AWS_ACCESS_KEY_ID, or give the host a role, and check role_arn if it is set", err))
+	return outcome.Wrap(fmt.Errorf("no AWS credentials: %w; set AWS_PROFILE or AWS_ACCESS_KEY_ID, or give the host a role, "+
+		"and check role_arn if it is set", err))
 }

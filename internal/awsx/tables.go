@@ -2,12 +2,10 @@ package awsx
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
@@ -16,22 +14,6 @@ import (
 )
 
 const tableCallTimeout = 15 * time.Second
-
-// LoadRegional is Load for a resource whose name does not tell its region.
-func LoadRegional(ctx context.Context, options Options) (aws.Config, error) {
-	config, err := Load(ctx, options)
-	if err == nil && config.Region == "" {
-		err = relay.Misconfigured.Wrap(errors.New("no AWS region; set the source's key region, or AWS_REGION"))
-	}
-	return config, err
-}
-
-// SetEndpoint overrides a client's BaseEndpoint, unless endpoint is empty.
-func SetEndpoint(base **string, endpoint string) {
-	if endpoint != "" {
-		*base = &endpoint
-	}
-}
 
 // Await polls until something is active, check fails, or ctx ends.
 func Await(ctx context.Context, what string, check func() (bool, error)) error {
@@ -52,7 +34,8 @@ var keyTypes = []types.KeyType{types.KeyTypeHash, types.KeyTypeRange}
 func EnsureTable(ctx context.Context, client *dynamodb.Client, name string, keys ...string) (table *types.TableDescription, err error) {
 	input := &dynamodb.CreateTableInput{TableName: &name, BillingMode: types.BillingModePayPerRequest}
 	for i, key := range keys {
-		input.AttributeDefinitions = append(input.AttributeDefinitions, types.AttributeDefinition{AttributeName: &key, AttributeType: types.ScalarAttributeTypeS})
+		input.AttributeDefinitions = append(input.AttributeDefinitions,
+			types.AttributeDefinition{AttributeName: &key, AttributeType: types.ScalarAttributeTypeS})
 		input.KeySchema = append(input.KeySchema, types.KeySchemaElement{AttributeName: &key, KeyType: keyTypes[i]})
 	}
 	err = Await(ctx, "table "+name, func() (bool, error) {
@@ -60,13 +43,15 @@ func EnsureTable(ctx context.Context, client *dynamodb.Client, name string, keys
 		defer cancel()
 		reply, err := client.DescribeTable(ctx, &dynamodb.DescribeTableInput{TableName: &name})
 		if Code(err) == "ResourceNotFoundException" {
-			if _, err = client.CreateTable(ctx, input); err == nil {
+			_, err = client.CreateTable(ctx, input)
+			if err == nil {
 				relay.RecordCreated(ctx, "DynamoDB table", name)
 			}
 			if err == nil || Code(err) == "ResourceInUseException" {
 				return false, nil
 			}
-			return false, fmt.Errorf("cannot create table %s: %w; have someone with the right run `%s`", name, err, CreateTableCommand(name, keys...))
+			return false, fmt.Errorf("cannot create table %s: %w; have someone with the right run `%s`",
+				name, err, CreateTableCommand(name, keys...))
 		}
 		if err != nil {
 			return false, fmt.Errorf("table %s: %w", name, err)
@@ -77,7 +62,7 @@ func EnsureTable(ctx context.Context, client *dynamodb.Client, name string, keys
 	return table, err
 }
 
-// CreateTableCommand is EnsureTable for the AWS CLI.
+// CreateTableCommand returns the AWS CLI command that creates the same table as EnsureTable.
 func CreateTableCommand(name string, keys ...string) string {
 	var definitions, schema []string
 	for i, key := range keys {

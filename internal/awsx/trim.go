@@ -10,26 +10,26 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-// secretLeads are where an error begins to quote a credential. The SDK quotes all that a
+// secretMarkers are where an error begins to quote a credential. The SDK quotes all that a
 // credential_process printed, and AWS the signed headers, of which the session's token is one.
-var secretLeads = []string{"parse failed of process output", "The Canonical String for this request"}
+var secretMarkers = []string{"parse failed of process output", "The Canonical String for this request"}
 
-// cutError is an error with only a part of its text.
-type cutError struct {
+// trimmedError is an error with only a part of its text.
+type trimmedError struct {
 	text  string
 	cause error
 }
 
-func (e *cutError) Error() string { return e.text }
-func (e *cutError) Unwrap() error { return e.cause }
+func (e *trimmedError) Error() string { return e.text }
+func (e *trimmedError) Unwrap() error { return e.cause }
 
 func withoutSecrets(err error) error {
 	if err == nil {
 		return nil
 	}
-	for _, lead := range secretLeads {
-		if before, _, found := strings.Cut(err.Error(), lead); found {
-			err = &cutError{before + lead + " [not shown]", err}
+	for _, marker := range secretMarkers {
+		if before, _, found := strings.Cut(err.Error(), marker); found {
+			err = &trimmedError{before + marker + " [not shown]", err}
 		}
 	}
 	return err
@@ -39,7 +39,7 @@ func withoutSecrets(err error) error {
 func withoutEmptyReply(err error) error {
 	if unsent, ok := errors.AsType[*smithyhttp.RequestSendError](err); ok {
 		if reply, ok := errors.AsType[*awshttp.ResponseError](err); ok && reply.HTTPStatusCode() == 0 {
-			return &cutError{strings.Replace(err.Error(), reply.Error(), unsent.Err.Error(), 1), err}
+			return &trimmedError{strings.Replace(err.Error(), reply.Error(), unsent.Err.Error(), 1), err}
 		}
 	}
 	return err
@@ -48,7 +48,9 @@ func withoutEmptyReply(err error) error {
 // trimErrors applies withoutSecrets and withoutEmptyReply to a whole call, with any renewal of credentials.
 func trimErrors(stack *middleware.Stack) error {
 	return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("TrimErrors",
-		func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
+		func(
+			ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler,
+		) (middleware.InitializeOutput, middleware.Metadata, error) {
 			out, metadata, err := next.HandleInitialize(ctx, in)
 			return out, metadata, withoutSecrets(withoutEmptyReply(err))
 		}), middleware.Before)

@@ -108,6 +108,8 @@ func (c *Cache[T]) renew(ctx context.Context, r *renewal[T]) {
 	// The monotonic clock stops while a machine is suspended, so Round drops its reading.
 	expires = expires.Round(0)
 	life := max(time.Until(expires), 0)
-	c.value, c.permanent = r.value, expires.IsZero()
-	c.renewAt, c.usableUntil = expires.Add(-min(renewBefore, life/2)), expires.Add(-min(unusedEnd, life/4))
+	c.value = r.value
+	c.permanent = expires.IsZero()
+	c.renewAt = expires.Add(-min(renewBefore, life/2))
+	c.usableUntil = expires.Add(-min(unusedEnd, life/4))
 }

@@ -18,7 +18,8 @@ import (
 // MaxLength leaves room in the protocol's line of 4,096 bytes, past which the server closes the connection.
 const MaxLength = 1024
 
-var errSubject = errors.New("a subject is at most 1,024 bytes of words with one dot between them, has no space, * or >, and does not begin with $ or _")
+var errSubject = errors.New("a subject is at most 1,024 bytes of words with one dot between them, has no space, * or >, " +
+	"and does not begin with $ or _")
 
 // Check accepts a subject to which an event may be published. It keeps an event from addressing the server's API or another client's inbox.
 func Check(subject string) error {

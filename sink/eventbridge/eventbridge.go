@@ -9,8 +9,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/sink/eventbridge/internal/bus"
+	"github.com/relay/relay/sink/internal/awssink"
 )
 
 // Config configures the sink "eventbridge". A zero value means the default.
@@ -44,34 +44,43 @@ var busName = regexp.MustCompile(`^(arn:[a-z-]+:events:[a-z0-9-]+:\d+:event-bus/
 // New returns the sink. It does not connect.
 func New(config Config) (relay.Sink, error) {
 	source := cmp.Or(config.Source, "relay")
-	detailType, err := format.ParseTemplate(cmp.Or(config.DetailType, "{event_type}"))
-	literal, _ := detailType.Literal()
-	var busErr, sourceErr, detailErr error
-	switch {
-	case strings.Contains(config.Bus, ":event-busv2/"):
-		busErr = &relay.ConfigError{Key: "bus", Problem: "an event-busv2 bus has another API, which relay does not speak; give a classic bus"}
-	case !busName.MatchString(config.Bus):
-		busErr = &relay.ConfigError{Key: "bus", Problem: "a bus's name or ARN is required, like default or arn:aws:events:eu-west-1:123456789012:event-bus/flights"}
-	}
-	if awsx.Label(source, maxSource) != source || strings.HasPrefix(source, "aws.") {
-		sourceErr = &relay.ConfigError{Key: "source", Problem: `give up to 256 characters that do not begin with "aws.", like com.example.flights`}
-	}
-	switch {
-	case err != nil:
-		detailErr = &relay.ConfigError{Key: "detail_type", Problem: err.Error()}
-	case len([]rune(literal)) > bus.MaxDetailType:
-		detailErr = &relay.ConfigError{Key: "detail_type", Problem: "too long; use at most 128 characters"}
-	}
-	destination := awsx.Destination{
-		Kind: "bus", Name: config.Bus, Rights: "events:PutEvents and events:DescribeEventBus",
+	detailType, detailErr := parseDetailType(cmp.Or(config.DetailType, "{event_type}"))
+	destination := awssink.Destination{
+		Kind: "bus", Name: config.Bus, Actions: "events:PutEvents and events:DescribeEventBus",
 		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
 	}
-	sinkFormat, err := format.New(config.Keys, format.NoHeaders)
-	if err := errors.Join(busErr, sourceErr, detailErr, err, destination.Check()); err != nil {
+	destinationErr := destination.Configure(config.Keys, format.NoHeaders)
+	if err := errors.Join(checkBus(config.Bus), checkSource(source), detailErr, destinationErr); err != nil {
 		return nil, err
 	}
-	return &bus.Sink{
-		Destination: destination, Source: source, DetailType: detailType, Format: sinkFormat,
-		Unchecked: config.SkipBusCheck, RecheckEvery: awsx.RecheckEvery, ConfirmEvery: bus.ConfirmEvery,
-	}, nil
+	return &bus.Sink{Bus: destination, Source: source, DetailType: detailType, SkipBusCheck: config.SkipBusCheck}, nil
+}
+
+func checkBus(name string) error {
+	if strings.Contains(name, ":event-busv2/") {
+		return &relay.ConfigError{Key: "bus", Problem: "an event-busv2 bus has another API, which relay does not speak; give a classic bus"}
+	}
+	if !busName.MatchString(name) {
+		const problem = "a bus's name or ARN is required, like default or arn:aws:events:eu-west-1:123456789012:event-bus/flights"
+		return &relay.ConfigError{Key: "bus", Problem: problem}
+	}
+	return nil
+}
+
+func checkSource(source string) error {
+	if awssink.Label(source, maxSource) != source || strings.HasPrefix(source, "aws.") {
+		return &relay.ConfigError{Key: "source", Problem: `give up to 256 characters that do not begin with "aws.", like com.example.flights`}
+	}
+	return nil
+}
+
+func parseDetailType(text string) (format.Template, error) {
+	template, err := format.ParseTemplate(text)
+	if err != nil {
+		return nil, &relay.ConfigError{Key: "detail_type", Problem: err.Error()}
+	}
+	if literal, _ := template.Literal(); len([]rune(literal)) > bus.MaxDetailType {
+		return nil, &relay.ConfigError{Key: "detail_type", Problem: "too long; use at most 128 characters"}
+	}
+	return template, nil
 }

@@ -84,7 +84,9 @@ func New(config Config) (relay.Sink, error) {
 	hasher, hasherErr := choose("partitioner", cmp.Or(config.Partitioner, "murmur2"), hashers)
 	_, tlsErr := config.TLS.load()
 	tokenTopic, tokenErr := config.tokenTopic()
-	if err := errors.Join(checkBrokers(config.Brokers), topicErr, tokenErr, formatErr, codecErr, checkRequestSize(config.MaxRequestSize), hasherErr, tlsErr, config.SASL.check(config.TLS != nil)); err != nil {
+	err := errors.Join(checkBrokers(config.Brokers), topicErr, tokenErr, formatErr, codecErr,
+		checkRequestSize(config.MaxRequestSize), hasherErr, tlsErr, config.SASL.check(config.TLS != nil))
+	if err != nil {
 		return nil, err
 	}
 	return &producer.Sink{
@@ -127,14 +129,15 @@ func checkBrokers(brokers []string) error {
 	if len(brokers) == 0 {
 		return &relay.ConfigError{Key: "brokers", Problem: "required; list at least one, like [localhost:9092]"}
 	}
-	var faults []error
+	var errs []error
 	for i, broker := range brokers {
 		host, port, err := net.SplitHostPort(broker)
 		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host == "" || strings.ContainsAny(host, "@/ ") {
-			faults = append(faults, &relay.ConfigError{Key: "brokers", Problem: fmt.Sprintf("entry %d is not an address; write it as host:port, like localhost:9092", i+1)})
+			errs = append(errs, &relay.ConfigError{Key: "brokers", Problem: fmt.Sprintf("entry %d is not an address; "+
+				"write it as host:port, like localhost:9092", i+1)})
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func checkRequestSize(size int) error {

@@ -44,8 +44,8 @@ var extensionName, extensionValue = regexp.MustCompile(`^[A-Za-z]+$`), regexp.Mu
 
 // check requires the keys of oauthbearer with that mechanism, and refuses them with any other.
 func (o *OAuth) check(used bool) error {
-	var faults []error
-	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
+	var errs []error
+	refuse := func(key, problem string) { errs = append(errs, &relay.ConfigError{Key: key, Problem: problem}) }
 	for _, key := range []struct {
 		name          string
 		set, required bool
@@ -68,7 +68,7 @@ func (o *OAuth) check(used bool) error {
 		}
 	}
 	_, err := awsx.CheckURL("sasl.token_url", o.TokenURL)
-	return errors.Join(append(faults, err)...)
+	return errors.Join(append(errs, err)...)
 }
 
 // mechanism starts with no token, so a route that connects again does not present one that the broker has refused.
@@ -78,7 +78,8 @@ func (o *OAuth) mechanism(files *TLS) (sasl.Mechanism, error) {
 	if err != nil {
 		return nil, relay.Misconfigured.Wrap(err)
 	}
-	tokens := oauth.Client{TokenURL: address, ID: o.ClientID, Secret: o.ClientSecret, Scopes: o.Scopes, Audience: o.Audience, Roots: roots}.Tokens()
+	client := oauth.Client{TokenURL: address, ID: o.ClientID, Secret: o.ClientSecret, Scopes: o.Scopes, Audience: o.Audience, Roots: roots}
+	tokens := client.Tokens()
 	return bearer.Oauth(func(ctx context.Context) (bearer.Auth, error) {
 		token, err := tokens.Get(ctx)
 		if err != nil {

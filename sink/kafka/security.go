@@ -15,7 +15,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/awsx"
-	"github.com/relay/relay/internal/tlsx"
+	"github.com/relay/relay/sink/internal/tlsx"
 	"github.com/relay/relay/sink/kafka/internal/producer"
 )
 
@@ -75,8 +75,8 @@ func (s *SASL) check(hasTLS bool) error {
 	if _, err := choose("sasl.mechanism", s.name(), logins); err != nil {
 		return err
 	}
-	var faults []error
-	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
+	var errs []error
+	refuse := func(key, problem string) { errs = append(errs, &relay.ConfigError{Key: key, Problem: problem}) }
 	iam, oauth := s.name() == mskIAM, s.name() == oauthBearer
 	switch {
 	case iam && (s.Username != "" || s.Password != ""):
@@ -90,11 +90,11 @@ func (s *SASL) check(hasTLS bool) error {
 		refuse("sasl.mechanism", mskIAM+" needs TLS; add `tls: true` to the sink")
 	}
 	if iam {
-		faults = append(faults, awsx.CheckRole("sasl.role_arn", s.RoleARN))
+		errs = append(errs, awsx.CheckRole("sasl.role_arn", s.RoleARN))
 	} else if s.RoleARN != "" {
 		refuse("sasl.role_arn", "only "+mskIAM+" can assume a role; remove it")
 	}
-	return errors.Join(append(faults, cmp.Or(s.OAuth, &OAuth{}).check(oauth))...)
+	return errors.Join(append(errs, cmp.Or(s.OAuth, &OAuth{}).check(oauth))...)
 }
 
 func (s *SASL) mechanisms(ctx context.Context, files *TLS) ([]sasl.Mechanism, error) {
@@ -118,6 +118,8 @@ func (s *SASL) mechanisms(ctx context.Context, files *TLS) ([]sasl.Mechanism, er
 		if err != nil {
 			return mskiam.Auth{}, producer.CannotLogIn(awsx.Outcome(err).Wrap(fmt.Errorf("cannot renew the AWS credentials: %w", err)))
 		}
-		return mskiam.Auth{AccessKey: keys.AccessKeyID, SecretKey: keys.SecretAccessKey, SessionToken: keys.SessionToken, UserAgent: "relay"}, nil
+		return mskiam.Auth{
+			AccessKey: keys.AccessKeyID, SecretKey: keys.SecretAccessKey, SessionToken: keys.SessionToken, UserAgent: "relay",
+		}, nil
 	})}, nil
 }

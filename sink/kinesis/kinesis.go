@@ -7,7 +7,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/awsx"
+	"github.com/relay/relay/sink/internal/awssink"
 	"github.com/relay/relay/sink/kinesis/internal/stream"
 )
 
@@ -34,17 +34,17 @@ func New(config Config) (relay.Sink, error) {
 	match := streamName.FindStringSubmatch(config.Stream)
 	var streamErr error
 	if match == nil {
-		streamErr = &relay.ConfigError{Key: "stream", Problem: "a stream's name or ARN is required, like flights or arn:aws:kinesis:eu-west-1:123456789012:stream/flights"}
+		const problem = "a stream's name or ARN is required, like flights or arn:aws:kinesis:eu-west-1:123456789012:stream/flights"
+		streamErr = &relay.ConfigError{Key: "stream", Problem: problem}
 	}
-	destination := awsx.Destination{
-		Kind: "stream", Name: config.Stream, Rights: "kinesis:PutRecords",
+	destination := awssink.Destination{
+		Kind: "stream", Name: config.Stream, Actions: "kinesis:PutRecords",
 		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
 	}
-	sinkFormat, err := format.New(config.Keys, format.NoHeaders)
-	if err := errors.Join(streamErr, err, destination.Check()); err != nil {
+	if err := errors.Join(streamErr, destination.Configure(config.Keys, format.NoHeaders)); err != nil {
 		return nil, err
 	}
-	sink := &stream.Sink{Destination: destination, ShortName: match[2], Format: sinkFormat, RecheckEvery: awsx.RecheckEvery}
+	sink := &stream.Sink{Stream: destination, ShortName: match[2]}
 	if match[1] != "" {
 		sink.ARN = &config.Stream
 	}

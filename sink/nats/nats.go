@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/natssubject"
-	"github.com/relay/relay/internal/tlsx"
+	"github.com/relay/relay/sink/internal/tlsx"
 	"github.com/relay/relay/sink/nats/internal/publisher"
 )
 
@@ -73,9 +73,11 @@ func parseServers(addresses []string) (servers []*url.URL, _ error) {
 		if err != nil || !slices.Contains([]string{"nats", "tls", "ws", "wss"}, server.Scheme) || server.Hostname() == "" ||
 			strings.Trim(server.Path, "/") != "" || strings.ContainsAny(address, "?#,") {
 			return nil, &relay.ConfigError{Key: "url", Problem: fmt.Sprintf(
-				"entry %d is not a server; write it like nats://user:password@localhost:4222, with any , / ? # or %% in the password percent-encoded", i+1)}
+				"entry %d is not a server; "+
+					"write it like nats://user:password@localhost:4222, with any , / ? # or %% in the password percent-encoded", i+1)}
 		}
-		if servers = append(servers, server); strings.HasPrefix(server.Scheme, "ws") != strings.HasPrefix(servers[0].Scheme, "ws") {
+		servers = append(servers, server)
+		if strings.HasPrefix(server.Scheme, "ws") != strings.HasPrefix(servers[0].Scheme, "ws") {
 			return nil, &relay.ConfigError{Key: "url", Problem: "mixes WebSocket servers with others; use one kind"}
 		}
 	}
@@ -84,7 +86,8 @@ func parseServers(addresses []string) (servers []*url.URL, _ error) {
 
 func checkDomain(domain string) error {
 	if strings.ContainsAny(domain, ".*>") || strings.ContainsFunc(domain, unicode.IsSpace) {
-		return &relay.ConfigError{Key: "domain", Problem: "not a domain's name, which has no dot, wildcard or space; give the value of jetstream.domain in the server's config, like hub"}
+		return &relay.ConfigError{Key: "domain", Problem: "not a domain's name, which has no dot, wildcard or space; " +
+			"give the value of jetstream.domain in the server's config, like hub"}
 	}
 	return nil
 }

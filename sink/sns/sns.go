@@ -8,7 +8,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/awsx"
+	"github.com/relay/relay/sink/internal/awssink"
 	"github.com/relay/relay/sink/sns/internal/topic"
 )
 
@@ -32,15 +32,15 @@ var topicARN = regexp.MustCompile(`^arn:[a-z-]+:sns:[a-z0-9-]+:\d+:[\w-]{1,256}(
 func New(config Config) (relay.Sink, error) {
 	var topicErr error
 	if !topicARN.MatchString(config.TopicARN) {
-		topicErr = &relay.ConfigError{Key: "topic_arn", Problem: "a topic's whole ARN is required, like arn:aws:sns:eu-west-1:123456789012:payments.fifo"}
+		const problem = "a topic's whole ARN is required, like arn:aws:sns:eu-west-1:123456789012:payments.fifo"
+		topicErr = &relay.ConfigError{Key: "topic_arn", Problem: problem}
 	}
-	destination := awsx.Destination{
-		Kind: "topic", Name: config.TopicARN, Rights: "sns:Publish",
+	destination := awssink.Destination{
+		Kind: "topic", Name: config.TopicARN, Actions: "sns:Publish",
 		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
 	}
-	sinkFormat, err := format.New(config.Keys, format.Attributes)
-	if err := errors.Join(topicErr, err, destination.Check()); err != nil {
+	if err := errors.Join(topicErr, destination.Configure(config.Keys, format.Attributes)); err != nil {
 		return nil, err
 	}
-	return &topic.Sink{Destination: destination, FIFO: strings.HasSuffix(config.TopicARN, ".fifo"), Format: sinkFormat, RecheckEvery: awsx.RecheckEvery}, nil
+	return &topic.Sink{Topic: destination, FIFO: strings.HasSuffix(config.TopicARN, ".fifo")}, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
+	"github.com/relay/relay/sink/internal/awssink"
 	"github.com/relay/relay/sink/sqs/internal/queue"
 )
 
@@ -36,25 +37,21 @@ var (
 func New(config Config) (relay.Sink, error) {
 	location, queueErr := awsx.CheckURL("queue_url", config.QueueURL)
 	if queueErr == nil && strings.Trim(location.Path, "/") == "" {
-		queueErr = &relay.ConfigError{Key: "queue_url", Problem: "a queue's whole URL is required, like https://sqs.eu-west-1.amazonaws.com/123456789012/payments.fifo"}
+		const problem = "a queue's whole URL is required, like https://sqs.eu-west-1.amazonaws.com/123456789012/payments.fifo"
+		queueErr = &relay.ConfigError{Key: "queue_url", Problem: problem}
 	}
-	_, endpointErr := awsx.CheckURL("endpoint", config.Endpoint)
-	sinkFormat, formatErr := format.New(config.Keys, format.Attributes)
-	if err := errors.Join(queueErr, endpointErr, formatErr, awsx.CheckRole("role_arn", config.RoleARN)); err != nil {
+	sink := &queue.Sink{Queue: awssink.Destination{
+		Kind: "queue", Name: config.QueueURL, Actions: "sqs:SendMessage",
+		Region: config.Region, Endpoint: config.Endpoint, RoleARN: config.RoleARN,
+		// Only emulators and the oldest AWS hosts, which are all in us-east-1, name no region.
+		FallbackRegion: "us-east-1",
+	}}
+	if err := errors.Join(queueErr, sink.Queue.Configure(config.Keys, format.Attributes)); err != nil {
 		return nil, err
 	}
-	sink := &queue.Sink{
-		URL:      config.QueueURL,
-		FIFO:     strings.HasSuffix(strings.TrimRight(location.Path, "/"), ".fifo"),
-		Endpoint: config.Endpoint,
-		Format:   sinkFormat,
-		// Only the oldest AWS hosts, all in us-east-1, and emulators name no region.
-		AWS: awsx.Options{Region: config.Region, FallbackRegion: "us-east-1", RoleARN: config.RoleARN},
-
-		RecheckEvery: awsx.RecheckEvery,
-	}
+	sink.FIFO = strings.HasSuffix(strings.TrimRight(location.Path, "/"), ".fifo")
 	if match := regionInHost.FindStringSubmatch(location.Hostname()); match != nil && config.Region == "" {
-		sink.AWS.Region = match[1]
+		sink.Queue.Region = match[1]
 	}
 	if !awsHost.MatchString(location.Hostname()) {
 		sink.FallbackEndpoint = location.Scheme + "://" + location.Host

@@ -31,14 +31,14 @@ func New(config Config) (relay.Sink, error) {
 	if config.Output == nil {
 		config.Output = os.Stdout
 	}
-	return &sink{format: sinkFormat, output: config.Output, turn: make(chan struct{}, 1)}, nil
+	return &sink{format: sinkFormat, output: config.Output, writing: make(chan struct{}, 1)}, nil
 }
 
 type sink struct {
 	format format.Format
 	output io.Writer
-	// turn is held by the one write under way, which can outlive its writer.
-	turn chan struct{}
+	// writing is a lock for the write in progress, which can outlive its writer. It is a channel so that a call can stop waiting.
+	writing chan struct{}
 }
 
 func (*sink) Features() relay.SinkFeatures { return relay.SinkFeatures{Stdout: true} }
@@ -52,17 +52,22 @@ func (s *sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 }
 
 type writer struct {
-	*sink
+	sink    *sink
 	encoder format.Encoder
-	// unfinished is a write that outlived its call. A write cannot be called
-	// back, so the retry waits for it instead of printing the lines twice.
+	// unfinished is a write that outlived its call. A write cannot be
+	// cancelled, so the retry waits for it instead of printing the lines twice.
 	unfinished *write
 }
 
 type write struct {
+	// events is how many of the write's events have not been reported yet.
 	events int
-	done   chan error
+	// err is set before done is closed.
+	err  error
+	done chan struct{}
 }
+
+func (*writer) Features() relay.WriterFeatures { return relay.WriterFeatures{} }
 
 func (w *writer) Limits() relay.CallLimits {
 	return relay.CallLimits{Events: 1000, Bytes: 256 << 10, Serial: true}
@@ -94,55 +99,59 @@ func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Even
 // write prints some of the events and says how many.
 func (w *writer) write(ctx context.Context, events []*relay.Event) (int, error) {
 	if w.unfinished == nil {
-		var lines []byte
-		for i, event := range events {
-			message, err := w.encoder.Encode(ctx, event)
-			if err != nil && i == 0 {
-				return 0, err
-			}
-			if err != nil {
-				events = events[:i] // The next write begins with this event, and reports its error.
-				break
-			}
-			lines = append(append(lines, message.Body...), '\n')
+		if err := w.startWrite(ctx, events); err != nil {
+			return 0, err
 		}
-		select {
-		case w.turn <- struct{}{}:
-		case <-ctx.Done():
-			return 0, errBlocked
-		}
-		done := make(chan error, 1)
-		w.unfinished = &write{events: len(events), done: done}
-		go func() {
-			err := panics.Catch(func() error {
-				_, err := w.output.Write(lines)
-				return err
-			})
-			<-w.turn
-			done <- err
-		}()
 	}
+	write := w.unfinished
 	select {
-	case err := <-w.unfinished.done:
-		if err != nil {
-			w.unfinished = nil
-			return 0, fmt.Errorf("cannot write the output: %w", err)
-		}
-		// A retry may be shorter than the write, whose rest then answers the next call.
-		count := min(w.unfinished.events, len(events))
-		w.unfinished.done <- nil
-		if w.unfinished.events -= count; w.unfinished.events == 0 {
-			w.unfinished = nil
-		}
-		return count, nil
+	case <-write.done:
 	case <-ctx.Done():
 		return 0, errBlocked
 	}
+	if write.err != nil {
+		w.unfinished = nil
+		return 0, fmt.Errorf("cannot write the output: %w", write.err)
+	}
+	// A retry may be shorter than the write, whose rest then answers the next call.
+	count := min(write.events, len(events))
+	write.events -= count
+	if write.events == 0 {
+		w.unfinished = nil
+	}
+	return count, nil
+}
+
+// startWrite sets unfinished to a write of the events before the first one that cannot be encoded.
+func (w *writer) startWrite(ctx context.Context, events []*relay.Event) error {
+	var lines []byte
+	started := &write{done: make(chan struct{})}
+	for _, event := range events {
+		message, err := w.encoder.Encode(ctx, event)
+		if err != nil && started.events == 0 {
+			return err
+		}
+		if err != nil {
+			break // The next write begins with this event, and reports its error.
+		}
+		lines = append(append(lines, message.Body...), '\n')
+		started.events++
+	}
+	select {
+	case w.sink.writing <- struct{}{}:
+	case <-ctx.Done():
+		return errBlocked
+	}
+	w.unfinished = started
+	go func() {
+		started.err = panics.Catch(func() error {
+			_, err := w.sink.output.Write(lines)
+			return err
+		})
+		<-w.sink.writing
+		close(started.done)
+	}()
+	return nil
 }
 
 func (w *writer) Close() {}
-
-// Features implements relay.Writer.
-func (*writer) Features() relay.WriterFeatures {
-	return relay.WriterFeatures{}
-}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/tlsx"
+	"github.com/relay/relay/sink/internal/tlsx"
 	"github.com/relay/relay/sink/webhook/internal/endpoint"
 )
 
@@ -46,18 +46,21 @@ type TLS struct {
 // New returns the sink. It reads any TLS files, but does not connect.
 func New(config Config) (relay.Sink, error) {
 	address, err := endpoint.ParseAddress(config.URL)
-	var faults []error
+	var errs []error
 	var basic string
 	if err != nil {
-		faults = append(faults, &relay.ConfigError{Key: "url", Problem: err.Error()})
-	} else if basic = address.BasicAuthentication; config.TLS != nil && !address.Secure() {
-		faults = append(faults, &relay.ConfigError{Key: "tls", Problem: "has no use unless url starts with https://; change that, or remove this"})
+		errs = append(errs, &relay.ConfigError{Key: "url", Problem: err.Error()})
+	} else {
+		basic = address.BasicAuthentication
+	}
+	if err == nil && config.TLS != nil && !address.Secure() {
+		errs = append(errs, &relay.ConfigError{Key: "tls", Problem: "has no use unless url starts with https://; change that, or remove this"})
 	}
 	sink := &endpoint.Sink{Address: address, TLS: (*tlsx.Files)(config.TLS)}
 	for i, secret := range config.Secret {
 		key, err := endpoint.ParseKey(secret)
 		if err != nil {
-			faults = append(faults, &relay.ConfigError{Key: "secret", Problem: fmt.Sprintf("entry %d is %v", i+1, err)})
+			errs = append(errs, &relay.ConfigError{Key: "secret", Problem: fmt.Sprintf("entry %d is %v", i+1, err)})
 		}
 		sink.Keys = append(sink.Keys, key)
 	}
@@ -65,7 +68,7 @@ func New(config Config) (relay.Sink, error) {
 	sink.Format, formatErr = format.New(config.Keys, format.HTTP)
 	sink.Credentials, credentialErr = config.credentials(basic)
 	_, tlsErr := sink.TLS.Load()
-	if err := errors.Join(append(faults, formatErr, credentialErr, tlsErr)...); err != nil {
+	if err := errors.Join(append(errs, formatErr, credentialErr, tlsErr)...); err != nil {
 		return nil, err
 	}
 	return sink, nil
@@ -74,9 +77,9 @@ func New(config Config) (relay.Sink, error) {
 func (c Config) credentials(basic string) (headers []relay.Header, _ error) {
 	const usual = "Authorization"
 	name := cmp.Or(c.AuthorizationHeader, usual)
-	var faults []error
-	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
-	if strings.ContainsFunc(c.Authorization, func(char rune) bool { return char < ' ' || char > '~' }) {
+	var errs []error
+	refuse := func(key, problem string) { errs = append(errs, &relay.ConfigError{Key: key, Problem: problem}) }
+	if !endpoint.IsPrintable(c.Authorization) {
 		refuse("authorization", "has a character that a header cannot hold; look for a line break at its end")
 	}
 	switch {
@@ -87,8 +90,8 @@ func (c Config) credentials(basic string) (headers []relay.Header, _ error) {
 	case basic != "" && c.Authorization != "" && strings.EqualFold(name, usual):
 		refuse("authorization", "url has a user as well; remove one of the two")
 	}
-	if len(faults) > 0 {
-		return nil, errors.Join(faults...)
+	if len(errs) > 0 {
+		return nil, errors.Join(errs...)
 	}
 	if basic != "" {
 		headers = append(headers, relay.Header{Name: usual, Value: basic})

@@ -12,9 +12,6 @@ import (
 	"github.com/relay/relay/internal/backoff"
 )
 
-// ConfirmEvery is the pause between two confirmations.
-const ConfirmEvery = time.Second
-
 // confirmation is what a writer needs to show that its bus existed while it was putting events.
 type confirmation struct {
 	// created is the bus's time of creation, as Connect saw it.
@@ -22,24 +19,26 @@ type confirmation struct {
 	// puts counts the replies to PutEvents.
 	puts atomic.Int64
 
-	// turn is a lock on the rest, for which a caller can stop waiting.
-	turn      chan struct{}
+	// lock guards the fields below. It is a channel so that a caller can stop waiting for it.
+	lock chan struct{}
+	// confirmed is how many puts came before the last successful check, and next is the earliest time for another.
 	confirmed int64
 	next      time.Time
 }
 
-// Confirm implements relay.Confirmer. PutEvents accepts and drops events for a bus that does not exist,
+// confirm is the feature Confirm. PutEvents accepts and drops events for a bus that does not exist,
 // so events are safe only once the same bus has been described after they were put.
-func (w *writer) Confirm(ctx context.Context) error {
-	c := &w.confirmation
+func (b *bus) confirm(ctx context.Context) error {
+	c := &b.confirmation
+	name := b.sink.Bus.Name
 	// The default bus cannot be deleted.
-	if w.Unchecked || w.Name == "default" || strings.HasSuffix(w.Name, ":event-bus/default") {
+	if b.sink.SkipBusCheck || name == "default" || strings.HasSuffix(name, ":event-bus/default") {
 		return nil
 	}
 	wanted := c.puts.Load()
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.lock <- struct{}{}:
+		defer func() { <-c.lock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -55,12 +54,12 @@ func (w *writer) Confirm(ctx context.Context) error {
 	}
 	c.next = time.Now().Add(awsx.ConfirmEvery)
 	covered := c.puts.Load()
-	created, err := w.describe(ctx)
+	created, err := b.creationTime(ctx)
 	if err != nil {
 		return err
 	}
 	if !created.Equal(c.created) {
-		return relay.Broken.Wrap(fmt.Errorf("bus %s was deleted and created again, so the latest events are sent again", w.Name))
+		return relay.Broken.Wrap(fmt.Errorf("bus %s was deleted and created again, so the latest events are sent again", name))
 	}
 	c.confirmed = covered
 	return nil

@@ -1,4 +1,4 @@
-// Package bus is the machinery of the EventBridge sink.
+// Package bus implements the EventBridge sink.
 package bus
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
+	"github.com/relay/relay/sink/internal/awssink"
 )
 
 // MaxDetailType is in characters.
@@ -30,99 +31,81 @@ const (
 
 // Sink implements relay.Sink.
 type Sink struct {
-	awsx.Destination
+	Bus        awssink.Destination
 	Source     string
 	DetailType format.Template
-	Format     format.Format
-	// Unchecked takes it on trust that the bus exists.
-	Unchecked    bool
-	RecheckEvery time.Duration
-	ConfirmEvery time.Duration
+	// SkipBusCheck assumes that the bus exists.
+	SkipBusCheck bool
 }
 
-type writer struct {
-	*Sink
-	encoder      format.Encoder
-	client       *eventbridge.Client
-	recheck      *awsx.Recheck
-	confirmation confirmation
-}
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
 
 // Connect proves that the bus exists, because PutEvents accepts and drops events for one that does not.
 func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
-	config, err := s.Load(ctx, options.Calls)
+	config, encoder, err := s.Bus.Load(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	encoder, err := s.Format.NewEncoder(ctx, options)
-	if err != nil {
+	b := &bus{sink: s, confirmation: confirmation{lock: make(chan struct{}, 1)}}
+	b.client = eventbridge.NewFromConfig(config, func(client *eventbridge.Options) { awsx.SetEndpoint(&client.BaseEndpoint, s.Bus.Endpoint) })
+	if b.confirmation.created, err = b.creationTime(ctx); err != nil {
 		return nil, err
 	}
-	w := &writer{Sink: s, encoder: encoder, client: eventbridge.NewFromConfig(config, func(client *eventbridge.Options) { s.Override(&client.BaseEndpoint) })}
-	w.confirmation.turn = make(chan struct{}, 1)
-	if w.confirmation.created, err = w.describe(ctx); err != nil {
-		return nil, err
-	}
-	w.recheck = awsx.NewRecheck(s.RecheckEvery, func(ctx context.Context) error {
-		_, err := w.describe(ctx)
+	settings := awssink.NewRecheck(func(ctx context.Context) error {
+		_, err := b.creationTime(ctx)
 		return err
 	})
-	if !s.Format.SelfContained() {
-		options.Warn("no_event_id", "EventBridge has no headers, so in this format consumers get no id by which to drop a repeat; use envelope or cloudevents")
-	}
-	return w, nil
+	s.Bus.WarnIfNoEventID(options, "EventBridge")
+	return &awssink.Writer[entry]{
+		API: b, Destination: s.Bus, Encoder: encoder, Settings: settings, Optional: relay.WriterFeatures{Confirm: b.confirm},
+	}, nil
 }
 
-// describe returns the time at which the bus was created, which is zero if it is not known.
-func (w *writer) describe(ctx context.Context) (created time.Time, _ error) {
-	if w.Unchecked {
-		return created, nil
+type entry = types.PutEventsRequestEntry
+
+// bus implements awssink.API.
+type bus struct {
+	sink         *Sink
+	client       *eventbridge.Client
+	confirmation confirmation
+}
+
+// creationTime describes the bus. The time is zero if it is not known.
+func (b *bus) creationTime(ctx context.Context) (time.Time, error) {
+	if b.sink.SkipBusCheck {
+		return time.Time{}, nil
 	}
-	reply, err := w.client.DescribeEventBus(ctx, &eventbridge.DescribeEventBusInput{Name: &w.Name})
+	reply, err := b.client.DescribeEventBus(ctx, &eventbridge.DescribeEventBusInput{Name: &b.sink.Bus.Name})
 	if awsx.Denied(err) {
-		return created, fmt.Errorf("%w, or set skip_bus_check", w.Explain(relay.Misconfigured, err))
-	} else if err != nil {
-		return created, w.Explain(awsx.Outcome(err), err)
+		return time.Time{}, fmt.Errorf("%w, or set skip_bus_check", b.sink.Bus.Explain(relay.Misconfigured, err))
+	}
+	if err != nil {
+		return time.Time{}, b.sink.Bus.Explain(awsx.Outcome(err), err)
 	}
 	return aws.ToTime(reply.CreationTime), nil
 }
 
-func (w *writer) Limits() relay.CallLimits {
+func (b *bus) Limits() relay.CallLimits {
 	return relay.CallLimits{Events: maxEntries, Bytes: maxRequestSize}
-}
-
-func (w *writer) Lane(context.Context, *relay.Event) (relay.Lane, error) { return relay.Lane{}, nil }
-
-func (w *writer) Close() {}
-
-type entry = types.PutEventsRequestEntry
-
-func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Event) []relay.Result {
-	if err := w.recheck.Fault(ctx); err != nil {
-		return awsx.FailAll(events, err)
-	}
-	return awsx.Batcher[entry]{
-		RequestBytes: maxRequestSize, Encoder: w.encoder, NewEntry: w.newEntry, Send: w.send, Explain: w.Explain,
-		BlamesAnEntry: func(err error) bool { return awsx.Code(err) == "ValidationException" },
-	}.Publish(ctx, events)
 }
 
 var errNotAnObject = errors.New("EventBridge takes only a JSON object, and its payload is not one; use format: envelope")
 
-func (w *writer) newEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
-	name, err := w.DetailType.Append(nil, event)
+func (b *bus) NewEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
+	name, err := b.sink.DetailType.Append(nil, event)
 	if err != nil {
 		return entry{}, 0, err
 	}
-	detailType, detail := awsx.Label(string(name), MaxDetailType), encoded.Body
-	if !w.Format.SelfContained() && !isObject(detail) {
+	if !b.sink.Bus.Format.SelfContained() && !isObject(encoded.Body) {
 		return entry{}, 0, errNotAnObject
 	}
-	size := len(w.Source) + len(detailType) + len(detail) + timeSize
+	detailType := awssink.Label(string(name), MaxDetailType)
+	size := len(b.sink.Source) + len(detailType) + len(encoded.Body) + timeSize
 	if size > maxRequestSize {
 		return entry{}, 0, fmt.Errorf("it takes %d bytes as an entry, and EventBridge takes less than 1 MiB", size)
 	}
-	built := entry{EventBusName: &w.Name, Source: &w.Source, DetailType: &detailType, Detail: new(string(detail))}
+	built := entry{EventBusName: &b.sink.Bus.Name, Source: &b.sink.Source, DetailType: &detailType, Detail: new(string(encoded.Body))}
 	if event.Time.Unix() > 0 {
 		built.Time = &event.Time
 	}
@@ -133,22 +116,20 @@ func isObject(text []byte) bool {
 	return utf8.Valid(text) && json.Valid(text) && bytes.TrimSpace(text)[0] == '{'
 }
 
-func (w *writer) send(ctx context.Context, request []entry) ([]error, error) {
-	reply, err := w.client.PutEvents(ctx, &eventbridge.PutEventsInput{Entries: request})
+func (b *bus) Send(ctx context.Context, entries []entry) ([]error, error) {
+	reply, err := b.client.PutEvents(ctx, &eventbridge.PutEventsInput{Entries: entries})
 	if err != nil {
 		return nil, err
 	}
-	w.confirmation.puts.Add(1)
-	each := make([]error, len(reply.Entries))
+	b.confirmation.puts.Add(1)
+	errs := make([]error, len(reply.Entries))
 	for i, result := range reply.Entries {
-		if code := aws.ToString(result.ErrorCode); code != "" {
-			each[i] = awsx.EntryError(code, aws.ToString(result.ErrorMessage), entryOutcome(code))
-		} else if aws.ToString(result.EventId) == "" {
-			each[i] = awsx.ErrUnmentioned
-		}
+		errs[i] = awssink.PositionalError(result.EventId, result.ErrorCode, result.ErrorMessage, entryOutcome(aws.ToString(result.ErrorCode)))
 	}
-	return each, nil
+	return errs, nil
 }
+
+func (b *bus) BlamesEntry(err error) bool { return awsx.Code(err) == "ValidationException" }
 
 func entryOutcome(code string) relay.Outcome {
 	switch code {
@@ -158,14 +139,4 @@ func entryOutcome(code string) relay.Outcome {
 		return relay.Misconfigured
 	}
 	return relay.Retry
-}
-
-// Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures {
-	return relay.SinkFeatures{}
-}
-
-// Features implements relay.Writer.
-func (w *writer) Features() relay.WriterFeatures {
-	return relay.WriterFeatures{Confirm: w.Confirm}
 }

@@ -66,7 +66,9 @@ func (c Client) Tokens() *expiring.Cache[string] {
 }
 
 func (c Client) request(ctx context.Context, style oauth2.AuthStyle) (*oauth2.Token, error) {
-	config := clientcredentials.Config{ClientID: c.ID, ClientSecret: c.Secret, TokenURL: c.TokenURL.String(), Scopes: c.Scopes, AuthStyle: style}
+	config := clientcredentials.Config{
+		ClientID: c.ID, ClientSecret: c.Secret, TokenURL: c.TokenURL.String(), Scopes: c.Scopes, AuthStyle: style,
+	}
 	if c.Audience != "" {
 		config.EndpointParams = url.Values{"audience": {c.Audience}}
 	}
@@ -92,7 +94,8 @@ func classify(err error) (relay.Outcome, string) {
 		return classifyReply(reply.Response.StatusCode, reply.ErrorCode)
 	}
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return relay.Misconfigured, fmt.Sprintf("is not trusted: %v; check sasl.token_url, or add the server's authority to tls.ca_file", untrusted.Err)
+		return relay.Misconfigured, fmt.Sprintf("is not trusted: %v; "+
+			"check sasl.token_url, or add the server's authority to tls.ca_file", untrusted.Err)
 	}
 	if socket, ok := errors.AsType[*net.OpError](err); ok {
 		return relay.Retry, fmt.Sprintf("cannot be reached: %v", socket)
@@ -122,12 +125,14 @@ var fixes = map[string]string{
 
 func classifyReply(status int, code string) (relay.Outcome, string) {
 	switch {
-	case status >= 500, status == http.StatusRequestTimeout, status == http.StatusTooManyRequests, code == "temporarily_unavailable", code == "server_error":
+	case status >= 500, status == http.StatusRequestTimeout, status == http.StatusTooManyRequests,
+		code == "temporarily_unavailable", code == "server_error":
 		return relay.Retry, fmt.Sprintf("is unavailable (HTTP %d)", status)
 	case fixes[code] != "":
 		return relay.Misconfigured, fmt.Sprintf("refused the client (HTTP %d, %s); %s", status, code, fixes[code])
 	case status >= 300 && status < 400:
-		return relay.Misconfigured, fmt.Sprintf("sent a redirect (HTTP %d), which relay does not follow; set sasl.token_url to the final address", status)
+		return relay.Misconfigured, fmt.Sprintf("sent a redirect (HTTP %d), which relay does not follow; "+
+			"set sasl.token_url to the final address", status)
 	}
 	return relay.Misconfigured, fmt.Sprintf("refused the client (HTTP %d); check sasl.token_url, sasl.client_id and sasl.client_secret", status)
 }

@@ -4,17 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/relay/relay"
 )
-
-var _ relay.Compaction = (*Sink)(nil)
 
 // TopicOf implements relay.Compaction.
 func (s *Sink) TopicOf(event *relay.Event) string {
@@ -31,76 +30,78 @@ func (s *Sink) MayWrite(topic string) bool { return s.Topic.Pattern().MatchStrin
 // Brokers implements relay.Compaction.
 func (s *Sink) Brokers() []string { return s.Seeds }
 
-// ClusterID is empty if the cluster does not answer.
+// ClusterID implements relay.Compaction.
 func (s *Sink) ClusterID(ctx context.Context, timeout time.Duration) string {
-	e := &examiner{sink: s}
-	if _, err := e.dial(ctx, relay.WriteOptions{Timeout: timeout}); err != nil {
+	cluster, err := s.inspect(ctx, timeout)
+	if err != nil {
 		return ""
 	}
-	defer e.client.Close()
-	if e.cluster.ClusterID == nil {
+	defer cluster.client.Close()
+	if cluster.id == nil {
 		return ""
 	}
-	return *e.cluster.ClusterID
+	return *cluster.id
 }
 
 // Policies implements relay.Compaction.
 func (s *Sink) Policies(ctx context.Context, timeout time.Duration) (policies relay.TopicPolicies, err error) {
-	e := &examiner{sink: s}
-	if _, err := e.dial(ctx, relay.WriteOptions{Timeout: timeout}); err != nil {
+	cluster, err := s.inspect(ctx, timeout)
+	if err != nil {
 		return policies, err
 	}
-	defer e.client.Close()
+	defer cluster.client.Close()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	topics, err := e.writableTopics(ctx)
+	topics, err := s.writableTopics(ctx, cluster.client)
 	if err != nil {
 		return policies, explain(err)
 	}
-	if policies.Existing, err = e.topicPolicies(ctx, topics); err != nil {
+	if policies.Existing, err = topicPolicies(ctx, cluster.client, topics); err != nil {
 		return policies, explain(err)
 	}
 	if _, fixed := s.Topic.Literal(); fixed && len(topics) == 1 {
 		return policies, nil
 	}
-	e.settings = e.describe(ctx, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(e.cluster.Brokers[0].NodeID)))
-	if e.mayCreate() && strings.Contains(e.settings["log.cleanup.policy"], "compact") {
+	cluster.readSettings(ctx, int(cluster.brokers[0].NodeID))
+	if s.mayCreateTopics(cluster) && strings.Contains(cluster.settings["log.cleanup.policy"], "compact") {
 		policies.New = relay.Compacted
 	}
 	return policies, nil
 }
 
 // writableTopics lists the existing topics that the sink's topic or template names.
-func (e *examiner) writableTopics(ctx context.Context) (names []string, _ error) {
+func (s *Sink) writableTopics(ctx context.Context, client *kgo.Client) (names []string, _ error) {
 	var asked []kmsg.MetadataRequestTopic
-	if name, fixed := e.sink.Topic.Literal(); fixed {
+	if name, fixed := s.Topic.Literal(); fixed {
 		asked = []kmsg.MetadataRequestTopic{{Topic: &name}}
 	}
-	reply, err := metadataRequest(asked).RequestWith(ctx, e.client)
+	reply, err := metadataRequest(asked).RequestWith(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	pattern := e.sink.Topic.Pattern()
+	isEventTopic := s.eventTopicMatcher()
 	for _, found := range reply.Topics {
 		missing := isOneOf(kerr.ErrorForCode(found.ErrorCode), kerr.UnknownTopicOrPartition, kerr.TopicAuthorizationFailed)
-		if !missing && found.Topic != nil && !found.IsInternal && *found.Topic != e.sink.TokenTopic && pattern.MatchString(*found.Topic) {
+		if !missing && isEventTopic(found) {
 			names = append(names, *found.Topic)
 		}
 	}
 	return names, nil
 }
 
-func (e *examiner) topicPolicies(ctx context.Context, topics []string) (map[string]relay.TopicPolicy, error) {
-	const key = "cleanup.policy"
-	policies, request := map[string]relay.TopicPolicy{}, kmsg.NewPtrDescribeConfigsRequest()
+func topicPolicies(ctx context.Context, client *kgo.Client, topics []string) (map[string]relay.TopicPolicy, error) {
+	policies := map[string]relay.TopicPolicy{}
 	if len(topics) == 0 {
 		return policies, nil
 	}
+	request := kmsg.NewPtrDescribeConfigsRequest()
 	for _, name := range topics {
 		policies[name] = relay.PolicyUnreadable
-		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{key}})
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{cleanupPolicy},
+		})
 	}
-	reply, err := request.RequestWith(ctx, e.client)
+	reply, err := request.RequestWith(ctx, client)
 	if err != nil {
 		return nil, err
 	}
@@ -113,10 +114,8 @@ func (e *examiner) topicPolicies(ctx context.Context, topics []string) (map[stri
 			return nil, fmt.Errorf("topic %s: %w", resource.ResourceName, err)
 		}
 		policies[resource.ResourceName] = relay.NotCompacted
-		for _, setting := range resource.Configs {
-			if setting.Name == key && setting.Value != nil && strings.Contains(*setting.Value, "compact") {
-				policies[resource.ResourceName] = relay.Compacted
-			}
+		if settingsOf(resource).compacted() {
+			policies[resource.ResourceName] = relay.Compacted
 		}
 	}
 	return policies, nil

@@ -1,4 +1,4 @@
-// Package producer is the machinery of the Kafka sink.
+// Package producer implements the Kafka sink.
 //
 // An idempotent producer must itself resend a batch whose outcome is unknown,
 // so for such a batch the client is the layer that retries. A call that times
@@ -13,7 +13,6 @@ import (
 	"math"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -23,7 +22,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/tlsx"
+	"github.com/relay/relay/sink/internal/tlsx"
 )
 
 // Sink implements relay.Sink.
@@ -47,6 +46,19 @@ type Sink struct {
 	SASL func(context.Context) ([]sasl.Mechanism, error)
 }
 
+// Features implements relay.Sink.
+func (s *Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{DefaultTimeout: s.Timeout, Check: s.check, Passive: s.passive, Compaction: s}
+}
+
+// passive returns the same sink, but it creates no topic and fences no writer.
+func (s *Sink) passive() relay.Sink {
+	passive := *s
+	passive.CreateTopics = false
+	passive.TokenTopic = ""
+	return &passive
+}
+
 type writer struct {
 	sink     *Sink
 	options  relay.WriteOptions
@@ -62,7 +74,7 @@ type writer struct {
 	partitioner kgo.TopicPartitioner
 	name        []byte
 	keyHolder   kgo.Record
-	routes      map[string]*topicRoute
+	topics      map[string]*topicState
 	missing     map[string]missingTopic
 
 	mutex        sync.Mutex
@@ -73,23 +85,11 @@ type writer struct {
 var resendPolicy = backoff.Policy{Base: 100 * time.Millisecond, Max: 2 * time.Second}
 
 // Connect also loads the topic, unless its name depends on the event.
-func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
-	tlsConfig, err := s.TLS()
-	if err != nil {
-		return nil, relay.Misconfigured.Wrap(err)
-	}
-	mechanisms, err := s.SASL(ctx)
-	if err != nil {
-		return nil, err
-	}
-	encoder, err := s.Format.NewEncoder(ctx, options)
-	if err != nil {
-		return nil, err
-	}
+func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (_ relay.Writer, err error) {
 	w := &writer{
-		sink: s, options: options, encoder: encoder, replicas: newReplicaGuard(),
+		sink: s, options: options, replicas: newReplicaGuard(),
 		partitioner:  kgo.StickyKeyPartitioner(s.Hasher).ForTopic(""),
-		routes:       map[string]*topicRoute{},
+		topics:       map[string]*topicState{},
 		missing:      map[string]missingTopic{},
 		batchLimits:  map[string]int32{},
 		laneProgress: map[relay.Lane]*laneProgress{},
@@ -98,45 +98,16 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if s.TokenTopic == "" {
 		w.gate.leading = options.Leading
 	}
-	w.connection = []kgo.Opt{kgo.ClientID("relay"), kgo.SeedBrokers(s.Seeds...), kgo.Dialer(w.dialer(tlsConfig)), kgo.SASL(mechanisms...), kgo.DisableClientMetrics()}
-	settings := append(slices.Clone(w.connection),
-		kgo.WithHooks(&w.logins),
-		kgo.RequestRetries(0),
-		kgo.RetryBackoffFn(resendPolicy.Delay),
-		kgo.MetadataMinAge(250*time.Millisecond),
-		kgo.RequestTimeoutOverhead(min(max(options.Timeout, time.Second), 15*time.Minute)),
-		kgo.ProduceRequestTimeout(max(options.Timeout, 100*time.Millisecond)),
-		kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.ProducerLinger(0),
-		kgo.ProducerBatchCompression(s.Codec),
-		kgo.ProducerBatchMaxBytesFn(w.batchLimit),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		// The route bounds what is in flight, and Produce must never block.
-		kgo.MaxBufferedRecords(math.MaxInt32),
-		kgo.ProducerOnDataLossDetected(func(topic string, partition int32) {
-			options.Warn("data_loss", fmt.Sprintf("the broker may have lost acknowledged records of %s partition %d; "+
-				"check min.insync.replicas and unclean.leader.election.enable, and send them again with `relay replay ROUTE --from TIME`, from a time before the loss", topic, partition))
-		}),
-	)
-	if s.MaxRequestSize > 0 {
-		const sizePrefix = 4 // The client does not count it.
-		settings = append(settings, kgo.BrokerMaxWriteBytes(int32(s.MaxRequestSize-sizePrefix)))
+	if w.connection, _, err = s.connectionOptions(ctx, options.Timeout, &w.gate); err != nil {
+		return nil, err
 	}
-	var connected relay.Writer = w
-	if s.TokenTopic != "" {
-		settings, connected = append(settings, transactionalOptions(options)...), &transactor{writer: w, id: transactionalID(options)}
+	if w.encoder, err = s.Format.NewEncoder(ctx, options); err != nil {
+		return nil, err
 	}
-	if w.client, err = kgo.NewClient(settings...); err != nil {
+	if w.client, err = kgo.NewClient(w.producerOptions()...); err != nil {
 		return nil, relay.Misconfigured.Wrap(err)
 	}
-	if err = w.client.Ping(ctx); err != nil {
-		err = explain(fmt.Errorf("cannot connect to Kafka at %s: %w", strings.Join(s.Seeds, ","), err))
-	} else if name, fixed := s.Topic.Literal(); fixed {
-		_, err = w.route(ctx, []byte(name))
-	}
-	if t, transacts := connected.(*transactor); transacts && err == nil {
-		err = t.fence(ctx)
-	}
+	connected, err := w.start(ctx)
 	if err != nil {
 		w.Close()
 		return nil, err
@@ -144,19 +115,89 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	return connected, nil
 }
 
-func (w *writer) dialer(config *tls.Config) func(context.Context, string, string) (net.Conn, error) {
-	plain := &net.Dialer{Timeout: min(w.options.Timeout, 5*time.Second)}
-	dial := plain.DialContext
-	if config != nil {
-		dial = tlsx.Dial(plain, config, w.sink.TLS)
+// start makes the first requests, and returns the writer that the route uses.
+func (w *writer) start(ctx context.Context) (relay.Writer, error) {
+	if err := w.client.Ping(ctx); err != nil {
+		return nil, w.sink.cannotConnect(err)
 	}
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
+	if name, fixed := w.sink.Topic.Literal(); fixed {
+		if _, err := w.topic(ctx, []byte(name)); err != nil {
+			return nil, err
+		}
+	}
+	if w.sink.TokenTopic == "" {
+		return w, nil
+	}
+	t := &transactor{writer: w, id: transactionalID(w.options)}
+	return t, t.fence(ctx)
+}
+
+// connectionOptions reads the TLS files and sets up the login. It also names the SASL mechanism, if that is used without TLS.
+func (s *Sink) connectionOptions(ctx context.Context, timeout time.Duration, gate *gate) (_ []kgo.Opt, loginWithoutTLS string, _ error) {
+	tlsConfig, err := s.TLS()
+	if err != nil {
+		return nil, "", relay.Misconfigured.Wrap(err)
+	}
+	mechanisms, err := s.SASL(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	plain := &net.Dialer{Timeout: min(timeout, 5*time.Second)}
+	dial := plain.DialContext
+	if tlsConfig != nil {
+		dial = tlsx.Dial(plain, tlsConfig, s.TLS)
+	} else if len(mechanisms) > 0 {
+		loginWithoutTLS = mechanisms[0].Name()
+	}
+	gated := func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		return gatedConn{conn, &w.gate}, nil
+		return gatedConn{conn, gate}, nil
 	}
+	return []kgo.Opt{
+		kgo.ClientID("relay"), kgo.SeedBrokers(s.Seeds...), kgo.Dialer(gated), kgo.SASL(mechanisms...), kgo.DisableClientMetrics(),
+	}, loginWithoutTLS, nil
+}
+
+func (w *writer) producerOptions() []kgo.Opt {
+	options := append(slices.Clone(w.connection),
+		kgo.WithHooks(&w.logins),
+		kgo.RequestRetries(0),
+		kgo.RetryBackoffFn(resendPolicy.Delay),
+		kgo.MetadataMinAge(250*time.Millisecond),
+		kgo.RequestTimeoutOverhead(min(max(w.options.Timeout, time.Second), 15*time.Minute)),
+		kgo.ProduceRequestTimeout(max(w.options.Timeout, 100*time.Millisecond)),
+		kgo.RequiredAcks(kgo.AllISRAcks()),
+		kgo.ProducerLinger(0),
+		kgo.ProducerBatchCompression(w.sink.Codec),
+		kgo.ProducerBatchMaxBytesFn(w.batchLimit),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		// The route bounds what is in flight, and Produce must never block.
+		kgo.MaxBufferedRecords(math.MaxInt32),
+		kgo.ProducerOnDataLossDetected(func(topic string, partition int32) {
+			w.options.Warn("data_loss", fmt.Sprintf("the broker may have lost acknowledged records of %s partition %d; "+
+				"check min.insync.replicas and unclean.leader.election.enable, "+
+				"and send them again with `relay replay ROUTE --from TIME`, from a time before the loss", topic, partition))
+		}),
+	)
+	if w.sink.MaxRequestSize > 0 {
+		const sizePrefix = 4 // The client does not count it.
+		options = append(options, kgo.BrokerMaxWriteBytes(int32(w.sink.MaxRequestSize-sizePrefix)))
+	}
+	if w.sink.TokenTopic != "" {
+		options = append(options, transactionalOptions(w.options)...)
+	}
+	return options
+}
+
+func (w *writer) Features() relay.WriterFeatures {
+	features := relay.WriterFeatures{Confirm: w.confirm, Reread: w.reread}
+	if name, fixed := w.sink.Topic.Literal(); fixed {
+		features.Destination = name
+	}
+	return features
 }
 
 func (w *writer) Limits() relay.CallLimits {
@@ -164,18 +205,3 @@ func (w *writer) Limits() relay.CallLimits {
 }
 
 func (w *writer) Close() { w.client.Close() }
-
-// Features implements relay.Sink.
-func (s *Sink) Features() relay.SinkFeatures {
-	return relay.SinkFeatures{
-		DefaultTimeout: s.Timeout,
-		Check:          s.Examine,
-		Passive:        s.Passive,
-		Compaction:     s,
-	}
-}
-
-// Features implements relay.Writer.
-func (w *writer) Features() relay.WriterFeatures {
-	return relay.WriterFeatures{Confirm: w.Confirm, Reread: w.Reread, Destination: w.Destination()}
-}

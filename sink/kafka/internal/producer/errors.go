@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -24,42 +25,82 @@ func blamesARecord(err error) bool {
 	return isOneOf(err, kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp, kerr.CorruptMessage)
 }
 
-const idempotentWriteFix = "allow relay's principal Write on the topic; MSK with IAM also needs kafka-cluster:WriteDataIdempotently on the cluster, " +
+const idempotentWriteFix = "allow relay's principal Write on the topic; " +
+	"MSK with IAM also needs kafka-cluster:WriteDataIdempotently on the cluster, " +
 	"and Kafka before 2.8 needs IdempotentWrite on the cluster"
 
-// explain gives an error that blames no record its outcome and cure.
+// explain gives an error that blames no record its outcome and fix.
 func explain(err error) error {
-	cure := ""
+	fix := ""
 	code, fromBroker := errors.AsType[*kerr.Error](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	socket, _ := errors.AsType[*net.OpError](err)
-	_, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](err)
+	_, closedEarly := errors.AsType[*kgo.ErrFirstReadEOF](err)
 	switch {
 	case untrusted, notTLS, socket != nil && socket.Op == "remote error":
-		cure = "check the sink's tls settings against the broker's listener"
-	case hungUp, errors.Is(err, io.EOF):
-		// A proxy in front of a dead broker does the same, so this is no halt.
+		fix = "check the sink's tls settings against the broker's listener"
+	case closedEarly, errors.Is(err, io.EOF):
+		// A proxy in front of a dead broker does the same, so the route retries.
 		return fmt.Errorf("%w; if the broker is up, check the sink's tls and sasl settings", err)
 	case !fromBroker:
 		return err
 	case isOneOf(err, kerr.UnknownTopicOrPartition, kerr.InvalidTopicException):
-		cure = "create the topic, or correct the sink's topic"
+		fix = "create the topic, or correct the sink's topic"
 	case errors.Is(err, kerr.SaslAuthenticationFailed) && strings.Contains(err.Error(), "Access denied"): // MSK's words
-		cure = "check the sink's sasl settings, and on MSK allow kafka-cluster:Connect on the cluster"
+		fix = "check the sink's sasl settings, and on MSK allow kafka-cluster:Connect on the cluster"
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
-		cure = idempotentWriteFix
+		fix = idempotentWriteFix
 	case isOneOf(err, kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
-		cure = "check the sink's sasl settings"
+		fix = "check the sink's sasl settings"
 	case strings.HasSuffix(code.Message, "_AUTHORIZATION_FAILED"):
-		cure = "give relay's principal the rights listed in docs/sinks.md"
+		fix = "give relay's principal the rights listed in docs/sinks.md"
 	case strings.HasPrefix(code.Message, "UNSUPPORTED_"):
-		cure = "the broker may not support the sink's compression; try `compression: none`"
+		fix = "the broker may not support the sink's compression; try `compression: none`"
 	case code.Retriable && code != kerr.UnknownTopicID:
 		return err
 	default:
 		// A recreated topic, or an error that the producer's state does not survive.
 		return relay.Broken.Wrap(err)
 	}
-	return relay.Misconfigured.Wrap(fmt.Errorf("%w; %s", err, cure))
+	return relay.Misconfigured.Wrap(fmt.Errorf("%w; %s", err, fix))
+}
+
+// explainRefusal returns the reason why the broker refused one record, or nil if the record is a truncate that is skipped.
+// A compacted topic takes no record without a key, and a rejected truncate would halt every table of the route.
+func (w *writer) explainRefusal(ctx context.Context, event *relay.Event, record *kgo.Record, batchLimit int, err error) error {
+	switch {
+	case isOneOf(err, kerr.MessageTooLarge, kerr.RecordListTooLarge):
+		return relay.Rejected.Wrap(fmt.Errorf("%w; %s", err, w.describeLimit(record.Topic, batchLimit)))
+	case record.Key != nil || errors.Is(err, kerr.InvalidTimestamp):
+		return relay.Rejected.Wrap(err)
+	}
+	// If the policy cannot be read, the refusal of a null key is taken as the evidence.
+	policies, policyErr := topicPolicies(ctx, w.client, []string{record.Topic})
+	switch {
+	case ctx.Err() != nil:
+		return errNoAnswer
+	case policyErr == nil && policies[record.Topic] == relay.NotCompacted:
+		return relay.Rejected.Wrap(err)
+	case event.Barrier:
+		w.options.Warn("truncate_skipped", fmt.Sprintf("skipped a %s of %.100q, because it has no key and topic %s is compacted; "+
+			"the topic still has the table's earlier rows, so remove them from its consumers by hand",
+			event.Type, event.AggregateType, record.Topic))
+		return nil
+	}
+	return relay.Rejected.Wrap(fmt.Errorf("the record has no key, and a compacted topic refuses such a record (%w); "+
+		"set the topic's cleanup.policy to delete, and give the table a primary key before you compact it again", err))
+}
+
+// explainProduce is explain for a write. It keeps an error of one templated topic from halting the route.
+func (w *writer) explainProduce(err error) error {
+	switch _, fixed := w.sink.Topic.Literal(); {
+	case !fixed && errors.Is(err, kerr.TopicAuthorizationFailed):
+		return relay.Rejected.Wrap(explain(err))
+	case !fixed && errors.Is(err, kerr.UnknownTopicOrPartition):
+		return relay.Broken.Wrap(err) // The next writer finds it missing.
+	case errors.Is(err, kerr.PolicyViolation):
+		return relay.Throttled.Wrap(err) // Azure Event Hubs answers so when a namespace is far over its quota.
+	}
+	return explain(err)
 }

@@ -18,8 +18,10 @@ import (
 // queued, and nothing ever again if part of a call failed in that time.
 type gate struct {
 	mutex sync.RWMutex
-	shut  sync.Once
-	dead  bool
+	// shut sets dead, since several calls may hold the mutex for reading at once.
+	shut sync.Once
+	// dead stops all writes for good.
+	dead bool
 	// leading is relay.WriteOptions.Leading, or nil.
 	leading func() bool
 }

@@ -12,60 +12,64 @@ import (
 // before its old ones. So a route stores the partition count with which it began, and goes on using that count.
 
 // choosePartitions is called for the first event of a topic, so that a topic can be resized freely until then.
-func (w *writer) choosePartitions(ctx context.Context, route *topicRoute) error {
+func (w *writer) choosePartitions(ctx context.Context, topic *topicState) error {
 	notes := w.options.Notes
 	if notes == nil {
-		route.used = route.partitions
+		topic.used = topic.partitions
 		return nil
 	}
-	// A topic that was deleted and created again has another id, and no events to stay behind.
-	key, note := "partitions/"+route.name, func(count int) string { return fmt.Sprintf("%d %x", count, route.id[:4]) }
+	// A topic that was deleted and created again has another id, and no old events whose order matters.
+	key := "partitions/" + topic.name
+	note := func(count int) string { return fmt.Sprintf("%d %x", count, topic.id[:4]) }
 	var earlier int
 	_, _ = fmt.Sscan(notes.Get(key), &earlier) // It stays 0 for a new topic.
-	if earlier > 0 && earlier < route.partitions && notes.Get(key) == note(earlier) {
+	if earlier > 0 && earlier < topic.partitions && notes.Get(key) == note(earlier) {
 		if !w.sink.UseNewPartitions {
-			route.used, route.fixed = earlier, true
-			w.warnOfUnusedPartitions(route)
+			topic.used = earlier
+			topic.fixed = true
+			w.warnOfUnusedPartitions(topic)
 			return nil
 		}
-		w.warnOfMovedAggregates(route.name, earlier, route.partitions)
+		w.warnOfMovedAggregates(topic.name, earlier, topic.partitions)
 	}
 	var err error
-	if notes.Get(key) != note(route.partitions) {
-		err = notes.Set(ctx, key, note(route.partitions))
+	if notes.Get(key) != note(topic.partitions) {
+		err = notes.Set(ctx, key, note(topic.partitions))
 	}
 	if err != nil && !errors.Is(err, relay.ErrNotesFull) {
-		return fmt.Errorf("cannot store the partition count of topic %s: %w", route.name, err)
+		return fmt.Errorf("cannot store the partition count of topic %s: %w", topic.name, err)
 	}
-	route.used, route.fixed = route.partitions, err == nil && !w.sink.UseNewPartitions
+	topic.used = topic.partitions
+	topic.fixed = err == nil && !w.sink.UseNewPartitions
 	return nil
 }
 
 // recount keeps the old count if the broker cannot be asked.
-func (w *writer) recount(ctx context.Context, route *topicRoute) error {
-	route.expire()
-	found, err := w.describe(ctx, route.name)
+func (w *writer) recount(ctx context.Context, topic *topicState) error {
+	topic.markFresh()
+	found, err := w.describeTopic(ctx, topic.name, w.sink.CreateTopics)
 	if err != nil {
 		return nil //nolint:nilerr // Publish reports a broker that is down.
 	}
 	switch count := len(found.Partitions); {
-	case route.used == 0:
-		route.partitions = count
-	case count == route.used:
-	case route.fixed && count > route.used && found.TopicID == route.id:
-		route.partitions = count
-		w.warnOfUnusedPartitions(route)
+	case topic.used == 0:
+		topic.partitions = count
+	case count == topic.used:
+	case topic.fixed && count > topic.used && found.TopicID == topic.id:
+		topic.partitions = count
+		w.warnOfUnusedPartitions(topic)
 	default:
-		w.warnOfMovedAggregates(route.name, route.used, count)
-		return relay.Broken.Wrap(fmt.Errorf("topic %s went from %d to %d partitions", route.name, route.used, count))
+		w.warnOfMovedAggregates(topic.name, topic.used, count)
+		return relay.Broken.Wrap(fmt.Errorf("topic %s went from %d to %d partitions", topic.name, topic.used, count))
 	}
 	return nil
 }
 
-func (w *writer) warnOfUnusedPartitions(route *topicRoute) {
-	w.options.Warn("partitions_unused", fmt.Sprintf("topic %s now has %d partitions, and relay still uses the first %d, which keeps each aggregate in order; "+
+func (w *writer) warnOfUnusedPartitions(topic *topicState) {
+	w.options.Warn("partitions_unused", fmt.Sprintf("topic %s now has %d partitions, and relay still uses the first %d, "+
+		"which keeps each aggregate in order; "+
 		"to use them all, pause the route, wait until the topic's consumers have caught up, set use_new_partitions: true on the sink, and resume",
-		route.name, route.partitions, route.used))
+		topic.name, topic.partitions, topic.used))
 }
 
 func (w *writer) warnOfMovedAggregates(topic string, before, after int) {

@@ -22,8 +22,8 @@ type laneProgress struct {
 	counted   int
 	// sendLimit falls when the broker refuses a batch without saying which record is at fault.
 	sendLimit int
-	// warm is set once a record has been stored. Until the client knows a topic
-	// it sets records aside, and queues them later, when the gate is open.
+	// warm is set once a record has been stored. Until then the lane sends one record at a time: a client
+	// that has not loaded the topic sets records aside, and queues them later without the gate's protection.
 	warm bool
 }
 
@@ -89,7 +89,8 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 	if progress.unsettled != nil {
 		// Whatever that send failed to store is now safe to produce again.
 		var err error
-		if stored, err = progress.await(ctx, len(events)); progress.unsettled != nil {
+		stored, err = progress.await(ctx, len(events))
+		if progress.unsettled != nil {
 			return stored, err
 		}
 	}
@@ -102,7 +103,8 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 			return stored, err
 		}
 		done, err := progress.await(ctx, count)
-		stored, records = stored+done, records[done:]
+		stored += done
+		records = records[done:]
 		switch {
 		case err == nil:
 		case !blamesARecord(err):
@@ -111,31 +113,19 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 			return stored, relay.Broken.Wrap(errors.New("its max.message.bytes has been raised, which takes a new producer"))
 		case count == 1:
 			if !errors.Is(err, kerr.MessageTooLarge) {
-				progress.sendLimit = math.MaxInt // The search is over, and size was not the trouble.
+				progress.sendLimit = math.MaxInt // The refused record has been found, and its size was not the cause.
 			}
 			if err := w.explainRefusal(ctx, events[stored], &records[0], batchLimit, err); err != nil {
 				return stored, err
 			}
-			stored, records = stored+1, records[1:]
+			stored++
+			records = records[1:]
 		default:
 			progress.sendLimit = size / 2
 		}
 	}
 	space.recycle()
 	return stored, encodeErr
-}
-
-// explainProduce keeps the fault of one templated topic from halting the route.
-func (w *writer) explainProduce(err error) error {
-	switch _, fixed := w.sink.Topic.Literal(); {
-	case !fixed && errors.Is(err, kerr.TopicAuthorizationFailed):
-		return relay.Rejected.Wrap(explain(err))
-	case !fixed && errors.Is(err, kerr.UnknownTopicOrPartition):
-		return relay.Broken.Wrap(err) // The next writer finds it missing.
-	case errors.Is(err, kerr.PolicyViolation):
-		return relay.Throttled.Wrap(err) // Azure Event Hubs answers so when a namespace is far over its quota.
-	}
-	return explain(err)
 }
 
 func (w *writer) progress(lane relay.Lane) *laneProgress {
@@ -155,7 +145,8 @@ func (p *laneProgress) fit(records []kgo.Record, largest int) (count, total int)
 		if i > 0 && (!p.warm || size > largest || total+size > p.sendLimit) {
 			return i, total
 		}
-		if total += size; size > largest {
+		total += size
+		if size > largest {
 			return 1, total
 		}
 	}
@@ -168,7 +159,8 @@ func (w *writer) queue(ctx context.Context, progress *laneProgress, records []kg
 	promise, now := s.settle, time.Now()
 	intact := w.gate.hold(func() bool {
 		for i := range records {
-			records[i].Timestamp, records[i].Context = now, ctx
+			records[i].Timestamp = now
+			records[i].Context = ctx
 			w.client.Produce(ctx, &records[i], promise)
 		}
 		if len(records) == 1 {
@@ -185,14 +177,16 @@ func (w *writer) queue(ctx context.Context, progress *laneProgress, records []kg
 	if !intact {
 		return relay.Broken.Wrap(fmt.Errorf("the producer failed part of a call: %w", s.err))
 	}
-	progress.unsettled, progress.counted = s, 0
+	progress.unsettled = s
+	progress.counted = 0
 	return nil
 }
 
 // await returns how many more records of the unsettled send have been stored.
-// A retry may be shorter than the send, so it takes no more than the most.
-func (p *laneProgress) await(ctx context.Context, most int) (int, error) {
-	s, err, finished := p.unsettled, errNoAnswer, false
+// A retry may be shorter than the send, so the count is at most limit.
+func (p *laneProgress) await(ctx context.Context, limit int) (int, error) {
+	s := p.unsettled
+	err, finished := errNoAnswer, false
 	select {
 	case <-s.done:
 		finished = true
@@ -202,11 +196,13 @@ func (p *laneProgress) await(ctx context.Context, most int) (int, error) {
 	case <-ctx.Done():
 	}
 	stored := int(s.stored.Load())
-	count := min(stored-p.counted, most)
-	p.counted, p.warm = p.counted+count, p.warm || count > 0
+	count := min(stored-p.counted, limit)
+	p.counted += count
+	p.warm = p.warm || count > 0
 	switch {
 	case p.counted == len(s.records):
-		p.unsettled, err = nil, nil
+		p.unsettled = nil
+		err = nil
 	case p.counted < stored:
 		err = nil
 	case finished:

@@ -94,15 +94,16 @@ func (w *writer) awaitReplicas(ctx context.Context, lane relay.Lane) error {
 		if err != nil {
 			return w.explainProduce(err)
 		}
-		if w.replicas.admit(lane.Destination, found.Partitions); !w.replicas.admits(lane) && !backoff.Sleep(ctx, inSyncPause) {
+		w.replicas.admit(lane.Destination, found.Partitions)
+		if !w.replicas.admits(lane) && !backoff.Sleep(ctx, inSyncPause) {
 			return errOneInSync
 		}
 	}
 	return nil
 }
 
-// Confirm implements relay.Confirmer. It makes no request unless a guarded topic has been written to.
-func (w *writer) Confirm(ctx context.Context) error {
+// confirm is the feature Confirm. It makes no request unless a guarded topic has been written to.
+func (w *writer) confirm(ctx context.Context) error {
 	lanes, lastWrite := w.replicas.pending()
 	if len(lanes) == 0 {
 		return nil
@@ -110,7 +111,8 @@ func (w *writer) Confirm(ctx context.Context) error {
 	request, asked := kmsg.NewPtrMetadataRequest(), map[string]bool{}
 	for lane := range lanes {
 		if !asked[lane.Destination] {
-			asked[lane.Destination], request.Topics = true, append(request.Topics, kmsg.MetadataRequestTopic{Topic: &lane.Destination})
+			asked[lane.Destination] = true
+			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &lane.Destination})
 		}
 	}
 	reply, err := request.RequestWith(ctx, w.client)
@@ -131,7 +133,8 @@ func (w *writer) Confirm(ctx context.Context) error {
 		}
 	}
 	for lane := range lanes {
-		return relay.Broken.Wrap(fmt.Errorf("the latest events of topic %s partition %d will be sent again: %w", lane.Destination, lane.Partition, errOneInSync))
+		return relay.Broken.Wrap(fmt.Errorf("the latest events of topic %s partition %d will be sent again: %w",
+			lane.Destination, lane.Partition, errOneInSync))
 	}
 	w.replicas.confirmThrough(lastWrite)
 	return nil

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,23 +18,8 @@ import (
 // The times that stand for a partition's two ends in a request for offsets.
 const logStart, logEnd = -2, -1
 
-// Passive is part of the adapter's features.
-func (s *Sink) Passive() relay.Sink {
-	passive := *s
-	passive.CreateTopics, passive.TokenTopic = false, ""
-	return &passive
-}
-
-// Destination is part of the adapter's features.
-func (w *writer) Destination() string {
-	if name, fixed := w.sink.Topic.Literal(); fixed {
-		return name
-	}
-	return ""
-}
-
-// Reread is part of the adapter's features. It reads as a read_committed consumer does, in no group.
-func (w *writer) Reread(ctx context.Context, topic string, visit func(relay.Receipt) error) (relay.Coverage, error) {
+// reread is the feature Reread. It reads as a read_committed consumer does, in no group.
+func (w *writer) reread(ctx context.Context, topic string, visit func(relay.Receipt) error) (relay.Coverage, error) {
 	coverage := relay.Coverage{Since: map[relay.Lane]time.Time{}}
 	starts, ends, err := w.extent(ctx, topic, &coverage)
 	if err != nil {
@@ -47,13 +31,15 @@ func (w *writer) Reread(ctx context.Context, topic string, visit func(relay.Rece
 			coverage.Since[relay.Lane{Destination: topic, Partition: partition}] = time.Now()
 		}
 		if start < ends[partition] {
-			from[partition], logs[partition] = kgo.NewOffset().At(start), fmt.Sprintf("%s/%d", topic, partition)
+			from[partition] = kgo.NewOffset().At(start)
+			logs[partition] = fmt.Sprintf("%s/%d", topic, partition)
 		}
 	}
 	if len(from) == 0 {
 		return coverage, nil
 	}
-	consumer, err := kgo.NewClient(append(slices.Clone(w.connection), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: from}),
+	consumer, err := kgo.NewClient(append(slices.Clone(w.connection),
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: from}),
 		// A partition's last record may be a transaction's marker.
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 		kgo.FetchMaxBytes(2<<20), kgo.MaxConcurrentFetches(1), kgo.FetchMaxWait(100*time.Millisecond))...)
@@ -62,12 +48,14 @@ func (w *writer) Reread(ctx context.Context, topic string, visit func(relay.Rece
 	}
 	defer consumer.Close()
 	// A dead producer's open transaction holds up all that follows it until it times out.
-	patience := 3*w.options.Timeout + 25*time.Second
+	timeout := 3*w.options.Timeout + 25*time.Second
+	timedOut := fmt.Errorf("no record within %s, though there are more; a transaction may be open", timeout)
 	for len(logs) > 0 {
-		polling, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no record within %s, though there are more; a transaction may be open", patience))
+		polling, cancel := context.WithTimeoutCause(ctx, timeout, timedOut)
 		fetches := consumer.PollFetches(polling)
 		err := context.Cause(polling)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			err = fetches.Err()
 		}
 		if err != nil {
@@ -99,7 +87,7 @@ func receipt(record *kgo.Record, log string) relay.Receipt {
 		}
 		return ""
 	}, record.Value)
-	return relay.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: log, Offset: strconv.FormatInt(record.Offset, 10)}
+	return identity.Receipt(log, strconv.FormatInt(record.Offset, 10))
 }
 
 // extent returns each partition's first offset, and the one after its last.
@@ -113,7 +101,7 @@ func (w *writer) extent(ctx context.Context, topic string, coverage *relay.Cover
 	if err == nil {
 		ends, err = w.offsets(ctx, topic, len(found.Partitions), logEnd)
 	}
-	if err == nil && w.compacts(ctx, topic) {
+	if err == nil && readSettings(ctx, w.client, kmsg.ConfigResourceTypeTopic, topic, cleanupPolicy).compacted() {
 		coverage.Compacted = "it is compacted, and so keeps only each aggregate's last event"
 	}
 	return starts, ends, err
@@ -124,7 +112,8 @@ func (w *writer) offsets(ctx context.Context, topic string, partitions int, at i
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic}}
 	for number := range int32(partitions) {
 		partition := kmsg.NewListOffsetsRequestTopicPartition()
-		partition.Partition, partition.Timestamp = number, at
+		partition.Partition = number
+		partition.Timestamp = at
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, partition)
 	}
 	reply, err := request.RequestWith(ctx, w.client)
@@ -141,16 +130,4 @@ func (w *writer) offsets(ctx context.Context, topic string, partitions int, at i
 		}
 	}
 	return offsets, nil
-}
-
-// compacts reports false if the topic's settings cannot be read.
-func (w *writer) compacts(ctx context.Context, topic string) bool {
-	request := kmsg.NewPtrDescribeConfigsRequest()
-	request.Resources = []kmsg.DescribeConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"cleanup.policy"},
-	}}
-	reply, err := request.RequestWith(ctx, w.client)
-	return err == nil && len(reply.Resources) == 1 && slices.ContainsFunc(reply.Resources[0].Configs, func(setting kmsg.DescribeConfigsResponseResourceConfig) bool {
-		return setting.Name == "cleanup.policy" && setting.Value != nil && strings.Contains(*setting.Value, "compact")
-	})
 }

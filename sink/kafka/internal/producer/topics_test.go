@@ -69,11 +69,11 @@ func eventsOf(aggregates ...string) (events []*relay.Event) {
 
 func TestChangedPartitionCountIsReported(t *testing.T) {
 	w, event := connect(t, relay.WriteOptions{}), eventsOf("a")[0]
-	w.routes["events"].stale.Store(true)
+	w.topics["events"].stale.Store(true)
 	testkit.Check(t, w.send(event))
 
 	w.broker.partitions.Add(1)
-	w.routes["events"].stale.Store(true)
+	w.topics["events"].stale.Store(true)
 	if _, err := w.Lane(t.Context(), event); relay.ResultOf(err).Outcome != relay.Broken || !w.warned("partitions_changed") {
 		t.Errorf("got %v; warned: %v", err, w.warned("partitions_changed"))
 	}
@@ -98,7 +98,7 @@ func TestRunningRouteKeepsItsPartitionCount(t *testing.T) {
 	}
 	before := lanes()
 	w.broker.partitions.Add(5)
-	w.routes["events"].stale.Store(true)
+	w.topics["events"].stale.Store(true)
 	if after := lanes(); !slices.Equal(before, after) || !w.warned("partitions_unused") {
 		t.Errorf("%v became %v; warned: %v", before, after, w.warned("partitions_unused"))
 	}
@@ -124,8 +124,8 @@ func TestNothingIsProducedOnceTheLeaseMayHaveEnded(t *testing.T) {
 
 func TestPartitionCountGoesStale(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var route topicRoute
-		route.expire()
+		var route topicState
+		route.markFresh()
 		if time.Sleep(partitionsMaxAge + time.Second); !route.stale.Load() {
 			t.Error("it is trusted for ever")
 		}

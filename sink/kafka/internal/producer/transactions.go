@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,13 +18,20 @@ import (
 
 // transactor implements relay.Transactor. Each transaction ends with a record in
 // the first partition of a compacted topic, and its token names that record.
-// Group offsets would do as well, but they expire.
+// Group offsets would do as well, but they markFresh.
 type transactor struct {
 	*writer
 	id string
 
-	beginning sync.Mutex
+	// openMutex guards open, which is set while a transaction is.
+	openMutex sync.Mutex
 	open      bool
+}
+
+func (t *transactor) Features() relay.WriterFeatures {
+	features := t.writer.Features()
+	features.Transactor = t
+	return features
 }
 
 func transactionalID(options relay.WriteOptions) string {
@@ -46,9 +54,12 @@ func transactionalOptions(options relay.WriteOptions) []kgo.Opt {
 
 // fence ends the earlier writer's transaction, and makes the broker refuse that writer from now on.
 func (t *transactor) fence(ctx context.Context) error {
-	if err := t.ensureTokenTopic(ctx); refusesSettings(err) {
-		return relay.Misconfigured.Wrap(fmt.Errorf("cannot create topic %s, which exactly_once needs: %w; create it yourself, with cleanup.policy=compact", t.sink.TokenTopic, err))
-	} else if err != nil {
+	err := t.ensureTokenTopic(ctx)
+	if refusesSettings(err) {
+		return relay.Misconfigured.Wrap(fmt.Errorf("cannot create topic %s, which exactly_once needs: %w; "+
+			"create it yourself, with cleanup.policy=compact", t.sink.TokenTopic, err))
+	}
+	if err != nil {
 		return explain(fmt.Errorf("topic %s, which exactly_once needs, with cleanup.policy=compact: %w", t.sink.TokenTopic, err))
 	}
 	if _, _, err := t.client.ProducerID(ctx); err != nil {
@@ -61,7 +72,7 @@ func (t *transactor) ensureTokenTopic(ctx context.Context) error {
 	if _, err := t.describeTopic(ctx, t.sink.TokenTopic, false); !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return err
 	}
-	compact := kmsg.CreateTopicsRequestTopicConfig{Name: "cleanup.policy", Value: new("compact")}
+	compact := kmsg.CreateTopicsRequestTopicConfig{Name: cleanupPolicy, Value: new("compact")}
 	// Short segments only let compaction start sooner, and serverless clusters refuse the setting.
 	err := t.createTokenTopic(ctx, compact, kmsg.CreateTopicsRequestTopicConfig{Name: "segment.ms", Value: new("3600000")})
 	if refusesSettings(err) {
@@ -97,8 +108,8 @@ func refusesSettings(err error) bool {
 }
 
 func (t *transactor) begin() error {
-	t.beginning.Lock()
-	defer t.beginning.Unlock()
+	t.openMutex.Lock()
+	defer t.openMutex.Unlock()
 	if t.open {
 		return nil
 	}
@@ -107,7 +118,7 @@ func (t *transactor) begin() error {
 	return err
 }
 
-// Publish implements relay.Writer.
+// Publish begins a transaction if none is open.
 func (t *transactor) Publish(ctx context.Context, lane relay.Lane, events []*relay.Event) []relay.Result {
 	if err := t.begin(); err != nil {
 		results := make([]relay.Result, len(events))
@@ -118,7 +129,7 @@ func (t *transactor) Publish(ctx context.Context, lane relay.Lane, events []*rel
 }
 
 func (t *transactor) Prepare(ctx context.Context) (string, error) {
-	if err := t.Confirm(ctx); err != nil {
+	if err := t.confirm(ctx); err != nil {
 		return "", err
 	}
 	value := rand.Text()
@@ -130,7 +141,8 @@ func (t *transactor) produceToken(ctx context.Context, key, value string) (offse
 	if err := t.begin(); err != nil {
 		return 0, err
 	}
-	record, stored := &kgo.Record{Topic: t.sink.TokenTopic, Key: []byte(key), Value: []byte(value)}, make(chan error, 1)
+	record := &kgo.Record{Topic: t.sink.TokenTopic, Key: []byte(key), Value: []byte(value)}
+	stored := make(chan error, 1)
 	t.client.Produce(ctx, record, func(_ *kgo.Record, err error) { stored <- err })
 	select {
 	case err = <-stored:
@@ -144,25 +156,26 @@ func (t *transactor) produceToken(ctx context.Context, key, value string) (offse
 }
 
 func (t *transactor) Commit(ctx context.Context) error {
-	t.ended()
+	t.markEnded()
 	if err := t.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
 		return explain(err)
 	}
 	return nil
 }
 
-func (t *transactor) ended() (wasOpen bool) {
-	t.beginning.Lock()
-	defer t.beginning.Unlock()
-	wasOpen, t.open = t.open, false
+func (t *transactor) markEnded() (wasOpen bool) {
+	t.openMutex.Lock()
+	defer t.openMutex.Unlock()
+	wasOpen = t.open
+	t.open = false
 	return wasOpen
 }
 
-// Close aborts if it can, since after a reset no successor has this id to do it with.
+// Close aborts an open transaction if it can. After a reset the next writer has another id, and so would not abort it.
 func (t *transactor) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if t.ended() && t.client.AbortBufferedRecords(ctx) == nil {
+	if t.markEnded() && t.client.AbortBufferedRecords(ctx) == nil {
 		_ = t.client.EndTransaction(ctx, kgo.TryAbort) // Failing that, the transaction times out.
 	}
 	t.writer.Close()
@@ -172,7 +185,8 @@ func (t *transactor) Committed(ctx context.Context, token string) (bool, error) 
 	var topic, value string
 	var offset int64
 	if _, err := fmt.Sscanf(token, "%s %d %s", &topic, &offset, &value); err != nil || topic != t.sink.TokenTopic {
-		return false, relay.Misconfigured.Wrap(fmt.Errorf("the last transaction has its token in topic %.250q; set transactions_topic back to that for one run", topic))
+		return false, relay.Misconfigured.Wrap(fmt.Errorf("the last transaction has its token in topic %.250q; "+
+			"set transactions_topic back to that for one run", topic))
 	}
 	// With a committed record after it, reading from the token's place is sure to
 	// return something. Its key is another, or compaction could remove the token.
@@ -187,8 +201,10 @@ func (t *transactor) Committed(ctx context.Context, token string) (bool, error) 
 		t.options.Warn("data_loss", fmt.Sprintf("topic %s has lost records, so the last transaction may be sent twice", topic))
 		return false, nil
 	}
-	consumer, err := kgo.NewClient(append(t.connection, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(50*time.Millisecond),
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {0: kgo.NewOffset().At(offset)}}), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()))...)
+	consumer, err := kgo.NewClient(append(slices.Clone(t.connection),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(50*time.Millisecond),
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {0: kgo.NewOffset().At(offset)}}),
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()))...)
 	if err != nil {
 		return false, err
 	}
@@ -202,11 +218,4 @@ func (t *transactor) Committed(ctx context.Context, token string) (bool, error) 
 			return false, explain(fmt.Errorf("reading topic %s: %w", topic, err))
 		}
 	}
-}
-
-// Features implements relay.Writer.
-func (t *transactor) Features() relay.WriterFeatures {
-	features := t.writer.Features()
-	features.Transactor = t
-	return features
 }

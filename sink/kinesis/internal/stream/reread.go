@@ -28,16 +28,14 @@ const (
 
 var readBackoff = backoff.Policy{Base: 200 * time.Millisecond, Max: 5 * time.Second}
 
-// Destination is the stream, whatever the event.
-func (w *writer) Destination() string { return w.ShortName }
-
-// Reread visits a shard only after its parents. Each shard is a log.
-func (w *writer) Reread(ctx context.Context, _ string, visit func(relay.Receipt) error) (relay.Coverage, error) {
-	if !w.Format.SelfContained() {
-		return relay.Coverage{}, errors.New("in this format a Kinesis record has no event id, so it cannot be audited; use envelope or cloudevents")
+// reread visits a shard only after its parents. Each shard is a log.
+func (s *stream) reread(ctx context.Context, _ string, visit func(relay.Receipt) error) (relay.Coverage, error) {
+	if !s.destination.Format.SelfContained() {
+		return relay.Coverage{}, errors.New("in this format a Kinesis record has no event id, so it cannot be audited; " +
+			"use envelope or cloudevents")
 	}
 	asked := time.Now()
-	reply, err := read(ctx, w, w.describe)
+	reply, err := read(ctx, s, s.describe)
 	if err != nil {
 		return relay.Coverage{}, err
 	}
@@ -46,12 +44,12 @@ func (w *writer) Reread(ctx context.Context, _ string, visit func(relay.Receipt)
 	if !known {
 		began = time.Now()
 	}
-	shards, err := w.listShards(ctx)
+	shards, err := s.listShards(ctx)
 	if err != nil {
 		return relay.Coverage{}, err
 	}
 	for _, shard := range parentsFirst(shards) {
-		if err := w.rereadShard(ctx, shard, began.Add(clockSlack), visit); err != nil {
+		if err := s.rereadShard(ctx, shard, began.Add(clockSlack), visit); err != nil {
 			return relay.Coverage{}, err
 		}
 	}
@@ -61,37 +59,40 @@ func (w *writer) Reread(ctx context.Context, _ string, visit func(relay.Receipt)
 	if aws.ToTime(summary.StreamCreationTimestamp).After(horizon) {
 		return relay.Coverage{}, nil
 	}
-	return relay.Coverage{Since: map[relay.Lane]time.Time{w.lane(): horizon}}, nil
+	return relay.Coverage{Since: map[relay.Lane]time.Time{{Destination: s.name}: horizon}}, nil
 }
 
 // read repeats a call that was throttled or failed, since an audit has no route to do that.
-func read[Reply any](ctx context.Context, w *writer, call func(context.Context) (Reply, error)) (Reply, error) {
+func read[Reply any](ctx context.Context, s *stream, call func(context.Context) (Reply, error)) (Reply, error) {
 	for attempt := 1; ; attempt++ {
-		calling, cancel := context.WithTimeout(ctx, w.options.Timeout)
+		calling, cancel := context.WithTimeout(ctx, s.options.Timeout)
 		reply, err := call(calling)
 		cancel()
 		if err == nil {
 			return reply, nil
 		}
 		outcome := awsx.Outcome(err)
-		if outcome != relay.Throttled && outcome != relay.Retry || attempt == readAttempts || !backoff.Sleep(ctx, readBackoff.Delay(attempt)) {
-			reading := w.Sink.Destination
-			reading.Rights = "kinesis:DescribeStreamSummary, ListShards, GetShardIterator and GetRecords"
+		temporary := outcome == relay.Throttled || outcome == relay.Retry
+		if !temporary || attempt == readAttempts || !backoff.Sleep(ctx, readBackoff.Delay(attempt)) {
+			reading := s.destination
+			reading.Actions = "kinesis:DescribeStreamSummary, ListShards, GetShardIterator and GetRecords"
 			return reply, reading.Explain(outcome, err)
 		}
 	}
 }
 
-func (w *writer) listShards(ctx context.Context) (shards []types.Shard, _ error) {
-	for input := (kinesis.ListShardsInput{StreamName: &w.ShortName, StreamARN: w.ARN}); ; {
-		reply, err := read(ctx, w, func(ctx context.Context) (*kinesis.ListShardsOutput, error) { return w.client.ListShards(ctx, &input) })
+func (s *stream) listShards(ctx context.Context) (shards []types.Shard, _ error) {
+	input := &kinesis.ListShardsInput{StreamName: &s.name, StreamARN: s.arn}
+	for {
+		reply, err := read(ctx, s, func(ctx context.Context) (*kinesis.ListShardsOutput, error) { return s.client.ListShards(ctx, input) })
 		if err != nil {
 			return nil, err
 		}
-		if shards = append(shards, reply.Shards...); aws.ToString(reply.NextToken) == "" {
+		shards = append(shards, reply.Shards...)
+		if aws.ToString(reply.NextToken) == "" {
 			return shards, nil
 		}
-		input = kinesis.ListShardsInput{NextToken: reply.NextToken, StreamARN: w.ARN}
+		input = &kinesis.ListShardsInput{NextToken: reply.NextToken, StreamARN: s.arn}
 	}
 }
 
@@ -116,49 +117,61 @@ func parentsFirst(shards []types.Shard) (ordered []string) {
 	return ordered
 }
 
-// rereadShard stops at the shard's end, at its tip, or once records are newer than until.
-func (w *writer) rereadShard(ctx context.Context, shard string, until time.Time, visit func(relay.Receipt) error) error {
+// rereadShard stops at the shard's end, at its newest record, or at a record that arrived after until.
+func (s *stream) rereadShard(ctx context.Context, shard string, until time.Time, visit func(relay.Receipt) error) error {
 	var last *string
-	iterator, err := w.iterator(ctx, shard, last)
-	for renewed := false; err == nil; {
+	iterator, err := s.iterator(ctx, shard, last)
+	for err == nil {
 		var page *kinesis.GetRecordsOutput
-		page, err = read(ctx, w, func(ctx context.Context) (*kinesis.GetRecordsOutput, error) {
-			return w.client.GetRecords(ctx, &kinesis.GetRecordsInput{ShardIterator: iterator, StreamARN: w.ARN})
-		})
-		if renewed = !renewed && awsx.Code(err) == "ExpiredIteratorException"; renewed {
-			iterator, err = w.iterator(ctx, shard, last)
-			continue
-		} else if err != nil {
+		if page, err = s.nextPage(ctx, shard, iterator, last); err != nil {
 			break
 		}
 		for _, record := range page.Records {
-			if last = record.SequenceNumber; aws.ToTime(record.ApproximateArrivalTimestamp).After(until) {
+			if aws.ToTime(record.ApproximateArrivalTimestamp).After(until) {
 				return nil
 			}
-			identity := format.Identify(nil, record.Data)
-			if err := visit(relay.Receipt{ID: identity.ID, Replayed: identity.Replay != "", Written: identity.Time, Log: shard, Offset: aws.ToString(last)}); err != nil {
+			last = record.SequenceNumber
+			if err := visit(format.Identify(nil, record.Data).Receipt(shard, aws.ToString(last))); err != nil {
 				return err
 			}
 		}
+		iterator = page.NextShardIterator
 		// An empty page may have records after it.
-		if iterator = page.NextShardIterator; iterator == nil || len(page.Records) == 0 && aws.ToInt64(page.MillisBehindLatest) == 0 {
+		if iterator == nil || len(page.Records) == 0 && aws.ToInt64(page.MillisBehindLatest) == 0 {
 			return nil
 		}
 		if !backoff.Sleep(ctx, readPause) {
 			err = ctx.Err()
 		}
 	}
-	return fmt.Errorf("reading %s: %w", shard, err)
+	return fmt.Errorf("reading %s: %s", shard, err)
+}
+
+// nextPage replaces an expired iterator, once, with one that starts after the last record.
+func (s *stream) nextPage(ctx context.Context, shard string, iterator, last *string) (*kinesis.GetRecordsOutput, error) {
+	getRecords := func(ctx context.Context) (*kinesis.GetRecordsOutput, error) {
+		return s.client.GetRecords(ctx, &kinesis.GetRecordsInput{ShardIterator: iterator, StreamARN: s.arn})
+	}
+	page, err := read(ctx, s, getRecords)
+	if awsx.Code(err) != "ExpiredIteratorException" {
+		return page, err
+	}
+	if iterator, err = s.iterator(ctx, shard, last); err != nil {
+		return nil, err
+	}
+	return read(ctx, s, getRecords)
 }
 
 // iterator starts after a sequence number, or at the oldest record if that is nil.
-func (w *writer) iterator(ctx context.Context, shard string, after *string) (*string, error) {
-	input := &kinesis.GetShardIteratorInput{StreamName: &w.ShortName, StreamARN: w.ARN, ShardId: &shard, ShardIteratorType: types.ShardIteratorTypeTrimHorizon}
+func (s *stream) iterator(ctx context.Context, shard string, after *string) (*string, error) {
+	input := &kinesis.GetShardIteratorInput{StreamName: &s.name, StreamARN: s.arn, ShardId: &shard}
+	input.ShardIteratorType = types.ShardIteratorTypeTrimHorizon
 	if after != nil {
-		input.ShardIteratorType, input.StartingSequenceNumber = types.ShardIteratorTypeAfterSequenceNumber, after
+		input.ShardIteratorType = types.ShardIteratorTypeAfterSequenceNumber
+		input.StartingSequenceNumber = after
 	}
-	reply, err := read(ctx, w, func(ctx context.Context) (*kinesis.GetShardIteratorOutput, error) {
-		return w.client.GetShardIterator(ctx, input)
+	reply, err := read(ctx, s, func(ctx context.Context) (*kinesis.GetShardIteratorOutput, error) {
+		return s.client.GetShardIterator(ctx, input)
 	})
 	if err != nil {
 		return nil, err

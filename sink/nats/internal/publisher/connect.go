@@ -1,15 +1,14 @@
-// Package publisher is the machinery of the NATS sink.
+// Package publisher implements the NATS sink.
 package publisher
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -18,7 +17,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/tlsx"
+	"github.com/relay/relay/sink/internal/tlsx"
 )
 
 // Sink implements relay.Sink.
@@ -31,9 +30,12 @@ type Sink struct {
 	CredentialsFile string
 	TLS             *tlsx.Files
 
-	// acknowledged outlasts the connections, since a server that restarts ends them.
+	// acknowledged is not in the writer, since a server that restarts and loses messages also ends the writer.
 	acknowledged sequences
 }
+
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
 
 // Security reads the TLS and credentials files.
 func (s *Sink) Security() (options []nats.Option, _ error) {
@@ -69,9 +71,11 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{Sink: s, encoder: encoder, options: options, dialer: &dialer{ctx: ctx}, subjects: map[string]string{}}
-	w.earlier, w.seen = s.acknowledged.snapshot(), map[string]bool{}
-	w.interest.streams, w.interest.consumers = map[string]knownStream{}, map[string]string{}
+	w := &writer{
+		sink: s, encoder: encoder, options: options, dialer: &dialer{ctx: ctx}, subjects: map[string]string{},
+		interest: interest{streams: map[string]knownStream{}, consumers: map[string]string{}},
+		acks:     s.acknowledged.newWatch(),
+	}
 	_, w.fixed = s.Subject.Literal()
 	var addresses []string
 	for _, server := range s.Servers {
@@ -80,15 +84,16 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	}
 	// A server that is silent leaves the others their share of the time.
 	w.dialer.Timeout = options.Timeout / time.Duration(len(addresses))
-	defer context.AfterFunc(ctx, w.dialer.hangUp)()
+	defer context.AfterFunc(ctx, w.dialer.closeSocket)()
 	w.conn, err = nats.Connect(strings.Join(addresses, ","), append(settings,
 		nats.Name("relay "+options.Route), nats.NoReconnect(), nats.SetCustomDialer(w.dialer), nats.SkipHostLookup(),
 		nats.Timeout(w.dialer.Timeout), nats.FlusherTimeout(options.Timeout), nats.PingInterval(options.Timeout), nats.MaxPingsOutstanding(2),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { w.denials.hear(err) }))...)
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { w.denials.onError(err) }))...)
 	if err != nil {
 		return nil, s.explainLogin(err)
 	}
-	if w.streams, err = s.jetStream(w.conn); err == nil {
+	w.streams, err = s.jetStream(w.conn)
+	if err == nil {
 		err = w.inspect(ctx)
 	}
 	if err != nil {
@@ -105,14 +110,17 @@ func (s *Sink) jetStream(conn *nats.Conn) (jetstream.JetStream, error) {
 	return jetstream.New(conn)
 }
 
+// refusedLogin matches the server's words, which the client passes on as text.
+var refusedLogin = regexp.MustCompile(`(?i)authorization violation|authentication (expired|revoked)`)
+
 func (s *Sink) explainLogin(err error) error {
 	var hosts []string
 	for _, server := range s.Servers {
 		hosts = append(hosts, server.Host)
 	}
 	err = fmt.Errorf("NATS at %s: %w", strings.Join(hosts, ", "), err)
-	switch text := strings.ToLower(err.Error()); {
-	case strings.Contains(text, "authorization violation"), strings.Contains(text, "authentication expired"), strings.Contains(text, "authentication revoked"):
+	switch {
+	case refusedLogin.MatchString(err.Error()):
 		return relay.Misconfigured.Wrap(fmt.Errorf("%w; check the credentials in url or credentials_file", err))
 	case tlsx.Refused(err), errors.Is(err, nats.ErrSecureConnWanted), errors.Is(err, nats.ErrSecureConnRequired):
 		return relay.Misconfigured.Wrap(fmt.Errorf("%w; check url and tls", err))
@@ -120,31 +128,29 @@ func (s *Sink) explainLogin(err error) error {
 	return err
 }
 
-// inspect proves that JetStream is on, and that a fixed subject has a stream fit for events.
+// inspect proves that JetStream is on, and that a fixed subject has a stream that acknowledges messages.
 func (w *writer) inspect(ctx context.Context) error {
-	ctx, release := w.denials.watch(ctx, apiPrefix)
-	defer release()
 	var stream jetstream.Stream
 	var err error
-	subject := w.Subject.Sample("*")
+	subject := w.sink.Subject.Sample("*")
 	if w.fixed {
 		stream, err = w.streamOf(ctx, subject)
 	} else {
-		_, err = w.streams.AccountInfo(ctx)
+		_, err = callAPI(ctx, w, "INFO", w.streams.AccountInfo)
 	}
-	if err != nil {
-		if err = causeOf(ctx, err); !errors.Is(err, errMayNotAsk) {
-			return w.explain(subject, err)
-		}
+	if errors.Is(err, errMayNotUseAPI) {
 		w.interest.mayNotReadStreams.Store(w.fixed)
 		w.warnOfUnknownStreams()
+	} else if err != nil {
+		return w.explain(subject, err)
 	}
 	if stream == nil {
 		return nil
 	}
 	info := stream.CachedInfo()
 	if info.Config.NoAck {
-		return relay.Misconfigured.Wrap(fmt.Errorf("stream %s has no_ack set, so relay cannot know what it has stored; turn that off", info.Config.Name))
+		return relay.Misconfigured.Wrap(fmt.Errorf("stream %s has no_ack set, so relay cannot know what it has stored; "+
+			"turn that off", info.Config.Name))
 	}
 	w.warnOfSettings(info)
 	w.interest.remember(stream)
@@ -152,55 +158,7 @@ func (w *writer) inspect(ctx context.Context) error {
 }
 
 func (w *writer) warnOfUnknownStreams() {
-	w.options.Warn("unknown_stream_settings", "may not ask JetStream about streams, so a missing one will look like an outage, and one with interest retention "+
+	w.options.Warn("unknown_stream_settings", "may not ask JetStream about streams, so a missing one will look like an outage, "+
+		"and one with interest retention "+
 		"may drop events unnoticed; allow publishing to $JS.API.INFO, $JS.API.STREAM.NAMES and $JS.API.STREAM.INFO.*")
-}
-
-func (w *writer) streamOf(ctx context.Context, subject string) (jetstream.Stream, error) {
-	name, err := w.streams.StreamNameBySubject(ctx, subject)
-	if err != nil {
-		return nil, err
-	}
-	return w.streams.Stream(ctx, name)
-}
-
-// dialer keeps the socket, because the client heeds no context and holds its lock while a write is stuck.
-type dialer struct {
-	net.Dialer
-	ctx    context.Context
-	socket atomic.Pointer[socket]
-}
-
-func (d *dialer) Dial(network, address string) (net.Conn, error) {
-	conn, err := d.DialContext(d.ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	opened := &socket{conn}
-	if d.socket.Store(opened); d.ctx.Err() != nil {
-		d.hangUp()
-	}
-	return opened, nil
-}
-
-func (d *dialer) hangUp() {
-	if opened := d.socket.Load(); opened != nil {
-		_ = opened.Close()
-	}
-}
-
-// socket closes when a write fails. The client would drop those bytes and carry on.
-type socket struct{ net.Conn }
-
-func (s *socket) Write(data []byte) (int, error) {
-	written, err := s.Conn.Write(data)
-	if err != nil {
-		_ = s.Close()
-	}
-	return written, err
-}
-
-// Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures {
-	return relay.SinkFeatures{}
 }

@@ -12,24 +12,24 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// apiPrefix stands for every subject of JetStream's API.
+// apiPrefix begins every subject of JetStream's API, once any domain has been removed from the subject.
 const apiPrefix = "$JS.API."
 
 var (
 	errMayNotPublish   = errors.New("the user may not publish to it")
-	errMayNotAsk       = errors.New("the user may not publish to JetStream's API")
+	errMayNotUseAPI    = errors.New("the user may not publish to JetStream's API")
 	errMayNotSubscribe = errors.New("the user may not subscribe to _INBOX.>, where acknowledgements arrive")
 	deniedSubject      = regexp.MustCompile(`(?i)for publish to ("(?:[^"\\]|\\.)*")`)
 	domainPrefix       = regexp.MustCompile(`^\$JS\.[^.]+\.API\.`)
 )
 
-// denials ends the waits that a missing permission has made hopeless.
-// The server reports one apart from the request, which it never answers.
+// denials cancels the requests that lack a permission. The server never answers such a request.
+// It sends an error on the connection instead, which names only the subject.
 type denials struct {
 	mutex   sync.Mutex
 	waiting map[*context.CancelCauseFunc]string
-	// deaf is set once the connection's one subscription to replies has been refused.
-	deaf bool
+	// repliesDenied is set once the connection's one subscription to replies has been refused.
+	repliesDenied bool
 }
 
 // watch returns a context that ends, with the reason as its cause, if a request to the subject is denied.
@@ -40,7 +40,8 @@ func (d *denials) watch(ctx context.Context, subject string) (_ context.Context,
 	if d.waiting == nil {
 		d.waiting = map[*context.CancelCauseFunc]string{}
 	}
-	if d.waiting[&cancel] = subject; d.deaf {
+	d.waiting[&cancel] = subject
+	if d.repliesDenied {
 		cancel(errMayNotSubscribe)
 	}
 	return ctx, func() {
@@ -51,8 +52,9 @@ func (d *denials) watch(ctx context.Context, subject string) (_ context.Context,
 	}
 }
 
-// hear takes an error that the server sent outside any reply.
-func (d *denials) hear(err error) {
+// onError takes an error that the server sent outside any reply. The error may come late, or be for another
+// goroutine's request, so it cancels only the requests to the subject that it names.
+func (d *denials) onError(err error) {
 	if !errors.Is(err, nats.ErrPermissionViolation) {
 		return
 	}
@@ -63,14 +65,15 @@ func (d *denials) hear(err error) {
 	withoutDomain := domainPrefix.ReplaceAllLiteralString(denied, apiPrefix)
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	d.deaf = d.deaf || strings.Contains(err.Error(), "Violation for Subscription")
+	d.repliesDenied = d.repliesDenied || strings.Contains(err.Error(), "Violation for Subscription")
 	for cancel, subject := range d.waiting {
 		switch {
-		case d.deaf:
+		case d.repliesDenied:
 			(*cancel)(errMayNotSubscribe)
-		case subject == apiPrefix && strings.HasPrefix(withoutDomain, apiPrefix):
-			(*cancel)(fmt.Errorf("%w at %s", errMayNotAsk, denied))
-		case subject == withoutDomain:
+		case subject != withoutDomain:
+		case strings.HasPrefix(subject, apiPrefix):
+			(*cancel)(fmt.Errorf("%w at %s", errMayNotUseAPI, denied))
+		default:
 			(*cancel)(errMayNotPublish)
 		}
 	}

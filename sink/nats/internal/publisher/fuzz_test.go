@@ -19,7 +19,7 @@ func FuzzSubject(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, subject string) {
 		var d denials
-		d.hear(fmt.Errorf("%w: %s", nats.ErrPermissionViolation, subject))
+		d.onError(fmt.Errorf("%w: %s", nats.ErrPermissionViolation, subject))
 		if natssubject.Check(subject) != nil {
 			return
 		}
@@ -28,7 +28,7 @@ func FuzzSubject(f *testing.F) {
 		}
 		ctx, release := d.watch(t.Context(), subject)
 		defer release()
-		if d.hear(fmt.Errorf("%w: Permissions Violation for Publish to %q", nats.ErrPermissionViolation, subject)); !errors.Is(context.Cause(ctx), errMayNotPublish) {
+		if d.onError(fmt.Errorf("%w: Permissions Violation for Publish to %q", nats.ErrPermissionViolation, subject)); !errors.Is(context.Cause(ctx), errMayNotPublish) {
 			t.Errorf("the denial of %q gave %v", subject, context.Cause(ctx))
 		}
 	})

@@ -12,13 +12,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/relay/relay/internal/natssubject"
-	"github.com/relay/relay/internal/panics"
 )
 
 // settingsMaxAge is how long a stream's subjects and retention are taken to stay the same.
 const settingsMaxAge = 10 * time.Second
 
-var errNoConsumer = errors.New("has interest retention and no consumer for this subject, so it would drop the event; create a consumer, and relay sends the event")
+var errNoConsumer = errors.New("has interest retention and no consumer for this subject, so it would drop the event; " +
+	"create a consumer, and relay sends the event")
 
 // interest is what a writer remembers in order to check that a stream will keep a message.
 //
@@ -34,7 +34,7 @@ type interest struct {
 }
 
 type knownStream struct {
-	jetstream.Stream
+	handle jetstream.Stream
 	config jetstream.StreamConfig
 	read   time.Time
 }
@@ -45,22 +45,12 @@ func (w *writer) requireConsumer(ctx context.Context, subject string) error {
 	if w.interest.mayNotReadStreams.Load() || known && !due && stream.config.Retention != jetstream.InterestPolicy {
 		return nil
 	}
-	// The client ignores the deadline while it is stuck in a write.
-	answer := make(chan error, 1)
-	go func() {
-		answer <- panics.Catch(func() error {
-			if !known || due {
-				return w.readStreamAndCheck(ctx, subject, stream)
-			}
-			return w.checkConsumers(ctx, subject, stream)
-		})
-	}()
-	select {
-	case err := <-answer:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return withinDeadline(ctx, func() error {
+		if !known || due {
+			return w.readStreamAndCheck(ctx, subject, stream)
+		}
+		return w.checkConsumers(ctx, subject, stream)
+	})
 }
 
 // streamOf reports a stream's settings as due to one caller only, so that the other calls do not wait for them.
@@ -68,8 +58,9 @@ func (i *interest) streamOf(subject string) (_ knownStream, known, due bool) {
 	i.mutex.Lock()
 	defer i.mutex.Unlock()
 	for name, stream := range i.streams {
-		if slices.ContainsFunc(stream.config.Subjects, func(filter string) bool { return natssubject.Overlap(filter, subject) }) {
-			if due = time.Since(stream.read) > settingsMaxAge; due {
+		if anyMatches(stream.config.Subjects, subject) {
+			due = time.Since(stream.read) > settingsMaxAge
+			if due {
 				stream.read = time.Now()
 				i.streams[name] = stream
 			}
@@ -82,7 +73,7 @@ func (i *interest) streamOf(subject string) (_ knownStream, known, due bool) {
 func (i *interest) remember(stream jetstream.Stream) knownStream {
 	i.mutex.Lock()
 	defer i.mutex.Unlock()
-	known := knownStream{stream, stream.CachedInfo().Config, time.Now()}
+	known := knownStream{handle: stream, config: stream.CachedInfo().Config, read: time.Now()}
 	i.streams[known.config.Name] = known
 	return known
 }
@@ -93,38 +84,22 @@ func (i *interest) forget(stream string) {
 	delete(i.streams, stream)
 }
 
-// askAt makes a request, which ends at once if the user may not publish to that subject of the API.
-func askAt[Reply any](ctx context.Context, w *writer, subject string, call func(context.Context) (Reply, error)) (Reply, error) {
-	ctx, release := w.denials.watch(ctx, apiPrefix+subject)
-	defer release()
-	reply, err := call(ctx)
-	return reply, causeOf(ctx, err)
-}
-
-func isDenial(err error) bool {
-	return errors.Is(err, errMayNotAsk) || errors.Is(err, errMayNotPublish)
-}
-
-func (w *writer) readStream(ctx context.Context, name string) (jetstream.Stream, error) {
-	return askAt(ctx, w, "STREAM.INFO."+name, func(ctx context.Context) (jetstream.Stream, error) { return w.streams.Stream(ctx, name) })
-}
-
 // readStreamAndCheck reads the settings of the subject's stream. The earlier ones are zero if there are none.
 func (w *writer) readStreamAndCheck(ctx context.Context, subject string, earlier knownStream) (err error) {
 	name := earlier.config.Name
 	if name == "" {
-		name, err = askAt(ctx, w, "STREAM.NAMES", func(ctx context.Context) (string, error) { return w.streams.StreamNameBySubject(ctx, subject) })
+		name, err = w.streamName(ctx, subject)
 	}
 	var stream jetstream.Stream
 	if err == nil {
 		stream, err = w.readStream(ctx, name)
 	}
 	switch {
-	case isDenial(err):
+	case errors.Is(err, errMayNotUseAPI):
 		w.interest.mayNotReadStreams.Store(true)
 		w.warnOfUnknownStreams()
 		return nil
-	case errors.Is(err, jetstream.ErrStreamNotFound) && earlier.Stream != nil:
+	case errors.Is(err, jetstream.ErrStreamNotFound) && earlier.handle != nil:
 		w.interest.forget(name)
 		return w.readStreamAndCheck(ctx, subject, knownStream{})
 	case errors.Is(err, jetstream.ErrStreamNotFound):
@@ -155,11 +130,12 @@ func (w *writer) hasConsumer(ctx context.Context, subject string, stream knownSt
 	name := stream.config.Name
 	if !w.interest.mayNotReadConsumers.Load() {
 		found, err := w.findConsumer(ctx, subject, stream)
-		if !isDenial(err) {
+		if !errors.Is(err, errMayNotUseAPI) {
 			return found, err
 		}
 		w.interest.mayNotReadConsumers.Store(true)
-		w.options.Warn("unknown_stream_settings", fmt.Sprintf("may not read the consumers of stream %s, which drops an event that none of their filters matches; "+
+		w.options.Warn("unknown_stream_settings", fmt.Sprintf("may not read the consumers of stream %s, "+
+			"which drops an event that none of their filters matches; "+
 			"allow publishing to $JS.API.CONSUMER.LIST.%[1]s and $JS.API.CONSUMER.INFO.%[1]s.*", name))
 	}
 	current, err := w.readStream(ctx, name)
@@ -173,18 +149,18 @@ func (w *writer) findConsumer(ctx context.Context, subject string, stream knownS
 	last := w.interest.consumers[subject]
 	w.interest.mutex.Unlock()
 	if last != "" {
-		info, err := askAt(ctx, w, "CONSUMER.INFO."+name+"."+last, func(ctx context.Context) (*jetstream.ConsumerInfo, error) {
-			return consumerInfo(ctx, stream, last)
+		info, err := callAPI(ctx, w, "CONSUMER.INFO."+name+"."+last, func(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+			return consumerInfo(ctx, stream.handle, last)
 		})
 		if err == nil && consumes(info.Config, stored) {
 			return true, nil
 		}
-		if isDenial(err) {
+		if errors.Is(err, errMayNotUseAPI) {
 			return false, err
 		}
 	}
-	match, err := askAt(ctx, w, "CONSUMER.LIST."+name, func(ctx context.Context) (match string, _ error) {
-		list := stream.ListConsumers(ctx)
+	match, err := callAPI(ctx, w, "CONSUMER.LIST."+name, func(ctx context.Context) (match string, _ error) {
+		list := stream.handle.ListConsumers(ctx)
 		for info := range list.Info() {
 			if match == "" && consumes(info.Config, stored) {
 				match = info.Name
@@ -221,5 +197,9 @@ func consumes(consumer jetstream.ConsumerConfig, subject string) bool {
 	if consumer.FilterSubject != "" {
 		return natssubject.Overlap(consumer.FilterSubject, subject)
 	}
-	return len(consumer.FilterSubjects) == 0 || slices.ContainsFunc(consumer.FilterSubjects, func(filter string) bool { return natssubject.Overlap(filter, subject) })
+	return len(consumer.FilterSubjects) == 0 || anyMatches(consumer.FilterSubjects, subject)
+}
+
+func anyMatches(filters []string, subject string) bool {
+	return slices.ContainsFunc(filters, func(filter string) bool { return natssubject.Overlap(filter, subject) })
 }

@@ -22,7 +22,7 @@ func (w *writer) message(subject string, event *relay.Event, encoded format.Mess
 	message := &nats.Msg{Subject: subject, Data: encoded.Body, Header: make(nats.Header, len(encoded.Headers)+2)}
 	packed := map[string]string{}
 	for _, header := range encoded.Headers {
-		if fitName(header.Name) && fitValue(header.Value) {
+		if validName(header.Name) && validValue(header.Value) {
 			message.Header.Set(header.Name, header.Value)
 		} else {
 			packed[header.Name] = header.Value
@@ -38,10 +38,11 @@ func (w *writer) message(subject string, event *relay.Event, encoded format.Mess
 	return message
 }
 
-func fitName(name string) bool {
+func validName(name string) bool {
 	// Clients take an empty message with a Status for the server's own, and never show it.
 	lower := strings.ToLower(name)
-	if name == "" || name == encodingHeader || name == packedHeader || name == "Status" || strings.HasPrefix(lower, "nats-") || strings.HasPrefix(lower, "kv-") {
+	reserved := name == encodingHeader || name == packedHeader || name == "Status"
+	if name == "" || reserved || strings.HasPrefix(lower, "nats-") || strings.HasPrefix(lower, "kv-") {
 		return false
 	}
 	return !strings.ContainsFunc(name, func(char rune) bool {
@@ -49,6 +50,6 @@ func fitName(name string) bool {
 	})
 }
 
-func fitValue(value string) bool {
+func validValue(value string) bool {
 	return value != "" && value == strings.TrimSpace(value) && !strings.ContainsFunc(value, unicode.IsControl)
 }

@@ -1,77 +1,67 @@
-// Package topic is the machinery of the SNS sink.
+// Package topic implements the SNS sink.
 package topic
 
 import (
 	"context"
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
-	"sync/atomic"
-	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sns"
 	"github.com/aws/aws-sdk-go-v2/service/sns/types"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
+	"github.com/relay/relay/sink/internal/awssink"
 )
 
 const (
 	maxEntries = 10
-	// A topic has one limit, for a message and for a batch alike.
+	// A topic has one size limit, for a message and for a batch alike.
 	defaultMaxSize, greatestMaxSize = 256 << 10, 1 << 20
 )
 
 // Sink implements relay.Sink.
 type Sink struct {
-	awsx.Destination
-	FIFO         bool
-	Format       format.Format
-	RecheckEvery time.Duration
+	Topic awssink.Destination
+	FIFO  bool
 }
 
-type writer struct {
-	*Sink
-	encoder format.Encoder
-	client  *sns.Client
-	options relay.WriteOptions
-	maxSize atomic.Int64
-	// recheck is nil if the topic's attributes may not be read.
-	recheck *awsx.Recheck
-}
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
 
 // Connect proves that the topic exists and reads its size limit.
 func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
-	config, err := s.Load(ctx, options.Calls)
+	config, encoder, err := s.Topic.Load(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	encoder, err := s.Format.NewEncoder(ctx, options)
+	t := &topic{arn: s.Topic.Name, messages: awssink.Builder{Kind: s.Topic.Kind, FIFO: s.FIFO, Scope: options.Scope}}
+	t.messages.MaxSize.Store(defaultMaxSize)
+	t.client = sns.NewFromConfig(config, func(client *sns.Options) { awsx.SetEndpoint(&client.BaseEndpoint, s.Topic.Endpoint) })
+	settings, err := s.Topic.WatchSizeLimit(ctx, options, t.readLimit,
+		"may not read the topic's size limit, so assuming 256 KiB; allow sns:GetTopicAttributes")
 	if err != nil {
 		return nil, err
-	}
-	w := &writer{Sink: s, encoder: encoder, options: options, client: sns.NewFromConfig(config, func(client *sns.Options) { s.Override(&client.BaseEndpoint) })}
-	w.maxSize.Store(defaultMaxSize)
-	switch err := w.readLimit(ctx); {
-	case awsx.Denied(err):
-		options.Warn("unknown_size_limit", "may not read the topic's size limit, so assuming 256 KiB; allow sns:GetTopicAttributes")
-	case err != nil:
-		return nil, s.Explain(awsx.Outcome(err), err)
-	default:
-		w.recheck = awsx.NewRecheck(s.RecheckEvery, w.readLimit)
 	}
 	if !s.FIFO {
 		options.Warn("unordered_topic", "a standard topic keeps no order and drops no repeats; use a .fifo topic if consumers need either")
 	}
-	return w, nil
+	return &awssink.Writer[entry]{API: t, Destination: s.Topic, Encoder: encoder, Settings: settings, MayBlameEntry: mayBeDataProtection}, nil
 }
 
-func (w *writer) readLimit(ctx context.Context) error {
-	reply, err := w.client.GetTopicAttributes(ctx, &sns.GetTopicAttributesInput{TopicArn: &w.Name})
+type entry = types.PublishBatchRequestEntry
+
+// topic implements awssink.API.
+type topic struct {
+	arn      string
+	client   *sns.Client
+	messages awssink.Builder
+}
+
+func (t *topic) readLimit(ctx context.Context) error {
+	reply, err := t.client.GetTopicAttributes(ctx, &sns.GetTopicAttributesInput{TopicArn: &t.arn})
 	if err != nil {
 		return err
 	}
@@ -79,78 +69,50 @@ func (w *writer) readLimit(ctx context.Context) error {
 	if err != nil || size <= 0 {
 		size = defaultMaxSize
 	}
-	w.maxSize.Store(min(size, greatestMaxSize))
+	t.messages.MaxSize.Store(min(size, greatestMaxSize))
 	return nil
 }
 
 // Limits are not Serial: SNS may store an entry after refusing the one before it.
-func (w *writer) Limits() relay.CallLimits {
-	return relay.CallLimits{Events: maxEntries, Bytes: int(w.maxSize.Load()), GroupByID: true}
+func (t *topic) Limits() relay.CallLimits {
+	return relay.CallLimits{Events: maxEntries, Bytes: int(t.messages.MaxSize.Load()), GroupByID: true}
 }
 
-func (w *writer) Lane(context.Context, *relay.Event) (relay.Lane, error) { return relay.Lane{}, nil }
-
-func (w *writer) Close() {}
-
-type entry = types.PublishBatchRequestEntry
-
-func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Event) []relay.Result {
-	if w.recheck != nil {
-		_ = w.recheck.Fault(ctx) // It only lets a parked event find the limit raised.
-	}
-	return awsx.Batcher[entry]{
-		RequestBytes: int(w.maxSize.Load()), Encoder: w.encoder, NewEntry: w.newEntry, Send: w.send, Explain: w.Explain,
-		BlamesAnEntry:   func(err error) bool { return blamesAnEntry(awsx.Code(err), err.Error()) },
-		MayBlameAnEntry: mayBeDataProtection,
-	}.Publish(ctx, events)
+func (t *topic) NewEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
+	message, size, err := t.messages.Build(event, encoded)
+	return entry{
+		Message: &message.Body, MessageGroupId: message.GroupID, MessageDeduplicationId: message.DeduplicationID,
+		MessageAttributes: awssink.AttributeMap(message, func(dataType, text *string) types.MessageAttributeValue {
+			return types.MessageAttributeValue{DataType: dataType, StringValue: text}
+		}),
+	}, size, err
 }
 
-// newEntry keeps to SQS's rules, since SNS silently drops what a subscribed queue would refuse.
-func (w *writer) newEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
-	message := awsx.NewMessage(encoded)
-	size := message.Size()
-	if limit := int(w.maxSize.Load()); size > limit {
-		return entry{}, 0, fmt.Errorf("it takes %d bytes with its attributes, and the topic's MaximumMessageSize is %d", size, limit)
+func (t *topic) Send(ctx context.Context, entries []entry) ([]error, error) {
+	for i := range entries {
+		entries[i].Id = awssink.EntryID(i)
 	}
-	built := entry{Message: &message.Body, MessageAttributes: make(map[string]types.MessageAttributeValue, len(message.Attributes))}
-	dataType := aws.String(awsx.AttributeType)
-	for i, attribute := range message.Attributes {
-		built.MessageAttributes[attribute.Name] = types.MessageAttributeValue{DataType: dataType, StringValue: &message.Attributes[i].Value}
-	}
-	if w.FIFO {
-		built.MessageGroupId = aws.String(awsx.GroupID(event.AggregateID))
-		built.MessageDeduplicationId = aws.String(dedupe.TransportID(w.options.Scope, event.Sequence, event.ID))
-	}
-	return built, size, nil
-}
-
-func (w *writer) send(ctx context.Context, request []entry) ([]error, error) {
-	for i := range request {
-		request[i].Id = aws.String(awsx.EntryID(i))
-	}
-	reply, err := w.client.PublishBatch(ctx, &sns.PublishBatchInput{TopicArn: &w.Name, PublishBatchRequestEntries: request})
+	reply, err := t.client.PublishBatch(ctx, &sns.PublishBatchInput{TopicArn: &t.arn, PublishBatchRequestEntries: entries})
 	if err != nil {
 		return nil, err
 	}
-	var receipt awsx.Receipt
+	errs := awssink.NewEntryErrors(len(entries))
 	for _, stored := range reply.Successful {
-		receipt.Stored = append(receipt.Stored, aws.ToString(stored.Id))
+		errs.Set(stored.Id, nil)
 	}
 	for _, failed := range reply.Failed {
-		receipt.Refused = append(receipt.Refused, awsx.Refusal{
-			ID: aws.ToString(failed.Id), Code: aws.ToString(failed.Code), Message: aws.ToString(failed.Message), SenderFault: failed.SenderFault,
-		})
+		errs.Set(failed.Id, awssink.Refusal(failed.Code, failed.Message, failed.SenderFault, t.BlamesEntry))
 	}
-	return receipt.Errors(len(request), blamesAnEntry), nil
+	return errs, nil
 }
 
-// blamesAnEntry reads the message too, since SNS has the same code for a bad topic.
-func blamesAnEntry(code, message string) bool {
-	switch strings.TrimSuffix(code, "Exception") {
+// BlamesEntry reads the error's text too, since SNS has the same code for a bad topic.
+func (t *topic) BlamesEntry(err error) bool {
+	switch strings.TrimSuffix(awsx.Code(err), "Exception") {
 	case "InvalidParameter", "InvalidParameterValue", "ParameterValueInvalid", "BatchRequestTooLong":
-		return !strings.Contains(message, "TopicArn") && !strings.Contains(message, "Topic Name")
+		return !strings.Contains(err.Error(), "TopicArn") && !strings.Contains(err.Error(), "Topic Name")
 	case authorizationError:
-		return namesDataProtection.MatchString(message)
+		return namesDataProtection.MatchString(err.Error())
 	}
 	return false
 }
@@ -160,17 +122,7 @@ const authorizationError = "AuthorizationError"
 
 var namesDataProtection = regexp.MustCompile(`(?i)data (protection|identifier)`)
 
-// mayBeDataProtection leaves out IAM's own words for a missing privilege.
+// mayBeDataProtection is false for an error with IAM's own words for a missing privilege.
 func mayBeDataProtection(err error) bool {
 	return strings.HasPrefix(awsx.Code(err), authorizationError) && !strings.Contains(err.Error(), "not authorized to perform")
-}
-
-// Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures {
-	return relay.SinkFeatures{}
-}
-
-// Features implements relay.Writer.
-func (*writer) Features() relay.WriterFeatures {
-	return relay.WriterFeatures{}
 }

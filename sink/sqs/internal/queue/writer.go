@@ -1,23 +1,20 @@
-// Package queue is the machinery of the SQS sink.
+// Package queue implements the SQS sink.
 package queue
 
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strconv"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/awsx"
+	"github.com/relay/relay/sink/internal/awssink"
 )
 
 const (
@@ -27,150 +24,96 @@ const (
 
 // Sink implements relay.Sink.
 type Sink struct {
-	URL  string
-	FIFO bool
-	// Endpoint overrides the environment's, and FallbackEndpoint yields to it.
-	Endpoint, FallbackEndpoint string
-	Format                     format.Format
-	AWS                        awsx.Options
-	RecheckEvery               time.Duration
+	Queue awssink.Destination
+	FIFO  bool
+	// FallbackEndpoint is used if neither the config nor the environment gives an endpoint.
+	FallbackEndpoint string
 }
 
-type writer struct {
-	*Sink
-	encoder        format.Encoder
-	client         *sqs.Client
-	scope          string
-	maxMessageSize atomic.Int64
-	// recheck is nil if the queue's attributes may not be read.
-	recheck *awsx.Recheck
-}
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
 
 // Connect proves that the queue exists and reads its size limit.
 func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
-	settings := s.AWS
-	settings.Connections = options.Calls
-	config, err := awsx.Load(ctx, settings)
+	config, encoder, err := s.Queue.Load(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	encoder, err := s.Format.NewEncoder(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	w := &writer{Sink: s, encoder: encoder, scope: options.Scope}
-	w.maxMessageSize.Store(maxRequestSize)
-	w.client = sqs.NewFromConfig(config, func(client *sqs.Options) {
-		if endpoint := cmp.Or(s.Endpoint, aws.ToString(client.BaseEndpoint), s.FallbackEndpoint); endpoint != "" {
-			client.BaseEndpoint = &endpoint
-		}
+	q := &queue{url: s.Queue.Name, messages: awssink.Builder{Kind: s.Queue.Kind, FIFO: s.FIFO, Scope: options.Scope}}
+	q.messages.MaxSize.Store(maxRequestSize)
+	q.client = sqs.NewFromConfig(config, func(client *sqs.Options) {
+		awsx.SetEndpoint(&client.BaseEndpoint, cmp.Or(s.Queue.Endpoint, aws.ToString(client.BaseEndpoint), s.FallbackEndpoint))
 	})
-	switch err := w.readLimit(ctx); {
-	case awsx.Denied(err):
-		options.Warn("unknown_size_limit", "may not read the queue's size limit, so assuming 1 MiB; allow sqs:GetQueueAttributes")
-	case err != nil:
-		return nil, s.explain(awsx.Outcome(err), err)
-	default:
-		w.recheck = awsx.NewRecheck(s.RecheckEvery, w.readLimit)
+	settings, err := s.Queue.WatchSizeLimit(ctx, options, q.readLimit,
+		"may not read the queue's size limit, so assuming 1 MiB; allow sqs:GetQueueAttributes")
+	if err != nil {
+		return nil, err
 	}
 	if !s.FIFO {
 		options.Warn("unordered_queue", "a standard queue keeps no order and drops no repeats; use a .fifo queue if consumers need either")
 	}
-	return w, nil
+	return &awssink.Writer[entry]{API: q, Destination: s.Queue, Encoder: encoder, Settings: settings}, nil
 }
 
-func (w *writer) readLimit(ctx context.Context) error {
-	const sizeAttribute = types.QueueAttributeNameMaximumMessageSize
-	reply, err := w.client.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{QueueUrl: &w.URL, AttributeNames: []types.QueueAttributeName{sizeAttribute}})
+type entry = types.SendMessageBatchRequestEntry
+
+// queue implements awssink.API.
+type queue struct {
+	url      string
+	client   *sqs.Client
+	messages awssink.Builder
+}
+
+func (q *queue) readLimit(ctx context.Context) error {
+	const name = types.QueueAttributeNameMaximumMessageSize
+	input := &sqs.GetQueueAttributesInput{QueueUrl: &q.url, AttributeNames: []types.QueueAttributeName{name}}
+	reply, err := q.client.GetQueueAttributes(ctx, input)
 	if err != nil {
 		return err
 	}
-	if size, err := strconv.ParseInt(reply.Attributes[string(sizeAttribute)], 10, 64); err == nil && size > 0 {
-		w.maxMessageSize.Store(min(size, maxRequestSize))
+	if size, err := strconv.ParseInt(reply.Attributes[string(name)], 10, 64); err == nil && size > 0 {
+		q.messages.MaxSize.Store(min(size, maxRequestSize))
 	}
 	return nil
 }
 
 // Limits are not Serial: SQS may store an entry after refusing the one before it.
-func (w *writer) Limits() relay.CallLimits {
+func (q *queue) Limits() relay.CallLimits {
 	return relay.CallLimits{Events: maxEntries, Bytes: maxRequestSize, GroupByID: true}
 }
 
-func (w *writer) Lane(context.Context, *relay.Event) (relay.Lane, error) { return relay.Lane{}, nil }
-
-func (w *writer) Close() {}
-
-type entry = types.SendMessageBatchRequestEntry
-
-func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Event) []relay.Result {
-	if w.recheck != nil {
-		_ = w.recheck.Fault(ctx) // It only lets a parked event find the limit raised.
-	}
-	return awsx.Batcher[entry]{
-		RequestBytes: maxRequestSize, Encoder: w.encoder, NewEntry: w.newEntry, Send: w.send, Explain: w.explain,
-		BlamesAnEntry: func(err error) bool { return blamesAnEntry(awsx.Code(err), "") },
-	}.Publish(ctx, events)
+func (q *queue) NewEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
+	message, size, err := q.messages.Build(event, encoded)
+	return entry{
+		MessageBody: &message.Body, MessageGroupId: message.GroupID, MessageDeduplicationId: message.DeduplicationID,
+		MessageAttributes: awssink.AttributeMap(message, func(dataType, text *string) types.MessageAttributeValue {
+			return types.MessageAttributeValue{DataType: dataType, StringValue: text}
+		}),
+	}, size, err
 }
 
-func (w *writer) newEntry(event *relay.Event, encoded format.Message) (entry, int, error) {
-	message := awsx.NewMessage(encoded)
-	size := message.Size()
-	if limit := int(w.maxMessageSize.Load()); size > limit {
-		return entry{}, 0, fmt.Errorf("it takes %d bytes with its attributes, and the queue's MaximumMessageSize is %d", size, limit)
+func (q *queue) Send(ctx context.Context, entries []entry) ([]error, error) {
+	for i := range entries {
+		entries[i].Id = awssink.EntryID(i)
 	}
-	built := entry{
-		MessageBody:       &message.Body,
-		MessageAttributes: make(map[string]types.MessageAttributeValue, len(message.Attributes)),
-	}
-	dataType := aws.String(awsx.AttributeType)
-	for i, attribute := range message.Attributes {
-		built.MessageAttributes[attribute.Name] = types.MessageAttributeValue{DataType: dataType, StringValue: &message.Attributes[i].Value}
-	}
-	if w.FIFO {
-		built.MessageGroupId = aws.String(awsx.GroupID(event.AggregateID))
-		built.MessageDeduplicationId = aws.String(dedupe.TransportID(w.scope, event.Sequence, event.ID))
-	}
-	return built, size, nil
-}
-
-func (w *writer) send(ctx context.Context, request []entry) ([]error, error) {
-	for i := range request {
-		request[i].Id = aws.String(awsx.EntryID(i))
-	}
-	reply, err := w.client.SendMessageBatch(ctx, &sqs.SendMessageBatchInput{QueueUrl: &w.URL, Entries: request})
+	reply, err := q.client.SendMessageBatch(ctx, &sqs.SendMessageBatchInput{QueueUrl: &q.url, Entries: entries})
 	if err != nil {
 		return nil, err
 	}
-	var receipt awsx.Receipt
+	errs := awssink.NewEntryErrors(len(entries))
 	for _, stored := range reply.Successful {
-		receipt.Stored = append(receipt.Stored, aws.ToString(stored.Id))
+		errs.Set(stored.Id, nil)
 	}
 	for _, failed := range reply.Failed {
-		receipt.Refused = append(receipt.Refused, awsx.Refusal{
-			ID: aws.ToString(failed.Id), Code: aws.ToString(failed.Code), Message: aws.ToString(failed.Message), SenderFault: failed.SenderFault,
-		})
+		errs.Set(failed.Id, awssink.Refusal(failed.Code, failed.Message, failed.SenderFault, q.BlamesEntry))
 	}
-	return receipt.Errors(len(request), blamesAnEntry), nil
+	return errs, nil
 }
 
-func blamesAnEntry(code, _ string) bool {
-	switch strings.TrimPrefix(code, "AWS.SimpleQueueService.") {
+func (q *queue) BlamesEntry(err error) bool {
+	switch strings.TrimPrefix(awsx.Code(err), "AWS.SimpleQueueService.") {
 	case "InvalidMessageContents", "BatchRequestTooLong", "InvalidParameterValue", "InvalidParameterValueException", "MessageTooLong":
 		return true
 	}
 	return false
-}
-
-func (s *Sink) explain(outcome relay.Outcome, err error) error {
-	return awsx.Destination{Kind: "queue", Name: s.URL, Rights: "sqs:SendMessage"}.Explain(outcome, err)
-}
-
-// Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures {
-	return relay.SinkFeatures{}
-}
-
-// Features implements relay.Writer.
-func (*writer) Features() relay.WriterFeatures {
-	return relay.WriterFeatures{}
 }

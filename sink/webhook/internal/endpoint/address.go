@@ -47,7 +47,8 @@ func ParseAddress(text string) (*Address, error) {
 	}
 	// Otherwise the part of a password before its / or ? would be shown as the host or the port.
 	if (origin.User != nil || origin.Port() != "") && strings.Contains(target, "@") {
-		return nil, errors.New("an @ after a user or a port looks like the end of a password; percent-encode the password, and write any other @ as %40")
+		return nil, errors.New("an @ after a user or a port looks like the end of a password; " +
+			"percent-encode the password, and write any other @ as %40")
 	}
 	a := &Address{origin: &url.URL{Scheme: origin.Scheme, Host: origin.Host}}
 	if user := origin.User; user != nil {
@@ -62,12 +63,14 @@ func ParseAddress(text string) (*Address, error) {
 	}
 	// net/url would encode such a path afresh, and turn a value's %2F back into a slash.
 	sample := a.target.Sample("x")
-	if parsed, err := url.Parse(a.String() + sample); err != nil || parsed.RequestURI() != sample || len(sample) > maxTarget ||
+	parsed, err := url.Parse(a.String() + sample)
+	if err != nil || parsed.RequestURI() != sample || len(sample) > maxTarget ||
 		strings.ContainsFunc(sample, func(char rune) bool { return char <= ' ' || char > '~' }) {
 		return nil, fmt.Errorf("its path and query must be percent-encoded, have no #fragment, and take at most %d bytes", maxTarget)
 	}
 	_, fixed := a.target.Literal()
-	a.segments, a.templated = segmentsOf(sample), !fixed
+	a.templated = !fixed
+	a.segments = segmentsOf(sample)
 	return a, nil
 }
 
@@ -105,15 +108,15 @@ func (a *Address) resolve(event *relay.Event) (whole, chosen string, err error) 
 		return "", "", fmt.Errorf("its URL's path and query would take %d bytes, and the limit is %d", len(target), maxTarget)
 	}
 	for i, segment := range segmentsOf(target) {
-		if segment != a.segments[i] && leavesItsPlace(segment) {
+		if segment != a.segments[i] && changesPathDepth(segment) {
 			return "", "", fmt.Errorf("its values %.200s would put an empty, . or .. segment in the URL's path", chosen)
 		}
 	}
 	return a.String() + target, chosen, nil
 }
 
-// leavesItsPlace looks inside the escapes, since some servers decode a path before they tidy it.
-func leavesItsPlace(segment string) bool {
+// changesPathDepth finds an empty, . or .. segment. It looks inside the escapes, since some servers decode a path before they clean it.
+func changesPathDepth(segment string) bool {
 	decoded, _ := url.PathUnescape(segment) // Every escape has been checked, or made here.
 	parts := strings.FieldsFunc(decoded, func(char rune) bool { return char == '/' || char == '\\' || char == ';' })
 	return len(parts) == 0 || slices.Contains(parts, ".") || slices.Contains(parts, "..")

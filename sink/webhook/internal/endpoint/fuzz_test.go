@@ -49,7 +49,7 @@ func FuzzEventHeaders(f *testing.F) {
 			}
 			set, sent := http.Header{}, &bytes.Buffer{}
 			encoder := testkit.Must(sinkFormat.NewEncoder(t.Context(), relay.WriteOptions{}))(t)
-			(&writer{Sink: &Sink{Format: sinkFormat}}).addEventHeaders(set, testkit.Must(encoder.Encode(t.Context(), event))(t).Headers)
+			(&writer{sink: &Sink{Format: sinkFormat}}).addEventHeaders(set, testkit.Must(encoder.Encode(t.Context(), event))(t).Headers)
 			_ = set.Write(sent) // A buffer takes everything.
 			sent.WriteString("\r\n")
 			got, err := textproto.NewReader(bufio.NewReader(sent)).ReadMIMEHeader()

@@ -13,33 +13,33 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/tlsx"
+	"github.com/relay/relay/sink/internal/tlsx"
 )
 
-// judge quotes nothing of a reply but its status code, since a server may echo the URL or a credential.
-func (a *Address) judge(reply *http.Response, now time.Time) relay.Result {
+// resultOf quotes nothing of a reply but its status code, since a server may echo the URL or a credential.
+func (a *Address) resultOf(reply *http.Response, now time.Time) relay.Result {
 	status := reply.StatusCode
 	if status/100 == 2 {
 		return relay.Result{Outcome: relay.Accepted}
 	}
-	outcome, cure := a.statusOutcome(status)
-	wait, asked := retryAfter(reply.Header, now)
-	if asked && status >= http.StatusBadRequest {
-		outcome, cure = relay.Throttled, fmt.Sprintf(", and asked for a wait of %s", wait.Round(time.Second))
-	} else {
-		wait = 0
+	answered := fmt.Sprintf("%s answered %s", a, strings.TrimSpace(fmt.Sprint(status, " ", http.StatusText(status))))
+	if wait, asked := retryAfter(reply.Header, now); asked && status >= http.StatusBadRequest {
+		err := fmt.Errorf("%s, and asked for a wait of %s", answered, wait.Round(time.Second))
+		return relay.Result{Outcome: relay.Throttled, Err: err, RetryAfter: wait}
 	}
-	err := fmt.Errorf("%s answered %s%s", a, strings.TrimSpace(fmt.Sprint(status, " ", http.StatusText(status))), cure)
-	return relay.Result{Outcome: outcome, Err: err, RetryAfter: wait}
+	outcome, fix := a.statusOutcome(status)
+	return relay.Result{Outcome: outcome, Err: fmt.Errorf("%s%s", answered, fix)}
 }
 
-func (a *Address) statusOutcome(status int) (_ relay.Outcome, cure string) {
+func (a *Address) statusOutcome(status int) (_ relay.Outcome, fix string) {
 	switch status {
 	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusGatewayTimeout:
 		return relay.Throttled, ""
-	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusConflict, http.StatusLocked: // A 409 is for a key that is still being handled.
+	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusConflict, http.StatusLocked:
+		// A 409 is for an idempotency key whose first request is still being handled.
 		return relay.Retry, ""
-	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusRequestURITooLong, http.StatusUnprocessableEntity, http.StatusRequestHeaderFieldsTooLarge:
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusRequestURITooLong,
+		http.StatusUnprocessableEntity, http.StatusRequestHeaderFieldsTooLarge:
 		return relay.Rejected, ""
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return relay.Misconfigured, "; check secret and authorization, and this machine's clock"

@@ -21,10 +21,11 @@ import (
 const maxHeaderBytes = 64 << 10
 
 var (
-	// plainName survives both HTTP's blindness to letter case, and proxies that drop a name with an underscore.
+	// plainName matches names that arrive unchanged. HTTP ignores letter case, and some proxies drop a name with an underscore.
 	plainName  = regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`)
 	headerName = regexp.MustCompile(`^[\w-]+$`)
-	usedName   = regexp.MustCompile(`(?i)^((relay|webhook|ce|content)-.*|host|connection|keep-alive|upgrade|te|trailer|transfer-encoding|expect|idempotency-key|traceparent|tracestate|baggage)$`)
+	usedName   = regexp.MustCompile(`(?i)^((relay|webhook|ce|content)-.*|host|connection|keep-alive|upgrade|` +
+		`te|trailer|transfer-encoding|expect|idempotency-key|traceparent|tracestate|baggage)$`)
 )
 
 // IsFreeHeader reports whether the config may set a header of this name.
@@ -32,9 +33,9 @@ func IsFreeHeader(name string) bool {
 	return headerName.MatchString(name) && !usedName.MatchString(name)
 }
 
-// request's error is the event's fault.
+// request builds an event's request. An error rejects the event.
 func (w *writer) request(ctx context.Context, event *relay.Event, message format.Message) (*http.Request, error) {
-	location, _, err := w.Address.resolve(event)
+	location, _, err := w.sink.Address.resolve(event)
 	if err != nil {
 		return nil, err
 	}
@@ -55,17 +56,17 @@ func (w *writer) request(ctx context.Context, event *relay.Event, message format
 		header.Set("Content-Type", format.MediaType(event, message.Body))
 	}
 	header.Set("User-Agent", "relay")
-	for _, credential := range w.Credentials {
+	for _, credential := range w.sink.Credentials {
 		header.Set(credential.Name, credential.Value)
 	}
 
 	id, timestamp := dedupe.TransportID(w.scope, event.Sequence, event.ID), strconv.FormatInt(time.Now().Unix(), 10)
 	header.Set("Webhook-Id", id)
 	header.Set("Webhook-Timestamp", timestamp)
-	if len(w.Keys) > 0 {
-		header.Set("Webhook-Signature", sign(w.Keys, id, timestamp, message.Body))
+	if len(w.sink.Keys) > 0 {
+		header.Set("Webhook-Signature", sign(w.sink.Keys, id, timestamp, message.Body))
 	}
-	// Under its canonical spelling, net/http would take this as leave to send the request again by itself.
+	// Under its canonical spelling, net/http would take this as permission to send the request again by itself.
 	header["idempotency-key"] = []string{id}
 	return request, nil
 }
@@ -80,8 +81,8 @@ func (w *writer) addEventHeaders(header http.Header, headers []relay.Header) (si
 	packed := url.Values{}
 	for _, each := range headers {
 		switch name := each.Name; {
-		case w.Format.IsCloudEvents() && name == "content-type":
-		case w.Format.IsCloudEvents() && strings.HasPrefix(name, "ce-"), isTracing(each):
+		case w.sink.Format.IsCloudEvents() && name == "content-type":
+		case w.sink.Format.IsCloudEvents() && strings.HasPrefix(name, "ce-"), isTracing(each):
 			set(name, each.Value)
 		case format.Reserved(name):
 			set("Relay-"+strings.ReplaceAll(name, "_", "-"), format.EscapeHeader(each.Value))
@@ -99,5 +100,10 @@ func (w *writer) addEventHeaders(header http.Header, headers []relay.Header) (si
 
 func isTracing(header relay.Header) bool {
 	return (header.Name == "traceparent" || header.Name == "tracestate" || header.Name == "baggage") &&
-		header.Value == strings.TrimSpace(header.Value) && !strings.ContainsFunc(header.Value, func(char rune) bool { return char < ' ' || char > '~' })
+		header.Value == strings.TrimSpace(header.Value) && IsPrintable(header.Value)
+}
+
+// IsPrintable reports whether text has only printable ASCII characters, which a header can hold as they are.
+func IsPrintable(text string) bool {
+	return !strings.ContainsFunc(text, func(char rune) bool { return char < ' ' || char > '~' })
 }

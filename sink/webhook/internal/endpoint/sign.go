@@ -34,7 +34,8 @@ func ParseKey(secret string) (Key, error) {
 func parsePrivateKey(text string) (Key, error) {
 	raw, err := base64.StdEncoding.DecodeString(text)
 	if err == nil && len(raw) >= ed25519.SeedSize {
-		if key := ed25519.NewKeyFromSeed(raw[:ed25519.SeedSize]); len(raw) == ed25519.SeedSize || bytes.Equal(key, raw) {
+		key := ed25519.NewKeyFromSeed(raw[:ed25519.SeedSize])
+		if len(raw) == ed25519.SeedSize || bytes.Equal(key, raw) {
 			return func(content []byte) string {
 				return "v1a," + base64.StdEncoding.EncodeToString(ed25519.Sign(key, content))
 			}, nil

@@ -1,4 +1,4 @@
-// Package endpoint is the machinery of the webhook sink.
+// Package endpoint implements the webhook sink.
 package endpoint
 
 import (
@@ -13,7 +13,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/tlsx"
+	"github.com/relay/relay/sink/internal/tlsx"
 )
 
 const (
@@ -39,8 +39,11 @@ type Sink struct {
 	goneUntil atomic.Pointer[time.Time]
 }
 
+// Features implements relay.Sink.
+func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+
 type writer struct {
-	*Sink
+	sink    *Sink
 	encoder format.Encoder
 	// transport is used without an http.Client, which would follow redirects and put the URL in errors.
 	transport *http.Transport
@@ -51,7 +54,8 @@ type writer struct {
 // Connect proves that the host can be reached and trusted. It sends no request, since any would be an event.
 func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
 	if until := s.goneUntil.Load(); until != nil && time.Now().Before(*until) {
-		return nil, relay.Misconfigured.Wrap(fmt.Errorf("%s answered 410 Gone, so relay sends nothing until %s; change url, or restart relay to try again sooner",
+		return nil, relay.Misconfigured.Wrap(fmt.Errorf("%s answered 410 Gone, so relay sends nothing until %s; "+
+			"change url, or restart relay to try again sooner",
 			s.Address, until.UTC().Format(time.RFC3339)))
 	}
 	security, err := s.TLS.Load()
@@ -62,14 +66,15 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 		return nil, s.Address.explain(ctx, err)
 	}
 	if len(s.Keys) == 0 && len(s.Credentials) == 0 && (s.TLS == nil || s.TLS.CertFile == "") {
-		options.Warn("unsigned_webhook", "requests carry no signature or credential, so the receiver cannot tell them from forged ones; set secret")
+		options.Warn("unsigned_webhook", "requests carry no signature or credential, so the receiver cannot tell them from forged ones; "+
+			"set secret")
 	}
 	plain := &net.Dialer{Timeout: options.Timeout}
 	encoder, err := s.Format.NewEncoder(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{Sink: s, encoder: encoder, scope: options.Scope, lanes: map[string]bool{}, transport: &http.Transport{
+	w := &writer{sink: s, encoder: encoder, scope: options.Scope, lanes: map[string]bool{}, transport: &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		DialContext:            plain.DialContext,
 		TLSClientConfig:        security,
@@ -87,7 +92,7 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 	return w, nil
 }
 
-// reach leaves a host behind a proxy to the first request.
+// reach opens and closes a connection to the host. It skips a host behind a proxy, which the first request tests instead.
 func (s *Sink) reach(ctx context.Context, security *tls.Config) error {
 	if proxy, err := http.ProxyFromEnvironment(&http.Request{URL: s.Address.origin}); proxy != nil || err != nil {
 		return err
@@ -103,15 +108,17 @@ func (s *Sink) reach(ctx context.Context, security *tls.Config) error {
 	return err
 }
 
+func (*writer) Features() relay.WriterFeatures { return relay.WriterFeatures{} }
+
 // Limits give each event a call, so the route's limit on calls is the limit on requests.
 func (w *writer) Limits() relay.CallLimits { return relay.CallLimits{Events: 1, Bytes: 1} }
 
 // Lane gives each URL of a template its own, so that one that hangs cannot take every call.
 func (w *writer) Lane(_ context.Context, event *relay.Event) (relay.Lane, error) {
-	if !w.Address.templated {
+	if !w.sink.Address.templated {
 		return relay.Lane{}, nil
 	}
-	_, chosen, err := w.Address.resolve(event)
+	_, chosen, err := w.sink.Address.resolve(event)
 	if err != nil {
 		return relay.Lane{}, relay.Rejected.Wrap(err)
 	}
@@ -143,25 +150,15 @@ func (w *writer) post(ctx context.Context, event *relay.Event) relay.Result {
 	}
 	reply, err := w.transport.RoundTrip(request)
 	if err != nil {
-		return relay.ResultOf(w.Address.explain(ctx, err))
+		return relay.ResultOf(w.sink.Address.explain(ctx, err))
 	}
 	defer reply.Body.Close()
-	if reply.StatusCode != http.StatusSwitchingProtocols { // Whose body is the connection, with no deadline.
+	if reply.StatusCode != http.StatusSwitchingProtocols { // That reply's body is the connection, with no deadline.
 		_, _ = io.CopyN(io.Discard, reply.Body, maxReply)
 	}
-	result := w.Address.judge(reply, time.Now())
+	result := w.sink.Address.resultOf(reply, time.Now())
 	if reply.StatusCode == http.StatusGone && result.Outcome == relay.Misconfigured {
-		w.goneUntil.Store(new(time.Now().Add(goneFor)))
+		w.sink.goneUntil.Store(new(time.Now().Add(goneFor)))
 	}
 	return result
-}
-
-// Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures {
-	return relay.SinkFeatures{}
-}
-
-// Features implements relay.Writer.
-func (*writer) Features() relay.WriterFeatures {
-	return relay.WriterFeatures{}
 }

@@ -1,4 +1,4 @@
-package awsx_test
+package awssink
 
 import (
 	"fmt"
@@ -7,7 +7,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/awsx"
 	"github.com/relay/relay/internal/testkit"
 )
 
@@ -23,7 +22,7 @@ func TestTraceContextIsNeverPacked(t *testing.T) {
 						event.Headers = append(event.Headers, relay.Header{Name: fmt.Sprint("h", n), Value: "x"})
 					}
 					event.Headers = slices.Insert(event.Headers, place, trace...)
-					got := awsx.NewMessage(testkit.Must(encoder.Encode(t.Context(), &event))(t)).Attributes
+					got := newMessage(testkit.Must(encoder.Encode(t.Context(), &event))(t)).Attributes
 					if len(got) > 10 || !slices.Contains(got, trace[0]) || !slices.Contains(got, trace[1]) {
 						t.Fatalf("%+v: %q", keys, got)
 					}

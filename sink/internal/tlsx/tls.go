@@ -2,12 +2,14 @@
 package tlsx
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"net"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/relay/relay"
 )
@@ -17,7 +19,7 @@ type Files struct {
 	CAFile, CertFile, KeyFile, ServerName string
 }
 
-// Load returns nil for nil. The client's certificate is read again at every handshake.
+// Load returns nil if f is nil, which means no TLS settings. The client's certificate is read again at every handshake.
 func (f *Files) Load() (*tls.Config, error) {
 	if f == nil {
 		return nil, nil
@@ -26,7 +28,8 @@ func (f *Files) Load() (*tls.Config, error) {
 	var rootsErr error
 	if f.CAFile != "" {
 		roots, err := os.ReadFile(f.CAFile)
-		if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(roots) {
+		config.RootCAs = x509.NewCertPool()
+		if err != nil || !config.RootCAs.AppendCertsFromPEM(roots) {
 			rootsErr = &relay.ConfigError{Key: "tls.ca_file", Problem: "no certificate could be read; give the path of a readable PEM file"}
 		}
 	}
@@ -52,5 +55,25 @@ func Refused(err error) bool {
 	_, plain := errors.AsType[tls.RecordHeaderError](err)
 	_, unreadable := errors.AsType[*relay.ConfigError](err)
 	alert, fromPeer := errors.AsType[*net.OpError](err)
-	return untrusted || plain || unreadable || fromPeer && alert.Op == "remote error" && strings.Contains(alert.Err.Error(), "certificate")
+	// crypto/tls exports no type for an alert that the server sent.
+	refusedByServer := fromPeer && alert.Op == "remote error" && strings.Contains(alert.Err.Error(), "certificate")
+	return untrusted || plain || unreadable || refusedByServer
+}
+
+// DialFunc is the type of net.Dialer's DialContext.
+type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Dial returns a function that makes TLS connections, and calls load for each, so that it trusts the roots that are
+// in the file just now. While load fails, as it does when a file is being replaced, the last good config stays.
+func Dial(plain *net.Dialer, first *tls.Config, load func() (*tls.Config, error), protocols ...string) DialFunc {
+	var last atomic.Pointer[tls.Config]
+	last.Store(first.Clone())
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		if loaded, err := load(); err == nil {
+			last.Store(loaded)
+		}
+		config := last.Load().Clone()
+		config.NextProtos = protocols
+		return (&tls.Dialer{NetDialer: plain, Config: config}).DialContext(ctx, network, address)
+	}
 }

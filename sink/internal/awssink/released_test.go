@@ -1,4 +1,4 @@
-package awsx
+package awssink
 
 import (
 	"fmt"
@@ -28,8 +28,8 @@ func TestReleasedFormsOfWhatSQSWouldRefuse(t *testing.T) {
 	} {
 		event.ID, event.AggregateType, event.Sequence, event.Time = "e1", "flight", "1", time.Unix(1772361296, 0)
 		encoder := testkit.Must(testkit.Must(format.New(format.Keys{}, format.Attributes))(t).NewEncoder(t.Context(), relay.WriteOptions{}))(t)
-		message := NewMessage(testkit.Must(encoder.Encode(t.Context(), &event))(t))
-		fmt.Fprintf(&sent, "\ngroup %s\n", GroupID(event.AggregateID))
+		message := newMessage(testkit.Must(encoder.Encode(t.Context(), &event))(t))
+		fmt.Fprintf(&sent, "\ngroup %s\n", groupID(event.AggregateID))
 		for _, attribute := range message.Attributes {
 			fmt.Fprintf(&sent, "  %s: %s\n", attribute.Name, attribute.Value)
 		}
