@@ -181,7 +181,8 @@ func testRepeats(s *session) {
 	for _, event := range events {
 		got := copies[event.ID+" "+event.Sequence]
 		if got < 2 || got > 3 || got == 3 && s.subject.Deduplicates {
-			s.fail("two events with one id were each sent twice in one scope and once in another; by id and sequence, the destination has %v", copies)
+			s.fail("two events with one id were each sent twice in one scope and once in another; "+
+				"by id and sequence, the destination has %v", copies)
 		}
 	}
 }

@@ -136,6 +136,8 @@ func testCloseInOutage(s *session) {
 	w.send(events[0])
 	lane := w.lane(events[1])
 	s.hang()
-	s.expectNoBlame(w.startCall(shortDeadline, lane, events[1:])())
+	wait := w.startCall(time.Second, lane, events[1:])
+	time.Sleep(shortDeadline)
 	w.close()
+	s.expectNoBlame(wait())
 }

@@ -73,7 +73,7 @@ var rules = []rule{
 	{"ExpiredContext", "a call whose context has ended blames no event, and the events can be sent again", testExpiredContext},
 	{"Outage", "a call that gets no answer blames no event, and its events arrive in order after the outage", testOutage},
 	{"Close", "a closed writer blames no event and accepts none that it does not store, and the sink can connect again", testClose},
-	{"CloseInOutage", "Close returns even if the destination does not answer", testCloseInOutage},
+	{"CloseInOutage", "Close returns even if the destination does not answer, and a call that is open blames no event", testCloseInOutage},
 	{"Transactor", "only committed events are visible, a new writer fences the old one, and Committed knows which is which", testTransactor},
 	{"Confirm", "Confirm returns nil if, and only if, the destination has every accepted event", testConfirm},
 	{"Reread", "Reread visits every stored message in order, consumes none, and stops at the visitor's error", testReread},
