@@ -30,7 +30,7 @@ linters:
     presets: [std-error-handling]
     rules:
       # Starting programs and writing scratch files is their job.
-      - path: (^integration/testbed/|^integration/demo/|^integration/chaos/|^bench/|_test\.go$)
+      - path: (^integration/|^internal/testkit/|_test\.go$)
         linters: [gosec]
 formatters:
   enable: [gofmt, goimports]

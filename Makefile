@@ -43,14 +43,14 @@ docs: ## Generate docs/reference from the code, and add new names to the list of
 	go test -count=1 ./cmd/relay -run 'TestReferencesAreCurrent|TestReleasedNamesStay' -update
 
 bench: build ## Compare relay with Debezium and bare pumps, on real Postgres and Kafka.
-	go build -o bin/pump ./bench/pump
-	go run ./bench -bin "$(CURDIR)/bin" $(BENCHFLAGS)
+	go build -o bin/pump ./integration/bench/pump
+	go run ./integration/bench -bin "$(CURDIR)/bin" $(BENCHFLAGS)
 
 packages: ## Build a static binary and a deb for linux/amd64 into bin/dist. It needs goreleaser.
 	goreleaser release --snapshot --clean
 
 test-packages: packages ## Relay an event with each of those, and with a `go install` of HEAD.
-	go test -count=1 -v -tags packages ./deploy
+	go test -count=1 -v -tags packages ./integration/packages
 
 lint-deploy: ## Validate deploy/, the workflow and the release config; docs/deploying.md lists the tools.
 	deploy/lint

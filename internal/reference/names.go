@@ -12,78 +12,18 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/tools/go/packages"
 )
 
-// Names lists, sorted, all that a user's program can refer to by name. A change
-// that would break such a program takes a line away.
-func Names(root *cobra.Command) ([]string, error) {
+// Names lists, sorted, the names that users may rely on: the daemon's, and the Go names that a page
+// of the manual shows. A change that would break a user's program takes a line away.
+func Names(root *cobra.Command, manual []string) ([]string, error) {
 	daemon, err := load(daemonPath)
 	if err != nil {
 		return nil, err
 	}
-	exported, err := goNames()
+	exported, err := goNames(manual)
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(
 		exported, commandNames(root), keyNames(daemon), metricNames(daemon), routeNames(daemon), outputNames(daemon))))), err
-}
-
-func goNames() (names []string, _ error) {
-	listed, err := packages.Load(&packages.Config{Mode: packages.NeedName}, module+"/...")
-	if err != nil {
-		return nil, err
-	}
-	var public []string
-	for _, each := range listed {
-		if each.Name != "main" && !strings.Contains(each.PkgPath+"/", "/internal/") {
-			public = append(public, each.PkgPath)
-		}
-	}
-	loaded, err := packages.Load(&packages.Config{Mode: packages.NeedName | packages.NeedTypes}, public...)
-	for _, each := range loaded {
-		if len(each.Errors) > 0 {
-			return nil, each.Errors[0]
-		}
-		for _, name := range each.Types.Scope().Names() {
-			for _, declaration := range declarations(each.Types.Scope().Lookup(name)) {
-				names = append(names, "go "+shortPath(each.Types)+": "+declaration)
-			}
-		}
-	}
-	return names, err
-}
-
-func shortPath(of *types.Package) string {
-	return strings.TrimPrefix(of.Path(), strings.TrimSuffix(module, "relay"))
-}
-
-// declarations gives a struct a line for each field, so that it may grow. An interface may not, and has one line.
-func declarations(object types.Object) (lines []string) {
-	if !object.Exported() {
-		return nil
-	}
-	qualify := func(other *types.Package) string {
-		if other == object.Pkg() {
-			return ""
-		}
-		return shortPath(other)
-	}
-	switch object := object.(type) {
-	case *types.Const:
-		return []string{fmt.Sprintf("%s = %s", types.ObjectString(object, qualify), object.Val().ExactString())}
-	case *types.TypeName:
-		for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
-			lines = append(lines, declarations(method.Obj())...)
-		}
-		if fields, isStruct := object.Type().Underlying().(*types.Struct); isStruct {
-			for field := range fields.Fields() {
-				if field.Exported() {
-					lines = append(lines, fmt.Sprintf("field %s.%s %s", object.Name(), field.Name(), types.TypeString(field.Type(), qualify)))
-				}
-			}
-			return append(lines, "type "+object.Name()+" struct")
-		}
-	}
-	return append(lines, types.ObjectString(object, qualify))
 }
 
 func commandNames(root *cobra.Command) (names []string) {

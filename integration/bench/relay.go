@@ -71,7 +71,8 @@ func (r *rig) drainingWAL(name, url string, events int) (contender, error) {
 	source, used := sourceAt(streaming, url), 0
 	var routes []string
 	for run := range r.runs + 1 {
-		routes = append(routes, fmt.Sprintf("run%d_%d", len(r.databases), run))
+		r.slots++
+		routes = append(routes, fmt.Sprintf("run%d", r.slots))
 		if _, err := r.newSetup(source, routes[run]+": {type: stdout}"); err != nil {
 			return contender{}, err
 		}

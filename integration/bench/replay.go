@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -60,7 +59,7 @@ func (r *rig) replayBesideLiveTraffic() error {
 
 func (r *rig) verify(s setup, events int) error {
 	began := time.Now()
-	process, err := testbed.StartCommand(r.dir, filepath.Join(r.bin, "relay"), "-c", s.path, "verify", "bench/events", "--json")
+	process, err := testbed.StartCommand(r.dir, r.relay, "-c", s.path, "verify", "bench/events", "--json")
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -18,10 +19,12 @@ import (
 // rig is what all scenarios share.
 type rig struct {
 	bin, dir, chart string
+	// relay is the path of the binary under test, and baseline the commit that it is compared with.
+	relay, baseline string
 	events, runs    int
 	postgres        *testbed.Postgres
 	kafka           *testbed.Kafka
-	topics          int
+	topics, slots   int
 	databases       []string
 	missed          bool
 	// rates and latencies are for the chart.
@@ -36,6 +39,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{"rate", (*rig).rateAgainstRivals},
+	{"baseline", (*rig).rateAgainstBaseline},
 	{"latency", (*rig).latencyAgainstRivals},
 	{"application", (*rig).costToApplication},
 	{"shapes", (*rig).otherShapes},
@@ -57,10 +61,12 @@ func main() {
 	r := &rig{}
 	flag.StringVar(&r.bin, "bin", "bin", "absolute path of the folder with relay and pump")
 	flag.StringVar(&r.chart, "chart", "docs/benchmark.svg", "where to draw the chart, if both rate and latency run")
+	flag.StringVar(&r.baseline, "baseline", testbed.FirstRelease, "the commit that the scenario baseline builds and compares with")
 	flag.IntVar(&r.events, "events", 1_000_000, "events in the backlog")
 	flag.IntVar(&r.runs, "runs", 3, "timed runs of each program")
 	only := flag.String("only", "", "comma-separated scenarios to run; empty for all")
 	flag.Parse()
+	r.relay = filepath.Join(r.bin, "relay")
 	if err := r.run(*only); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)

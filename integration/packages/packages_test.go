@@ -1,7 +1,7 @@
 //go:build packages
 
-// Package deploy tests what a user installs. `make test-packages` builds it first.
-package deploy
+// Package packages tests what a user installs. `make test-packages` builds it first.
+package packages
 
 import (
 	"debug/elf"
@@ -62,7 +62,7 @@ func TestDeb(t *testing.T) {
 }
 
 func artifact(t *testing.T, pattern string) string {
-	found := testkit.Must(filepath.Glob("../bin/dist/" + pattern))(t)
+	found := testkit.Must(filepath.Glob("../../bin/dist/" + pattern))(t)
 	if len(found) != 1 {
 		t.Fatalf("bin/dist/%s matches %q; run `make test-packages`", pattern, found)
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -40,7 +39,7 @@ func (r *rig) kafkaSink(name, topic string, keys ...string) string {
 }
 
 func (s setup) start(arguments ...string) (program, error) {
-	return s.launch(append([]string{filepath.Join(s.bin, "relay"), "-c", s.path}, arguments...)...)
+	return s.launch(append([]string{s.relay, "-c", s.path}, arguments...)...)
 }
 
 // do runs a command to its end.
