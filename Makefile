@@ -40,7 +40,7 @@ lint: ## Type-check and lint all code, tests too.
 	go run $(GOLANGCI_LINT) run
 
 docs: ## Generate docs/reference from the code, and add new names to the list of released ones.
-	go test -count=1 ./cmd/relay -run 'TestReferencesAreCurrent|TestReleasedNamesStay' -update
+	go test -count=1 ./integration/reference -run 'TestReferencesAreCurrent|TestReleasedNamesStay' -update
 
 bench: build ## Compare relay with Debezium and bare pumps, on real Postgres and Kafka.
 	go build -o bin/pump ./integration/bench/pump

@@ -3,6 +3,7 @@ package reference
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,7 +20,7 @@ func expectAll(t *testing.T, text string, parts ...string) {
 }
 
 func TestWhatLacksADescriptionIsAFault(t *testing.T) {
-	const path = module + "/internal/reference/testdata/undescribed"
+	const path = module + "/integration/reference/testdata/undescribed"
 	sample, err := load(path)
 	if err != nil {
 		t.Fatal(err)
@@ -39,4 +40,12 @@ func TestWhatLacksADescriptionIsAFault(t *testing.T) {
 	root.AddCommand(mute)
 	_, err = commandsPage(root)
 	expectAll(t, fmt.Sprint(err), `"relay mute" has no Short`, "flag --odd")
+}
+
+func TestOnlyGoNamesThatAPageShowsArePinned(t *testing.T) {
+	names, err := goNames([]string{"Set `Lock` on a `pgoutbox.Writer`. MessagePrefix and pginbox.Inbox are not in code.", "`Table`"})
+	want := []string{"go relay/outbox/pgoutbox: field Writer.Lock bool", "go relay/outbox/pgoutbox: type Writer struct"}
+	if err != nil || !slices.Equal(names, want) {
+		t.Errorf("got %q, %v", names, err)
+	}
 }

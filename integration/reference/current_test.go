@@ -1,4 +1,4 @@
-package main
+package reference
 
 import (
 	"flag"
@@ -13,16 +13,15 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 
 	"github.com/relay/relay/cli"
-	"github.com/relay/relay/internal/reference"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/testkit/released"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/reference, and add to the list of released names")
 
-// TestReferencesAreCurrent is also the generator, since only this package has the commands.
+// TestReferencesAreCurrent is also the generator.
 func TestReferencesAreCurrent(t *testing.T) {
-	pages, err := reference.Pages(cli.NewCommand(builtIn...))
+	pages, err := Pages(cli.NewCommand())
 	if err != nil {
 		t.Error(err)
 	}
@@ -39,11 +38,22 @@ func TestReferencesAreCurrent(t *testing.T) {
 	}
 }
 
+// manual returns the pages that are written for users.
+func manual(t *testing.T) (pages []string) {
+	forContributors := []string{"architecture.md", "chaos.md", "contributing.md", "simulation.md"}
+	for _, path := range append(testkit.Must(filepath.Glob("../../docs/*.md"))(t), "../../README.md") {
+		if !slices.Contains(forContributors, filepath.Base(path)) {
+			pages = append(pages, string(testkit.Must(os.ReadFile(path))(t)))
+		}
+	}
+	return pages
+}
+
 // TestReleasedNamesStay never takes a name off the list, even with -update.
 func TestReleasedNamesStay(t *testing.T) {
 	path := released.Path("names.txt")
 	promised := strings.Split(strings.TrimSpace(string(testkit.Must(os.ReadFile(path))(t))), "\n")
-	present := testkit.Must(reference.Names(cli.NewCommand(builtIn...)))(t)
+	present := testkit.Must(Names(cli.NewCommand(), manual(t)))(t)
 	for _, name := range promised {
 		if !slices.Contains(present, name) {
 			t.Errorf("this was released, and has gone or changed: %s", name)
@@ -63,11 +73,11 @@ func TestReleasedNamesStay(t *testing.T) {
 }
 
 func TestDaemonLinksNoGeneratorOrTestCode(t *testing.T) {
-	linked, err := exec.Command("go", "list", "-deps", ".").Output()
+	linked, err := exec.Command("go", "list", "-deps", daemonPath).Output()
 	if err != nil {
 		t.Fatal(err)
 	}
-	if found := regexp.MustCompile(`(?m)^(testing|go/types|golang.org/x/tools/.*|.*/relay/internal/(reference|testbed|demo).*)$`).FindAll(linked, -1); found != nil {
+	if found := regexp.MustCompile(`(?m)^(testing|go/types|golang.org/x/tools/.*|.*/relay/(integration|internal/testkit).*)$`).FindAll(linked, -1); found != nil {
 		t.Errorf("it links %s", found)
 	}
 }

@@ -40,7 +40,7 @@ func commandNames(root *cobra.Command) (names []string) {
 }
 
 func keyNames(daemon program) (names []string) {
-	holders := slices.Concat(registered(daemon, "Sources"), registered(daemon, "Sinks"))
+	holders := slices.Concat(registered(daemon, "Source"), registered(daemon, "Sink"))
 	for _, shared := range []string{"file", "pipeline", "source", "target", "sink"} {
 		holders = append(holders, adapter{shared, daemon[configPath].Types.Scope().Lookup(shared + "Keys").Type()})
 	}
@@ -76,7 +76,7 @@ func routeNames(daemon program) (names []string) {
 // outputNames lists the fields of /api/status, and of whatever a command hands to report, under its file's name.
 func outputNames(daemon program) []string {
 	names := jsonFields("json /api/status: ", daemon[module+"/internal/statuspage"].Types.Scope().Lookup("report").Type())
-	commands := daemon[daemonPath]
+	commands := daemon[module+"/cli"]
 	for name, instance := range commands.TypesInfo.Instances {
 		if _, forwarded := instance.TypeArgs.At(0).(*types.TypeParam); name.Name == "report" && !forwarded {
 			command := strings.TrimSuffix(filepath.Base(commands.Fset.Position(name.Pos()).Filename), ".go")
