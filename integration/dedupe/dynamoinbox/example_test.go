@@ -1,0 +1,1 @@
+../../../dedupe/dynamoinbox/example_test.go

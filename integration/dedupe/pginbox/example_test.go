@@ -1,0 +1,1 @@
+../../../dedupe/pginbox/example_test.go

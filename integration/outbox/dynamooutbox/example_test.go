@@ -1,0 +1,1 @@
+../../../outbox/dynamooutbox/example_test.go

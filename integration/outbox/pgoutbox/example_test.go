@@ -1,0 +1,1 @@
+../../../outbox/pgoutbox/example_test.go
