@@ -6,6 +6,7 @@ import (
 	"github.com/relay/relay/source/postgres/internal/switching"
 	"github.com/relay/relay/source/postgres/internal/tablequeue"
 	"github.com/relay/relay/source/postgres/internal/wal"
+	walconfig "github.com/relay/relay/source/postgres/internal/wal/config"
 )
 
 // switchable lets a polling source carry on from the checkpoint of another type, where that is safe.
@@ -20,15 +21,15 @@ func (c PollConfig) switchable(cursored *poll.Source, queue *tablequeue.Source) 
 		return nil, err
 	}
 	if queue != nil {
-		return queueSource(&switching.Consuming{Source: queue, WAL: other}), nil
+		return switching.Queue{Table: queue, WAL: other}, nil
 	}
-	return cursorSource(switching.NewPolling(switching.Types{Poll: cursored, WAL: other, Pending: c.withProgress})), nil
+	return switching.NewPolling(switching.Types{Poll: cursored, WAL: other, Queue: c.withProgress}), nil
 }
 
 // switchable lets the WAL carry on from a checkpoint that was made by polling the same outbox.
 func (c WALConfig) switchable(source *wal.Source) (relay.Source, error) {
-	if source.Capture != wal.Outbox {
-		return walSource(source), nil
+	if source.Config.Capture != walconfig.Outbox {
+		return source, nil
 	}
 	polling := PollConfig{
 		URL: c.URL, Login: c.Login, Table: c.Table, Preset: c.Preset, Columns: c.Columns, Constants: c.Constants, Progress: cursor,
@@ -38,7 +39,7 @@ func (c WALConfig) switchable(source *wal.Source) (relay.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return walOutboxSource(switching.NewStreaming(switching.Types{Poll: other, WAL: source, Pending: polling.withProgress})), nil
+	return switching.NewStreaming(switching.Types{Poll: other, WAL: source, Queue: polling.withProgress}), nil
 }
 
 // withProgress returns the source that the config would give with other keys for its progress.

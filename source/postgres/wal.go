@@ -14,8 +14,8 @@ import (
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/outbox"
-	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal"
+	walconfig "github.com/relay/relay/source/postgres/internal/wal/config"
 )
 
 const mostTables = 1000
@@ -88,7 +88,7 @@ func NewWAL(config WALConfig) (relay.Source, error) {
 }
 
 func newWAL(config WALConfig) (*wal.Source, error) {
-	capture := cmp.Or(wal.Capture(config.Capture), wal.Outbox)
+	capture := cmp.Or(walconfig.Capture(config.Capture), walconfig.Outbox)
 	spec, specErr := newSpec(config.Table, config.Preset, config.Columns, config.Constants)
 	tables, tablesErr := config.tables(capture, spec.Name)
 	limits, limitsErr := newLimits(config.BatchSize, config.MaxEventSize, config.Timeout)
@@ -97,45 +97,45 @@ func newWAL(config WALConfig) (*wal.Source, error) {
 	if err := errors.Join(err, keysErr); err != nil {
 		return nil, err
 	}
-	return &wal.Source{
-		Registry:  slot.Registry{Connection: connection, Timeout: limits.Timeout},
-		Capture:   capture,
-		Tables:    tables,
-		Mapping:   spec.Mapping,
-		Prefix:    cmp.Or(config.Prefix, "outbox"),
-		Backfill:  config.Backfill,
-		Failover:  config.Failover == nil || *config.Failover,
-		Retention: config.Retention,
-		Limits:    limits,
+	return wal.New(&walconfig.Config{
+		Connection: connection,
+		Capture:    capture,
+		Tables:     tables,
+		Mapping:    spec.Mapping,
+		Prefix:     cmp.Or(config.Prefix, "outbox"),
+		Backfill:   config.Backfill,
+		Failover:   config.Failover == nil || *config.Failover,
+		Retention:  config.Retention,
+		Limits:     limits,
 
 		TopicPrefix: config.TopicPrefix, TakeOver: config.TakeOver,
-	}, nil
+	}), nil
 }
 
 // checkKeys refuses a key that the capture would ignore.
-func (c WALConfig) checkKeys(capture wal.Capture) error {
+func (c WALConfig) checkKeys(capture walconfig.Capture) error {
 	var faults []error
 	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
-	known := capture == wal.Outbox || capture == wal.Messages || capture == wal.Changes
+	known := capture == walconfig.Outbox || capture == walconfig.Messages || capture == walconfig.Changes
 	if !known {
 		refuse("capture", fmt.Sprintf("unknown capture %q; use outbox, messages or changes", capture))
 	}
 	for _, key := range []struct {
 		name    string
 		set     bool
-		capture wal.Capture
+		capture walconfig.Capture
 	}{
 		// The default table is let through, so that switching the capture is one edit.
-		{"table", c.Table != "" && c.Table != defaultTable, wal.Outbox}, {"backfill", c.Backfill, wal.Outbox}, {"retention", c.Retention != 0, wal.Outbox},
+		{"table", c.Table != "" && c.Table != defaultTable, walconfig.Outbox}, {"backfill", c.Backfill, walconfig.Outbox}, {"retention", c.Retention != 0, walconfig.Outbox},
 		// Debezium's preset also picks the format of changes.
-		{"preset", c.Preset != "" && (c.Preset != "debezium" || capture != wal.Changes), wal.Outbox},
-		{"columns", !reflect.ValueOf(c.Columns).IsZero(), wal.Outbox}, {"constants", c.Constants != Constants{}, wal.Outbox},
-		{"prefix", c.Prefix != "", wal.Messages}, {"topic_prefix", c.TopicPrefix != "", wal.Changes},
-		{"tables", c.Tables != nil, wal.Changes}, {"include_columns", c.IncludeColumns != nil, wal.Changes}, {"exclude_columns", c.ExcludeColumns != nil, wal.Changes},
+		{"preset", c.Preset != "" && (c.Preset != "debezium" || capture != walconfig.Changes), walconfig.Outbox},
+		{"columns", !reflect.ValueOf(c.Columns).IsZero(), walconfig.Outbox}, {"constants", c.Constants != Constants{}, walconfig.Outbox},
+		{"prefix", c.Prefix != "", walconfig.Messages}, {"topic_prefix", c.TopicPrefix != "", walconfig.Changes},
+		{"tables", c.Tables != nil, walconfig.Changes}, {"include_columns", c.IncludeColumns != nil, walconfig.Changes}, {"exclude_columns", c.ExcludeColumns != nil, walconfig.Changes},
 	} {
 		if known && key.set && key.capture != capture {
 			cure := "remove it"
-			if key.name == "table" && capture == wal.Changes {
+			if key.name == "table" && capture == walconfig.Changes {
 				cure = "list it in `tables`"
 			}
 			refuse(key.name, fmt.Sprintf("has no use with capture %s; %s, or set `capture: %s`", capture, cure, key.capture))
@@ -156,22 +156,22 @@ func (c WALConfig) checkKeys(capture wal.Capture) error {
 	return errors.Join(faults...)
 }
 
-func (c WALConfig) tables(capture wal.Capture, table outbox.Name) ([]wal.Table, error) {
+func (c WALConfig) tables(capture walconfig.Capture, table outbox.Name) ([]walconfig.Table, error) {
 	switch {
-	case capture == wal.Outbox:
-		return []wal.Table{{Name: table}}, nil
-	case capture != wal.Changes:
+	case capture == walconfig.Outbox:
+		return []walconfig.Table{{Name: table}}, nil
+	case capture != walconfig.Changes:
 		return nil, nil
 	case len(c.Tables) == 0 || len(c.Tables) > mostTables:
 		return nil, &relay.ConfigError{Key: "tables", Problem: fmt.Sprintf("required; list 1 to %d tables, like [flights, billing.invoices]", mostTables)}
 	}
-	tables := make([]wal.Table, len(c.Tables))
+	tables := make([]walconfig.Table, len(c.Tables))
 	var faults []error
 	for i, text := range c.Tables {
 		name, err := parseTable("tables", text)
 		if err != nil {
 			faults = append(faults, err)
-		} else if slices.ContainsFunc(tables, func(table wal.Table) bool { return slices.Equal(table.Name, name) }) {
+		} else if slices.ContainsFunc(tables, func(table walconfig.Table) bool { return slices.Equal(table.Name, name) }) {
 			faults = append(faults, &relay.ConfigError{Key: "tables", Problem: fmt.Sprintf("%q is listed twice; remove one", text)})
 		}
 		tables[i].Name = name

@@ -27,6 +27,7 @@ type wal struct {
 	batchBytes int
 
 	at      relay.Position
+	parked  []relay.ParkedStub
 	reader  relay.Reader
 	failed  chan error
 	metrics sync.Map
@@ -78,7 +79,7 @@ func (w *wal) tryOpen() (err error) {
 	failed := make(chan error, 1)
 	w.failed = failed
 	w.reader, err = w.source.Open(w.t.Context(), relay.ReadOptions{
-		Route: w.route, From: w.at, Start: relay.Earliest, Generation: 1, BatchBytes: w.batchBytes, Lease: time.Second, Log: slog.New(slog.DiscardHandler),
+		Route: w.route, From: w.at, Parked: w.parked, Start: relay.Earliest, Generation: 1, BatchBytes: w.batchBytes, Lease: time.Second, Log: slog.New(slog.DiscardHandler),
 		Fail: func(err error) { failed <- err },
 		Report: func(metric relay.Metric, value float64) {
 			if strings.HasSuffix(metric.Name, "_total") {
@@ -142,7 +143,7 @@ func (w *wal) catchUp() (events []*relay.Event) {
 }
 
 func (w *wal) confirm() {
-	w.reader.Commit(relay.Committed{Position: w.at})
+	w.reader.Commit(relay.Committed{Position: w.at, Parked: w.parked})
 }
 
 func (w *wal) expect(want string) []*relay.Event {

@@ -16,7 +16,7 @@ func TestOversizeSnapshotRowIsFollowedToItsNewKey(t *testing.T) {
 			stub := w.expect("snapshot")[0]
 			if restarted {
 				w.close()
-				w.Exec("INSERT INTO relay.parked (route, ordinal, ref, summary, body) VALUES ('" + w.route + "', 1, $ref$" + stub.Ref() + "$ref$, '{}', '')")
+				w.parked = []relay.ParkedStub{{Ordinal: 1, Ref: stub.Ref()}}
 			}
 			w.Exec("UPDATE a SET id = 2; UPDATE a SET id = 3")
 			moved := w.expect("delete insert delete insert")[3]

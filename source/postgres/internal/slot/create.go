@@ -13,17 +13,12 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/wal/position"
 )
-
-// Replicating returns a connection's settings for the replication protocol.
-// The server drops it after hearing nothing for the timeout.
-func (r Registry) Replicating(timeout time.Duration) *pgdb.Config {
-	return r.Connection.Replicating(timeout)
-}
 
 // Origin is where a new slot begins.
 type Origin struct {
-	LSN uint64
+	LSN position.LSN
 	// Snapshot sees exactly the transactions that the slot will not give.
 	Snapshot string
 }
@@ -35,7 +30,7 @@ const CreationTime = 4
 func (r Registry) Create(ctx context.Context, control *pgx.Conn, name string, failover bool) (Origin, error) {
 	ctx, cancel := context.WithTimeout(ctx, CreationTime*r.Timeout)
 	defer cancel()
-	conn, err := pgdb.Connect(ctx, r.Replicating(0))
+	conn, err := pgdb.Connect(ctx, r.Connection.Replicating(0))
 	if err != nil {
 		return Origin{}, err
 	}
@@ -105,10 +100,10 @@ func (r Registry) create(ctx context.Context, conn *pgconn.PgConn, name string, 
 		}
 	}
 	lsn, err := pglogrepl.ParseLSN(values[0])
-	return Origin{LSN: uint64(lsn), Snapshot: wellFormed(values[1])}, err
+	return Origin{LSN: position.LSN(lsn), Snapshot: wellFormed(values[1])}, err
 }
 
-// wellFormed mends the snapshot of a slot whose last awaited transactions rolled
+// wellFormed corrects the snapshot of a slot whose last awaited transactions rolled
 // back. That leaves its xmax below its xmin, which Postgres prints but will not read.
 func wellFormed(snapshot string) string {
 	var xmin, xmax uint64

@@ -34,7 +34,7 @@ func (r Registry) readOwnership(ctx context.Context, conn *pgx.Conn, route strin
 		FROM coalesce((SELECT slot FROM relay.slots WHERE route = $1), $2) name LEFT JOIN pg_publication ON pubname = name`,
 		route, r.Name(route)).Scan(&found.name, &found.owner, &found.isOwner)
 	if err == nil {
-		err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1)", DeletesPublication(found.name)).Scan(&found.hasDeletes)
+		err = conn.QueryRow(ctx, PublicationExistsSQL, DeletesPublication(found.name)).Scan(&found.hasDeletes)
 	}
 	if err == nil {
 		found.slot, err = Read(ctx, conn, found.name)
@@ -51,7 +51,7 @@ type teardownUser struct {
 	denied []string
 }
 
-// PlanTeardown is part of the adapter's features. It covers the holds and the stored state too, which are in the same database.
+// PlanTeardown is relay.Provisioner's. It covers the holds and the stored state too, which are in the same database.
 func (r Registry) PlanTeardown(ctx context.Context, names []string) (removal relay.TeardownPlan, err error) {
 	db := pgdb.New(r.Connection)
 	defer db.Close()
@@ -89,7 +89,7 @@ func (r Registry) PlanTeardown(ctx context.Context, names []string) (removal rel
 			removal.WALBytes = max(removal.WALBytes, found.slot.Retained)
 		}
 		if found.slot.Reader != 0 {
-			removal.InUse = inUse(found.name, found.slot)
+			removal.InUse = found.slot.inUseError()
 		}
 		if found.owner != "" {
 			removal.Objects = append(removal.Objects, relay.Object{Kind: "publication", Name: found.name})

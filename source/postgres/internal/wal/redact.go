@@ -6,36 +6,39 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/internal/rowchange"
-	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/postgres/internal/wal/config"
+	"github.com/relay/relay/source/postgres/internal/wal/position"
+	"github.com/relay/relay/source/postgres/internal/wal/server"
 )
 
-// Redact is part of the adapter's features.
-func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Event, error) {
-	if s.Capture == Outbox {
-		return s.spec().Redact(ctx, s.Connection, s.Timeout, events)
+// redact is relay.SourceFeatures' Redact.
+func (s *Source) redact(ctx context.Context, events []*relay.Event) ([]*relay.Event, error) {
+	cfg := s.Config
+	if cfg.Capture == config.Outbox {
+		return cfg.Outbox().Redact(ctx, cfg.Connection, cfg.Limits.Timeout, events)
 	}
-	db := pgdb.New(s.Connection)
-	defer db.Close()
-	catalog, redacted := &changes.Catalog{DB: db, Timeout: s.Timeout}, slices.Clone(events)
-	for _, listed := range s.Tables {
+	conn := server.New(cfg)
+	defer conn.Close()
+	redacted := slices.Clone(events)
+	for _, listed := range cfg.Tables {
 		owns := func(event *relay.Event) bool { return s.cameFrom(event, listed) }
-		if !listed.limitsColumns() || !slices.ContainsFunc(events, owns) {
+		if !listed.LimitsColumns() || !slices.ContainsFunc(events, owns) {
 			continue
 		}
 		// If the table is gone, the names in the config are all there is to go by.
-		today, err := catalog.Table(ctx, listed.Name.SQL())
+		today, err := conn.NewCatalog().Table(ctx, listed.Name.SQL())
 		if err != nil && relay.ResultOf(err).Outcome != relay.Misconfigured {
 			return nil, err
 		}
 		lists := rowchange.ColumnLists{Today: today.Current(), Include: listed.Include, Exclude: listed.Exclude}
+		excluded := func(name string) bool { return slices.Contains(listed.Exclude, name) }
 		for i, event := range redacted {
 			if !owns(event) {
 				continue
 			}
 			redacted[i] = lists.Redact(event)
-			if row, isRow := parseRef[rowRef](event.Ref(), rowPrefix); isRow && slices.ContainsFunc(row.Columns, func(name string) bool { return slices.Contains(listed.Exclude, name) }) {
+			if row, isRow := position.ParseRowRef(event.Ref()); isRow && slices.ContainsFunc(row.Columns, excluded) {
 				redacted[i] = rowchange.WithoutKey(*event)
 			}
 		}
@@ -43,23 +46,12 @@ func (s *Source) Redact(ctx context.Context, events []*relay.Event) ([]*relay.Ev
 	return redacted, nil
 }
 
-// MappingID is part of the adapter's features. Only an outbox has a mapping.
-func (s *Source) MappingID() string {
-	if s.Capture != Outbox {
-		return ""
-	}
-	return s.Mapping.ID()
-}
-
-// HidesColumns is part of the adapter's features.
-func (s *Source) HidesColumns() bool { return slices.ContainsFunc(s.Tables, Table.limitsColumns) }
-
 // cameFrom also knows an event from a time when the config named the table with, or without, its schema.
-func (s *Source) cameFrom(event *relay.Event, listed Table) bool {
-	name, label := event.AggregateType, listed.label()
+func (s *Source) cameFrom(event *relay.Event, listed config.Table) bool {
+	name, label := event.AggregateType, listed.Label()
 	if name == label {
 		return true
 	}
 	respelled := strings.HasSuffix(name, "."+label) || strings.HasSuffix(label, "."+name)
-	return respelled && !slices.ContainsFunc(s.Tables, func(other Table) bool { return other.label() == name })
+	return respelled && !slices.ContainsFunc(s.Config.Tables, func(other config.Table) bool { return other.Label() == name })
 }

@@ -1,150 +1,156 @@
-// Package wal follows a database through logical replication, with one slot and
+// Package wal is the source "postgres-wal". It follows a database through logical replication, with one slot and
 // one publication for each route.
 //
-// The slot only keeps WAL from being dropped. The route's checkpoint says what
-// has been delivered, and is stored before the slot is confirmed, so a slot that
-// is ahead of its checkpoint has been tampered with.
+// The slot only keeps WAL from being dropped. The route's checkpoint says what has been delivered, and is stored
+// before the slot is confirmed. So if a slot is ahead of its checkpoint, something else has moved it.
+//
+// This package joins the parts to the contract, and reads parked stubs again. The parts, each using only earlier ones:
+//
+//	config       the settings
+//	position     the stored forms of a position and of a stub's Ref
+//	server       the SQL connection, the server's requirements, and the table relay.slots
+//	columns      include_columns and exclude_columns
+//	publication  creates a publication, and detects changes that went unpublished
+//	stream       reads a slot, and gives each change its place
+//	capture      turns changes into events
+//	snapshot     sends the rows of captured tables among their changes
+//	backfill     sends the outbox rows that the slot lacks
+//	watch        confirms the slot, and checks it each second
+//	reader       owns the position, and drives the five parts above
+//	setup        init, teardown, doctor, a route's first position, and resets
+//	history      replays and saved checkpoints
 package wal
 
 import (
 	"context"
-	"fmt"
-	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
-	"github.com/relay/relay/source/postgres/internal/slot"
+	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/state/pgstore"
+	"github.com/relay/relay/source/postgres/internal/wal/config"
+	"github.com/relay/relay/source/postgres/internal/wal/history"
+	"github.com/relay/relay/source/postgres/internal/wal/position"
+	"github.com/relay/relay/source/postgres/internal/wal/reader"
+	"github.com/relay/relay/source/postgres/internal/wal/server"
+	"github.com/relay/relay/source/postgres/internal/wal/setup"
 )
 
-// Capture is what counts as an event.
-type Capture string
-
-// The values of the key "capture".
-const (
-	Outbox   Capture = "outbox"
-	Messages Capture = "messages"
-	Changes  Capture = "changes"
-)
-
-// Table is a table to publish: the outbox, or one whose changes are captured.
-type Table struct {
-	Name outbox.Name
-	// Include, unless it is empty, lists the only columns to send beside the key.
-	Include, Exclude []string
-}
-
-// Source reads a database through logical replication.
+// Source implements relay.Source.
 type Source struct {
-	slot.Registry
-	Capture Capture
-	Tables  []Table
-	// Mapping is the outbox's.
-	Mapping outbox.Mapping
-	// Prefix marks the logical messages that are events.
-	Prefix string
-	// TopicPrefix names the source in Debezium's change envelope, and TakeOver is the slot at which a new route begins.
-	TopicPrefix, TakeOver string
-	// Backfill allows for an outbox that only its primary key can page through.
-	Backfill  bool
-	Failover  bool
-	Retention time.Duration
-	Limits    outbox.Limits
-
-	// By route: its reach, whether it was given advice, and its reader's silences.
-	furthest, advised, silent sync.Map
-	// plans has, by slot, the plan that its route's reader was opened with.
-	plans sync.Map
+	Config  *config.Config
+	Readers *reader.Opener
+	History history.History
 }
 
-// markerPrefix is that of relay's own logical messages.
-const markerPrefix = "relay.marker"
+var (
+	_ relay.Source    = (*Source)(nil)
+	_ relay.Retention = retention{}
+)
 
-// markerSQL has no use for the function's result, which on Aurora is not a position in the WAL.
-const markerSQL = "SELECT pg_logical_emit_message(true, $1, $2::text)"
-
-// commitMarker commits a logical message, which also flushes all the WAL before it.
-func commitMarker(ctx context.Context, db *pgdb.DB, timeout time.Duration, content string) error {
-	return db.Transact(ctx, timeout, func(batch *pgx.Batch) { batch.Queue(markerSQL, markerPrefix, content) })
+// New does not connect.
+func New(cfg *config.Config) *Source {
+	readers := reader.NewOpener(cfg)
+	return &Source{Config: cfg, Readers: readers, History: history.History{Config: cfg, Readers: readers}}
 }
 
-// mark returns a position that follows every commit so far, and that a stream can reach without waiting for further writes.
-func mark(ctx context.Context, db *pgdb.DB, timeout time.Duration) (at lsn, err error) {
-	if err := commitMarker(ctx, db, timeout, ""); err != nil {
-		return 0, err
-	}
-	err = db.Transact(ctx, timeout, func(batch *pgx.Batch) {
-		batch.Queue("SELECT pg_current_wal_flush_lsn() - '0/0'").QueryRow(func(row pgx.Row) error { return row.Scan((*uint64)(&at)) })
-		// The flushed WAL may end inside a record. This second commit flushes the rest of it.
-		batch.Queue(markerSQL, markerPrefix, "")
-	})
-	return at, err
+// Start implements relay.Source. It creates the route's publication and slot if `relay init` has not.
+func (s *Source) Start(ctx context.Context, route string, at relay.Point) (relay.Position, error) {
+	conn := server.New(s.Config)
+	defer conn.Close()
+	return setup.Start(ctx, conn, route, at)
 }
 
-// Locate gives only an end to read up to. A route starts from Begin or Restart.
-func (s *Source) Locate(ctx context.Context, point relay.Point) (relay.Position, error) {
-	if point != relay.Latest {
-		return "", fmt.Errorf("the WAL has no point %q apart from a route's slot", point)
-	}
-	db := pgdb.New(s.Connection)
-	defer db.Close()
-	server, err := s.describeServer(ctx, db)
-	if err == nil {
-		err = server.refusal()
-	}
+// End implements relay.Source. No reader can be opened at its position.
+func (s *Source) End(ctx context.Context) (relay.Position, error) {
+	conn := server.New(s.Config)
+	defer conn.Close()
+	info, err := conn.Info(ctx)
 	if err != nil {
 		return "", err
 	}
-	at := position{plan: plan{Kind: positionKind, Version: positionVersion, Database: server.database}}
-	at.Old = server.snapshot // A leader that still polls can be compared with this.
-	at.LSN, err = mark(ctx, db, s.Timeout)
-	return at.encode(), err
+	if err := info.Check(0); err != nil {
+		return "", err
+	}
+	end := position.New()
+	end.Database = info.Database
+	end.Old = info.Snapshot // A leader that still polls can be compared with this.
+	end.LSN, err = conn.EmitWatermark(ctx)
+	return end.Encode(), err
 }
 
 // Reached implements relay.Source.
-func (s *Source) Reached(at, end relay.Position) bool {
-	current, err := parsePosition(at)
-	wanted, endErr := parsePosition(end)
-	return err == nil && endErr == nil && current.Database == wanted.Database && current.reached(wanted.LSN)
+func (*Source) Reached(at, end relay.Position) bool {
+	current, err := position.Parse(at)
+	wanted, endErr := position.Parse(end)
+	return err == nil && endErr == nil && current.Database == wanted.Database && current.Reached(wanted.LSN)
 }
 
-// spec is for the capture Outbox.
-func (s *Source) spec() outbox.Spec { return outbox.Spec{Name: s.Tables[0].Name, Mapping: s.Mapping} }
+// Open implements relay.Source. With no route it only checks the position, and its reader cannot be read.
+func (s *Source) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
+	return s.Readers.Open(ctx, options)
+}
 
-func (s *Source) retention() *outbox.Retention {
-	retention := &outbox.Retention{Connection: s.Connection, Age: s.Retention, Timeout: s.Timeout}
-	if s.Capture == Outbox {
-		retention.Table = s.spec()
+// Store implements relay.Source.
+func (s *Source) Store(route string) relay.Store { return pgstore.New(s.Config.Connection, route) }
+
+// Features implements relay.Source.
+func (s *Source) Features() relay.SourceFeatures {
+	cfg := s.Config
+	provisioner := setup.Provisioner{Config: cfg}
+	features := relay.SourceFeatures{
+		Provisioner: provisioner,
+		Check:       provisioner.Check,
+		CheckRoute:  provisioner.CheckRoute,
+		Restart:     provisioner.Restart,
+		CheckReset:  provisioner.CheckReset,
+		Orphans: func(ctx context.Context, usage relay.Usage) ([]string, error) {
+			return server.Slots(cfg).Orphans(ctx, usage.Known)
+		},
+		History:       s.History,
+		Retention:     retention{cfg},
+		Fetch:         s.Fetch,
+		Redact:        s.redact,
+		HidesColumns:  cfg.HidesColumns(),
+		Shape:         s.shape(),
+		TableShape:    func(context.Context) (relay.Shape, error) { return s.shape(), nil },
+		OutboxColumns: func(context.Context) (relay.OutboxColumns, error) { return format.UsualColumns, nil },
+		FetchChange:   s.fetchChange,
+		SlotPerRoute:  true,
+		TakeoverSlot:  cfg.TakeOver,
 	}
-	return retention
-}
-
-// Hold keeps pruning from the outbox rows that the routes have not checkpointed.
-func (s *Source) Hold(ctx context.Context, routes []string) error {
-	return s.register(ctx, outbox.Registration{}, routes)
-}
-
-func (s *Source) register(ctx context.Context, how outbox.Registration, routes []string) error {
-	if s.Capture != Outbox {
-		return nil
+	if cfg.Capture == config.Outbox {
+		features.MappingID = cfg.Mapping.ID()
+		features.OutboxColumns = cfg.OutboxRetention().OutboxColumns
+		features.TableShape = func(ctx context.Context) (relay.Shape, error) {
+			return cfg.Outbox().TableShape(ctx, cfg.Connection, cfg.Limits.Timeout)
+		}
 	}
-	return s.retention().Register(ctx, how, routes)
+	return features
 }
 
-// Pruner is outbox.Retention's.
-func (s *Source) Pruner() (time.Duration, func(context.Context) (int64, string, error)) {
-	return s.retention().Pruner()
-}
-
-// Teardown drops a route's slot and publication and releases its hold, and reports whether it had any.
-func (s *Source) Teardown(ctx context.Context, route string) (bool, error) {
-	dropped, err := s.Registry.Teardown(ctx, route)
-	if err != nil {
-		return false, err
+// shape is what the config alone says of the source's events.
+func (s *Source) shape() relay.Shape {
+	if s.Config.Capture != config.Changes {
+		return s.Config.Mapping.EventShape()
 	}
-	held, err := s.retention().Release(ctx, route)
-	return dropped || held, err
+	shape := relay.Shape{
+		Cause: "`capture: changes`", Operations: true, Headers: map[string][]string{},
+		EventTypes: []string{relay.ChangeInsert, relay.ChangeUpdate, relay.ChangeDelete, relay.ChangeTruncate, relay.ChangeSnapshot},
+	}
+	for _, table := range s.Config.Tables {
+		shape.AggregateTypes = append(shape.AggregateTypes, table.Label())
+	}
+	return shape
+}
+
+// retention prunes the outbox. With another capture it does nothing.
+type retention struct{ config *config.Config }
+
+func (r retention) Hold(ctx context.Context, routes []string) error {
+	return r.config.HoldRows(ctx, routes...)
+}
+
+func (r retention) Pruner() (time.Duration, func(context.Context) (int64, string, error)) {
+	return r.config.OutboxRetention().Pruner()
 }
