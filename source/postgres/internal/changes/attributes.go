@@ -34,14 +34,16 @@ type Definition struct {
 const definitionsSQL = `
 	SELECT c.oid,
 		(SELECT coalesce(jsonb_agg(jsonb_build_object('Number', attnum, 'Name', attname, 'Type', atttypid::bigint,
-			'Dropped', attisdropped, 'Generated', attgenerated <> '') ORDER BY attnum), '[]') FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
+			'Dropped', attisdropped, 'Generated', attgenerated <> '') ORDER BY attnum), '[]')
+			FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
 		coalesce(k.conkey, '{}'),
-		coalesce((SELECT min(d.xmin::text::bigint) FROM pg_depend d WHERE classid = 'pg_constraint'::regclass AND objid = k.oid AND refobjid = c.oid), 0),
+		coalesce((SELECT min(d.xmin::text::bigint) FROM pg_depend d
+			WHERE classid = 'pg_constraint'::regclass AND objid = k.oid AND refobjid = c.oid), 0),
 		pg_snapshot_xmax(pg_current_snapshot())::text::bigint
 	FROM pg_class c LEFT JOIN pg_constraint k ON conrelid = c.oid AND contype = 'p' AND NOT condeferrable
 	WHERE c.oid = ANY ($1::oid[])`
 
-// Definitions takes the OIDs of tables. The result lacks those that have been dropped.
+// Definitions returns the definitions of the tables with these OIDs. The result lacks those that have been dropped.
 func (c *Catalog) Definitions(ctx context.Context, tables []uint32) (map[uint32]Definition, error) {
 	found := map[uint32]Definition{}
 	err := c.DB.Do(ctx, c.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
@@ -118,7 +120,8 @@ func (d Definition) Match(columns []pgoutput.Column, known []KnownColumn) []int1
 			best[i][skipped] = max(take(i, skipped), skip)
 		}
 	}
-	numbers, skipped := make([]int16, len(columns)), 0
+	numbers := make([]int16, len(columns))
+	skipped := 0
 	for i := range columns {
 		for take(i, skipped) < best[i][skipped] {
 			skipped++

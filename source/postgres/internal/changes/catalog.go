@@ -47,7 +47,7 @@ type Table struct {
 	// Inherited is set if it has children other than partitions, UnloggedPart if a
 	// partition is unlogged, and MixedIdentity if one has a lesser replica identity.
 	Inherited, UnloggedPart, MixedIdentity bool
-	// Flaw says why the table's changes cannot be published, and how to cure that.
+	// Flaw says why the table's changes cannot be published, and how to fix that.
 	Flaw string
 }
 
@@ -94,11 +94,12 @@ const tableSQL = `
 // UnloggedPartFlaw is the Flaw of a table with an UnloggedPart.
 const UnloggedPartFlaw = "has an unlogged partition, whose rows are not in the WAL; run ALTER TABLE on it with SET LOGGED"
 
-// Table takes a name that is quoted for SQL.
+// Table describes a table, whose name must be quoted for SQL.
 func (c *Catalog) Table(ctx context.Context, name string) (table Table, err error) {
 	err = c.DB.Do(ctx, c.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, tableSQL, name).Scan(&table.OID, &table.Name, &table.Partitioned, &table.FullIdentity, &table.Inherited, &table.UnloggedPart,
-			&table.MixedIdentity, &table.Columns, &table.Unsent, &table.Identity, &table.Primary, &table.Rows, &table.Flaw)
+		return conn.QueryRow(ctx, tableSQL, name).Scan(&table.OID, &table.Name, &table.Partitioned, &table.FullIdentity,
+			&table.Inherited, &table.UnloggedPart, &table.MixedIdentity,
+			&table.Columns, &table.Unsent, &table.Identity, &table.Primary, &table.Rows, &table.Flaw)
 	})
 	if slices.Contains(table.Numbers(table.Primary), 0) {
 		table.Primary = nil // It has a generated column.
@@ -155,7 +156,8 @@ func (t Table) Numbers(names []string) []int16 {
 
 // SetKey sets Key and Order.
 func (t *Table) SetKey(key []string) {
-	t.Key, t.Order = key, ""
+	t.Key = key
+	t.Order = ""
 	for _, column := range t.Columns {
 		if slices.Contains(key, column.Name) {
 			t.Order += fmt.Sprintf("%d/%d ", column.Type, column.Collation)

@@ -40,6 +40,11 @@ type Chunk struct {
 	Reached []string
 	// Files changes when the table or one of its partitions is rewritten.
 	Files string
+
+	// bytes estimates the Footprint of the rows' events.
+	bytes int
+	// rewritten is set if the table was rewritten between the query's snapshot and its lock.
+	rewritten bool
 }
 
 // Scanner reads a table in chunks, each in one round trip.
@@ -57,66 +62,80 @@ type Scanner struct {
 	transcoder *outbox.Transcoder
 }
 
-// Read leaves out the columns that are hidden, unless they are in the key. It needs SELECT on no others.
+// query is one read of a chunk.
+type query struct {
+	table Table
+	// columns are those of the table that are read.
+	columns  []TableColumn
+	selected Range
+	// raw leaves the values outside the key in the database's encoding.
+	raw bool
+}
+
+// Read leaves out the columns that are hidden, unless they are in the key. It needs the SELECT privilege only on those that it reads.
 func (s *Scanner) Read(ctx context.Context, table Table, hidden func(column string) bool, selected Range) (Chunk, error) {
+	q := query{table: table, selected: selected}
+	for _, column := range table.Columns {
+		if !hidden(column.Name) || slices.Contains(table.Key, column.Name) {
+			q.columns = append(q.columns, column)
+		}
+	}
 	for {
-		// A table looks empty to a snapshot that is older than its rewrite.
-		if chunk, rewritten, err := s.readAsUTF8(ctx, table, hidden, selected); err != nil || !rewritten {
+		// A table looks empty to a snapshot that is older than its rewrite, so such a read is repeated.
+		if chunk, err := s.readAsUTF8(ctx, q); err != nil || !chunk.rewritten {
 			return chunk, err
 		}
 	}
 }
 
-// readOnce reports whether the table was rewritten between the query's snapshot and its lock.
-// With raw, the values outside the key stay in the database's encoding.
-func (s *Scanner) readOnce(ctx context.Context, table Table, hidden func(column string) bool, selected Range, raw bool) (_ Chunk, rewritten bool, _ error) {
-	const firstRows, perRow = 64, 512
-	columns := slices.DeleteFunc(slices.Clone(table.Columns), func(column TableColumn) bool {
-		return hidden(column.Name) && !slices.Contains(table.Key, column.Name)
-	})
-	layout, err := s.layout(ctx, table, columns)
+// rowOverhead estimates what a row's event adds to the Footprint beyond the row's own text.
+const rowOverhead = 512
+
+func (s *Scanner) readOnce(ctx context.Context, q query) (Chunk, error) {
+	const firstRows = 64
+	layout, err := s.layout(ctx, q.table, q.columns)
 	if err != nil {
-		return Chunk{}, false, err
+		return Chunk{}, err
 	}
 	if s.rows == 0 {
 		s.rows = min(firstRows, s.Limits.Rows)
 	}
-	chunk, bytes := Chunk{Layout: layout, Last: selected.Last, Reached: selected.After}, 0
-	visit := func(statement int, values [][]byte) (err error) {
-		switch {
-		case statement == 0:
-			chunk.Snapshot, err = outbox.ParseSnapshot(string(values[0]))
-			rewritten, chunk.Files = string(values[1]) != "0", string(values[2])
-		case statement == 1 && selected.Last == nil:
-			for _, value := range values {
-				chunk.Last = append(chunk.Last, string(value))
-			}
-		case statement == 2 && !chunk.More:
-			if raw {
-				if values, err = decodeRaw(values, layout); err != nil {
-					return err
-				}
-			}
-			row, size := s.copyRow(values, layout)
-			if chunk.More = len(chunk.Rows) > 0 && bytes+size+perRow > s.Bytes; !chunk.More {
-				chunk.Rows, bytes = append(chunk.Rows, row), bytes+size+perRow
-			}
-		}
-		return err
+	chunk := Chunk{Layout: layout, Last: q.selected.Last, Reached: q.selected.After}
+	if err := s.Catalog.DB.Read(ctx, s.Limits.Timeout, s.statements(q, &chunk)); err != nil {
+		return Chunk{}, err
 	}
-	if err := s.Catalog.DB.Read(ctx, s.Limits.Timeout, s.statements(table, columns, selected, raw, visit)); err != nil {
-		return Chunk{}, false, err
-	}
-	if chunk.More = chunk.More || len(chunk.Rows) == s.rows; chunk.More {
-		s.rows = max(1, min(len(chunk.Rows)*s.Bytes/bytes*7/8, 8*s.rows, s.Limits.Rows))
+	chunk.More = chunk.More || len(chunk.Rows) == s.rows
+	if chunk.More {
+		// Aim the next chunk at seven eighths of the byte limit, and grow it at most eightfold.
+		s.rows = max(1, min(len(chunk.Rows)*s.Bytes/chunk.bytes*7/8, 8*s.rows, s.Limits.Rows))
 	}
 	if len(chunk.Rows) > 0 {
-		chunk.Reached = layout.Values(chunk.Rows[len(chunk.Rows)-1], table.Key)
+		chunk.Reached = layout.Values(chunk.Rows[len(chunk.Rows)-1], q.table.Key)
 	}
-	if table.IsByLocation() && len(selected.Keys) == 0 {
-		s.passBlocks(&chunk, selected)
+	if q.table.IsByLocation() && len(q.selected.Keys) == 0 {
+		s.passBlocks(&chunk, q.selected)
 	}
-	return chunk, rewritten, nil
+	return chunk, nil
+}
+
+// addRow adds a row of the query's result to the chunk, unless the chunk is full.
+func (s *Scanner) addRow(chunk *Chunk, values [][]byte, raw bool) (err error) {
+	if chunk.More {
+		return nil
+	}
+	if raw {
+		if values, err = decodeRaw(values, chunk.Layout); err != nil {
+			return err
+		}
+	}
+	row, size := s.copyRow(values, chunk.Layout)
+	if len(chunk.Rows) > 0 && chunk.bytes+size+rowOverhead > s.Bytes {
+		chunk.More = true
+		return nil
+	}
+	chunk.Rows = append(chunk.Rows, row)
+	chunk.bytes += size + rowOverhead
+	return nil
 }
 
 func (s *Scanner) layout(ctx context.Context, table Table, columns []TableColumn) (*rowchange.Layout, error) {
@@ -139,7 +158,7 @@ func (s *Scanner) layout(ctx context.Context, table Table, columns []TableColumn
 	return layout, nil
 }
 
-// copyRow takes the columns, and after them the size of all that can be large.
+// copyRow copies a row of the result, whose last value is measured.size; see selectList.
 func (s *Scanner) copyRow(values [][]byte, layout *rowchange.Layout) (row relay.Row, size int) {
 	total, _ := strconv.Atoi(string(values[len(values)-1])) // NULL if none can be large.
 	row = make(relay.Row, len(layout.Columns))
@@ -149,14 +168,16 @@ func (s *Scanner) copyRow(values [][]byte, layout *rowchange.Layout) (row relay.
 	}
 	omitted = max(omitted, 1)
 	for i := range row {
-		switch size += len(layout.Columns[i].Name) + len(values[i]) + 8; {
+		size += len(layout.Columns[i].Name) + len(values[i]) + 8
+		switch {
 		case values[i] != nil:
-			row[i] = pgoutput.Value{State: pgoutput.Text, Text: append([]byte{}, values[i]...)}
+			row[i] = relay.Value{State: relay.ValueText, Text: append([]byte{}, values[i]...)}
 		case total > s.Limits.EventSize:
 			// Any NULL may stand for a large value, and the first is given the size of them all.
-			row[i], omitted = pgoutput.Value{State: pgoutput.Omitted, Size: omitted}, 0
+			row[i] = relay.Value{State: relay.ValueOmitted, Size: omitted}
+			omitted = 0
 		default:
-			row[i].State = pgoutput.Null
+			row[i].State = relay.ValueNull
 		}
 	}
 	return row, size
@@ -164,7 +185,8 @@ func (s *Scanner) copyRow(values [][]byte, layout *rowchange.Layout) (row relay.
 
 func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 
-// partsOf is a FROM item of the tables that store the table's rows. part has them as they are now, and c as the query's snapshot sees them.
+// partsOf returns a FROM item of the tables that store the table's rows.
+// Its alias part has them as they are now, and c as the query's snapshot sees them.
 func partsOf(table Table) string {
 	parts := fmt.Sprintf("SELECT %d::oid", table.OID)
 	if table.Partitioned {
@@ -200,7 +222,8 @@ func byKey(table Table, from string, selected Range) (p paging) {
 		keys = append(keys, "t."+quote(name))
 	}
 	key := strings.Join(keys, ", ")
-	p.order, p.lastSQL = key, fmt.Sprintf("SELECT %s FROM %s t ORDER BY %s DESC LIMIT 1", key, from, strings.Join(keys, " DESC, "))
+	p.order = key
+	p.lastSQL = fmt.Sprintf("SELECT %s FROM %s t ORDER BY %s DESC LIMIT 1", key, from, strings.Join(keys, " DESC, "))
 	tuple := func(values []string) string {
 		places := make([]string, len(values))
 		for i, value := range values {
@@ -226,44 +249,61 @@ func byKey(table Table, from string, selected Range) (p paging) {
 	return p
 }
 
-// statements pass each row to visit, with the number of its statement among those that select.
-func (s *Scanner) statements(table Table, columns []TableColumn, selected Range, raw bool, visit func(statement int, values [][]byte) error) pgdb.Read {
-	from := "ONLY " + table.Name
-	if table.Partitioned {
-		from = table.Name
-	}
-	var page paging
-	if table.IsByLocation() {
-		page = s.byLocation(table, selected)
-	} else {
-		page = byKey(table, from, selected)
-	}
-	list, sizes := "", "NULL::int"
-	for _, column := range columns {
+// selectList returns the expressions for the query's columns, and a FROM item "measured" with the size of all that can be large.
+// A large value is selected as NULL if that size is over the limit. The limit is on the sum, since many columns can make a row large.
+func (s *Scanner) selectList(q query) (list, measured string) {
+	sizes := "NULL::int"
+	for _, column := range q.columns {
 		value := "t." + quote(column.Name)
-		if column.Varying && !slices.Contains(table.Key, column.Name) {
+		inKey := slices.Contains(q.table.Key, column.Name)
+		if column.Varying && !inKey {
 			sizes += fmt.Sprintf(", octet_length(%s::text)", value)
-			kept := pgoutput.Small
+			alwaysLoaded := pgoutput.Small
 			if slices.Contains(s.Naming, column.Name) {
-				kept = relay.MaxKeySize
+				alwaysLoaded = relay.MaxKeySize
 			}
-			value = fmt.Sprintf("CASE WHEN measured.size <= %[2]d OR octet_length(%[1]s::text) <= %[3]d THEN %[1]s END", value, s.Limits.EventSize, kept)
+			value = fmt.Sprintf("CASE WHEN measured.size <= %[2]d OR octet_length(%[1]s::text) <= %[3]d THEN %[1]s END",
+				value, s.Limits.EventSize, alwaysLoaded)
 		}
-		if raw && !slices.Contains(table.Key, column.Name) {
+		if q.raw && !inKey {
 			value = rawSQL(value)
 		}
 		list += value + ", "
 	}
-	visitOne := func(statement int) func(pgx.Rows) error {
-		return func(rows pgx.Rows) error {
-			if rows.Next() {
-				return visit(statement, rows.RawValues())
-			}
+	return list, "LATERAL (SELECT sum(size) AS size FROM unnest(ARRAY[" + sizes + "]) size) measured"
+}
+
+// statements returns the round trip that fills the chunk.
+func (s *Scanner) statements(q query, chunk *Chunk) pgdb.Read {
+	from := "ONLY " + q.table.Name
+	if q.table.Partitioned {
+		from = q.table.Name
+	}
+	var page paging
+	if q.table.IsByLocation() {
+		page = s.byLocation(q.table, q.selected)
+	} else {
+		page = byKey(q.table, from, q.selected)
+	}
+	readFiles := func(rows pgx.Rows) (err error) {
+		if !rows.Next() {
 			return rows.Err()
 		}
+		values := rows.RawValues()
+		chunk.rewritten = string(values[1]) != "0"
+		chunk.Files = string(values[2])
+		chunk.Snapshot, err = outbox.ParseSnapshot(string(values[0]))
+		return err
 	}
-	// The limit is on the sum, since a row may be large by having many columns.
-	measured := "LATERAL (SELECT sum(size) AS size FROM unnest(ARRAY[" + sizes + "]) size) measured"
+	readLast := func(rows pgx.Rows) error {
+		if rows.Next() && q.selected.Last == nil {
+			for _, value := range rows.RawValues() {
+				chunk.Last = append(chunk.Last, string(value))
+			}
+		}
+		return rows.Err()
+	}
+	list, measured := s.selectList(q)
 	return pgdb.Read{
 		Prologue: func(batch *pgx.Batch) {
 			batch.Queue("SET LOCAL row_security = off")
@@ -271,12 +311,12 @@ func (s *Scanner) statements(table Table, columns []TableColumn, selected Range,
 			batch.Queue("SET LOCAL jit = off")
 			// This locks the table. LOCK TABLE would do so before the snapshot is taken, but it accepts no column privileges.
 			batch.Queue("SELECT FROM " + from + " LIMIT 0")
-			batch.Queue(filesSQL + partsOf(table)).Query(visitOne(0))
-			batch.Queue(page.lastSQL).Query(visitOne(1))
+			batch.Queue(filesSQL + partsOf(q.table)).Query(readFiles)
+			batch.Queue(page.lastSQL).Query(readLast)
 		},
 		Query: fmt.Sprintf("SELECT %s measured.size FROM %s t, %s WHERE %s ORDER BY %s LIMIT %d",
 			list, from, measured, strings.Join(page.conditions, " AND "), page.order, s.rows),
 		Arguments: page.parameters,
-		Visit:     func(row pgx.Rows) error { return visit(2, row.RawValues()) },
+		Visit:     func(row pgx.Rows) error { return s.addRow(chunk, row.RawValues(), q.raw) },
 	}
 }

@@ -11,23 +11,26 @@ import (
 	"github.com/relay/relay/source/postgres/internal/outbox"
 )
 
-// readAsUTF8 is readOnce. A value with a character that UTF-8 lacks comes as invalid UTF-8, and so becomes the defect of its own row.
-func (s *Scanner) readAsUTF8(ctx context.Context, table Table, hidden func(column string) bool, selected Range) (Chunk, bool, error) {
-	chunk, rewritten, err := s.readOnce(ctx, table, hidden, selected, false)
+// readAsUTF8 reads a chunk. If Postgres cannot convert some value to UTF-8, it reads the chunk again and converts each value itself.
+// The bad value then comes as invalid UTF-8, so that only its own row becomes a stub.
+func (s *Scanner) readAsUTF8(ctx context.Context, q query) (Chunk, error) {
+	chunk, err := s.readOnce(ctx, q)
 	if !pgdb.IsBadEncoding(err) {
-		return chunk, rewritten, err
+		return chunk, err
 	}
 	if s.transcoder == nil {
 		err := s.Catalog.DB.Do(ctx, s.Limits.Timeout, func(_ context.Context, conn *pgx.Conn) error {
-			s.transcoder = &outbox.Transcoder{DB: s.Catalog.DB, Timeout: s.Limits.Timeout, Encoding: conn.PgConn().ParameterStatus("server_encoding")}
+			encoding := conn.PgConn().ParameterStatus("server_encoding")
+			s.transcoder = &outbox.Transcoder{DB: s.Catalog.DB, Timeout: s.Limits.Timeout, Encoding: encoding}
 			return nil
 		})
 		if err != nil {
-			return Chunk{}, false, err
+			return Chunk{}, err
 		}
 	}
-	if chunk, rewritten, err = s.readOnce(ctx, table, hidden, selected, true); err != nil {
-		return Chunk{}, false, err
+	q.raw = true
+	if chunk, err = s.readOnce(ctx, q); err != nil {
+		return Chunk{}, err
 	}
 	for _, row := range chunk.Rows {
 		for i, column := range chunk.Layout.Columns {
@@ -35,11 +38,11 @@ func (s *Scanner) readAsUTF8(ctx context.Context, table Table, hidden func(colum
 				continue
 			}
 			if row[i].Text, err = s.transcoder.ToUTF8(ctx, row[i].Text); err != nil {
-				return Chunk{}, false, err
+				return Chunk{}, err
 			}
 		}
 	}
-	return chunk, rewritten, nil
+	return chunk, nil
 }
 
 // rawSQL selects a value's text as a bytea, which Postgres does not convert.

@@ -13,7 +13,7 @@ import (
 var locationKey = []string{"ctid", "tableoid", "xmin"}
 
 // A chunk of such a table covers a range of blocks, which is widened while it has too few rows.
-const leastBlocks, mostBlocks = 8, 1024
+const minBlocks, maxBlocks = 8, 1024
 
 // ByLocation returns the table with a Key of system columns, so that it is read in the order of its rows on disk.
 func (t Table) ByLocation() Table {
@@ -43,7 +43,7 @@ func startOfBlock(block int64) []string {
 
 // blockAfter returns the first block that the next chunk does not cover.
 func (s *Scanner) blockAfter(selected Range) int64 {
-	return blockOf(selected.After) + max(s.blocks, leastBlocks)
+	return blockOf(selected.After) + max(s.blocks, minBlocks)
 }
 
 // writtenBeforeSQL selects the rows that were written by the transactions that a snapshot sees. It selects every row where
@@ -55,7 +55,8 @@ const writtenBeforeSQL = `(pg_visible_in_snapshot(t.xmin::text::xid8, %[1]s)
 // byLocation is byKey for a table that ByLocation has returned. Its last location lies behind the table's blocks.
 func (s *Scanner) byLocation(table Table, selected Range) (p paging) {
 	p.order = "t.ctid, t.tableoid"
-	p.lastSQL = "SELECT format('(%s,0)', coalesce(max(pg_relation_size(part.oid)), 0) / current_setting('block_size')::int), 0, 0 FROM " + partsOf(table)
+	p.lastSQL = "SELECT format('(%s,0)', coalesce(max(pg_relation_size(part.oid)), 0) / current_setting('block_size')::int), 0, 0" +
+		" FROM " + partsOf(table)
 	if len(selected.Keys) > 0 {
 		at := selected.Keys[0]
 		p.conditions = []string{"t.ctid = " + p.bind(at[0]), "t.tableoid = " + p.bind(at[1]), "t.xmin = " + p.bind(at[2])}
@@ -83,6 +84,7 @@ func (s *Scanner) passBlocks(chunk *Chunk, selected Range) {
 		return
 	}
 	next := s.blockAfter(selected)
-	chunk.Reached, chunk.More = startOfBlock(next), next < blockOf(chunk.Last)
-	s.blocks = min(2*max(s.blocks, leastBlocks), mostBlocks)
+	chunk.Reached = startOfBlock(next)
+	chunk.More = next < blockOf(chunk.Last)
+	s.blocks = min(2*max(s.blocks, minBlocks), maxBlocks)
 }
