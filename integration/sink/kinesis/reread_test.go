@@ -116,3 +116,10 @@ func TestRereadNamesTheRightsThatItNeeds(t *testing.T) {
 	_, _, err := scripted(t, time.Now(), described, described, exchange{"ListShards", "", "AccessDeniedException"}).Reread(sinkdriver.Events("a")[0])
 	sinkdriver.ExpectError(t, err, relay.Misconfigured, "ListShards, GetShardIterator and GetRecords")
 }
+
+func TestRereadReplacesAnExpiredIteratorOnlyOnce(t *testing.T) {
+	iterator, expired := exchange{"GetShardIterator", "", `{"ShardIterator":"i"}`}, exchange{"GetRecords", "", "ExpiredIteratorException"}
+	shards := exchange{"ListShards", "", `{"Shards":[{"ShardId":"only"}]}`}
+	_, _, err := scripted(t, time.Now(), described, described, shards, iterator, expired, iterator, expired).Reread(sinkdriver.Events("a")[0])
+	sinkdriver.ExpectError(t, err, relay.Misconfigured, "reading only: ")
+}

@@ -1,6 +1,7 @@
 package nats_test
 
 import (
+	"strings"
 	"testing"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
@@ -76,5 +77,20 @@ func TestUserWhoMayNotReadConsumersWaitsForTheFirstOne(t *testing.T) {
 	expectKept(t, stream, 1)
 	if !driver.Warned("unknown_stream_settings") {
 		t.Error("no warning")
+	}
+}
+
+func TestRereadNamesEachMissingPermission(t *testing.T) {
+	for _, denied := range []string{"$JS.API.STREAM.INFO.events", "$JS.API.CONSUMER.CREATE.events.>", "$JS.API.CONSUMER.MSG.NEXT.events.>"} {
+		permissions := &natsserver.Permissions{Publish: &natsserver.SubjectPermission{Deny: []string{denied}}}
+		server := natstest.Start(t, func(options *natsserver.Options) {
+			options.Users = []*natsserver.User{{Username: "admin", Password: "p"}, {Username: "narrow", Password: "p", Permissions: permissions}}
+		})
+		server.NewStream(jetstream.StreamConfig{}, client.UserInfo("admin", "p"))
+		driver := sinkdriver.Connect(t, newSink(t, "nats://narrow:p@"+testbed.Loopback(server.Port), nats.Config{}))
+		events := sinkdriver.Events("a")
+		driver.Expect("accepted", events...)
+		_, _, err := driver.Reread(events[0])
+		sinkdriver.ExpectError(t, err, relay.Misconfigured, "API at "+strings.TrimSuffix(denied, ">"))
 	}
 }

@@ -36,7 +36,7 @@ func (s *recordSpace) recycle() {
 }
 
 // build returns records that share the events' memory. They get the time of
-// sending, because retention follows a record's time and would markFresh an old event early.
+// sending, because retention follows a record's time and would expire an old event early.
 // After an error, the records are those of the events before the one that could not be encoded.
 func (s *recordSpace) build(ctx context.Context, lane relay.Lane, events []*relay.Event, encoder format.Encoder) ([]kgo.Record, error) {
 	s.records = slices.Grow(s.records[:0], len(events))[:len(events)]

@@ -18,7 +18,7 @@ import (
 
 // transactor implements relay.Transactor. Each transaction ends with a record in
 // the first partition of a compacted topic, and its token names that record.
-// Group offsets would do as well, but they markFresh.
+// Group offsets would do as well, but they expire.
 type transactor struct {
 	*writer
 	id string

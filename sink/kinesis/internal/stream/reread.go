@@ -144,7 +144,7 @@ func (s *stream) rereadShard(ctx context.Context, shard string, until time.Time,
 			err = ctx.Err()
 		}
 	}
-	return fmt.Errorf("reading %s: %s", shard, err)
+	return fmt.Errorf("reading %s: %w", shard, err)
 }
 
 // nextPage replaces an expired iterator, once, with one that starts after the last record.
