@@ -24,7 +24,7 @@ type boundary struct {
 // EndBatch records the position that follows every event added so far.
 func (w *Window) EndBatch(position relay.Position, caughtUp bool) {
 	if caughtUp {
-		// Whatever has not come round again was deleted from the source.
+		// An inherited event that has not been read again by now was deleted from the source.
 		w.inherited = nil
 	}
 	// An idle source behind a stuck event must not grow the list.
@@ -44,7 +44,8 @@ func (w *Window) advance() {
 		passed := w.boundaries[0]
 		w.boundaries = w.boundaries[1:]
 		w.settled -= int(passed.end - w.entries.start)
-		w.entries.start, w.position = passed.end, passed.position
+		w.entries.start = passed.end
+		w.position = passed.position
 	}
 }
 
@@ -52,10 +53,13 @@ func (w *Window) advance() {
 func (w *Window) Checkpoint() Checkpoint {
 	marks := make([]relay.Mark, 0, w.settled+len(w.inherited))
 	for index, left := w.entries.start, w.settled; left > 0; index++ {
-		if e := w.entries.at(index); e.event == nil {
-			if left--; !e.returned {
-				marks = append(marks, e.mark)
-			}
+		e := w.entries.at(index)
+		if e.event != nil {
+			continue
+		}
+		left--
+		if !e.fromParked {
+			marks = append(marks, e.mark)
 		}
 	}
 	marks = slices.AppendSeq(marks, maps.Keys(w.inherited))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/testkit/history"
@@ -77,7 +78,7 @@ func (w *world) readBatch() {
 }
 
 func (w *world) startCall() {
-	call := w.window.Next([]int{math.MaxInt, math.MaxInt, 1, 2}[w.random.IntN(4)])
+	call := w.window.Next(time.Time{}, []int{math.MaxInt, math.MaxInt, 1, 2}[w.random.IntN(4)])
 	if call == nil {
 		return
 	}
@@ -136,6 +137,7 @@ func (w *world) answerCall(faulty bool) {
 	if backoff := w.window.Settle(call, results); backoff != nil {
 		w.backoffs = append(w.backoffs, backoff)
 	}
+	refuseAll(w.window)
 }
 
 func (w *world) save() {

@@ -13,17 +13,21 @@ type entry struct {
 	mark      relay.Mark
 	aggregate uint64
 	next      uint64 // the aggregate's next waiting event
-	// These are the event's, which by the time they are needed has left the processor's cache.
+	// size and footprint are copied from the event, which has left the processor's cache by the time they are needed.
 	size, footprint int
-	failures        int32
-	// strikes are the failures that were its own, and witnessed its lane's successes at the last failure.
-	strikes, witnessed int32
-	// alone keeps it from sharing a call, so that it shows whether it is what fails them.
+
+	failures int32
+	// ownFailures counts the failures during which other events succeeded.
+	ownFailures int32
+	// laneSuccessesSeen is lane.successes as of the event's last failure, or else its first call.
+	laneSuccessesSeen int32
+	// alone keeps the event from sharing a call, to show whether it is what fails its calls.
 	alone bool
-	// inDoubt is set in a serial call that failed, whose retry must begin with the very same events.
-	inDoubt           bool
-	refused, returned bool
-	skipped           bool
+	// inDoubt is set after a serial call that may have arrived. The lane's retry must begin with the very same events.
+	inDoubt bool
+
+	// These say whether the event's Item had a Refusal, ParkedUnder or Skip.
+	refused, fromParked, skipped bool
 }
 
 // ring holds the entries from start up to end, addressed by arrival index.

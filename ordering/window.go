@@ -1,16 +1,20 @@
-// Package ordering decides which events may be sent now and what may be
-// checkpointed. It is a pure state machine: it has no I/O, clock or goroutine,
-// and the same inputs give the same outputs.
+// Package ordering decides which events may be sent now and what may be checkpointed. It is a pure state
+// machine: it has no I/O, clock, goroutine or callback, and the same inputs give the same outputs.
 //
-// Events enter a [Window] in source order. An event is released to its lane's
-// queue once no earlier event of its aggregate could be overtaken by it, and
-// calls are cut from the front of those queues. The caller makes each call,
-// reports the results, and hands a failed call back when its backoff is over.
+// Events enter a [Window] in source order. An event is released to its lane's queue once it can no longer
+// overtake an earlier event of its aggregate, and calls are cut from the front of those queues. The caller:
+//
+//  1. adds the events of each batch with [Window.Add] and [Window.EndBatch];
+//  2. makes each call that [Window.Next] returns, and passes the results to [Window.Settle];
+//  3. passes each [Backoff] to [Window.Resume] once it has waited;
+//  4. after Add, Next, Probe, Settle and Resolve, carries out all that [Window.NextAction] returns;
+//  5. stores [Window.Checkpoint] whenever it likes.
 package ordering
 
 import (
+	"iter"
 	"math"
-	"slices"
+	"time"
 
 	"github.com/relay/relay"
 )
@@ -22,12 +26,14 @@ type Limits struct {
 	Calls int
 	// Bytes bounds the total Footprint of the unsettled events.
 	Bytes int
-	// Settled is how many events may be settled beyond the checkpoint's
-	// position before reading has to wait.
+	// Settled is how many events may be settled beyond the checkpoint's position before reading has to wait.
 	Settled int
-	// Attempts is how many times an event may fail on its own, while others in
-	// its lane succeed, before it counts as rejected. Zero is any number.
+	// Attempts is how many times an event may fail while others in its lane succeed, before it counts as rejected. Zero is any number.
 	Attempts int
+	// Expire turns an event whose Deadline has passed into an Action, instead of sending it.
+	Expire bool
+	// TTL is the argument of Deadline.
+	TTL time.Duration
 }
 
 // Item is an event with its place in the order.
@@ -42,65 +48,67 @@ type Item struct {
 	// Skip settles the event at once. The checkpoint still lists it, so that a later run
 	// that would not skip it does not send it after its successors. Only Event is needed.
 	Skip bool
-	// Returned marks an event that comes back from the Siding, not from the source.
-	Returned bool
+	// ParkedUnder is empty for an event from the source. For the retry of a parked event, it is the stored AggregateKey.
+	ParkedUnder string
 }
 
-// Window holds the events that have been read but not checkpointed.
-// It is not safe for concurrent use.
+// noCutoff is the cutoff of a window that may send every event.
+const noCutoff = math.MaxUint64
+
+// Window holds the events that have been read but not checkpointed. It is not safe for concurrent use.
 type Window struct {
 	limits Limits
-	siding Siding
+	holds  *Holds
 
-	entries    ring
-	oldest     uint64 // index of the first unsettled entry, or entries.end
-	cutoff     uint64 // no entry from this index on is sent
-	admitted   uint64 // the entries from this index on wait for a barrier
-	fence      uint64 // the index after the last barrier that was admitted
+	entries ring
+	// refusals and parkedUnder have those fields of an Item, by index. Few entries have either.
+	refusals    map[uint64]error
+	parkedUnder map[uint64]string
+
+	oldest   uint64 // index of the first unsettled entry, or entries.end
+	cutoff   uint64 // no entry from this index on is sent
+	admitted uint64 // the entries from this index on wait for a barrier
+	fence    uint64 // the index after the last barrier that was admitted
+
 	boundaries []boundary
 	position   relay.Position
 	inherited  map[relay.Mark]struct{} // settled in an earlier run and not yet read again
-	settled    int
-	bytes      int
+	settled    int                     // entries that are settled and not before the position
 	unsettled  int
-	starved    bool // HasRoom last said no
-	refusals   map[uint64]error
+	bytes      int
+	full       bool // HasRoom last said no
 
 	aggregates map[uint64]aggregate
-	forwarded  map[uint64]int // by aggregate, the events that wait for Resolve
-	lanes      map[relay.Lane]*lane
-	// destinations has the open calls of every one that has been seen.
-	destinations map[string]*int
-	fresh        []*lane // lanes that can start a call, longest waiting first
-	failing      []*lane // the same, for serial lanes whose last call failed
-	calls        int
-	retrying     int // calls of failing lanes
-	resting      int // slots kept by calls in backoff
+	actions    []Action       // not yet returned by NextAction
+	unresolved map[uint64]int // by aggregate, the actions that wait for Resolve or Refuse
+
+	lanes map[relay.Lane]*lane
+	// destinations has the number of open calls of every destination that has been seen.
+	destinations   map[string]*int
+	healthyLanes   []*lane // lanes that can start a call, longest waiting first
+	failingLanes   []*lane // the same, for serial lanes whose last call failed
+	calls          int
+	failingCalls   int // open calls of failing lanes
+	slotsInBackoff int // slots kept by calls that wait to be retried
 }
 
-// aggregate exists while it has unsettled events.
-type aggregate struct {
-	lane     *lane // where the released events are
-	released int32
-	waiting  int32
-	first    uint64 // the waiting events, linked through entry.next
-	last     uint64
-}
-
-// New returns an empty window that resumes from a checkpoint. Without a
-// siding, a rejected event closes it.
-func New(limits Limits, from Checkpoint, siding Siding) *Window {
+// New returns an empty window that resumes from a checkpoint. The holds may be nil if nothing is ever parked.
+func New(limits Limits, from Checkpoint, holds *Holds) *Window {
+	if holds == nil {
+		holds = &Holds{}
+	}
 	w := &Window{
 		limits:       limits,
-		siding:       siding,
-		refusals:     make(map[uint64]error),
-		cutoff:       math.MaxUint64,
+		holds:        holds,
+		refusals:     map[uint64]error{},
+		parkedUnder:  map[uint64]string{},
+		cutoff:       noCutoff,
 		position:     from.Position,
 		inherited:    make(map[relay.Mark]struct{}, len(from.Settled)),
-		aggregates:   make(map[uint64]aggregate),
-		forwarded:    make(map[uint64]int),
-		destinations: make(map[string]*int),
-		lanes:        make(map[relay.Lane]*lane),
+		aggregates:   map[uint64]aggregate{},
+		unresolved:   map[uint64]int{},
+		destinations: map[string]*int{},
+		lanes:        map[relay.Lane]*lane{},
 	}
 	for _, mark := range from.Settled {
 		w.inherited[mark] = struct{}{}
@@ -108,11 +116,12 @@ func New(limits Limits, from Checkpoint, siding Siding) *Window {
 	return w
 }
 
-// HasRoom reports whether a batch of the given footprint may be read.
+// HasRoom reports whether a batch of the given footprint may be read. The window remembers a refusal; see stalled.
 func (w *Window) HasRoom(bytes int) bool {
-	fits := w.bytes == 0 || w.bytes+bytes <= w.limits.Bytes
-	w.starved = !fits || w.settled >= w.limits.Settled && w.unsettled > 0 || w.cutoff != math.MaxUint64
-	return !w.starved
+	bufferFull := w.bytes > 0 && w.bytes+bytes > w.limits.Bytes
+	tooFarAhead := w.settled >= w.limits.Settled && w.unsettled > 0
+	w.full = bufferFull || tooFarAhead || w.cutoff != noCutoff
+	return !w.full
 }
 
 // SetLimits applies to what happens from now on. Limits.Call must stay the same.
@@ -121,7 +130,8 @@ func (w *Window) SetLimits(limits Limits) { w.limits = limits }
 // Add takes the source's next event. One that an earlier run settled is not sent again.
 func (w *Window) Add(item Item) {
 	mark := item.Event.Mark
-	if _, done := w.inherited[mark]; item.Skip || done && !item.Returned {
+	fromParked := item.ParkedUnder != ""
+	if _, done := w.inherited[mark]; item.Skip || done && !fromParked {
 		delete(w.inherited, mark)
 		w.entries.push(entry{mark: mark, skipped: item.Skip})
 		w.settled++
@@ -136,119 +146,59 @@ func (w *Window) Add(item Item) {
 	if item.Refusal != nil {
 		w.refusals[w.entries.end] = item.Refusal
 	}
+	if fromParked {
+		w.parkedUnder[w.entries.end] = item.ParkedUnder
+	}
 	w.entries.push(entry{
 		event: item.Event, mark: mark, aggregate: item.Aggregate, lane: target, size: item.Event.Size(), footprint: footprint,
-		returned: item.Returned, refused: item.Refusal != nil,
+		fromParked: fromParked, refused: item.Refusal != nil,
 	})
 	w.admit()
 }
 
 // admit moves the position, and lets events join their aggregates as far as barriers allow.
 func (w *Window) admit() {
-	for w.advance(); w.oldest >= w.fence; w.advance() {
-		if w.admitted = max(w.admitted, w.oldest); w.admitted == w.entries.end {
+	w.advance()
+	for w.oldest >= w.fence {
+		index := max(w.admitted, w.oldest)
+		w.admitted = index
+		if index == w.entries.end {
 			return
 		}
-		event := w.entries.at(w.admitted).event
+		event := w.entries.at(index).event
 		if event != nil && event.Barrier {
-			if w.oldest < w.admitted {
+			if w.oldest < index {
 				return
 			}
-			w.fence = w.admitted + 1
+			w.fence = index + 1
 		}
-		if w.admitted++; event != nil {
-			w.join(w.admitted - 1)
-		}
-	}
-}
-
-func (w *Window) join(index uint64) {
-	key := w.entries.at(index).aggregate
-	group := w.aggregates[key]
-	if group.waiting == 0 {
-		group.first = index
-	} else {
-		w.entries.at(group.last).next = index
-	}
-	group.last = index
-	group.waiting++
-	w.flow(key, group)
-}
-
-// flow releases the aggregate's waiting events while that is safe: nothing is
-// before the next one, or all that is keeps ahead of it in its lane's queue.
-func (w *Window) flow(key uint64, group aggregate) {
-	for ; group.waiting > 0; group.waiting-- {
-		index := group.first
-		next := w.entries.at(index)
-		aside := next.refused || w.holds(next.event)
-		if group.released > 0 && (aside || !w.limits.Call.Serial || group.lane != next.lane) {
-			break
-		}
-		switch group.first = next.next; {
-		case !aside:
-			group.lane, group.released = next.lane, group.released+1
-			next.lane.queue = append(next.lane.queue, index)
-			w.schedule(next.lane)
-		case w.setAside(index, w.refusals[index]):
-			w.free(index)
-		default:
-			group.lane, group.released = nil, 1
+		w.admitted++
+		if event != nil {
+			w.join(index)
 		}
 	}
-	if group.released == 0 {
-		delete(w.aggregates, key)
-	} else {
-		w.aggregates[key] = group
-	}
-}
-
-// recall takes some aggregates' events out of a lane's queue, to wait until all before them are settled.
-func (w *Window) recall(l *lane, aggregates map[uint64]bool) {
-	for _, queued := range slices.Backward(l.queue) {
-		e := w.entries.at(queued)
-		if !aggregates[e.aggregate] {
-			continue
-		}
-		group := w.aggregates[e.aggregate]
-		if group.waiting == 0 {
-			group.last = queued
-		}
-		e.next, group.first = group.first, queued
-		group.lane, group.waiting, group.released = nil, group.waiting+1, group.released-1
-		w.aggregates[e.aggregate] = group
-	}
-	l.queue = slices.DeleteFunc(l.queue, func(queued uint64) bool { return aggregates[w.entries.at(queued).aggregate] })
-}
-
-// abandon stops counting a released event that will never be sent, or one that is recalled would wait for it.
-func (w *Window) abandon(e *entry) {
-	group := w.aggregates[e.aggregate]
-	group.released--
-	w.aggregates[e.aggregate] = group
 }
 
 // settle frees a released event, and releases what waited for it.
 func (w *Window) settle(index uint64) {
-	key := w.entries.at(index).aggregate
-	w.free(index)
-	group := w.aggregates[key]
-	group.released--
-	w.flow(key, group)
-}
-
-func (w *Window) free(index uint64) {
 	done := w.entries.at(index)
 	w.bytes -= done.footprint
 	w.settled++
 	w.unsettled--
-	if done.lane.unsettled--; done.lane.unsettled == 0 {
+	done.lane.unsettled--
+	if done.lane.unsettled == 0 {
 		delete(w.lanes, done.lane.key)
 	}
-	if done.refused {
+	if done.refused || done.fromParked {
 		delete(w.refusals, index)
+		delete(w.parkedUnder, index)
 	}
-	done.event, done.lane = nil, nil
+	done.event = nil
+	done.lane = nil
+
+	group := w.aggregates[done.aggregate]
+	group.released--
+	w.release(done.aggregate, group)
 }
 
 // Has reports whether an aggregate has unsettled events, or may have some behind a barrier.
@@ -259,13 +209,18 @@ func (w *Window) Has(aggregate uint64) bool {
 // Unsettled is the number of events that are read and not yet settled.
 func (w *Window) Unsettled() int { return w.unsettled }
 
-// Sample visits about so many of the unsettled events, evenly spread.
-func (w *Window) Sample(most int, visit func(*relay.Event)) {
-	stride, seen := w.unsettled/most+1, 0
-	for index := w.oldest; seen < w.unsettled; index++ {
-		if event := w.entries.at(index).event; event != nil {
-			if seen++; scatter(index)%uint64(stride) == 0 {
-				visit(event)
+// Sample yields about so many of the unsettled events, evenly spread.
+func (w *Window) Sample(most int) iter.Seq[*relay.Event] {
+	return func(yield func(*relay.Event) bool) {
+		stride := uint64(w.unsettled/most + 1)
+		for index, seen := w.oldest, 0; seen < w.unsettled; index++ {
+			event := w.entries.at(index).event
+			if event == nil {
+				continue
+			}
+			seen++
+			if scatter(index)%stride == 0 && !yield(event) {
+				return
 			}
 		}
 	}

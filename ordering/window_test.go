@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/ordering"
@@ -34,7 +35,7 @@ func (s script) add(lane int32, names ...string) {
 
 func (s script) expect(names string) *ordering.Call {
 	s.t.Helper()
-	call := s.Next(math.MaxInt)
+	call := s.Next(time.Time{}, math.MaxInt)
 	var got []string
 	if call != nil {
 		for _, event := range call.Events {
@@ -52,7 +53,15 @@ func (s script) settle(call *ordering.Call, outcomes ...relay.Outcome) *ordering
 	for i := range results {
 		results[i].Outcome = outcomes[min(i, len(outcomes)-1)]
 	}
+	defer refuseAll(s.Window)
 	return s.Settle(call, results)
+}
+
+// refuseAll plays a route that halts at a rejected event.
+func refuseAll(window *ordering.Window) {
+	for action, found := window.NextAction(); found; action, found = window.NextAction() {
+		window.Refuse(action)
+	}
 }
 
 func (s script) expectCheckpoint(want string) {

@@ -1,6 +1,6 @@
-// Package resilience has the small pieces that keep a sick sink in its
-// compartment. All but Pool are for one goroutine, and are told the time
-// instead of reading a clock.
+// Package resilience has the limits that keep a failing sink from harming other routes: a breaker, a retry budget,
+// an adaptive limiter, a pacer and a shared pool of calls. All but Pool are for one goroutine, and are told the
+// time instead of reading a clock.
 package resilience
 
 import "time"
@@ -31,7 +31,7 @@ const breakerMemory = 2 * time.Minute
 
 // Breaker stops calls to a sink whose latest ones have nearly all failed. Its
 // window is counted in calls: failures come slowly, and in a window of time
-// the successes before an outage would outvote them.
+// the successes before an outage would outnumber them. A breaker with zero Settings never opens.
 type Breaker struct {
 	Settings BreakerSettings
 	// Changed is told of every transition.
@@ -40,10 +40,10 @@ type Breaker struct {
 	state  BreakerState
 	period Ticket
 	until  time.Time
-	window []judged
+	window []endedCall
 }
 
-type judged struct {
+type endedCall struct {
 	at     time.Time
 	failed bool
 }
@@ -55,11 +55,11 @@ type Ticket uint64
 // Verdict is what a call says of the sink's health.
 type Verdict uint8
 
-// A call that failed through its own fault, or was throttled, says Nothing.
+// A call that failed through its own fault, or was throttled, is Inconclusive.
 const (
-	Nothing Verdict = iota
+	Inconclusive Verdict = iota
 	Healthy
-	Sick
+	Unhealthy
 )
 
 // State is Closed at first.
@@ -90,21 +90,27 @@ func (b *Breaker) Begin() Ticket {
 func (b *Breaker) End(now time.Time, ticket Ticket, verdict Verdict) {
 	switch {
 	case ticket != b.period:
-	case b.state == HalfOpen && verdict == Sick:
+	case b.state == HalfOpen && verdict == Unhealthy:
 		b.open(now)
 	case b.state == HalfOpen:
 		b.Close()
-	case verdict != Nothing && b.judge(now, verdict == Sick):
-		b.open(now)
+	case verdict != Inconclusive && b.Settings.MinCalls > 0:
+		b.record(now, verdict == Unhealthy)
+		if verdict == Unhealthy && b.tooManyFailures() {
+			b.open(now)
+		}
 	}
 }
 
-func (b *Breaker) judge(now time.Time, failed bool) (trips bool) {
-	b.window = append(b.window, judged{now, failed})
+func (b *Breaker) record(now time.Time, failed bool) {
+	b.window = append(b.window, endedCall{now, failed})
 	for len(b.window) > 2*b.Settings.MinCalls || now.Sub(b.window[0].at) > breakerMemory {
 		b.window = b.window[1:]
 	}
-	if !failed || len(b.window) < b.Settings.MinCalls {
+}
+
+func (b *Breaker) tooManyFailures() bool {
+	if len(b.window) < b.Settings.MinCalls {
 		return false
 	}
 	failures := 0
@@ -130,12 +136,14 @@ func (b *Breaker) Abandon(now time.Time) {
 
 // Close forgets every failure.
 func (b *Breaker) Close() {
-	if b.window = nil; b.State() != Closed {
+	b.window = nil
+	if b.State() != Closed {
 		b.move(Closed)
 	}
 }
 
 func (b *Breaker) move(to BreakerState) {
-	b.state, b.period = to, b.period+1
+	b.state = to
+	b.period++
 	b.Changed(to)
 }

@@ -27,6 +27,7 @@ func (b *Budget) Spend(now time.Time) (bool, time.Time) {
 	if next := b.last.Add(slowRetry); b.spent == BudgetSize && now.Before(next) {
 		return false, next
 	}
-	b.spent, b.last = min(b.spent+1, BudgetSize), now
+	b.spent = min(b.spent+1, BudgetSize)
+	b.last = now
 	return true, time.Time{}
 }

@@ -7,13 +7,16 @@ import (
 
 const (
 	limiterInterval = time.Second
-	// A sink's pace is set this far below what it was seen to take.
+	// A sink's pace is set to this part of the rate that it was seen to take.
 	paceMargin = 0.95
 	leastPace  = 1
-	// Growth quickens with each calm interval, so a limit is probed gently and a recovery found soon.
-	firstGrowth, quickening = 0.01, 1.5
-	// futileCuts is how many cuts in a row may fail to help before the throttling counts as not relay's doing.
-	futileCuts = 3
+	// The limits grow faster with each interval that has no trouble, so that they are probed gently and a recovery is found soon.
+	firstGrowth  = 0.01
+	growthFactor = 1.5
+	// mostFutileCuts is how many cuts in a row may fail to reduce throttling before relay stops taking itself for the cause.
+	mostFutileCuts = 3
+	// mostTolerated is the largest share of throttled events at which relay may return to full speed.
+	mostTolerated = 0.6
 )
 
 // Limiter finds how many calls a sink takes at once, and how many a second. Once
@@ -24,16 +27,21 @@ type Limiter struct {
 	cut  int
 	pace float64
 
-	began  time.Time
-	tally  Sample
-	calls  float64
+	// The present interval began at began, and has had so many calls, whose samples are summed in tally.
+	began time.Time
+	calls float64
+	tally Sample
+	// growth is the share by which the last interval raised the limits.
 	growth float64
 
-	lastRate, lastShare, tolerated float64
-	futile                         int
+	// lastRate is the last interval's rate if that was paced, and lastShare its share of throttled events.
+	lastRate, lastShare float64
+	// tolerated is the share of throttled events that causes no cut.
+	tolerated  float64
+	futileCuts int
 }
 
-// Sample is one call's fate, as shares of its events.
+// Sample is one call's result, as shares of its events.
 type Sample struct {
 	Accepted, Throttled, TimedOut float64
 	// Concurrency is how many calls were open once it had started.
@@ -65,59 +73,72 @@ func (l *Limiter) Tick(now time.Time, ceiling int) {
 	if elapsed < limiterInterval {
 		return
 	}
-	rate, calls := l.tally.Accepted/elapsed.Seconds(), max(1, l.calls)
-	pacedRate := rate
-	if l.pace == 0 {
-		pacedRate = 0
-	}
-	throttled := l.excess(l.tally.Throttled / calls)
+	rate := l.tally.Accepted / elapsed.Seconds()
+	calls := max(1, l.calls)
+	wasPaced := l.pace != 0
+	throttled := l.throttledShare(l.tally.Throttled / calls)
 	if trouble := throttled + l.tally.TimedOut/calls; trouble > 0 {
 		used := float64(min(l.Calls(ceiling), l.tally.Concurrency))
-		l.cut, l.growth = ceiling-int(math.Ceil(used*max(0.5, 1-trouble))), 0
+		l.cut = ceiling - int(math.Ceil(used*max(0.5, 1-trouble)))
+		l.growth = 0
 		if throttled > 0 {
-			// A sink that counts by its own seconds may have split its allowance unevenly over two of ours.
-			// The first interval is left out, since it had the burst that the sink saves up.
-			if l.lastRate > 0 && rate > 0 {
-				rate = (rate + l.lastRate) / 2
-			}
-			l.pace = max(leastPace, paceMargin*rate)
+			l.setPace(rate)
 		}
 	} else {
 		l.grow(rate, ceiling)
 	}
-	l.began, l.lastRate, l.tally, l.calls = now, pacedRate, Sample{}, 0
+	// An interval with no pace had the burst that the sink saves up, so its rate says little.
+	l.lastRate = 0
+	if wasPaced {
+		l.lastRate = rate
+	}
+	l.began = now
+	l.calls = 0
+	l.tally = Sample{}
+}
+
+func (l *Limiter) setPace(rate float64) {
+	// A sink that counts by its own seconds may have split its allowance unevenly over two of the limiter's.
+	if l.lastRate > 0 && rate > 0 {
+		rate = (rate + l.lastRate) / 2
+	}
+	l.pace = max(leastPace, paceMargin*rate)
 }
 
 func (l *Limiter) grow(rate float64, ceiling int) {
-	l.growth = min(1, max(firstGrowth, quickening*l.growth))
+	l.growth = min(1, max(firstGrowth, growthFactor*l.growth))
 	if rate > 0 {
-		l.cut = max(0, min(l.cut, ceiling-1)-max(1, int(l.growth*float64(l.Calls(ceiling)))))
+		step := max(1, int(l.growth*float64(l.Calls(ceiling))))
+		l.cut = max(0, min(l.cut, ceiling-1)-step)
 	}
+	l.pace *= 1 + l.growth
 	// A pace that is far above the traffic no longer limits anything.
-	if l.pace *= 1 + l.growth; l.growth == 1 && l.pace > 8*rate {
+	if l.growth == 1 && l.pace > 8*rate {
 		l.pace = 0
 	}
 }
 
-// excess returns the throttled share, or zero if slowing down has been shown not
-// to lower it, as when one key is hot or a quota is shared with others.
-func (l *Limiter) excess(share float64) float64 {
-	const mostTolerated = 0.6
+// throttledShare takes an interval's share of throttled events and returns it. It returns zero instead if slowing
+// down has been shown not to lower the share, as when one key is hot or a quota is shared with others.
+func (l *Limiter) throttledShare(share float64) float64 {
 	before := l.lastShare
 	l.lastShare = share
 	switch {
 	case share == 0:
-		l.futile, l.tolerated = 0, 0.8*l.tolerated
+		l.futileCuts = 0
+		l.tolerated *= 0.8
 		return 0
 	case share <= l.tolerated:
 		return 0
 	case before == 0 || share < before/2:
-		l.futile = 0
+		l.futileCuts = 0
 	default:
-		l.futile++
+		l.futileCuts++
 	}
-	if l.tolerated = 0; l.futile >= futileCuts {
-		l.futile, l.tolerated = 0, min(1.5*max(share, before), mostTolerated)
+	l.tolerated = 0
+	if l.futileCuts >= mostFutileCuts {
+		l.futileCuts = 0
+		l.tolerated = min(1.5*max(share, before), mostTolerated)
 	}
 	return share
 }

@@ -27,12 +27,13 @@ func (p *Pacer) Pay(now time.Time, units int, rate float64) {
 }
 
 // NextTick returns the next time, between half a period and one and a half from
-// now, at which a periodic task is due. Each name has a place of its own in the
-// period, so hosts do not all work at once, and one host's load looks the same after a restart.
+// now, at which a periodic task is due. The task starts at an offset derived from its
+// name, so that hosts do not all work at once, and one host's load looks the same after a restart.
 func NextTick(now time.Time, period time.Duration, name string) time.Time {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(name)) // A hash never fails.
 	const scatter = 0x9e3779b97f4a7c15
 	offset := time.Duration(hash.Sum64() * scatter % uint64(period))
-	return now.Add(now.Add(period/2 - offset).Truncate(period).Add(period + offset).Sub(now))
+	due := now.Add(period/2 - offset).Truncate(period).Add(period + offset)
+	return now.Add(due.Sub(now)) // Truncate has dropped the monotonic clock's reading, which this restores.
 }

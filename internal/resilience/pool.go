@@ -47,21 +47,26 @@ func (p *Pool) Usage() Usage {
 // Join adds a member with no reserve.
 func (p *Pool) Join() *Member { return &Member{pool: p, Woken: make(chan struct{}, 1)} }
 
-func (m *Member) loans() int { return max(0, m.used-m.reserved) }
+// borrowed is the number of slots that the member uses beyond its reserve.
+func (m *Member) borrowed() int { return max(0, m.used-m.reserved) }
 
-// set keeps the pool's sums true. The mutex is held.
+// set changes a member and the pool's totals. The caller must hold the mutex.
 func (m *Member) set(reserved, used int) {
 	p := m.pool
-	p.borrowed -= m.loans()
-	p.reserved, p.used = p.reserved+reserved-m.reserved, p.used+used-m.used
-	m.reserved, m.used = reserved, used
-	p.borrowed += m.loans()
+	p.borrowed -= m.borrowed()
+	p.reserved += reserved - m.reserved
+	p.used += used - m.used
+	m.reserved = reserved
+	m.used = used
+	p.borrowed += m.borrowed()
 	p.wake()
 }
 
+func (p *Pool) hasSpare() bool { return p.borrowed < p.size-p.reserved }
+
 // wake tells the first in line, if there is a slot to lend.
 func (p *Pool) wake() {
-	if first := p.first(); first != nil && p.borrowed < p.size-p.reserved {
+	if first := p.first(); first != nil && p.hasSpare() {
 		select {
 		case first.Woken <- struct{}{}:
 		default:
@@ -82,7 +87,7 @@ func (m *Member) outranks(other *Member) bool {
 	if m.background != other.background {
 		return other.background
 	}
-	return m.loans() < other.loans()
+	return m.borrowed() < other.borrowed()
 }
 
 // Reserve sets how many slots are the member's alone.
@@ -99,7 +104,9 @@ func (m *Member) Acquire(background bool) bool {
 	defer p.mutex.Unlock()
 	m.background = background
 	delete(p.waiting, m)
-	if first := p.first(); m.used >= m.reserved && (p.borrowed >= p.size-p.reserved || first != nil && first.outranks(m)) {
+	first := p.first()
+	mayBorrow := p.hasSpare() && (first == nil || !first.outranks(m))
+	if m.used >= m.reserved && !mayBorrow {
 		p.waiting[m] = struct{}{}
 		p.wake()
 		return false

@@ -28,7 +28,7 @@ func newBreaker() *breaker {
 // play makes a call for each letter: h is healthy, s sick and n says nothing.
 func (b *breaker) play(now time.Time, calls string) {
 	for _, call := range calls {
-		b.End(now, b.Begin(), map[rune]resilience.Verdict{'h': resilience.Healthy, 's': resilience.Sick}[call])
+		b.End(now, b.Begin(), map[rune]resilience.Verdict{'h': resilience.Healthy, 's': resilience.Unhealthy}[call])
 	}
 }
 
@@ -53,7 +53,7 @@ func TestBreakerHasOneProbeAndIgnoresCallsAlreadyOut(t *testing.T) {
 	b := newBreaker()
 	early, late := b.Begin(), b.Begin()
 	b.play(start, "ssss")
-	b.End(at(4), early, resilience.Sick)
+	b.End(at(4), early, resilience.Unhealthy)
 	if allowed, until := b.Allows(at(4.9)); allowed || until != at(5) {
 		t.Fatalf("allowed %v, until %s", allowed, until)
 	}
@@ -62,7 +62,7 @@ func TestBreakerHasOneProbeAndIgnoresCallsAlreadyOut(t *testing.T) {
 	if allowed, _ := b.Allows(at(100)); allowed {
 		t.Fatal("a second probe")
 	}
-	b.End(at(6), probe, resilience.Sick)
+	b.End(at(6), probe, resilience.Unhealthy)
 	if allowed, _ := b.Allows(at(11)); !allowed {
 		t.Fatal("no probe after the open time")
 	}

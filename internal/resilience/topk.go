@@ -22,7 +22,8 @@ type Heavy[Key comparable] struct {
 
 // Add counts a weight. A key that stays goes through keep, which may copy it out of a larger buffer.
 func (t *TopK[Key]) Add(key Key, weight float64, keep func(Key) Key) {
-	if t.total += weight; t.weights == nil {
+	t.total += weight
+	if t.weights == nil {
 		t.weights = make(map[Key]float64, sketchSize)
 	}
 	if _, known := t.weights[key]; !known && len(t.weights) == sketchSize {
@@ -31,7 +32,8 @@ func (t *TopK[Key]) Add(key Key, weight float64, keep func(Key) Key) {
 			least = min(least, other)
 		}
 		for other := range t.weights {
-			if t.weights[other] -= least; t.weights[other] <= 0 {
+			t.weights[other] -= least
+			if t.weights[other] <= 0 {
 				delete(t.weights, other)
 			}
 		}
@@ -47,7 +49,8 @@ func (t *TopK[Key]) Add(key Key, weight float64, keep func(Key) Key) {
 func (t *TopK[Key]) Fade() {
 	t.total /= 2
 	for key := range t.weights {
-		if t.weights[key] /= 2; t.weights[key] < 1 {
+		t.weights[key] /= 2
+		if t.weights[key] < 1 {
 			delete(t.weights, key)
 		}
 	}

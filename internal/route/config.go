@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/delivery"
 	"github.com/relay/relay/internal/identity"
+	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/tracing"
 )
@@ -32,7 +32,7 @@ type Config struct {
 	// Identity is what the route reads and sends, and Stores has the other routes' state. A replay has neither.
 	Identity identity.Fingerprint
 	Stores   identity.Stores
-	// Beside is an identity.Match's.
+	// Beside is that of the route's identity.Match.
 	Beside []identity.Stored
 	// Match, unless it is nil, is called before the first attempt. It finds the Key, the Store and Beside.
 	Match func(context.Context) (identity.Match, error)
@@ -54,8 +54,16 @@ type Config struct {
 
 // WithMatch returns the config of a route whose state has been found.
 func (c Config) WithMatch(match identity.Match) Config {
-	c.Key, c.Store, c.Beside, c.Match = match.Key, c.Stores(match.Key), match.Beside, nil
+	c.applyMatch(match)
 	return c
+}
+
+// applyMatch writes only the fields that it has to, since other goroutines may be reading the rest.
+func (c *Config) applyMatch(match identity.Match) {
+	c.Key = match.Key
+	c.Store = c.Stores(match.Key)
+	c.Beside = match.Beside
+	c.Match = nil
 }
 
 // Naming is the route's name and fingerprint.
@@ -85,8 +93,10 @@ type Target struct {
 
 // Tuning is the part of a Config that a running route can take on.
 type Tuning struct {
+	// InFlight bounds the open calls. Reserved of them are kept for this route in the pool that all routes share.
 	InFlight, Reserved int
-	Buffer             int
+	// Buffer bounds the bytes of the events that are read and not yet delivered.
+	Buffer int
 	// Rate is in events per second. Zero is no limit.
 	Rate int
 	// Observe counts what the limits on calls and rate would hold back, and lets it through.
@@ -100,6 +110,13 @@ type Tuning struct {
 	TTL time.Duration
 }
 
+func (t *Tuning) deliverySettings() delivery.Settings {
+	return delivery.Settings{
+		InFlight: t.InFlight, Rate: t.Rate, Observe: t.Observe, ObservedInFlight: MostInFlight,
+		Timeout: t.Timeout, Backoff: t.Backoff, Breaker: t.Breaker,
+	}
+}
+
 // ParkedLimits bound a route's parked events.
 type ParkedLimits struct {
 	// Events is the number of parked events past which the route halts, at most a million. The default is 100000.
@@ -110,7 +127,7 @@ type ParkedLimits struct {
 	RetryEvery time.Duration `yaml:"retry_every"`
 }
 
-// Host is what the routes of one process share.
+// Host is what the routes of one process share. It must not be copied.
 type Host struct {
 	// Holder names the process in leases. Name, unlike it, survives a restart.
 	Holder, Name string
@@ -118,11 +135,7 @@ type Host struct {
 	// Tracer is nil while tracing is off.
 	Tracer *tracing.Tracer
 
-	// running counts the routes that the process leads and is relaying.
-	running atomic.Int64
-
-	mutex   sync.Mutex
-	yielded time.Time
+	load lease.Load
 }
 
 // NewHost stands for this process.

@@ -1,15 +1,11 @@
 package route
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 )
-
-// errFiltered takes a parked event off the route once the filter turns out not to keep it.
-var errFiltered = errors.New("the filter does not keep it")
 
 // Filter chooses a route's events. An event must meet every condition that is
 // set, by having one of its values. The zero Filter keeps all.

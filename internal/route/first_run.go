@@ -3,10 +3,31 @@ package route
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/state"
 )
+
+// Register gives a route that has no state yet its identity, so that a rename before its first run keeps its slot.
+// It also notes the earliest position, so that events which are removed before that run are a gap.
+func Register(ctx context.Context, config Config) error {
+	store := config.Stores(config.Key)
+	defer store.Close()
+	record, err := store.Load(ctx)
+	if err != nil || record.Position != "" || record.Holder != "" {
+		return err
+	}
+	if err := noteEarliest(ctx, config, store, relay.Position(record.Notes[state.Earliest])); err != nil {
+		return err
+	}
+	if record.Notes[state.Identity] != "" {
+		return nil
+	}
+	return store.Note(ctx, state.Identity, identity.NewRecord(config.Naming(), config.Beside).Encode())
+}
 
 // noteEarliest stores the earliest position for a route that has not run. It replaces the note of an
 // earlier `relay init` for the same table only if the partitions or triggers have changed and no event was removed since.
@@ -34,6 +55,11 @@ func noteEarliest(ctx context.Context, config Config, store relay.Store, noted r
 	return store.Note(ctx, state.Earliest, string(position))
 }
 
+// FirstPosition is where a route with no checkpoint would begin now.
+func FirstPosition(ctx context.Context, config Config) (relay.Position, error) {
+	return config.Source.Start(ctx, config.Key, config.Start)
+}
+
 // FirstCheckpoint is FirstPosition, unless events were removed since `relay init`. Then it is
 // the position that init noted, at which a reader reports the gap. The argument is the route's note state.Earliest.
 func FirstCheckpoint(ctx context.Context, config Config, note string) (relay.Position, error) {
@@ -57,4 +83,27 @@ func GapBeforeFirstRun(ctx context.Context, config Config, note string) (relay.P
 		return "", err
 	}
 	return relay.Position(note), nil
+}
+
+// storeFirstCheckpoint runs before anything else can fail, so that "latest" is resolved once.
+func (s *session) storeFirstCheckpoint(ctx context.Context) error {
+	position, err := FirstCheckpoint(ctx, *s.config, s.lease.Notes()[state.Earliest])
+	if err != nil {
+		return err
+	}
+	if err := s.raiseGeneration(ctx); err != nil {
+		return err
+	}
+	if s.config.Start == relay.Latest {
+		s.lease.TrySetNote(state.Began, time.Now().UTC().Format(time.RFC3339Nano))
+	}
+	// A new scope keeps a broker from dropping events that are sent again on purpose.
+	first := relay.Checkpoint{Position: position, Generation: max(1, s.stored.Generation), Scope: rand.Text(), LastParked: s.stored.LastParked}
+	if err := s.store(ctx, relay.StoreWrite{Checkpoint: &first}); err != nil {
+		return err
+	}
+	if s.lease.Notes()[state.Earliest] != "" {
+		s.lease.TrySetNote(state.Earliest, "")
+	}
+	return nil
 }

@@ -3,16 +3,16 @@ package route
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/state"
 )
 
-// behindAfter is the lag at which a route asks its replays to make way.
+// behindAfter is the lag at which a route asks its replays to slow down.
 const behindAfter = 2 * time.Second
 
 // Report is what a route's last leader has said of it, for those who see only the store.
@@ -28,73 +28,71 @@ type Report struct {
 
 // ReportIn returns the zero Report if the notes have none.
 func ReportIn(notes relay.Notes) (report Report) {
-	_ = json.Unmarshal([]byte(notes[state.Report]), &report)
+	_ = json.Unmarshal([]byte(notes[state.Report]), &report) // A missing note is an empty text, which fails.
 	return report
 }
 
-// Notes are as this instance last saw them, whether it leads or not. Any goroutine may call it.
-func (r *Route) Notes() relay.Notes {
-	if notes := r.notes.Load(); notes != nil {
-		return *notes
-	}
-	return nil
-}
-
-// renewed is called by the keeper after each renewal.
-func (s *session) renewed() {
-	s.notes.Store(s.keeper.notes.Load())
+// afterRenewal runs on the lease writer's goroutine, and keeps the leader's notes true.
+func (s *session) afterRenewal() {
+	r := s.route
+	notes := s.lease.Notes()
+	r.notes.Store(&notes)
 	s.restoreIdentity()
-	s.showConflict(ConflictIn(s.Notes(), s.host.Holder))
-	s.postLoad()
-	if status := s.Status(); status.State == routestats.Running || status.State == routestats.Halted {
-		next := s.report(status.State, status.Reason)
-		next.Behind = s.metrics.oldestAge() > behindAfter.Seconds()
-		last := ReportIn(s.Notes())
-		// A reason is often new in its details alone, which are not worth a write each.
-		if next.Reason != "" && last.Reason != "" && !s.due("report", 10*time.Second) {
-			last.Reason = next.Reason
-		}
-		if last.At = (time.Time{}); last != next {
-			s.post(next)
-		}
+	r.status.showConflict(lease.ConflictIn(notes, r.host.Holder))
+
+	var load string
+	if !s.draining {
+		load = r.host.load.Note()
+	}
+	if notes[state.Load] != load {
+		s.lease.TrySetNote(state.Load, load)
+	}
+
+	stats := r.stats.Stats()
+	if stats.State != routestats.Running && stats.State != routestats.Halted {
+		return
+	}
+	next := s.newReport(stats.State, stats.Reason, stats.Breaker)
+	next.Behind = stats.Lag > behindAfter.Seconds()
+	last := ReportIn(notes)
+	last.At = time.Time{}
+	// A reason is often new in its details alone, which are not worth a write each.
+	if next.Reason != "" && last.Reason != "" && !r.status.due("report", 10*time.Second) {
+		last.Reason = next.Reason
+	}
+	if last != next {
+		s.postReport(next)
 	}
 }
 
 // reportEnd says why a session is over, unless nothing was wrong.
-func (s *session) reportEnd(ctx context.Context, cause error) {
-	_, deposed := errors.AsType[deposedError](cause)
+func (s *session) reportEnd(ctx context.Context, end ending) {
+	breaker := s.route.stats.Stats().Breaker
 	var report Report
-	switch {
-	case isHalt(cause):
-		report = s.report(routestats.Halted, WithHint(s.config, cause).Error())
-	case cause == nil, errors.Is(cause, errPaused), errors.Is(cause, errResumed), errors.Is(cause, errYielded):
-		if last := ReportIn(*s.keeper.notes.Load()).State; last != routestats.Halted && last != routestats.Reconnecting {
+	switch end.reason {
+	case halted:
+		report = s.newReport(routestats.Halted, WithHint(*s.config, end.err).Error(), breaker)
+	case failed:
+		if isDeposed(end.err) || ctx.Err() != nil {
 			return
 		}
-		report = s.report(routestats.Stopped, "")
-	case deposed, ctx.Err() != nil:
-		return
+		report = s.newReport(routestats.Reconnecting, end.err.Error(), breaker)
 	default:
-		report = s.report(routestats.Reconnecting, cause.Error())
+		// An earlier report of trouble must not outlast a session that ended well.
+		if last := ReportIn(s.lease.Notes()).State; last != routestats.Halted && last != routestats.Reconnecting {
+			return
+		}
+		report = s.newReport(routestats.Stopped, "", breaker)
 	}
 	report.At = time.Now().UTC()
-	s.post(report)
+	s.postReport(report)
 }
 
-func (s *session) report(now routestats.State, reason string) Report {
-	return Report{Holder: s.host.Holder, State: now, Reason: state.Abridge(reason), Breaker: s.metrics.breaker()}
+func (s *session) newReport(now routestats.State, reason string, breaker resilience.BreakerState) Report {
+	return Report{Holder: s.route.host.Holder, State: now, Reason: state.Abridge(reason), Breaker: breaker}
 }
 
-func (s *session) post(report Report) {
+func (s *session) postReport(report Report) {
 	text, _ := json.Marshal(report) // It has no type that can fail.
-	s.note(state.Report, string(text))
-}
-
-// note gives up quietly: if the store is failing, the next renewal will show that.
-func (s *session) note(topic relay.NoteKey, value string) {
-	_ = s.keeper.withStore(context.Background(), func(ctx context.Context, store relay.Store) error {
-		ctx, cancel := context.WithTimeout(ctx, s.config.LeaseTTL/2)
-		defer cancel()
-		return store.Note(ctx, topic, value)
-	})
+	s.lease.TrySetNote(state.Report, string(text))
 }

@@ -348,10 +348,10 @@ func TestResetChangesTheScopeAndOnlyAGapRaisesTheGeneration(t *testing.T) {
 	})
 }
 
-func TestOnlyAResetClearsAFadingGap(t *testing.T) {
-	for gap, sent := range map[error]string{relay.ErrGap: "a1", relay.StickyGapf("it will not last"): ""} {
+func TestOnlyAResetClearsAStickyGap(t *testing.T) {
+	for gap, sent := range map[error]string{relay.Gapf("it fell back"): "a1", relay.StickyGapf("it fell back"): ""} {
 		simulate(t, func(w *world) {
-			w.onOpen = func() error { return fmt.Errorf("%w: it fell back", gap) }
+			w.onOpen = func() error { return gap }
 			w.commit("a1")
 			first := w.start("a")
 			pass(time.Second)

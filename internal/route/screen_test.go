@@ -55,6 +55,7 @@ func (redactingSource) Redact(_ context.Context, events []*relay.Event) ([]*rela
 
 func TestParkedEventsAreScreenedByTheConfigOfToday(t *testing.T) {
 	simulate(t, func(w *world) {
+		w.config.InFlight = 1 // Concurrent calls would park the events in any order.
 		w.onEvent = func(_ context.Context, event *relay.Event) error {
 			return relay.Rejected.Wrap(fmt.Errorf("refused %s", event.Payload))
 		}

@@ -1,9 +1,7 @@
 package route
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,88 +9,143 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/delivery"
+	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/panics"
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/internal/parking"
+	"github.com/relay/relay/internal/routestats"
 )
 
-// A stop waits for the open calls, and then for its last state writes, within 30 seconds in all.
 const (
-	callGrace      = 15 * time.Second
-	stopTimeout    = 25 * time.Second
-	writeTimeout   = 5 * time.Second
-	releaseTimeout = 4 * time.Second
+	// A stop waits callGrace for the open calls, and stopTimeout in all for those and
+	// the last writes. That leaves time to release the lease within 30 seconds.
+	callGrace   = 15 * time.Second
+	stopTimeout = 25 * time.Second
+	// largestBatch keeps a large buffer from making each read slow.
+	largestBatch = 4 << 20
 )
-
-// largestBatch keeps a large buffer from making each read slow.
-const largestBatch = 4 << 20
 
 // session is one term of the lease.
 type session struct {
-	*Route
-	keeper *keeper
-	stored relay.Checkpoint
-	until  relay.Position
-	// identityNote is set once the session has stored the route's identity.
-	identityNote atomic.Pointer[string]
+	route  *Route
+	config *Config
+	lease  *lease.Writer
+	// stored is the checkpoint at which the reader opens.
+	stored   relay.Checkpoint
+	draining bool
+	until    relay.Position
 	// batchBytes is fixed, since the reader is told it once.
 	batchBytes int
+	// identityNote is set once the session has stored the route's identity.
+	identityNote atomic.Pointer[string]
+
 	// reader is nil unless it is open, and readerFailed carries its ReadOptions.Fail.
 	reader       relay.Reader
 	readerFailed chan error
+	// writer is nil unless the sink is connected.
+	writer relay.Writer
 }
 
-// run returns nil only if it has reached s.until and checkpointed.
-func (s *session) run(ctx context.Context) error {
-	s.metrics.leader.Set(1)
-	defer s.metrics.leader.Set(0)
+func newSession(s *supervisor, writer *lease.Writer, stored relay.Checkpoint) *session {
+	r := s.route
+	r.notes.Store(new(writer.Notes()))
+	return &session{
+		route: r, config: &r.config, lease: writer, stored: stored, draining: s.draining, until: s.until,
+		batchBytes: min(r.tuning.Load().Buffer/4, largestBatch),
+	}
+}
+
+// run keeps the lease while the session relays, and then stores what is left. It ends as drained only if all of that is stored.
+func (s *session) run(ctx context.Context) ending {
+	r := s.route
+	r.stats.Update(func(stats *routestats.Stats) { stats.Leading = true })
+	defer r.stats.Update(func(stats *routestats.Stats) { stats.Leading = false })
+	// The reader may hold something that the next leader needs. It is closed before the lease is given up, even after a panic.
+	defer s.closeReader()
+
+	// There may be many events to park, so only a stop puts a limit on the last writes together.
+	writing, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	cancelTimeout := context.AfterFunc(ctx, func() {
+		backoff.Sleep(writing, stopTimeout)
+		giveUp()
+	})
+	defer cancelTimeout()
 
 	term, endTerm := context.WithCancelCause(ctx)
 	defer endTerm(nil)
-	// There may be many events to park, so only a stop puts a limit on the last writes together.
-	finishing, giveUp := context.WithCancel(context.Background())
-	defer giveUp()
-	defer context.AfterFunc(ctx, func() {
-		backoff.Sleep(finishing, stopTimeout)
-		giveUp()
-	})()
-	stopKeeper, keeperDone := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(keeperDone)
-		if err := panics.Catch(func() error { return s.keeper.run(finishing, stopKeeper, s.renewed) }); err != nil {
+	stopRenewing := make(chan struct{})
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		if err := panics.Catch(func() error { return s.lease.Run(writing, stopRenewing, s.afterRenewal) }); err != nil {
 			endTerm(deposedError{err})
 		}
-	}()
+	})
 
-	err := panics.Catch(func() error { return s.relay(term) })
-	if err != nil && term.Err() != nil && !isHalt(err) {
-		err = context.Cause(term)
+	var end ending
+	if err := panics.Catch(func() error { end = s.relay(term); return nil }); err != nil {
+		end = endedBy(err)
 	}
-	if relay.GapOf(err).Sticky {
-		last := s.keeper.lastOffered()
-		last.Gap = fadingGap(err)
-		s.keeper.offer(relay.StoreWrite{Checkpoint: &last}, false)
+	if term.Err() != nil && end.reason != drained && end.reason != halted {
+		end = endedBy(context.Cause(term))
 	}
-	close(stopKeeper)
-	<-keeperDone
-	s.reportEnd(ctx, err)
-	finishErr := s.keeper.finish(finishing)
-	// The reader may hold something that the next leader needs, so it is closed before the lease is given up.
-	if s.closeReader(); finishErr != nil {
-		if ctx.Err() != nil {
-			s.log.Warn("stopping without a last checkpoint, so some events may be sent again", "reason", finishErr)
-		}
-		return cmp.Or(err, finishErr)
+	if gap := storedGap(end.err); gap != "" {
+		last := s.lease.LastOffered()
+		last.Gap = gap
+		s.lease.Offer(relay.StoreWrite{Checkpoint: &last}, false)
 	}
-	s.ended = &s.keeper.lease
-	return err
+	close(stopRenewing)
+	renewing.Wait()
+	s.reportEnd(ctx, end)
+
+	err := s.lease.Finish(writing)
+	if err == nil {
+		r.candidate.TermEnded(s.lease)
+		return end
+	}
+	if ctx.Err() != nil {
+		r.log.Warn("stopping without a last checkpoint, so some events may be sent again", "reason", err)
+	}
+	if end.reason == drained {
+		return endedBy(err)
+	}
+	return end
 }
 
-// deposedError ends a term that could not be renewed.
-type deposedError struct{ error }
+// relay opens the source, connects the sink and runs the loop.
+func (s *session) relay(ctx context.Context) ending {
+	if err := s.prepareCheckpoint(ctx); err != nil {
+		return endedBy(err)
+	}
+	if s.lease.Control().Paused() {
+		return s.waitWhilePaused(ctx)
+	}
+	s.route.status.showNotPaused()
 
-func (e deposedError) Unwrap() error { return e.error }
+	defer s.closeWriter()
+	connect := sync.OnceValue(func() error { return s.connectSink(ctx) })
+	// The source is opened even if the sink is down, since a gap matters more.
+	if s.stored.Pending != nil && connect() == nil {
+		if err := s.resolvePending(ctx); err != nil {
+			return endedBy(err)
+		}
+	}
+	parked, err := s.openSource(ctx)
+	if err != nil {
+		return endedBy(err)
+	}
+	if err := connect(); err != nil {
+		s.peekAtLag(ctx)
+		return endedBy(err)
+	}
+	if switcher := s.reader.Features().Switcher; switcher != nil {
+		return s.relayAndSwitch(ctx, parked, switcher)
+	}
+	return newLoop(s, parked).run(ctx)
+}
 
-func (s *session) relay(ctx context.Context) error {
+// prepareCheckpoint makes sure that the route has a checkpoint from which it may read.
+func (s *session) prepareCheckpoint(ctx context.Context) error {
 	if err := s.storeIdentity(ctx); err != nil {
 		return err
 	}
@@ -100,92 +153,83 @@ func (s *session) relay(ctx context.Context) error {
 		return err
 	}
 	if s.stored.Position == "" {
-		if err := s.begin(ctx); err != nil {
-			return err
-		}
+		return s.storeFirstCheckpoint(ctx)
 	}
-	if s.keeper.note(state.Breaker) == state.Paused {
-		return s.sitOut(ctx)
-	}
-	s.endPause()
-	var writer relay.Writer
-	defer func() {
-		if writer != nil {
-			writer.Close()
-		}
-	}()
-	connect := sync.OnceValue(func() (err error) {
-		tuning := s.tuned.Load()
-		writer, err = Connect(ctx, s.config.Key, leaderSink{s.config.Sink, s.keeper}, tuning, s.stored.Scope, s.warn)
-		s.governor.breaker.Settings = tuning.Breaker
-		s.governor.connected(time.Now(), err)
-		return err
-	})
-	// The source is opened even if the sink is down, since a gap matters more.
-	if s.stored.Pending != nil && connect() == nil {
-		if err := s.resolvePending(ctx, writer); err != nil {
-			return err
-		}
-	}
-	if err := s.openReader(ctx); err != nil {
-		return err
-	}
-	if err := s.config.checkFilter(ctx); err != nil {
-		return err
-	}
-	parked, err := s.loadLot(ctx)
-	if err != nil {
-		return err
-	}
-	if err := connect(); err != nil {
-		s.peekAtLag(ctx)
-		return err
-	}
-	return s.deliver(ctx, writer, parked)
+	return nil
 }
 
-// begin stores the first checkpoint before anything else can fail, so that "latest" is resolved once.
-func (s *session) begin(ctx context.Context) error {
-	position, err := FirstCheckpoint(ctx, s.config, s.keeper.note(state.Earliest))
-	if err == nil {
-		err = s.raiseGeneration(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	if s.config.Start == relay.Latest {
-		s.note(state.Began, time.Now().UTC().Format(time.RFC3339Nano))
-	}
-	fresh := freshCheckpoint(position, s.stored.Generation)
-	fresh.LastParked = s.stored.LastParked
-	s.stored = fresh
-	if err = s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: &fresh}); err == nil && s.keeper.note(state.Earliest) != "" {
-		s.note(state.Earliest, "")
-	}
+// store waits for a write whose checkpoint replaces the one at which the reader opens.
+func (s *session) store(ctx context.Context, write relay.StoreWrite) error {
+	s.stored = *write.Checkpoint
+	return s.lease.Flush(ctx, write)
+}
+
+func (s *session) connectSink(ctx context.Context) (err error) {
+	r := s.route
+	tuning := r.tuning.Load()
+	s.writer, err = connect(ctx, s.config.Sink, relay.WriteOptions{
+		Route: s.config.Key, Scope: s.stored.Scope, Calls: tuning.InFlight, Timeout: tuning.Timeout,
+		Warn: r.status.warn, Leading: s.lease.MaySend, Notes: newSinkNotes(s.lease.Notes(), s.lease),
+	})
+	r.admission.Tune(tuning.deliverySettings())
+	r.admission.Connected(time.Now(), err)
 	return err
 }
 
-func (s *session) openReader(ctx context.Context) error {
-	committer, err := s.keeper.newCommitter(ctx, s.stored)
+func (s *session) closeWriter() {
+	if s.writer != nil {
+		s.writer.Close()
+	}
+}
+
+// resolvePending settles the transaction that an earlier session was committing.
+func (s *session) resolvePending(ctx context.Context) error {
+	asking, cancel := context.WithTimeout(ctx, s.route.tuning.Load().Timeout)
+	defer cancel()
+	write, err := delivery.ResolvePending(asking, s.writer.Features().Transactor, s.stored)
 	if err != nil {
 		return err
 	}
-	s.readerFailed = make(chan error, 1)
+	return s.store(ctx, write)
+}
+
+// openSource loads the index of the parked events, and opens the reader.
+func (s *session) openSource(ctx context.Context) (*parking.Index, error) {
+	parked, stubs, err := s.loadParked(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.openReader(ctx, stubs); err != nil {
+		return nil, err
+	}
+	if err := s.config.checkFilter(ctx); err != nil {
+		return nil, err
+	}
+	return parked, s.showLoaded(ctx, parked)
+}
+
+// openReader takes the ordinals of the parked stubs.
+func (s *session) openReader(ctx context.Context, stubs []uint64) error {
+	committer, err := s.lease.NewCommitter(ctx, s.stored, stubs)
+	if err != nil {
+		return err
+	}
+	failures := make(chan error, 1)
 	reader, err := s.config.Source.Open(ctx, relay.ReadOptions{
 		Route:      s.config.Key,
 		From:       s.stored.Position,
 		Settled:    s.stored.Settled,
-		Parked:     committer.list(),
+		Parked:     committer.Stubs(),
 		Start:      s.config.Start,
 		Until:      s.until,
 		Generation: s.stored.Generation,
 		BatchBytes: s.batchBytes,
 		Lease:      s.config.LeaseTTL,
-		Log:        s.log,
-		Report:     s.metrics.source.report,
+		Log:        s.route.log,
+		Report:     s.route.stats.ReportSource,
 		Fail: func(err error) {
 			select {
-			case s.readerFailed <- err:
+			case failures <- err:
 			default:
 			}
 		},
@@ -194,8 +238,8 @@ func (s *session) openReader(ctx context.Context) error {
 		return err
 	}
 	s.reader = reader
-	committer.reader = reader
-	s.keeper.committer.Store(committer)
+	s.readerFailed = failures
+	s.lease.Attach(committer, reader)
 	return nil
 }
 
@@ -206,26 +250,47 @@ func (s *session) closeReader() {
 	}
 }
 
-// Connect connects a sink within its timeout.
-func Connect(ctx context.Context, route string, sink relay.Sink, config *Tuning, scope string, warn func(kind, message string)) (relay.Writer, error) {
-	connecting, cancel := context.WithTimeout(ctx, config.Timeout)
-	defer cancel()
-	writer, err := sink.Connect(connecting, relay.WriteOptions{Route: route, Scope: scope, Calls: config.InFlight, Timeout: config.Timeout, Warn: warn})
-	if err != nil && connecting.Err() != nil {
-		err = fmt.Errorf("no answer from the sink within %s: %w", config.Timeout, err)
+// waitWhilePaused keeps the lease, and keeps the lag true, while the route is paused. It never touches the sink.
+func (s *session) waitWhilePaused(ctx context.Context) ending {
+	r := s.route
+	r.admission.CloseBreaker()
+	r.status.showPaused(s.config.Name)
+	if s.draining {
+		return ending{reason: paused}
 	}
+	parked, stubs, err := s.loadParked(ctx)
 	if err != nil {
-		return nil, err
+		return endedBy(err)
 	}
-	return writer, nil
+	if err := s.showLoaded(ctx, parked); err != nil {
+		return endedBy(err)
+	}
+	if err := s.openReader(ctx, stubs); err != nil {
+		return endedBy(err)
+	}
+	for s.lease.Control().Paused() {
+		s.peekAtLag(ctx)
+		select {
+		case <-s.lease.Renewed():
+		case err := <-s.readerFailed:
+			return endedBy(err)
+		case <-ctx.Done():
+			return endedBy(context.Cause(ctx))
+		}
+	}
+	r.admission.EndRetryAfter()
+	return ending{reason: resumed}
 }
 
-// peekAtLag keeps the age of the oldest pending event true while there is no sink to read for.
+// peekAtLag reads up to the first pending event, so that the route shows its lag while it sends nothing.
 func (s *session) peekAtLag(ctx context.Context) {
-	for s.metrics.oldest.Load() == 0 {
+	if !s.route.stats.Stats().OldestPending.IsZero() {
+		return
+	}
+	for {
 		batch, err := s.reader.Next(ctx)
 		if first := slices.IndexFunc(batch.Events, s.config.Filter.Keeps); first >= 0 {
-			s.metrics.setOldest(batch.Events[first])
+			s.route.stats.Update(func(stats *routestats.Stats) { stats.OldestPending = batch.Events[first].Time })
 			return
 		}
 		if err != nil || batch.CaughtUp {

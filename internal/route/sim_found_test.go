@@ -121,6 +121,8 @@ func TestTargetIsNotRetriedWithOtherEvents(t *testing.T) {
 			case first == "c1" && !timedOut:
 				timedOut = true
 				return errDown
+			case first == "c1":
+				timedOut = false // This is the retry that the writer expects.
 			}
 			return nil
 		}

@@ -23,7 +23,7 @@ var (
 )
 
 const (
-	usualSeeds, seedsUnderRace = 3000, 150
+	usualSeeds, seedsUnderRace, seedsWhenShort = 3000, 150, 300
 	// replays is how often a seed that is run alone is tried, since it does not decide everything.
 	replays = 100
 )
@@ -96,6 +96,9 @@ func prepareToSimulate(t *testing.T) uint64 {
 	}
 	if *seedsFlag != 0 {
 		return *seedsFlag
+	}
+	if testing.Short() {
+		return min(seeds, seedsWhenShort)
 	}
 	return seeds
 }

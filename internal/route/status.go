@@ -1,133 +1,161 @@
 package route
 
 import (
-	"errors"
-	"fmt"
+	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
-	"github.com/relay/relay/internal/state"
 )
 
-// Status may be called from any goroutine.
-func (r *Route) Status() routestats.Status {
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	status := r.status
-	status.Hot = r.hot.report.Load()
-	return status
+const (
+	pausedReason  = "paused by an operator"
+	yieldedReason = "handed over to an instance with fewer routes"
+)
+
+// statusLog writes each change of a route's state to its stats and its log.
+// Any goroutine may call due, warn and showConflict. The other methods are for the supervisor's.
+type statusLog struct {
+	stats *routestats.Recorder
+	log   *slog.Logger
+	load  *lease.Load
+
+	// probeBegan is set while an attempt tests whether the cause of a halt is gone.
+	// timeToHaltAgain is how long the attempt took to find that it is not.
+	probeBegan      time.Time
+	timeToHaltAgain time.Duration
+
+	mutex    sync.Mutex
+	loggedAt map[string]time.Time // by kind of message
 }
 
-// setStatus reports whether anything changed.
-func (r *Route) setStatus(state routestats.State, reason string) bool {
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	before := r.status
-	r.status.State, r.status.Reason = state, reason
-	r.host.running.Add(int64(gaugeOf(state == routestats.Running) - gaugeOf(before.State == routestats.Running)))
-	r.metrics.halted.Set(gaugeOf(state == routestats.Halted))
-	r.metrics.reconnecting.Set(gaugeOf(state == routestats.Reconnecting))
-	return before != r.status
-}
-
-// due limits a recurring message to one in each period.
-func (r *Route) due(kind string, period time.Duration) bool {
+// due limits a recurring message to one in each period. A kind may be a message's whole text, so there can be any number.
+func (l *statusLog) due(kind string, period time.Duration) bool {
 	const mostKinds = 1000
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	if last, seen := r.logged[kind]; seen && time.Since(last) < period {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if last, seen := l.loggedAt[kind]; seen && time.Since(last) < period {
 		return false
 	}
-	if len(r.logged) >= mostKinds {
-		clear(r.logged)
+	if l.loggedAt == nil || len(l.loggedAt) >= mostKinds {
+		l.loggedAt = map[string]time.Time{}
 	}
-	r.logged[kind] = time.Now()
+	l.loggedAt[kind] = time.Now()
 	return true
 }
 
-func (r *Route) becomeStandby(held *relay.LeaseHeldError) {
-	r.hot.report.Store(nil)
-	r.governor.breaker.Close()
-	r.metrics.showPaused(held.Notes[state.Breaker] == state.Paused)
-	r.metrics.parkedEvents.Set(0)
-	r.metrics.parkedBytes.Set(0)
-	r.metrics.parked.Store(nil)
-	r.metrics.setOldest(nil)
-	r.metrics.source.forgetGauges()
-	r.leader.Store(&held.Holder)
-	if r.setStatus(routestats.Standby, held.Error()) {
-		r.log.Info("standing by", "leader", held.Holder)
+func (l *statusLog) state() routestats.State { return l.stats.Status().State }
+
+// set reports whether anything changed.
+func (l *statusLog) set(state routestats.State, reason string) (changed bool) {
+	l.stats.Update(func(s *routestats.Stats) {
+		changed = s.State != state || s.Reason != reason
+		switch {
+		case state == routestats.Running && s.State != routestats.Running:
+			l.load.Add(1)
+		case state != routestats.Running && s.State == routestats.Running:
+			l.load.Add(-1)
+		}
+		s.State = state
+		s.Reason = reason
+	})
+	return changed
+}
+
+func (l *statusLog) beginAttempt(now time.Time) {
+	l.timeToHaltAgain = 0
+	l.probeBegan = time.Time{}
+	if l.state() == routestats.Halted {
+		l.probeBegan = now
 	}
 }
 
-func (r *Route) becomeRunning() {
-	if r.Status().State != routestats.Running {
-		r.log.Info("relaying")
+func (l *statusLog) showRunning() {
+	if l.state() != routestats.Running {
+		l.log.Info("relaying")
 	}
-	r.probeBegan = time.Time{}
-	r.setStatus(routestats.Running, "")
+	l.probeBegan = time.Time{}
+	l.set(routestats.Running, "")
 }
 
-func (r *Route) becomePaused() {
-	r.governor.breaker.Close()
-	if r.metrics.showPaused(true); r.setStatus(routestats.Paused, errPaused.Error()) {
-		r.metrics.transitions.WithLabelValues(string(routestats.Paused)).Inc()
-		r.log.Warn("paused until `relay resume " + r.config.Name + "`")
+// showStandby also drops the figures that only the leader keeps up to date.
+func (l *statusLog) showStandby(held *relay.LeaseHeldError, isPaused bool) {
+	l.stats.Update(func(s *routestats.Stats) {
+		s.Leader = held.Holder
+		s.Paused = isPaused
+		s.Hot = nil
+		s.Parked = routestats.ParkedReport{MaxEvents: s.Parked.MaxEvents}
+		s.ParkedBytes = 0
+		s.OldestPending = time.Time{}
+		clear(s.Gauges)
+	})
+	if l.set(routestats.Standby, held.Error()) {
+		l.log.Info("standing by", "leader", held.Holder)
 	}
 }
 
-func (r *Route) endPause() {
-	if r.metrics.showPaused(false); r.Status().State == routestats.Paused {
-		r.metrics.transitions.WithLabelValues(string(resilience.Closed)).Inc()
-		r.log.Info("resumed")
-	}
-	r.metrics.breakerOpen.Set(gaugeOf(r.governor.breaker.State() != resilience.Closed))
+func (l *statusLog) showYielded() {
+	l.log.Info(yieldedReason)
+	l.stats.Update(func(s *routestats.Stats) { s.Leader = "" })
+	l.set(routestats.Standby, yieldedReason)
 }
 
-func (r *Route) halt(err error) {
-	if !r.probeBegan.IsZero() {
-		r.probeBegan, r.probeCost = time.Time{}, time.Since(r.probeBegan)
+func (l *statusLog) showPaused(route string) {
+	l.stats.Update(func(s *routestats.Stats) { s.Paused = true })
+	if l.set(routestats.Paused, pausedReason) {
+		l.stats.Update(func(s *routestats.Stats) { s.Counts.BreakerTransitions[string(routestats.Paused)]++ })
+		l.log.Warn("paused until `relay resume " + route + "`")
 	}
-	r.haltedBy.Store(&err)
+}
+
+func (l *statusLog) showNotPaused() {
+	l.stats.Update(func(s *routestats.Stats) { s.Paused = false })
+	if l.state() == routestats.Paused {
+		l.stats.Update(func(s *routestats.Stats) { s.Counts.BreakerTransitions[string(resilience.Closed)]++ })
+		l.log.Info("resumed")
+	}
+}
+
+func (l *statusLog) showHalted(err error) {
+	if !l.probeBegan.IsZero() {
+		l.timeToHaltAgain = time.Since(l.probeBegan)
+		l.probeBegan = time.Time{}
+	}
 	reason := err.Error()
-	wasHalted := r.Status().State == routestats.Halted
-	r.setStatus(routestats.Halted, reason)
-	if r.due(reason, time.Minute) || !wasHalted {
-		r.log.Error("halted until the cause is cleared", "reason", reason)
+	wasHalted := l.state() == routestats.Halted
+	l.stats.Update(func(s *routestats.Stats) { s.Halt = err })
+	l.set(routestats.Halted, reason)
+	if l.due(reason, time.Minute) || !wasHalted {
+		l.log.Error("halted until the cause is cleared", "reason", reason)
 	}
 }
 
-func (r *Route) reconnecting(err error, pause time.Duration) {
-	r.metrics.restarts.Inc()
-	if r.setStatus(routestats.Reconnecting, err.Error()) || r.due("reconnecting", 10*time.Second) {
-		r.log.Warn("retrying from the checkpoint", "in", pause.Round(time.Millisecond), "reason", err)
+func (l *statusLog) showReconnecting(err error, pause time.Duration) {
+	l.stats.Update(func(s *routestats.Stats) { s.Counts.Restarts++ })
+	if l.set(routestats.Reconnecting, err.Error()) || l.due("reconnecting", 10*time.Second) {
+		l.log.Warn("retrying from the checkpoint", "in", pause.Round(time.Millisecond), "reason", err)
+	}
+}
+
+// showConflict takes the empty text for none.
+func (l *statusLog) showConflict(conflict string) {
+	var changed bool
+	l.stats.Update(func(s *routestats.Stats) {
+		changed = s.Conflict != conflict
+		s.Conflict = conflict
+	})
+	if conflict != "" && (l.due("conflict", time.Minute) || changed) {
+		l.log.Warn(conflict)
 	}
 }
 
 // warn is the sink's relay.WriteOptions.Warn.
-func (r *Route) warn(kind, message string) {
-	r.metrics.warnings.WithLabelValues(kind).Inc()
-	if r.due(message, 10*time.Minute) {
-		r.log.Warn(message)
+func (l *statusLog) warn(kind, message string) {
+	l.stats.Update(func(s *routestats.Stats) { s.Counts.Warnings[kind]++ })
+	if l.due(message, 10*time.Minute) {
+		l.log.Warn(message)
 	}
-}
-
-// WithHint adds to a gap or a pause the command that ends it.
-func WithHint(config Config, err error) error {
-	if errors.Is(err, errPaused) {
-		return fmt.Errorf("%w; run `relay resume %s`", err, config.Name)
-	}
-	if !errors.Is(err, relay.ErrGap) {
-		return err
-	}
-	return fmt.Errorf("%w. To accept it, run %s", err, config.Source.Features().GapResets(config.Name, err))
-}
-
-// rejection names an event that cannot be delivered.
-func rejection(event *relay.Event, cause error, cure string) error {
-	return relay.Rejected.Wrap(fmt.Errorf("event %.100q of %.100q %.100q was rejected: %w; %s",
-		event.ID, event.AggregateType, format.Text(event.AggregateID), cause, cure))
 }

@@ -2,20 +2,19 @@ package route
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/parking"
+	"github.com/relay/relay/internal/routestats"
 )
 
 // switchPatience is how long reading waits for a switch while a call has failed and no event settles.
-// After that the old source reads on, so a stuck aggregate does not stop the others.
+// After that the old source reads on, so that a stuck aggregate does not stop the others.
 const switchPatience = 500 * time.Millisecond
 
-var errSwitchDue = errors.New("every event of the old source is settled")
-
-// switchWait is a pump's wait for a moment at which its route can change source type.
+// switchWait is a loop's wait for a moment at which its route can change source type.
 type switchWait struct {
 	// reader is nil unless a switch is under way.
 	reader relay.Switcher
@@ -24,71 +23,70 @@ type switchWait struct {
 	unsettled int
 }
 
-// waitsToSwitch reports whether the next read must wait, and ends the pump once all events are settled.
+// waitsToSwitch reports whether the next read must wait, and ends the loop once all events are settled.
 // It must not be called during a read.
-func (p *pump) waitsToSwitch(now time.Time) bool {
-	wait := &p.switchWait
+func (l *loop) waitsToSwitch(now time.Time) bool {
+	wait := &l.switchWait
 	if wait.reader == nil || !wait.reader.CanSwitch() {
 		return false
 	}
-	unsettled := p.window.Unsettled()
-	if unsettled == 0 && p.window.Idle() && !p.transaction.open && !p.lot.forwarding && !p.lot.retrying() {
-		p.end(errSwitchDue)
+	unsettled := l.window.Unsettled()
+	if unsettled == 0 && l.window.Idle() && !l.transaction.Open() && !l.deadLetters.Pending() && !l.parked.Retrying() {
+		l.finish(ending{reason: switchDue})
 		return true
 	}
-	if wait.deadline.IsZero() && len(p.rests) == 0 {
+	if wait.deadline.IsZero() && !l.sender.Retrying() {
 		return true // Nothing has failed, so the sink is only slow.
 	}
 	if wait.deadline.IsZero() || unsettled != wait.unsettled {
-		wait.deadline, wait.unsettled = now.Add(switchPatience), unsettled
+		wait.deadline = now.Add(switchPatience)
+		wait.unsettled = unsettled
 	}
 	if now.Before(wait.deadline) {
-		return true // The pump's ticker has it look again.
+		return true // The loop's ticker has it look again.
 	}
 	wait.deadline = time.Time{}
 	return false
 }
 
-// deliver runs the session's pump. If the checkpoint is of another source type, a first pump runs until the switch.
-func (s *session) deliver(ctx context.Context, writer relay.Writer, parked *lot) error {
-	first := newPump(s, writer, parked)
-	first.switchWait.reader = s.reader.Features().Switcher
-	err := first.run(ctx)
-	if !errors.Is(err, errSwitchDue) {
-		return err
+// relayAndSwitch is for a checkpoint of another source type. One loop runs until the switch, and another after it.
+func (s *session) relayAndSwitch(ctx context.Context, parked *parking.Index, switcher relay.Switcher) ending {
+	first := newLoop(s, parked)
+	first.switchWait.reader = switcher
+	if end := first.run(ctx); end.reason != switchDue {
+		return end
 	}
-	if err := s.switchSource(ctx, first.switchWait.reader); err != nil {
-		return fmt.Errorf("cannot switch to the new source type: %w", err)
+	if err := s.switchSource(ctx, switcher); err != nil {
+		return endedBy(fmt.Errorf("cannot switch to the new source type: %w", err))
 	}
-	if err := s.openReader(ctx); err != nil {
-		return err
+	parked, err := s.openSource(ctx)
+	if err != nil {
+		return endedBy(err)
 	}
-	if parked, err = s.loadLot(ctx); err != nil {
-		return err
-	}
-	return newPump(s, writer, parked).run(ctx)
+	return newLoop(s, parked).run(ctx)
 }
 
 // switchSource stores the new type's position and the next generation in one write, and closes the old reader.
 // Until that write the checkpoint is wholly the old type's, so a crash or another edit of the config needs no repair.
-func (s *session) switchSource(ctx context.Context, reader relay.Switcher) error {
-	position, err := reader.Switch(ctx)
+func (s *session) switchSource(ctx context.Context, switcher relay.Switcher) error {
+	position, err := switcher.Switch(ctx)
 	if err != nil {
 		return err
 	}
 	// With progress delete or mark, the old reader removes its last rows only once they are stored as settled.
-	next := s.keeper.lastOffered()
-	if err := s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: new(next)}); err != nil {
+	if err := s.store(ctx, relay.StoreWrite{Checkpoint: new(s.lease.LastOffered())}); err != nil {
 		return err
 	}
-	s.keeper.committer.Store(nil)
-	next.Position, next.Settled, next.Generation = position, nil, next.Generation+1
-	if err := s.keeper.flush(ctx, relay.StoreWrite{Checkpoint: &next}); err != nil {
+	s.lease.Detach()
+	next := s.stored
+	next.Position = position
+	next.Settled = nil
+	next.Generation++
+	if err := s.store(ctx, relay.StoreWrite{Checkpoint: &next}); err != nil {
 		return err
 	}
-	s.stored = next
 	s.closeReader()
-	s.metrics.source.forgetGauges()
-	s.log.Info("switched to the new source type", "generation", next.Generation)
+	s.route.stats.Update(func(stats *routestats.Stats) { clear(stats.Gauges) })
+	s.route.log.Info("switched to the new source type", "generation", next.Generation)
 	return nil
 }

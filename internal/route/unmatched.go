@@ -13,13 +13,16 @@ import (
 // operations are the event types of all sources of changes. One filter may serve several, so it may list any of them.
 var operations = []string{"insert", "update", "delete", "truncate", "snapshot", "tombstone"}
 
-// Unmatched returns the key, under "filter", of a condition that no event of the shape can meet, and says why. It returns "" if there is none.
+// Unmatched returns the key, under "filter", of a condition that no event of the shape can meet, and says why.
+// It returns "" if there is none.
 func (f Filter) Unmatched(shape relay.Shape) (key, problem string) {
 	disjoint := func(wanted, possible []string) bool {
-		return len(wanted) > 0 && possible != nil && !slices.ContainsFunc(wanted, func(value string) bool { return slices.Contains(possible, value) })
+		isPossible := func(value string) bool { return slices.Contains(possible, value) }
+		return len(wanted) > 0 && possible != nil && !slices.ContainsFunc(wanted, isPossible)
 	}
 	never := func(what string, possible []string) string {
-		return fmt.Sprintf("matches no event: with %s, %s is one of: %.300s; correct the values, or remove the key", shape.Cause, what, strings.Join(possible, ", "))
+		return fmt.Sprintf("matches no event: with %s, %s is one of: %.300s; correct the values, or remove the key",
+			shape.Cause, what, strings.Join(possible, ", "))
 	}
 	if disjoint(f.AggregateTypes, shape.AggregateTypes) {
 		return "aggregate_type", never("the aggregate type", shape.AggregateTypes)
@@ -50,11 +53,11 @@ func (c Config) checkFilter(ctx context.Context) error {
 		return nil
 	}
 	shape, err := tableShape(ctx)
-	if key, problem := c.Filter.Unmatched(shape); err == nil && key != "" {
+	if err != nil {
+		return err
+	}
+	if key, problem := c.Filter.Unmatched(shape); key != "" {
 		return relay.Misconfigured.Wrap(fmt.Errorf("filter.%s %s", key, problem))
 	}
-	return err
+	return nil
 }
-
-// DeadLetterHeaders are the headers that an event gains on its way to a dead-letter target.
-func DeadLetterHeaders() []string { return []string{reasonHeader, routeHeader} }

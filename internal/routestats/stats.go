@@ -5,6 +5,7 @@ package routestats
 import (
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/resilience"
 )
 
@@ -45,22 +46,45 @@ type Stats struct {
 	// Consumes is set if the source removes each event once the sink has it.
 	Consumes bool
 
-	Delivered float64
-	// Lag is the age in seconds of the oldest event that was read and not delivered.
+	// Leading is set while this instance holds the lease, and Paused while an operator has paused the route.
+	Leading, Paused bool
+
+	Delivered  float64
+	Counts     Counts
+	Histograms Histograms
+	// OldestPending is the time of the oldest event that was read and is neither delivered nor parked, or zero.
+	OldestPending time.Time
+	// Lag is the age of OldestPending in seconds, and Latency has the buckets of Histograms.Latency. Recorder.Stats computes both.
 	Lag     float64
 	Latency []Bucket
 
 	Bulkhead Bulkhead
-	Breaker  resilience.BreakerState
-	Parked   ParkedReport
-	// Gauges are the source's, by metric name.
-	Gauges map[string]float64
+	// FreeCalls could start under the route's own limit. Pace is in calls a second, and is zero unless the sink has throttled.
+	FreeCalls   int
+	Pace        float64
+	RetryBudget int
+	// Breaker reads as open while the route is Paused.
+	Breaker resilience.BreakerState
+
+	Parked      ParkedReport
+	ParkedBytes int
+
+	// Gauges and SourceCounters are the source's, by metric name. SourceHelp has the descriptions of both.
+	Gauges, SourceCounters map[string]float64
+	SourceHelp             map[string]string
 }
 
-// Bucket counts the values that were ever at most Within. The last of a list counts them all.
-type Bucket struct {
-	Within float64
-	Count  uint64
+// Counts only ever rise. Each is described by its metric; see Register.
+type Counts struct {
+	Filtered, Expired, Late, DeadLetters, Retries, Restarts int
+	// These are by the value of the metric's label.
+	Warnings, LimitHits, BreakerTransitions map[string]int
+}
+
+// Histograms describe the calls to the sink. Times are in seconds.
+type Histograms struct {
+	Latency, Concurrency Histogram
+	CallTime             map[relay.Outcome]*Histogram
 }
 
 // Bulkhead is how much of its limits a route is using.
@@ -94,19 +118,4 @@ type ParkedAggregate struct {
 	EventType     string    `json:"event_type"`
 	ParkedAt      time.Time `json:"parked_at"`
 	Reason        string    `json:"reason"`
-}
-
-// HotAggregate is one that takes a large part of something.
-type HotAggregate struct {
-	AggregateType string `json:"aggregate_type"`
-	AggregateID   string `json:"aggregate_id"`
-	// Share is an estimate between 0 and 1.
-	Share float64 `json:"share"`
-}
-
-// HotAggregates lists the heaviest first. Calls and retries are those of the last few minutes.
-type HotAggregates struct {
-	Calls   []HotAggregate `json:"calls"`
-	Retries []HotAggregate `json:"retries"`
-	Buffer  []HotAggregate `json:"buffer"`
 }

@@ -1,0 +1,81 @@
+package route
+
+import (
+	"context"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/parking"
+	"github.com/relay/relay/internal/routestats"
+	"github.com/relay/relay/internal/state"
+)
+
+// parkedListed is how many of a route's parked aggregates its stats list.
+const parkedListed = 10
+
+// loadParked builds the index of the events that the stored checkpoint counts. It also returns the ordinals of those that have a Ref.
+func (s *session) loadParked(ctx context.Context) (index *parking.Index, stubs []uint64, err error) {
+	index = parking.New(s.stored.LastParked)
+	err = s.eachParked(ctx, s.stored.LastParked, func(parked relay.ParkedEvent, summary state.Summary) {
+		index.Restore(parked, summary)
+		if parked.Ref != "" {
+			stubs = append(stubs, parked.Ordinal)
+		}
+	})
+	return index, stubs, err
+}
+
+// eachParked is EachParked for the leader, which knows the last ordinal. Any goroutine may call it.
+func (s *session) eachParked(ctx context.Context, last uint64, visit func(relay.ParkedEvent, state.Summary)) error {
+	return EachParked(func(after uint64) ([]relay.ParkedEvent, error) {
+		if after >= last {
+			return nil, nil
+		}
+		return s.lease.ListParked(ctx, after)
+	}, visit)
+}
+
+// showLoaded puts an index that has just been loaded into the stats.
+// It first applies the present config to the events that those list, since their first retry may be far off.
+func (s *session) showLoaded(ctx context.Context, index *parking.Index) error {
+	mayScreen := s.config.MayScreen()
+	oldest, _ := index.Oldest(parkedListed)
+	for _, aggregate := range oldest {
+		if !mayScreen(aggregate.First) {
+			continue
+		}
+		parked, err := s.lease.ReadParked(ctx, []uint64{aggregate.Ordinal})
+		if err != nil {
+			return err
+		}
+		shown, err := s.config.Show(ctx, parked)
+		if err != nil {
+			return err
+		}
+		if len(shown) > 0 {
+			index.ReplaceFirst(shown[0].Summary)
+		}
+	}
+	s.route.stats.Update(func(stats *routestats.Stats) { stats.Parked.Events, stats.ParkedBytes = index.Size() })
+	showParkedList(s.route.stats, index)
+	return nil
+}
+
+// showParkedList renews the stats' list of the parked aggregates, if it has changed.
+func showParkedList(stats *routestats.Recorder, index *parking.Index) {
+	if !index.TakeListChanged() {
+		return
+	}
+	oldest, all := index.Oldest(parkedListed)
+	listed := make([]routestats.ParkedAggregate, len(oldest))
+	for i, aggregate := range oldest {
+		first := aggregate.First
+		listed[i] = routestats.ParkedAggregate{
+			AggregateType: first.AggregateType, AggregateID: first.AggregateID, Events: aggregate.Events,
+			ID: first.ID, EventType: first.EventType, ParkedAt: first.ParkedAt, Reason: first.Reason,
+		}
+	}
+	stats.Update(func(s *routestats.Stats) {
+		s.Parked.Aggregates = all
+		s.Parked.Oldest = listed
+	})
+}

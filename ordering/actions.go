@@ -1,0 +1,97 @@
+package ordering
+
+import "time"
+
+// ActionKind says why an event is not sent.
+type ActionKind uint8
+
+const (
+	// Park is for an event that is not known to be at fault: Holds blocks it, or it is a parked event whose retry keeps failing.
+	Park ActionKind = iota
+	// Reject is for an event that the sink rejected, or whose Item has a Refusal.
+	Reject
+	// Expire is for an event whose Deadline has passed.
+	Expire
+)
+
+// Action hands the caller an event that will not be sent. The caller parks it or sends it elsewhere and then calls
+// Resolve, or else calls Refuse. That may take any time. Until then the event is unsettled, and no later event of its
+// aggregate is sent. Each aggregate's actions come in order.
+type Action struct {
+	Kind ActionKind
+	Item Item
+	// Reason is set for Reject, and Deadline for Expire.
+	Reason   error
+	Deadline time.Time
+
+	index uint64
+}
+
+// NextAction returns the next action, or false if there is none. No call starts until the caller has taken them all.
+// If the caller parks the event, it must update Holds before it calls Resolve.
+func (w *Window) NextAction() (Action, bool) {
+	for len(w.actions) > 0 {
+		action := w.actions[0]
+		w.actions[0] = Action{}
+		w.actions = w.actions[1:]
+		switch {
+		case action.index >= w.cutoff:
+			w.Refuse(action)
+		case w.isHeld(action.index):
+			// Whatever else is wrong with the event can wait for its turn.
+			return Action{Kind: Park, Item: action.Item, index: action.index}, true
+		default:
+			return action, true
+		}
+	}
+	return Action{}, false
+}
+
+// Resolve settles an action's event. If the caller has parked it, it must store it along with any later checkpoint.
+func (w *Window) Resolve(action Action) {
+	w.endAction(action)
+	w.settle(action.index)
+	w.admit()
+}
+
+// Refuse closes the window at an action's event. Events that were read before it are still sent, but no later one is.
+func (w *Window) Refuse(action Action) {
+	w.endAction(action)
+	w.cutoff = min(w.cutoff, action.index)
+}
+
+func (w *Window) endAction(action Action) {
+	key := action.Item.Aggregate
+	w.unresolved[key]--
+	if w.unresolved[key] == 0 {
+		delete(w.unresolved, key)
+	}
+}
+
+func (w *Window) isHeld(index uint64) bool {
+	e := w.entries.at(index)
+	if e.fromParked {
+		return w.holds.Blocks(e.event, w.parkedUnder[index])
+	}
+	return w.holds.Blocks(e.event, "")
+}
+
+// reject queues an action for a released event: Reject if there is a reason, and otherwise Park.
+func (w *Window) reject(index uint64, reason error) {
+	if reason == nil {
+		w.queueAction(index, Action{Kind: Park})
+	} else {
+		w.queueAction(index, Action{Kind: Reject, Reason: reason})
+	}
+}
+
+func (w *Window) queueAction(index uint64, action Action) {
+	if index >= w.cutoff {
+		return
+	}
+	e := w.entries.at(index)
+	action.index = index
+	action.Item = Item{Event: e.event, Aggregate: e.aggregate, Lane: e.lane.key, Refusal: w.refusals[index], ParkedUnder: w.parkedUnder[index]}
+	w.actions = append(w.actions, action)
+	w.unresolved[e.aggregate]++
+}
