@@ -1,5 +1,5 @@
-// Package pgdb is what the Postgres source and state store share: a connection
-// that heals itself, the reading of Postgres errors, and the schema "relay".
+// Package pgdb is what the Postgres source and state store share: the parsing of connection
+// strings, a connection that reconnects after an error, the classification of Postgres errors, and the schema "relay".
 //
 // Nothing here outlives a transaction or a round trip on the server (no named statement,
 // session setting or session lock), so a transaction pooler may sit in between. The exceptions,
@@ -16,10 +16,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/relay/relay/internal/access"
 )
 
 const (
@@ -39,7 +42,7 @@ type DB struct {
 	conn  *pgx.Conn
 	// standbys is synchronous_standby_names, as Prepare last saw it.
 	standbys string
-	// abilities is nil until Limits has asked this connection's server. limits is its last result.
+	// abilities is nil until Limits has asked this connection's server. limits is the last result of Limits.
 	abilities *abilities
 	limits    Limits
 	// prepared has the names of the connection's prepared statements, by their text.
@@ -64,14 +67,14 @@ func (db *DB) Do(ctx context.Context, timeout time.Duration, work func(context.C
 	})
 }
 
-// doInSteps is Do for work that takes as long as its data needs. Each call of advance sets a new deadline.
-func (db *DB) doInSteps(ctx context.Context, timeout time.Duration, work func(ctx context.Context, conn *pgx.Conn, advance func(time.Duration)) error) error {
+// doInSteps is Do for work that takes as long as its data needs. The work resets the deadline's timer after each step.
+func (db *DB) doInSteps(ctx context.Context, timeout time.Duration, work func(context.Context, *pgx.Conn, *time.Timer) error) error {
 	return db.use(ctx, func(conn *pgx.Conn) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		deadline := time.AfterFunc(timeout, func() { cancel(context.DeadlineExceeded) })
 		defer deadline.Stop()
-		err := work(ctx, conn, func(next time.Duration) { deadline.Reset(next) })
+		err := work(ctx, conn, deadline)
 		if err != nil && errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 			return context.DeadlineExceeded
 		}
@@ -87,7 +90,9 @@ func (db *DB) use(ctx context.Context, work func(*pgx.Conn) error) error {
 		if err != nil {
 			return err
 		}
-		db.conn, db.abilities, db.prepared = conn, nil, map[string]string{}
+		db.conn = conn
+		db.abilities = nil
+		db.prepared = map[string]string{}
 	}
 	began := time.Now()
 	err := work(db.conn)
@@ -138,6 +143,32 @@ func (db *DB) disconnect() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	_ = db.conn.Close(ctx) // The socket is closed even if the farewell fails.
+	_ = db.conn.Close(ctx) // The socket is closed even if the Terminate message cannot be sent.
 	db.conn = nil
+}
+
+// queueAccessMode must directly follow Begin.
+func queueAccessMode(ctx context.Context, batch *pgx.Batch) {
+	switch {
+	case access.IsReadOnly(ctx):
+		batch.Queue("SET TRANSACTION READ ONLY")
+	case access.OverridesReadOnly(ctx):
+		batch.Queue("SET TRANSACTION READ WRITE")
+	}
+}
+
+// Prepared returns the name under which EXECUTE runs the statement. It is for the work that Do runs, and only
+// where no pooler is in between. Its first call for a statement on a connection costs a round trip.
+//
+// It sends PREPARE as one message. The protocol's Parse message would keep its locks until a Sync arrives.
+func (db *DB) Prepared(ctx context.Context, sql string) (string, error) {
+	if name, found := db.prepared[sql]; found {
+		return name, nil
+	}
+	name := "relay_" + strconv.Itoa(len(db.prepared))
+	if err := db.conn.PgConn().Exec(ctx, "PREPARE "+name+" AS "+sql).Close(); err != nil {
+		return "", err
+	}
+	db.prepared[sql] = name
+	return name, nil
 }

@@ -14,6 +14,9 @@ import (
 	"github.com/relay/relay"
 )
 
+// UndefinedTable is the SQLSTATE for a table that does not exist.
+const UndefinedTable = "42P01"
+
 // Code returns the SQLSTATE in err, or "".
 func Code(err error) string {
 	if serverError, ok := errors.AsType[*pgconn.PgError](err); ok {
@@ -28,32 +31,32 @@ func IsBadEncoding(err error) bool { return Code(err) == "22021" || Code(err) ==
 // IsSlow reports a statement that the server ended, as it does at statement_timeout.
 func IsSlow(err error) bool { return Code(err) == "57014" }
 
-// classify marks the errors that waiting cannot cure, and adds the cure.
+// classify marks the errors that waiting cannot fix, and adds the fix.
 func classify(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	var cure string
+	var fix string
 	switch code := Code(err); {
 	case untrusted:
-		cure = "check the host name and sslrootcert in the source's url"
+		fix = "check the host name and sslrootcert in the source's url"
 	case strings.HasPrefix(code, "28"):
-		cure = "check the user and password in the source's url, and pg_hba.conf"
+		fix = "check the user and password in the source's url, and pg_hba.conf"
 	case code == "3D000":
-		cure = "check the database name in the source's url"
+		fix = "check the database name in the source's url"
 	case code == "42501":
-		cure = "grant the rights listed in docs/postgres.md, and for the WAL in docs/wal.md"
-	case code == "42P01" || code == "3F000":
-		cure = "run `relay init`"
+		fix = "grant the rights listed in docs/postgres.md, and for the WAL in docs/wal.md"
+	case code == UndefinedTable || code == "3F000":
+		fix = "run `relay init`"
 	case code == "42703" || code == "42883":
-		cure = "relay needs Postgres 13 or later, and the table that `relay init --print` shows"
+		fix = "relay needs Postgres 13 or later, and the table that `relay init --print` shows"
 	case code == "53400":
-		cure = "raise that limit on the server"
+		fix = "raise that limit on the server"
 	case code == "25006":
 		// This ends without a change to relay's config, so a route keeps retrying.
 		return fmt.Errorf("%w; %s", err, readOnlyAdvice)
 	default:
 		return err
 	}
-	return relay.Misconfigured.Wrap(fmt.Errorf("%w; %s", err, cure))
+	return relay.Misconfigured.Wrap(fmt.Errorf("%w; %s", err, fix))
 }
 
 // connectError shortens pgx's report, which has a line for every address and TLS mode tried.

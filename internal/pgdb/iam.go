@@ -100,19 +100,22 @@ func regionOf(host string) string {
 
 // restrictForIAM leaves only the ways to connect on which a token may be sent. The server asks for it in clear text.
 func restrictForIAM(config *pgx.ConnConfig) error {
-	ways := append([]*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port, TLSConfig: config.TLSConfig}}, config.Fallbacks...)
 	network, _ := pgconn.NetworkAddress(config.Host, config.Port)
 	if network == "unix" || len(servers(config)) > 1 {
-		return &relay.ConfigError{Key: "auth", Problem: "aws-iam signs a token for one host and port; give the endpoint of the instance, the cluster or the proxy alone in url"}
+		return &relay.ConfigError{Key: "auth",
+			Problem: "aws-iam signs a token for one host and port; give the endpoint of the instance, the cluster or the proxy alone in url"}
 	}
 	if strings.EqualFold(config.Host, "localhost") || net.ParseIP(config.Host).IsLoopback() {
 		config.AfterNetConnect = requireTLSOrLoopback
 		return nil
 	}
-	if ways = slices.DeleteFunc(ways, func(way *pgconn.FallbackConfig) bool { return way.TLSConfig == nil }); len(ways) == 0 {
-		return &relay.ConfigError{Key: "auth", Problem: "aws-iam needs TLS; in url, set sslmode=verify-full, and sslrootcert to the path of the RDS certificate bundle"}
+	secured := slices.DeleteFunc(addressesOf(config), func(address *pgconn.FallbackConfig) bool { return address.TLSConfig == nil })
+	if len(secured) == 0 {
+		return &relay.ConfigError{Key: "auth",
+			Problem: "aws-iam needs TLS; in url, set sslmode=verify-full, and sslrootcert to the path of the RDS certificate bundle"}
 	}
-	config.TLSConfig, config.Fallbacks = ways[0].TLSConfig, ways[1:]
+	config.TLSConfig = secured[0].TLSConfig
+	config.Fallbacks = secured[1:]
 	return nil
 }
 

@@ -40,12 +40,12 @@ type Limits struct {
 func (db *DB) Limits(ctx context.Context, timeout time.Duration) (Limits, error) {
 	if db.abilities == nil {
 		var found abilities
-		err := db.conn.QueryRow(ctx, `SELECT set_config('tcp_user_timeout', '60000', true) <> '0', current_setting('transaction_timeout', true) IS NOT NULL`).
-			Scan(&found.tcp, &found.transactionTimeout)
-		if err != nil {
+		const query = `SELECT set_config('tcp_user_timeout', '60000', true) <> '0', current_setting('transaction_timeout', true) IS NOT NULL`
+		if err := db.conn.QueryRow(ctx, query).Scan(&found.tcp, &found.transactionTimeout); err != nil {
 			return Limits{}, err
 		}
-		db.abilities, db.limits = &found, found.limits(timeout)
+		db.abilities = &found
+		db.limits = found.limits(timeout)
 	}
 	if db.limits.timeout != timeout {
 		db.limits = db.abilities.limits(timeout)
@@ -129,8 +129,8 @@ type Read struct {
 // Read runs a read-only transaction in one round trip. The timeout applies to the query, and then to each row.
 func (db *DB) Read(ctx context.Context, timeout time.Duration, read Read) error {
 	// The margin lets the server's own timeout arrive first.
-	patience := timeout * 5 / 4
-	return db.doInSteps(ctx, patience, func(ctx context.Context, conn *pgx.Conn, advance func(time.Duration)) error {
+	clientTimeout := timeout * 5 / 4
+	return db.doInSteps(ctx, clientTimeout, func(ctx context.Context, conn *pgx.Conn, deadline *time.Timer) error {
 		limits, err := db.Limits(ctx, timeout)
 		if err != nil {
 			return err
@@ -149,7 +149,7 @@ func (db *DB) Read(ctx context.Context, timeout time.Duration, read Read) error 
 		}
 		visit := func(rows pgx.Rows) error {
 			for rows.Next() {
-				advance(patience)
+				deadline.Reset(clientTimeout)
 				if err := read.Visit(rows); err != nil {
 					return err
 				}

@@ -25,7 +25,8 @@ func ParseLogin(url string, login Login) (*Config, error) {
 	if err := errors.Join(urlErr, login.check()); err != nil {
 		return nil, err
 	}
-	if config.login = login; login.Auth == authIAM {
+	config.login = login
+	if login.Auth == authIAM {
 		config.iam = &iamLogin{region: login.Region, roleARN: login.RoleARN}
 		if err := restrictForIAM(config.ConnConfig.Copy()); err != nil {
 			return nil, err
@@ -35,10 +36,11 @@ func ParseLogin(url string, login Login) (*Config, error) {
 }
 
 func (l Login) check() error {
-	var faults []error
+	var problems []error
 	onlyForIAM := func(key, value string) {
 		if value != "" {
-			faults = append(faults, &relay.ConfigError{Key: key, Problem: "has no effect without `auth: aws-iam`; add that, or remove this key"})
+			problems = append(problems, &relay.ConfigError{Key: key,
+				Problem: "has no effect without `auth: aws-iam`; add that, or remove this key"})
 		}
 	}
 	switch l.Auth {
@@ -47,22 +49,23 @@ func (l Login) check() error {
 		onlyForIAM("role_arn", l.RoleARN)
 	case authIAM:
 		if l.Region != "" && !regionName.MatchString(l.Region) {
-			faults = append(faults, &relay.ConfigError{Key: "region", Problem: "not a region; give one like eu-west-1"})
+			problems = append(problems, &relay.ConfigError{Key: "region", Problem: "not a region; give one like eu-west-1"})
 		}
-		faults = append(faults, awsx.CheckRole("role_arn", l.RoleARN))
+		problems = append(problems, awsx.CheckRole("role_arn", l.RoleARN))
 	default:
-		faults = append(faults, &relay.ConfigError{Key: "auth", Problem: "unknown way to log in; use password or aws-iam"})
+		problems = append(problems, &relay.ConfigError{Key: "auth", Problem: "unknown way to log in; use password or aws-iam"})
 	}
-	return errors.Join(faults...)
+	return errors.Join(problems...)
 }
 
-// logIn gives one connection the user and the password that are right just now.
+// logIn gives one connection the user and the password that are valid now.
 func (c *Config) logIn(ctx context.Context, attempt *pgx.ConnConfig) error {
 	if c.login.CurrentURL != nil {
 		// A route that is stopping for a rotation stores its last checkpoint this way. It must not store it in another database.
 		current, err := ParseURL(c.login.CurrentURL.Value())
 		if err == nil && slices.Equal(servers(current.ConnConfig), servers(attempt)) && current.Database == attempt.Database {
-			attempt.User, attempt.Password = current.User, current.Password
+			attempt.User = current.User
+			attempt.Password = current.Password
 		}
 	}
 	if c.iam == nil {
@@ -73,9 +76,9 @@ func (c *Config) logIn(ctx context.Context, attempt *pgx.ConnConfig) error {
 
 // servers lists each host and port once, in an order that load_balance_hosts does not change.
 func servers(config *pgx.ConnConfig) []string {
-	list := []string{fmt.Sprint(config.Host, ":", config.Port)}
-	for _, other := range config.Fallbacks {
-		list = append(list, fmt.Sprint(other.Host, ":", other.Port))
+	var list []string
+	for _, address := range addressesOf(config) {
+		list = append(list, fmt.Sprint(address.Host, ":", address.Port))
 	}
 	slices.Sort(list)
 	return slices.Compact(list)

@@ -34,7 +34,7 @@ const objectsSQL = `
 // The server compares the objects before and after a script. A list of them all could
 // fill the socket's buffer, and a frozen client would then keep the script's locks.
 const (
-	noteObjectsSQL = `SELECT set_config('relay.objects', coalesce(array_agg(kind || ' ' || name), '{}')::text, true) IS NULL FROM (` + objectsSQL + ") o;\n"
+	saveObjectsSQL = `SELECT set_config('relay.objects', coalesce(array_agg(kind || ' ' || name), '{}')::text, true) IS NULL FROM (` + objectsSQL + ") o;\n"
 	newObjectsSQL  = `SELECT kind, name FROM (` + objectsSQL + `) o
 		WHERE written AND kind || ' ' || name NOT IN (SELECT unnest(current_setting('relay.objects')::text[]));`
 )
@@ -54,8 +54,8 @@ func runScript(ctx context.Context, config *Config, statements string) (results 
 		results, err = conn.PgConn().Exec(ctx, prologue+statements).ReadAll()
 		return err
 	})
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == raised {
-		return nil, relay.Misconfigured.Wrap(errors.New(refusal.Message))
+	if raisedError, ok := errors.AsType[*pgconn.PgError](err); ok && raisedError.Code == raised {
+		return nil, relay.Misconfigured.Wrap(errors.New(raisedError.Message))
 	}
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func runScript(ctx context.Context, config *Config, statements string) (results 
 
 // Migrate runs a set-up script as one transaction, and tells relay.RecordCreated what that made.
 func Migrate(ctx context.Context, config *Config, script string) error {
-	results, err := runScript(ctx, config, noteObjectsSQL+script+newObjectsSQL+"COMMIT")
+	results, err := runScript(ctx, config, saveObjectsSQL+script+newObjectsSQL+"COMMIT")
 	if err != nil {
 		return err
 	}

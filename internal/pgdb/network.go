@@ -35,7 +35,9 @@ func (p *parameters) arrangeHosts() (addresses map[string][]string, err error) {
 	if !p.namesServer() {
 		return nil, nil
 	}
-	hosts, ips, ports := strings.Split(p.values["host"], ","), strings.Split(p.values["hostaddr"], ","), strings.Split(p.values["port"], ",")
+	hosts := strings.Split(p.values["host"], ",")
+	ips := strings.Split(p.values["hostaddr"], ",")
+	ports := strings.Split(p.values["port"], ",")
 	if p.values["host"] == "" {
 		hosts = make([]string, len(ips))
 	}
@@ -46,7 +48,8 @@ func (p *parameters) arrangeHosts() (addresses map[string][]string, err error) {
 		ports = slices.Repeat(ports, len(hosts))
 	}
 	if len(ips) != len(hosts) || len(ports) != len(hosts) {
-		return nil, errors.New("the lists host, hostaddr and port differ in length; give one hostaddr for each host, and one port for all or for each")
+		return nil, errors.New("the lists host, hostaddr and port differ in length; " +
+			"give one hostaddr for each host, and one port for all or for each")
 	}
 	addresses = map[string][]string{}
 	for i := range hosts {
@@ -69,9 +72,13 @@ func (p *parameters) arrangeHosts() (addresses map[string][]string, err error) {
 		}
 	}
 	if p.values["load_balance_hosts"] == "random" {
-		rand.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j], ports[i], ports[j] = hosts[j], hosts[i], ports[j], ports[i] })
+		rand.Shuffle(len(hosts), func(i, j int) {
+			hosts[i], hosts[j] = hosts[j], hosts[i]
+			ports[i], ports[j] = ports[j], ports[i]
+		})
 	}
-	p.values["host"], p.values["port"] = strings.Join(hosts, ","), strings.Join(ports, ",")
+	p.values["host"] = strings.Join(hosts, ",")
+	p.values["port"] = strings.Join(ports, ",")
 	return addresses, nil
 }
 
@@ -83,12 +90,12 @@ func (p *parameters) number(name string) int {
 
 // applyNetwork applies the parameters that concern the socket.
 func (p *parameters) applyNetwork(config *pgx.ConnConfig, addresses map[string][]string) {
-	lookUp, shuffles := config.LookupFunc, p.values["load_balance_hosts"] == "random"
+	lookUp := config.LookupFunc
 	config.LookupFunc = func(ctx context.Context, host string) (found []string, err error) {
 		if found = slices.Clone(addresses[host]); found == nil {
 			found, err = lookUp(ctx, host)
 		}
-		if shuffles {
+		if p.values["load_balance_hosts"] == "random" {
 			rand.Shuffle(len(found), func(i, j int) { found[i], found[j] = found[j], found[i] })
 		}
 		return found, err

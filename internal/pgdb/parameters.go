@@ -2,7 +2,6 @@ package pgdb
 
 import (
 	"cmp"
-	_ "embed"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,144 +14,6 @@ import (
 
 	"github.com/jackc/pgservicefile"
 )
-
-// parameter describes one of libpq's connection parameters.
-type parameter struct {
-	// variable is the environment variable that gives its default.
-	variable string
-	// pgx is set if pgx applies the parameter.
-	pgx bool
-	// values lists what it takes, if that is a fixed set.
-	values []string
-	number bool
-	// lacking names the feature that the parameter needs and relay does not have.
-	lacking string
-}
-
-var (
-	zeroOrOne   = []string{"0", "1"}
-	tlsVersions = []string{"TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"}
-)
-
-// libpq has every parameter of Postgres 18's libpq, and also servicefile and krbspn, which pgx knows.
-var libpq = map[string]parameter{
-	"host":     {variable: "PGHOST", pgx: true},
-	"hostaddr": {variable: "PGHOSTADDR"},
-	"port":     {variable: "PGPORT", pgx: true},
-	"dbname":   {variable: "PGDATABASE", pgx: true},
-	"user":     {variable: "PGUSER", pgx: true},
-	"password": {variable: "PGPASSWORD", pgx: true},
-	"passfile": {variable: "PGPASSFILE", pgx: true},
-
-	"service":     {variable: "PGSERVICE", pgx: true},
-	"servicefile": {variable: "PGSERVICEFILE", pgx: true},
-
-	"options":                   {variable: "PGOPTIONS"},
-	"application_name":          {variable: "PGAPPNAME"},
-	"fallback_application_name": {},
-	"min_protocol_version":      {variable: "PGMINPROTOCOLVERSION", pgx: true},
-	"max_protocol_version":      {variable: "PGMAXPROTOCOLVERSION", pgx: true},
-	"load_balance_hosts":        {variable: "PGLOADBALANCEHOSTS", values: []string{"disable", "random"}},
-	"target_session_attrs": {
-		variable: "PGTARGETSESSIONATTRS", pgx: true, values: []string{"any", "read-write", "read-only", "primary", "standby", "prefer-standby"},
-	},
-
-	"connect_timeout":     {variable: "PGCONNECT_TIMEOUT", pgx: true, number: true},
-	"keepalives":          {number: true},
-	"keepalives_idle":     {number: true},
-	"keepalives_interval": {number: true},
-	"keepalives_count":    {number: true},
-	"tcp_user_timeout":    {number: true},
-
-	"sslmode":                  {variable: "PGSSLMODE", pgx: true, values: []string{"disable", "allow", "prefer", "require", "verify-ca", "verify-full"}},
-	"requiressl":               {variable: "PGREQUIRESSL", values: zeroOrOne},
-	"sslnegotiation":           {variable: "PGSSLNEGOTIATION", pgx: true, values: []string{"postgres", "direct"}},
-	"sslcert":                  {variable: "PGSSLCERT", pgx: true},
-	"sslkey":                   {variable: "PGSSLKEY", pgx: true},
-	"sslpassword":              {variable: "PGSSLPASSWORD", pgx: true},
-	"sslcertmode":              {variable: "PGSSLCERTMODE", pgx: true, values: []string{"disable", "allow", "require"}},
-	"sslrootcert":              {variable: "PGSSLROOTCERT", pgx: true},
-	"sslsni":                   {variable: "PGSSLSNI", pgx: true, values: zeroOrOne},
-	"sslcrl":                   {variable: "PGSSLCRL"},
-	"sslcrldir":                {variable: "PGSSLCRLDIR"},
-	"sslkeylogfile":            {},
-	"ssl_min_protocol_version": {variable: "PGSSLMINPROTOCOLVERSION", values: tlsVersions},
-	"ssl_max_protocol_version": {variable: "PGSSLMAXPROTOCOLVERSION", values: tlsVersions},
-
-	"require_auth":    {variable: "PGREQUIREAUTH", pgx: true},
-	"channel_binding": {variable: "PGCHANNELBINDING", pgx: true, values: []string{"disable", "prefer", "require"}},
-	"requirepeer":     {variable: "PGREQUIREPEER"},
-	"gssencmode":      {variable: "PGGSSENCMODE", values: []string{"disable", "prefer", "require"}},
-
-	// These have no effect. relay chooses the first two for each connection, and has neither TLS compression nor GSSAPI.
-	"client_encoding": {}, "replication": {}, "sslcompression": {}, "gsslib": {}, "gssdelegation": {}, "krbsrvname": {}, "krbspn": {},
-
-	"oauth_issuer":        {lacking: "OAuth login to Postgres"},
-	"oauth_client_id":     {lacking: "OAuth login to Postgres"},
-	"oauth_client_secret": {lacking: "OAuth login to Postgres"},
-	"oauth_scope":         {lacking: "OAuth login to Postgres"},
-	"scram_client_key":    {lacking: "login with SCRAM keys"},
-	"scram_server_key":    {lacking: "login with SCRAM keys"},
-}
-
-// otherNames are what other drivers call libpq's parameters, as fold writes them.
-var otherNames = map[string]string{
-	"server": "host", "datasource": "host", "database": "dbname", "db": "dbname",
-	"username": "user", "userid": "user", "uid": "user", "pwd": "password", "psw": "password",
-	"timeout": "connect_timeout", "targetsessionattributes": "target_session_attrs",
-	"rootcertificate": "sslrootcert", "sslcertificate": "sslcert",
-}
-
-// otherValues are what other drivers call libpq's values.
-var otherValues = map[string]map[string]string{
-	"sslmode":            {"noverify": "require"},
-	"load_balance_hosts": {"true": "random", "false": "disable"},
-}
-
-// driverOptions tune another driver or its pool, as fold writes them. None names a server or asks for a protection, so relay skips them.
-var driverOptions = strings.Fields(`
-	pgbouncer connectionlimit pooltimeout sockettimeout statementcachesize maxconnectionlifetime maxidleconnectionlifetime
-	supa workaround uselibpqcompat
-	pool encoding reapingfrequency checkouttimeout idletimeout preparedstatements advisorylocks statementlimit minmessages
-	serverversion charset connmaxage connhealthchecks preparedstatementcachesize asyncfallback poolsize
-	poolmaxconns poolminconns poolminidleconns poolmaxconnlifetime poolmaxconnlifetimejitter poolmaxconnidletime poolhealthcheckperiod
-	defaultqueryexecmode statementcachecapacity descriptioncachecapacity binaryparameters
-	preparethreshold preparedstatementcachequeries preparedstatementcachesizemib rewritebatchedinserts defaultrowfetchsize stringtype
-	logintimeout tcpkeepalive tcpnodelay targetservertype hostrecheckseconds assumeminserverversion preferquerymode autosave
-	binarytransfer loggerlevel logservererrordetail useunicode characterencoding initialsize maxsize maxidletime
-	pooling minpoolsize maxpoolsize minimumpoolsize maximumpoolsize connectionidlelifetime connectionpruninginterval connectionlifetime
-	commandtimeout cancellationtimeout keepalive includeerrordetail persistsecurityinfo enlist multiplexing noresetonclose
-	maxautoprepare autoprepareminusages trustservercertificate`)
-
-// serverSettingNames has the settings that a client may give in Postgres 15 or 18, from `postgres --describe-config`.
-//
-//go:embed server_settings.txt
-var serverSettingNames string
-
-var (
-	serverSettings = strings.Fields(serverSettingNames)
-	customSetting  = regexp.MustCompile(`^[A-Za-z_]\w*(\.\w+)+$`)
-	separators     = strings.NewReplacer(" ", "", "_", "", "-", "")
-	libpqNames     = func() map[string]string {
-		names := maps.Clone(otherNames)
-		for name := range libpq {
-			names[fold(name)] = name
-		}
-		return names
-	}()
-)
-
-// fold makes "SSL Mode", "sslMode" and "sslmode" equal.
-func fold(word string) string { return strings.ToLower(separators.Replace(word)) }
-
-// libpqName returns "" for a key that is none of libpq's parameters.
-func libpqName(key string) string { return libpqNames[fold(key)] }
-
-func isSecret(name string) bool { return name == "password" || name == "sslpassword" }
-
-func isNonValidatingFactory(p pair) bool {
-	return fold(p.key) == "sslfactory" && p.value == "org.postgresql.ssl.NonValidatingFactory"
-}
 
 // parameters are all that a connection string says.
 type parameters struct {
@@ -202,7 +63,9 @@ func newParameters(pairs []pair) (*parameters, error) {
 func (p *parameters) namesServer() bool { return p.values["host"] != "" || p.values["hostaddr"] != "" }
 
 func (p *parameters) add(given pair) error {
-	key, lower, value := fold(given.key), strings.ToLower(given.key), given.value
+	key := fold(given.key)
+	lower := strings.ToLower(given.key)
+	value := given.value
 	switch name := libpqName(key); {
 	case name == "requiressl" && value == "1":
 		return p.addSSL("true")
@@ -249,7 +112,8 @@ func (p *parameters) set(name, value string) error {
 	case value == "" && (described.values != nil || described.number || name == "user"):
 		return nil
 	case value != "" && described.lacking != "":
-		return fmt.Errorf("the parameter %s is for %s, which relay does not have; remove it, and log in with a password or a client certificate", name, described.lacking)
+		return fmt.Errorf("the parameter %s is for %s, which relay does not have; "+
+			"remove it, and log in with a password or a client certificate", name, described.lacking)
 	case described.number:
 		number, err := strconv.ParseInt(strings.TrimSpace(value), 10, 32)
 		if err != nil {
@@ -269,7 +133,8 @@ func (p *parameters) set(name, value string) error {
 }
 
 func unknownParameter(given pair) error {
-	nearest, least := "", min(3, len(given.key)/2+1)
+	var nearest string
+	least := min(3, len(given.key)/2+1)
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(libpq)), []string{"database", "schema"}, serverSettings) {
 		if distance := editDistance(fold(given.key), fold(name)); distance < least {
 			nearest, least = name, distance
@@ -281,10 +146,11 @@ func unknownParameter(given pair) error {
 	case nearest != "":
 		return fmt.Errorf("the parameter %q is unknown; the nearest is %s", given.key, nearest)
 	case given.afterPassword:
-		return errors.New("a parameter after the password is unknown; if it is part of the password, quote the password, or percent-encode it in a URL; " +
-			"if not, put the password last to see the parameter's name")
+		return errors.New("a parameter after the password is unknown; if it is part of the password, quote the password, " +
+			"or percent-encode it in a URL; if not, put the password last to see the parameter's name")
 	}
-	return fmt.Errorf("the parameter %q is unknown; remove it, or use one that docs/connecting.md lists, as in %s?sslmode=verify-full", given.key, urlForm)
+	return fmt.Errorf("the parameter %q is unknown; remove it, or use one that docs/connecting.md lists, as in %s?sslmode=verify-full",
+		given.key, urlForm)
 }
 
 func editDistance(a, b string) int {
@@ -314,7 +180,8 @@ func (p *parameters) addDefaults(defaults *parameters) {
 		}
 	}
 	maps.Copy(defaults.settings, p.settings)
-	p.settings, p.searchPath = defaults.settings, cmp.Or(p.searchPath, defaults.searchPath)
+	p.settings = defaults.settings
+	p.searchPath = cmp.Or(p.searchPath, defaults.searchPath)
 }
 
 func (p *parameters) addService() error {
@@ -345,11 +212,13 @@ func (p *parameters) addService() error {
 		if err != nil {
 			return fmt.Errorf("in %s, %w", path, err)
 		}
-		p.values["service"], p.values["servicefile"] = name, path
+		p.values["service"] = name
+		p.values["servicefile"] = path
 		p.addDefaults(defaults)
 		return nil
 	}
-	return fmt.Errorf("the service that the parameter service or PGSERVICE names cannot be read from %s; add it there, or set PGSERVICEFILE", strings.Join(paths, " or "))
+	return fmt.Errorf("the service that the parameter service or PGSERVICE names cannot be read from %s; "+
+		"add it there, or set PGSERVICEFILE", strings.Join(paths, " or "))
 }
 
 func (p *parameters) addEnvironment() error {
@@ -372,10 +241,12 @@ func (p *parameters) checkProtections() error {
 		p.values["sslmode"] = "verify-full"
 	}
 	if p.values["gssencmode"] == "require" {
-		return errors.New("gssencmode=require asks for GSSAPI encryption, which relay does not have; remove it or PGGSSENCMODE, and use sslmode=verify-full")
+		return errors.New("gssencmode=require asks for GSSAPI encryption, which relay does not have; " +
+			"remove it or PGGSSENCMODE, and use sslmode=verify-full")
 	}
 	methods := p.values["require_auth"]
-	if methods != "" && !slices.ContainsFunc(strings.Split(methods, ","), func(method string) bool { return method != "gss" && method != "sspi" && method != "oauth" }) {
+	supported := func(method string) bool { return method != "gss" && method != "sspi" && method != "oauth" }
+	if !slices.ContainsFunc(strings.Split(methods, ","), supported) {
 		return fmt.Errorf("require_auth=%s allows only logins that relay does not have; allow scram-sha-256", methods)
 	}
 	if p.values["requirepeer"] != "" && !canCheckPeer {
@@ -394,22 +265,15 @@ func (p *parameters) startupParameters() map[string]string {
 		}
 	}
 	var options []string
-	for words := optionWord.FindAllString(p.values["options"], -1); len(words) > 0; {
-		taken, assignment := 1, ""
-		if words[0] == "-c" && len(words) > 1 {
-			taken, assignment = 2, words[1]
-		} else if strings.HasPrefix(words[0], "-c") || strings.HasPrefix(words[0], "--") {
-			assignment = words[0][2:]
+	for _, option := range optionPattern.FindAllStringSubmatch(p.values["options"], -1) {
+		name, value, _ := strings.Cut(backslashEscape.ReplaceAllString(option[1]+option[2], "$1"), "=")
+		name = strings.ToLower(strings.ReplaceAll(name, "-", "_"))
+		switch {
+		case name == "search_path" && !p.searchPath.exact:
+			p.searchPath.list = value
+		case name != "search_path" && !isReplaced(name, value):
+			options = append(options, optionWord.FindAllString(option[0], -1)...)
 		}
-		name, value, _ := strings.Cut(optionEscape.ReplaceAllString(assignment, "$1"), "=")
-		if name = strings.ToLower(strings.ReplaceAll(name, "-", "_")); name == "search_path" {
-			if !p.searchPath.exact {
-				p.searchPath.list = value
-			}
-		} else if !isReplaced(name, value) {
-			options = append(options, words[:taken]...)
-		}
-		words = words[taken:]
 	}
 	if options != nil {
 		startup["options"] = strings.Join(options, " ")
@@ -422,8 +286,9 @@ func (p *parameters) startupParameters() map[string]string {
 }
 
 var (
-	optionWord   = regexp.MustCompile(`(?s)(?:\\.|\S)+`)
-	optionEscape = regexp.MustCompile(`(?s)\\(.)`)
+	optionWord = regexp.MustCompile(`(?s:\\.|\S)+`)
+	// optionPattern matches "-c name=value", "-cname=value", "--name=value" or any other word. One of its groups has the assignment.
+	optionPattern = regexp.MustCompile(`-c\s+(` + optionWord.String() + `)|-[c-](` + optionWord.String() + `)|` + optionWord.String())
 )
 
 // isReplaced reports a url's setting that relay does not send. A url may turn default_transaction_read_only off, but not on.

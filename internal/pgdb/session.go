@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,7 +74,8 @@ const senderTimeout = "wal_sender_timeout"
 
 // isSetByRelay reports a setting for which a value in the url would have no effect.
 func isSetByRelay(name string) bool {
-	all := slices.Concat(timeoutSettings, outputSettings, statementSettings, textSettings, sessionOnlySettings, []setting{plainMoney, {name: senderTimeout}})
+	others := []setting{plainMoney, {name: senderTimeout}}
+	all := slices.Concat(timeoutSettings, outputSettings, statementSettings, textSettings, sessionOnlySettings, others)
 	return slices.ContainsFunc(all, func(s setting) bool { return strings.EqualFold(s.name, name) })
 }
 
@@ -128,37 +130,38 @@ func (c *Config) setUpSession(ctx context.Context, conn *pgconn.PgConn, stream *
 	if err != nil {
 		return err
 	}
-	backend, defaultPath, hasSchema, readOnly := row[0], row[2], row[3] != "0", row[4] == "on"
-	version, _ := strconv.Atoi(row[1]) // With 0, only what every version has is set.
+	backend, versionNumber, defaultPath, schemaCount, defaultReadOnly, currencyDecimals := row[0], row[1], row[2], row[3], row[4], row[5]
+	version, _ := strconv.Atoi(versionNumber) // With 0, only what every version has is set.
 	version /= 10000
-	if readOnly {
-		found, err := readAccess(ctx, conn)
-		if err != nil {
+	level := writable
+	if defaultReadOnly == "on" {
+		if level, err = readAccess(ctx, conn); err != nil {
 			return err
 		}
-		readOnly = found == readOnlyRole
 	}
 
 	// A pooler makes up the process id that it gives its client. It gives a replication connection a backend of its own.
 	exclusive := c.replicates() || backend == strconv.FormatUint(uint64(conn.PID()), 10)
 	settings := slices.Concat(timeoutSettings, outputSettings, statementSettings)
-	if currencyDecimals := row[5]; currencyDecimals == "2" {
+	if currencyDecimals == "2" {
 		settings = append(settings, plainMoney)
 	}
-	verb, readOnlyName := "SET LOCAL", "transaction_read_only"
+	verb := "SET LOCAL"
+	readWrite := setting{name: "transaction_read_only", value: "off"}
 	if exclusive {
-		verb, readOnlyName = "SET", "default_transaction_read_only"
+		verb = "SET"
+		readWrite.name = "default_transaction_read_only"
 		settings = append(settings, sessionOnlySettings...)
 	} else {
 		settings = append(settings, readCommitted)
 	}
-	if readOnly {
-		settings = append(settings, setting{name: readOnlyName, value: "off"})
+	if level == readOnlyRole {
+		settings = append(settings, readWrite)
 	}
 	if c.replicates() {
 		settings = append(settings, setting{name: senderTimeout, value: strconv.FormatInt(c.senderTimeout.Milliseconds(), 10)})
 	}
-	statements := append(commands(verb, version, settings), verb+" search_path = "+c.searchPath.choose(defaultPath, hasSchema))
+	statements := append(commands(verb, version, settings), verb+" search_path = "+c.searchPath.choose(defaultPath, schemaCount != "0"))
 	if !exclusive {
 		stream.begin(conn, statements)
 		statements = nil
@@ -220,27 +223,25 @@ func (p searchPath) choose(defaultPath string, defaultHasSchema bool) string {
 
 // splitIdentifiers reads a list as Postgres reads search_path. It leaves out empty names.
 func splitIdentifiers(list string) (names []string) {
-	var name []byte
-	quoted := false
-	for i := 0; i <= len(list); i++ {
-		switch {
-		case i == len(list) || list[i] == ',' && !quoted:
-			if len(name) > 0 {
-				names = append(names, string(name))
-			}
-			name = nil
-		case quoted && strings.HasPrefix(list[i:], `""`):
-			name = append(name, '"')
-			i++
-		case list[i] == '"':
-			quoted = !quoted
-		case !quoted && 'A' <= list[i] && list[i] <= 'Z':
-			name = append(name, list[i]-'A'+'a')
-		case quoted || strings.IndexByte(spaces, list[i]) < 0:
-			name = append(name, list[i])
+	for _, entry := range listEntry.FindAllString(list, -1) {
+		if name := identifierPart.ReplaceAllStringFunc(entry, readIdentifierPart); name != "" {
+			names = append(names, name)
 		}
 	}
 	return names
 }
+
+func readIdentifierPart(part string) string {
+	if part[0] == '"' {
+		return strings.ReplaceAll(identifierPart.FindStringSubmatch(part)[1], `""`, `"`)
+	}
+	return strings.ToLower(strings.Trim(part, spaces))
+}
+
+var (
+	listEntry = regexp.MustCompile(`(?:"[^"]*"?|[^",])+`)
+	// identifierPart matches what Postgres changes in a name: a quotation, or a capital letter or a space outside one.
+	identifierPart = regexp.MustCompile(`"((?:[^"]|"")*)"?|[A-Z` + spaces + `]`)
+)
 
 const spaces = " \t\n\r\v\f"

@@ -10,11 +10,11 @@ const canCheckPeer = true
 
 func setUserTimeout(socket syscall.RawConn, milliseconds int) error {
 	const tcpUserTimeout = 0x12 // TCP_USER_TIMEOUT, which package syscall lacks on some processors.
-	var refusal error
+	var callErr error
 	err := socket.Control(func(fd uintptr) {
-		refusal = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, tcpUserTimeout, milliseconds)
+		callErr = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, tcpUserTimeout, milliseconds)
 	})
-	return cmp.Or(err, refusal)
+	return cmp.Or(err, callErr)
 }
 
 func peerID(conn *net.UnixConn) (int, error) {
@@ -23,11 +23,11 @@ func peerID(conn *net.UnixConn) (int, error) {
 		return 0, err
 	}
 	var peer *syscall.Ucred
-	var refusal error
+	var callErr error
 	err = socket.Control(func(fd uintptr) {
-		peer, refusal = syscall.GetsockoptUcred(int(fd), syscall.SOL_SOCKET, syscall.SO_PEERCRED)
+		peer, callErr = syscall.GetsockoptUcred(int(fd), syscall.SOL_SOCKET, syscall.SO_PEERCRED)
 	})
-	if err := cmp.Or(err, refusal); err != nil {
+	if err := cmp.Or(err, callErr); err != nil {
 		return 0, err
 	}
 	return int(peer.Uid), nil

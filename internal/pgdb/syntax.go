@@ -106,7 +106,8 @@ func splitURL(rest string, jdbc bool) (pairs []pair, err error) {
 			unreadable = unreadable || !closed || host == "" || port != "" && port[0] != ':'
 			port = strings.TrimPrefix(port, ":")
 		}
-		hosts, ports = append(hosts, host), append(ports, port)
+		hosts = append(hosts, host)
+		ports = append(ports, port)
 	}
 	add("host", strings.Join(hosts, ","))
 	add("port", strings.Join(ports, ","))
@@ -157,11 +158,11 @@ var optionsWithAt = []string{"user", "password", "sslpassword", "host", "dbname"
 func hasStrayAt(rest string) bool {
 	if login, after, found := strings.Cut(rest, "@"); found && !strings.Contains(login, "/") {
 		// With no path, even an @ in an option ends the login, as in postgres://host?password=p@ss.
-		if _, options, _ := strings.Cut(login, "?"); slices.ContainsFunc(strings.Split(options, "&"), func(option string) bool {
-			key, _, found := strings.Cut(option, "=")
-			return found && libpqName(key) != ""
-		}) {
-			return true
+		_, options, _ := strings.Cut(login, "?")
+		for option := range strings.SplitSeq(options, "&") {
+			if key, _, found := strings.Cut(option, "="); found && libpqName(key) != "" {
+				return true
+			}
 		}
 		rest = after
 	}
@@ -172,69 +173,48 @@ func hasStrayAt(rest string) bool {
 	})
 }
 
+var (
+	// keywordPair matches one key=value of libpq's form. Its groups are the key, the spaces after the =, and the quoted or bare value.
+	keywordPair = regexp.MustCompile(`(?s)^[` + spaces + `]*([\w.-]+)[` + spaces + `]*=([` + spaces + `]*)` +
+		`(?:'((?:\\.|[^'\\])*)'|((?:\\.|[^\\` + spaces + `])*)\\?)[` + spaces + `]*`)
+	// listPair matches one key=value of a list. Its groups are the key, and the value in double quotes, in single quotes, or bare.
+	listPair = regexp.MustCompile(`^([\w. -]+)=[` + spaces + `]*(?:"((?:[^"]|"")*)"|'((?:[^']|'')*)'|([^;]*))`)
+	// backslashEscape matches an escaped character in a keyword's value, or in the parameter options.
+	backslashEscape = regexp.MustCompile(`(?s)\\(.)`)
+)
+
 // splitKeywords reads libpq's key=value form. It returns at least one pair, or an error.
 func splitKeywords(text string) (pairs []pair, err error) {
 	for text != "" || pairs == nil {
-		key, after, found := strings.Cut(text, "=")
-		if key = strings.Trim(key, spaces); !found || !keyword.MatchString(key) {
+		match := keywordPair.FindStringSubmatch(text)
+		if match == nil {
 			return nil, errKeywords
 		}
-		text = strings.TrimLeft(after, spaces)
+		key, spacing, quoted, bare := match[1], match[2], match[3], match[4]
 		// libpq would take the next parameter for the value of an empty one, as in "password= host=db".
-		if next, _, found := strings.Cut(text, "="); found && text != after && keyword.MatchString(next) && libpqName(next) != "" {
+		if next, _, found := strings.Cut(bare, "="); found && spacing != "" && keyword.MatchString(next) && libpqName(next) != "" {
 			return nil, errors.New("has a parameter with no value before " + libpqName(next) + "; give it one, or write '' for an empty value")
 		}
-		ends := spaces
-		var quoted bool
-		if text, quoted = strings.CutPrefix(text, "'"); quoted {
-			ends = "'"
+		if strings.HasPrefix(bare, "'") { // The quote is not closed.
+			return nil, errKeywords
 		}
-		var value []byte
-		for ; text != "" && strings.IndexByte(ends, text[0]) < 0; text = text[1:] {
-			if text[0] == '\\' {
-				if text = text[1:]; text == "" {
-					break
-				}
-			}
-			value = append(value, text[0])
-		}
-		if quoted {
-			if text == "" {
-				return nil, errKeywords
-			}
-			text = text[1:]
-		}
-		pairs, text = appendPair(pairs, key, string(value)), strings.TrimLeft(text, spaces)
+		pairs = appendPair(pairs, key, backslashEscape.ReplaceAllString(quoted+bare, "$1"))
+		text = text[len(match[0]):]
 	}
 	return pairs, nil
 }
 
 // splitList reads the form Host=db;Port=5432. A value may be in quotes, within which a doubled quote stands for one.
 func splitList(text string) (pairs []pair, err error) {
-	for {
-		if text = strings.TrimLeft(text, spaces+";"); text == "" {
-			break
-		}
-		key, after, found := strings.Cut(text, "=")
-		if !found || !keyword.MatchString(strings.ReplaceAll(key, " ", "")) {
+	const separators = spaces + ";"
+	for text = strings.TrimLeft(text, separators); text != ""; text = strings.TrimLeft(text, separators) {
+		match := listPair.FindStringSubmatch(text)
+		if match == nil || strings.HasPrefix(match[4], `"`) || strings.HasPrefix(match[4], "'") {
 			return nil, errKeywords
 		}
-		var value string
-		if text = strings.TrimLeft(after, spaces); strings.HasPrefix(text, `"`) || strings.HasPrefix(text, "'") {
-			quote := text[:1]
-			var pieces []string
-			for strings.HasPrefix(text, quote) {
-				if value, text, found = strings.Cut(text[1:], quote); !found {
-					return nil, errKeywords
-				}
-				pieces = append(pieces, value)
-			}
-			value = strings.Join(pieces, quote)
-		} else {
-			value, text, _ = strings.Cut(text, ";")
-			value = strings.TrimRight(value, spaces)
-		}
-		pairs = appendPair(pairs, strings.TrimSpace(key), value)
+		value := strings.ReplaceAll(match[2], `""`, `"`) + strings.ReplaceAll(match[3], "''", "'") + strings.TrimRight(match[4], spaces)
+		pairs = appendPair(pairs, strings.TrimSpace(match[1]), value)
+		text = text[len(match[0]):]
 	}
 	if !namesHost(pairs) {
 		return nil, errNoHost

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/relay/relay"
 )
@@ -23,11 +22,12 @@ import (
 // applyTLS applies the TLS parameters that pgx does not know.
 func (p *parameters) applyTLS(config *pgx.ConnConfig) error {
 	version := func(name string) uint16 { return tls.VersionTLS10 + uint16(slices.Index(tlsVersions, name)) }
-	lowest, highest := version(cmp.Or(p.values["ssl_min_protocol_version"], "TLSv1.2")), version(cmp.Or(p.values["ssl_max_protocol_version"], "TLSv1.3"))
+	lowest := version(cmp.Or(p.values["ssl_min_protocol_version"], "TLSv1.2"))
+	highest := version(cmp.Or(p.values["ssl_max_protocol_version"], "TLSv1.3"))
 	if lowest > highest {
 		return errors.New("ssl_max_protocol_version is below ssl_min_protocol_version, which is TLSv1.2 by default; raise it")
 	}
-	for _, address := range append(slices.Clip(config.Fallbacks), &pgconn.FallbackConfig{TLSConfig: config.TLSConfig}) {
+	for _, address := range addressesOf(config) {
 		secured := address.TLSConfig
 		if secured == nil {
 			continue
@@ -112,7 +112,8 @@ func checkRevocation(lists []*x509.RevocationList, chain []*x509.Certificate) er
 			if slices.ContainsFunc(list.RevokedCertificateEntries, func(entry x509.RevocationListEntry) bool {
 				return entry.SerialNumber.Cmp(certificate.SerialNumber) == 0
 			}) {
-				return relay.Misconfigured.Wrap(fmt.Errorf("the certificate %q is revoked by sslcrl or sslcrldir; give the server a new one", certificate.Subject))
+				return relay.Misconfigured.Wrap(fmt.Errorf("the certificate %q is revoked by sslcrl or sslcrldir; give the server a new one",
+					certificate.Subject))
 			}
 			current = current || list.NextUpdate.IsZero() || time.Now().Before(list.NextUpdate)
 		}

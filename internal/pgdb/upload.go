@@ -1,9 +1,12 @@
 package pgdb
 
 import (
+	"bytes"
 	"context"
 	"fmt"
-	"iter"
+	"io"
+	"net"
+	"slices"
 	"strconv"
 	"time"
 
@@ -25,14 +28,14 @@ const Uploaded = `(
 // The data goes first, in pieces, into settings of the transaction. Until the statements
 // arrive, the transaction holds no lock and no snapshot. The timeout applies to each piece.
 func (db *DB) Upload(ctx context.Context, timeout time.Duration, data [][]byte, queue func(*pgx.Batch)) error {
-	return db.doInSteps(ctx, timeout, func(ctx context.Context, conn *pgx.Conn, advance func(time.Duration)) error {
-		pieces, err := sendPieces(ctx, conn.PgConn(), timeout, data, func() { advance(timeout) })
+	return db.doInSteps(ctx, timeout, func(ctx context.Context, conn *pgx.Conn, deadline *time.Timer) error {
+		pieces, err := sendPieces(ctx, conn.PgConn(), timeout, data, deadline)
 		if err != nil {
 			return err
 		}
 		// The server has to compress and store the data, which takes less than this on any disk.
 		storing := timeout + time.Duration(pieces)*time.Second/4
-		advance(storing)
+		deadline.Reset(storing)
 		limits, err := db.Limits(ctx, storing)
 		if err != nil {
 			return err
@@ -49,7 +52,7 @@ func (db *DB) Upload(ctx context.Context, timeout time.Duration, data [][]byte, 
 //
 // The server counts idle_in_transaction_session_timeout until it has read one whole message. So each round
 // trip begins with the message that has the piece, and ends by preparing the statement for the next piece.
-func sendPieces(ctx context.Context, conn *pgconn.PgConn, timeout time.Duration, data [][]byte, sent func()) (pieces int, err error) {
+func sendPieces(ctx context.Context, conn *pgconn.PgConn, timeout time.Duration, data [][]byte, deadline *time.Timer) (pieces int, err error) {
 	const keep = "SELECT set_config($1, encode($2, 'base64'), true) IS NULL"
 	limitIdling := fmt.Sprintf("SET LOCAL idle_in_transaction_session_timeout = %d", timeout.Milliseconds())
 	roundTrip := func(first func(*pgconn.Pipeline)) error {
@@ -59,7 +62,7 @@ func sendPieces(ctx context.Context, conn *pgconn.PgConn, timeout time.Duration,
 		pipeline.SendQueryParams(limitIdling, nil, nil, nil, nil)
 		pipeline.SendPrepare("", keep, nil)
 		_ = pipeline.Sync() // Close returns the same error.
-		defer sent()
+		defer deadline.Reset(timeout)
 		return pipeline.Close()
 	}
 	err = roundTrip(func(pipeline *pgconn.Pipeline) {
@@ -68,37 +71,19 @@ func sendPieces(ctx context.Context, conn *pgconn.PgConn, timeout time.Duration,
 			pipeline.SendQueryParams(statement, nil, nil, nil, nil)
 		}
 	})
-	for piece := range inPieces(data) {
-		if err != nil {
+	// Reading consumes the list, and leaves the data alone.
+	rest := net.Buffers(slices.Clone(data))
+	var piece bytes.Buffer
+	for err == nil {
+		piece.Reset()
+		if size, _ := io.CopyN(&piece, &rest, pieceSize); size == 0 { // The only error is the end of the data.
 			break
 		}
 		pieces++
 		err = roundTrip(func(pipeline *pgconn.Pipeline) {
 			name := fmt.Appendf(nil, "relay.piece_%d", pieces)
-			pipeline.SendQueryPrepared("", [][]byte{name, piece}, []int16{pgx.TextFormatCode, pgx.BinaryFormatCode}, nil)
+			pipeline.SendQueryPrepared("", [][]byte{name, piece.Bytes()}, []int16{pgx.TextFormatCode, pgx.BinaryFormatCode}, nil)
 		})
 	}
 	return pieces, err
-}
-
-// inPieces yields the concatenation of the data. Each piece is valid until the next.
-func inPieces(data [][]byte) iter.Seq[[]byte] {
-	return func(yield func([]byte) bool) {
-		var piece []byte
-		for _, rest := range data {
-			for len(rest) > 0 {
-				size := min(len(rest), pieceSize-len(piece))
-				if piece, rest = append(piece, rest[:size]...), rest[size:]; len(piece) < pieceSize {
-					continue
-				}
-				if !yield(piece) {
-					return
-				}
-				piece = piece[:0]
-			}
-		}
-		if len(piece) > 0 {
-			yield(piece)
-		}
-	}
 }
