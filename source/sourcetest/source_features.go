@@ -137,7 +137,7 @@ func (s *sourceTest) readRange(history relay.History, request relay.RangeRequest
 	return events
 }
 
-// fetch parks a stub, and fetches its event after the checkpoint has passed it.
+// fetch parks a stub, and fetches its event after the checkpoint has passed it. The source must keep the event meanwhile.
 func (s *sourceTest) fetch() {
 	if s.source.Features().Fetch == nil {
 		s.Skip("the source has no Fetch")
@@ -148,7 +148,7 @@ func (s *sourceTest) fetch() {
 	route := s.startRoute(routeName, relay.Earliest)
 	reading := route.open()
 	reading.readToEnd()
-	want := s.newEvent(smallEvent)
+	want := s.newEvent(1 << 20)
 	repair, err := s.fixture.CommitStub(s.Context(), want)
 	s.succeeded("Fixture.CommitStub", err)
 	events := reading.readToEnd()
@@ -156,11 +156,13 @@ func (s *sourceTest) fetch() {
 		s.Fatalf("after CommitStub, the source returned %d events, want one with a Fault that has an Err and a Ref", len(events))
 	}
 	parked := state.NewParked(1, events[0], events[0].Err().Error(), time.Now())
+	stub, err := state.Event(parked)
+	s.succeeded("decoding the parked stub", err)
+	route.parked = []relay.ParkedStub{{Ordinal: parked.Ordinal, Ref: parked.Ref, ID: stub.ID, Event: new(*stub)}}
+	route.parked[0].Event.Payload = nil
 	route.checkpoint(reading, parked)
 	fetchParked := func() *relay.Event {
 		s.Helper()
-		stub, err := state.Event(parked)
-		s.succeeded("decoding the parked stub", err)
 		fetched, err := s.source.Features().Fetch(s.Context(), stub)
 		s.succeeded("Fetch", err)
 		if fetched.Sequence != stub.Sequence {

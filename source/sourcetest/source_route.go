@@ -161,6 +161,7 @@ type route struct {
 	lease relay.Lease
 	// stored is the checkpoint in the store.
 	stored relay.Checkpoint
+	parked []relay.ParkedStub
 }
 
 // startRoute stores a new route's first checkpoint.
@@ -198,7 +199,7 @@ func (r *route) restart() {
 }
 
 func (r *route) options() relay.ReadOptions {
-	return relay.ReadOptions{Route: r.name, From: r.stored.Position, Settled: r.stored.Settled, Start: r.start}
+	return relay.ReadOptions{Route: r.name, From: r.stored.Position, Settled: r.stored.Settled, Parked: r.parked, Start: r.start}
 }
 
 func (r *route) open() *reading {
@@ -221,6 +222,7 @@ func (r *route) save(progress relay.Committed, park ...relay.ParkedEvent) {
 func (r *route) checkpoint(from *reading, park ...relay.ParkedEvent) {
 	r.test.Helper()
 	progress := from.progress()
+	progress.Parked = r.parked
 	r.save(progress, park...)
 	from.reader.Commit(progress)
 }

@@ -26,8 +26,9 @@ type Fixture struct {
 	// Discard removes the committed events behind the source's back, as a retention limit or a TRUNCATE would.
 	// If it is nil, the suite does not check that the source reports a gap.
 	Discard func(ctx context.Context) error
-	// CommitStub commits an event that the source cannot load, and returns as a stub with a Fault.Ref. The function that it returns
-	// makes the event loadable for the next source from NewSource. If CommitStub is nil, the suite does not check Fetch.
+	// CommitStub commits an event so that the source cannot load it, and returns it as a stub with a Fault.Ref. The event's payload
+	// has 1 MiB, so a lower size limit is enough. After repair, the next source from NewSource must be able to load the event.
+	// If CommitStub is nil, the suite does not check Fetch.
 	CommitStub func(ctx context.Context, event relay.Event) (repair func() error, err error)
 }
 

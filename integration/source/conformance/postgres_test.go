@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -59,7 +58,6 @@ func postgresFixture(database *testbed.Database, statement string, newSource fun
 		},
 		// The event is far above max_event_size, so that even the WAL's reader keeps no copy of it.
 		CommitStub: func(ctx context.Context, event relay.Event) (func() error, error) {
-			event.Payload = append(event.Payload[:len(event.Payload)-1:len(event.Payload)-1], strings.Repeat(" ", 1<<20)+"}"...)
 			raiseLimit := func() error {
 				maxEventSize = 8 << 20
 				return nil
