@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Position is a place between two events of a source: a JSON object that only
-// that source interprets. The empty string is no position.
+// Position is a place between two events of a source: a JSON object that only that source interprets.
+// A store may reorder its keys and change its spacing. The empty string is no position.
 type Position string
 
 // Point names a place that a source can turn into a Position.
@@ -17,7 +17,8 @@ type Point string
 const (
 	// Earliest lies before the oldest event that the source still has.
 	Earliest Point = "earliest"
-	// Latest lies after every event committed so far.
+	// Latest lies after every event committed so far. For a source with SlotPerRoute,
+	// a new route's Latest is where its slot was created, which may be in Provisioner.Setup.
 	Latest Point = "latest"
 )
 
@@ -26,11 +27,13 @@ const (
 type Source interface {
 	// Start returns the first position of a route that has no checkpoint. It must be safe to repeat.
 	Start(ctx context.Context, route string, at Point) (Position, error)
-	// End returns the position after every event committed so far. It changes nothing.
+	// End returns the position after every event committed so far. It changes nothing that a reader returns.
+	// Only a source with no History must be able to open a reader there, for `relay tail`.
 	End(ctx context.Context) (Position, error)
-	// Reached reports whether every event before end also lies before at.
+	// Reached reports whether every event before end also lies before at. It is false if at is empty or from another source.
 	Reached(at, end Position) bool
-	// Open starts a reader. It returns a *GapError if events after options.From are no longer available.
+	// Open starts a reader. It returns a *GapError if events after options.From are no longer available,
+	// or if the position is damaged or from another source.
 	Open(ctx context.Context, options ReadOptions) (Reader, error)
 	// Store returns the store of one route's checkpoint, lease and parked events. It does not connect.
 	// The engine uses no other store, so a source may rely on where this one keeps its data.
@@ -43,6 +46,7 @@ type Source interface {
 type ReadOptions struct {
 	// Route names the reader. The source keeps the events that this route's
 	// checkpoint has not passed. A reader with no route must change nothing.
+	// If the source has a History, relay opens such a reader only to check From, and never calls its Next.
 	Route string
 	From  Position
 	// Settled lists, in ascending order, the events after From that were already delivered or parked.
@@ -58,8 +62,8 @@ type ReadOptions struct {
 	Generation uint32
 	// Changes is ignored by a source without the feature FetchChange.
 	Changes ChangeOptions
-	// BatchBytes bounds a batch's total Footprint. A single larger event
-	// comes in a batch of its own.
+	// BatchBytes bounds a batch's total Footprint. A larger event comes in a batch of its own,
+	// as do events that no position can separate, such as those of one DynamoDB record.
 	BatchBytes int
 	// Lease is how soon a frozen reader must lose whatever it holds exclusively, such as a replication slot.
 	Lease time.Duration
@@ -93,7 +97,7 @@ type Reader interface {
 type Batch struct {
 	Events []*Event
 	// Position follows the last event: a reader opened there returns none of
-	// this batch's events or earlier ones, and all of the later ones.
+	// this batch's events or earlier ones, apart from those in AwaitingRemoval, and all of the later ones.
 	Position Position
 	// CaughtUp reports that the reader has by now returned every event that
 	// was committed before it was opened.
