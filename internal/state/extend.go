@@ -28,9 +28,9 @@ func TransferTime(timeout time.Duration, bytes int) time.Duration {
 type Extension struct {
 	Store relay.Store
 	Lease relay.Lease
-	// Renewed is when the term's last successful write was asked for.
+	// Renewed is when the term's last successful write was requested.
 	Renewed time.Time
-	// Extended, if it is set, hears of each success, with the time at which that was asked for.
+	// Extended, if it is set, is called after each extension, with the time at which that was requested.
 	Extended func(asked time.Time, notes relay.Notes)
 }
 
@@ -54,10 +54,10 @@ func (e Extension) During(ctx context.Context, work func(context.Context) error)
 	return err
 }
 
-// extend returns when the context ends or the term does. Any other failure is left for the work to meet.
+// extend returns when the context or the term ends. It retries any other failure, which the work will report if it lasts.
 func (e Extension) extend(ctx context.Context) error {
 	usual := RenewalPause(e.Lease)
-	// Extending may take a connection of its own, so work that ends promptly is spared it.
+	// Extending may take a connection of its own, so the first extension waits until the renewal is overdue.
 	pause := max(time.Until(e.Renewed.Add(usual*4/3)), usual/3)
 	for backoff.Sleep(ctx, pause) {
 		asked := time.Now()
@@ -65,10 +65,13 @@ func (e Extension) extend(ctx context.Context) error {
 		if errors.Is(err, relay.ErrLeaseLost) {
 			return err
 		}
-		if pause = usual * 2 / 5; err == nil {
-			if pause = time.Until(asked.Add(usual)); e.Extended != nil {
-				e.Extended(asked, notes)
-			}
+		if err != nil {
+			pause = usual * 2 / 5
+			continue
+		}
+		pause = time.Until(asked.Add(usual))
+		if e.Extended != nil {
+			e.Extended(asked, notes)
 		}
 	}
 	return nil

@@ -21,22 +21,35 @@ type pending struct {
 
 // EncodePending packs the write that is due if the sink commits the transaction with this token.
 func EncodePending(token string, next relay.Checkpoint, unpark []uint64) []byte {
-	data, _ := json.Marshal(pending{pendingVersion, token, string(next.Position), relay.EncodeMarks(next.Settled), next.LastParked, unpark}) // It has no type that can fail.
+	data, _ := json.Marshal(pending{ // Strings and numbers always encode.
+		Version: pendingVersion, Token: token, Unpark: unpark,
+		Position: string(next.Position), Settled: relay.EncodeMarks(next.Settled), LastParked: next.LastParked,
+	})
 	return data
 }
 
 // DecodePending reverses EncodePending for a checkpoint that has something Pending.
-func DecodePending(c relay.Checkpoint) (token string, next relay.Checkpoint, unpark []uint64, err error) {
+func DecodePending(current relay.Checkpoint) (token string, next relay.Checkpoint, unpark []uint64, err error) {
+	next = current
 	var stored pending
-	if err = json.Unmarshal(c.Pending, &stored); err == nil && stored.Version != pendingVersion {
+	err = json.Unmarshal(current.Pending, &stored)
+	if err == nil && stored.Version != pendingVersion {
 		err = fmt.Errorf("it has format %d", stored.Version)
 	}
 	if err == nil {
-		c.Settled, err = relay.DecodeMarks(stored.Settled)
+		next.Settled, err = relay.DecodeMarks(stored.Settled)
 	}
 	if err != nil {
-		return "", relay.Checkpoint{}, nil, relay.Misconfigured.Wrap(fmt.Errorf("cannot use the pending checkpoint: %w; upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", err))
+		return "", relay.Checkpoint{}, nil, Unusable("pending checkpoint", err)
 	}
-	c.Position, c.LastParked, c.Pending = relay.Position(stored.Position), stored.LastParked, nil
-	return stored.Token, c, stored.Unpark, nil
+	next.Position = relay.Position(stored.Position)
+	next.LastParked = stored.LastParked
+	next.Pending = nil
+	return stored.Token, next, stored.Unpark, nil
+}
+
+// Unusable is the error for a checkpoint that was read and cannot be decoded.
+func Unusable(what string, cause error) error {
+	return relay.Misconfigured.Wrap(fmt.Errorf("cannot use the %s: %w; "+
+		"upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", what, cause))
 }

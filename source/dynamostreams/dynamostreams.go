@@ -86,7 +86,8 @@ func New(config Config) (relay.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.EmptyPages = max(cmp.Or(config.EmptyPages, 100), leastEmptyPages)
+	s.reading.EmptyPages = max(cmp.Or(config.EmptyPages, 100), leastEmptyPages)
+	s.stream = shards.New(s.reading)
 	return s, nil
 }
 
@@ -102,11 +103,14 @@ func NewKinesis(config KinesisConfig) (relay.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.table.ViaKinesis, s.table.KinesisStream = true, config.Stream
-	s.Window = cmp.Or(config.ReorderWindow, 5*time.Second)
+	s.table.ViaKinesis = true
+	s.table.KinesisStream = config.Stream
+	s.reading.Window = cmp.Or(config.ReorderWindow, 5*time.Second)
+	s.stream = shards.New(s.reading)
 	return s, nil
 }
 
+// source leaves the stream for the caller to make, once that has added its own keys.
 func (c TableConfig) source(kind string) (*source, error) {
 	mode := cmp.Or(capture.Mode(c.Capture), capture.Attribute)
 	c.StateTable = cmp.Or(c.StateTable, "relay_state")
@@ -123,20 +127,21 @@ func (c TableConfig) source(kind string) (*source, error) {
 		Name: c.Table, Mode: mode, AWS: access, Timeout: cmp.Or(c.Timeout, 15*time.Second),
 		Endpoint: c.Endpoint, StreamEndpoint: cmp.Or(c.StreamEndpoint, c.Endpoint),
 	}
-	reader := &shards.Source{
+	reading := shards.Config{
 		Kind: kind, Connect: table.Connect, Interval: cmp.Or(c.PollInterval, time.Second), ScanRate: cmp.Or(c.ScanRate, 4<<20),
 		Capture: capture.Capture{Mode: mode, Table: c.Table, Attribute: cmp.Or(c.Attribute, "outbox"), Untyped: capture.Untyped(c.WithoutEventType)},
 	}
 	if mode == capture.Changes && c.Scan != "off" {
-		reader.Segments = cmp.Or(c.ScanSegments, 4)
+		reading.Segments = cmp.Or(c.ScanSegments, 4)
 	}
-	return &source{reader, table, dynamostore.Table{Name: c.StateTable, Owner: c.Table, Endpoint: c.Endpoint, AWS: access}}, nil
+	state := dynamostore.Table{Name: c.StateTable, Owner: c.Table, Endpoint: c.Endpoint, AWS: access}
+	return &source{reading: reading, table: table, state: state}, nil
 }
 
 func (c TableConfig) check(mode capture.Mode) error {
 	const nameRule = "give a table's name, not its ARN: 3 to 255 letters, digits, _ . and -"
-	var faults []error
-	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
+	var problems []error
+	refuse := func(key, problem string) { problems = append(problems, &relay.ConfigError{Key: key, Problem: problem}) }
 	if c.Table == "" {
 		refuse("table", "required; give the name of the DynamoDB table")
 	} else if !tableName.MatchString(c.Table) {
@@ -175,5 +180,5 @@ func (c TableConfig) check(mode capture.Mode) error {
 	if c.PollInterval != 0 && (c.PollInterval < 10*time.Millisecond || c.PollInterval > time.Minute) {
 		refuse("poll_interval", "out of range; use 10ms to 1m")
 	}
-	return errors.Join(faults...)
+	return errors.Join(problems...)
 }

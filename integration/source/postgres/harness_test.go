@@ -10,7 +10,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
-	"github.com/relay/relay/internal/state/pgstore"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
@@ -133,7 +132,7 @@ func (r *reader) expect(want string) []*relay.Event {
 }
 
 func (o *outbox) store(route string) relay.Store {
-	store := testkit.Must(pgstore.Factory(o.URL))(o.t)(route)
+	store := testkit.Must(postgres.NewStores(postgres.StoresConfig{URL: o.URL}))(o.t).Store(route)
 	o.t.Cleanup(store.Close)
 	return store
 }

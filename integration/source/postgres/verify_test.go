@@ -10,7 +10,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/state/pgstore"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
@@ -68,7 +67,7 @@ func (h hookedArchive) Read(ctx context.Context, options relay.ReadOptions) (rel
 
 // timeline stores the checkpoint, and returns the route's timeline.
 func (w *wal) timeline(source relay.Source, sink relay.Sink, checkpoint relay.Checkpoint) admin.Timeline {
-	stores := testkit.Must(pgstore.Factory(w.URL))(w.t)
+	stores := testkit.Must(postgres.NewStores(postgres.StoresConfig{URL: w.URL}))(w.t).Store
 	store := stores(w.route)
 	w.t.Cleanup(store.Close)
 	testkit.Check(w.t, store.Reset(w.t.Context(), checkpoint))

@@ -11,7 +11,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/integration/testbed"
-	"github.com/relay/relay/internal/state/pgstore"
 	"github.com/relay/relay/internal/testkit"
 )
 
@@ -62,7 +61,7 @@ func (d *detour) serve(client net.Conn, target int) {
 
 func TestWriteThatWasGivenUpOnCannotUndoALaterOne(t *testing.T) {
 	database, network := migrated(t), &detour{}
-	store := testkit.Must(pgstore.Factory(testbed.PostgresURL(network.listen(t, database.Server.Port), database.Name)))(t)("route")
+	store := storesAt(t, testbed.PostgresURL(network.listen(t, database.Server.Port), database.Name))("route")
 	defer store.Close()
 	lease, _, err := store.Acquire(t.Context(), "a", time.Hour)
 	testkit.Check(t, err)

@@ -11,12 +11,11 @@ import (
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/state"
-	"github.com/relay/relay/internal/state/pgstore"
 	"github.com/relay/relay/internal/testkit"
 )
 
 func openStore(t *testing.T, url string) relay.Store {
-	store := testkit.Must(pgstore.Factory(url))(t)("route")
+	store := storesAt(t, url)("route")
 	t.Cleanup(store.Close)
 	return store
 }

@@ -15,6 +15,11 @@ import (
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
+func storesAt(t *testing.T, url string) func(route string) relay.Store {
+	config := testkit.Must(pgdb.ParseURL(url))(t)
+	return func(route string) relay.Store { return pgstore.New(config, route) }
+}
+
 func migrated(t *testing.T) *testbed.Database {
 	database := testbed.NewDatabase(t, testbed.SharedPostgres(t))
 	database.Exec(pgdb.SchemaSQL())
@@ -24,13 +29,13 @@ func migrated(t *testing.T) *testbed.Database {
 func TestConformance(t *testing.T) {
 	database := migrated(t)
 	database.Exec("ALTER DATABASE " + database.Name + " SET default_transaction_isolation = serializable")
-	sourcetest.RunStore(t, testkit.Must(pgstore.Factory(database.URL))(t))
+	sourcetest.RunStore(t, storesAt(t, database.URL))
 }
 
 func TestConformanceThroughAPooler(t *testing.T) {
 	database := migrated(t)
 	pooler := testbed.Own(testbed.StartPooler(database.Server))(t)
-	sourcetest.RunStore(t, testkit.Must(pgstore.Factory(testbed.PostgresURL(pooler.Port, database.Name)))(t))
+	sourcetest.RunStore(t, storesAt(t, testbed.PostgresURL(pooler.Port, database.Name)))
 }
 
 func TestSchemaOfAnotherVersionIsRefused(t *testing.T) {
@@ -41,7 +46,7 @@ func TestSchemaOfAnotherVersionIsRefused(t *testing.T) {
 	} {
 		database := migrated(t)
 		database.Exec(change)
-		store := testkit.Must(pgstore.Factory(database.URL))(t)("route")
+		store := storesAt(t, database.URL)("route")
 		_, _, err := store.Acquire(t.Context(), "a", time.Second)
 		if store.Close(); relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), fix) {
 			t.Errorf("after %s: %v", change, err)
@@ -61,7 +66,7 @@ func TestCheckpointSurvivesACrashWithAsynchronousCommit(t *testing.T) {
 	server := testbed.Own(testbed.StartPostgres("synchronous_commit=off", "wal_writer_delay=10s"))(t)
 	database := testbed.NewDatabase(t, server)
 	database.Exec(pgdb.SchemaSQL() + "CHECKPOINT")
-	store := testkit.Must(pgstore.Factory(database.URL))(t)("route")
+	store := storesAt(t, database.URL)("route")
 	defer store.Close()
 	lease, checkpoint, err := store.Acquire(t.Context(), "a", time.Hour)
 	testkit.Check(t, err)

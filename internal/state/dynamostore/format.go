@@ -18,7 +18,9 @@ import (
 )
 
 const (
-	format = 1
+	format     = 1
+	headKey    = "head"
+	notePrefix = "note_"
 	// largestCheckpoint is far above a million shards. It keeps damaged data from exhausting memory.
 	largestCheckpoint = 256 << 20
 )
@@ -53,48 +55,65 @@ func numberOf(value types.AttributeValue) (parsed int64) {
 	return parsed
 }
 
-// beat changes with every write to a head.
-type beat struct{ epoch, writes int64 }
-
-// head is a route's main item. Its zero value stands for none.
+// head is a route's main item. A route that has none has a zero epoch and no notes.
 type head struct {
-	beat
-	holder string // empty unless the lease is taken
-	ttl    time.Duration
+	epoch, writes int64
+	holder        string // empty unless the lease is taken
+	ttl           time.Duration
 	// renewed is by the holder's clock.
 	renewed time.Time
+	notes   relay.Notes
+	// checkpoint lacks the fields that pack writes. Those are in packed, or else in the spill.
+	checkpoint relay.Checkpoint
+	packed     []byte
+	spill      spill
+}
 
-	generation uint32
-	scope, gap string
-	lastParked uint64
-	notes      relay.Notes
-	// data is the packed checkpoint, unless that is in the parts of the named spill.
-	data  []byte
-	spill string
-	parts int
+// version changes with every write to a head, apart from a note.
+type version struct{ epoch, writes int64 }
+
+func (h head) version() version { return version{h.epoch, h.writes} }
+func (h head) exists() bool     { return h.epoch != 0 || len(h.notes) > 0 }
+
+// liveHolder trusts the holder's clock, so it must not decide a takeover.
+func (h head) liveHolder() string {
+	if time.Since(h.renewed) < h.ttl {
+		return h.holder
+	}
+	return ""
+}
+
+// nextEpoch begins at the time, so that a route which is dropped and created again reuses no epoch.
+func (h head) nextEpoch() int64 {
+	if h.epoch == 0 {
+		return time.Now().UnixMilli()
+	}
+	return h.epoch + 1
 }
 
 func parseHead(stored item) (head, error) {
-	if version := numberOf(stored["format"]); len(stored) > 0 && version != format {
-		return head{}, relay.Misconfigured.Wrap(fmt.Errorf("the route's state has format %d, which this release cannot read; upgrade relay", version))
+	if found := numberOf(stored["format"]); len(stored) > 0 && found != format {
+		return head{}, relay.Misconfigured.Wrap(fmt.Errorf("the route's state has format %d, which this release cannot read; upgrade relay", found))
 	}
 	return head{
-		notes: notesOf(stored), lastParked: uint64(numberOf(stored["last_parked"])),
-		beat:   beat{numberOf(stored["epoch"]), numberOf(stored["writes"])},
-		holder: textOf(stored["holder"]), ttl: time.Duration(numberOf(stored["lease_ms"])) * time.Millisecond,
-		renewed:    time.UnixMilli(numberOf(stored["renewed_ms"])),
-		generation: uint32(numberOf(stored["generation"])), scope: textOf(stored["scope"]), gap: textOf(stored["gap"]),
-		data: blobOf(stored["checkpoint"]), spill: textOf(stored["spill"]), parts: int(numberOf(stored["parts"])),
+		epoch: numberOf(stored["epoch"]), writes: numberOf(stored["writes"]), holder: textOf(stored["holder"]),
+		ttl:     time.Duration(numberOf(stored["lease_ms"])) * time.Millisecond,
+		renewed: time.UnixMilli(numberOf(stored["renewed_ms"])),
+		notes:   notesOf(stored),
+		checkpoint: relay.Checkpoint{
+			Generation: uint32(numberOf(stored["generation"])), Scope: textOf(stored["scope"]), Gap: textOf(stored["gap"]),
+			LastParked: uint64(numberOf(stored["last_parked"])),
+		},
+		packed: blobOf(stored["checkpoint"]),
+		spill:  spill{name: textOf(stored["spill"]), parts: int(numberOf(stored["parts"]))},
 	}, nil
 }
-
-const notePrefix = "note_"
 
 func notesOf(stored item) relay.Notes {
 	notes := relay.Notes{}
 	for name, value := range stored {
-		if topic, isNote := strings.CutPrefix(name, notePrefix); isNote {
-			notes[relay.NoteKey(topic)] = textOf(value)
+		if key, isNote := strings.CutPrefix(name, notePrefix); isNote {
+			notes[relay.NoteKey(key)] = textOf(value)
 		}
 	}
 	return notes
@@ -108,8 +127,10 @@ var compressors = sync.Pool{New: func() any {
 
 // pack is gzip of: the position and the pending checkpoint, each after its length as a varint, and the settled marks.
 func pack(checkpoint relay.Checkpoint) []byte {
-	plain := append(binary.AppendUvarint(nil, uint64(len(checkpoint.Position))), checkpoint.Position...)
-	plain = append(binary.AppendUvarint(plain, uint64(len(checkpoint.Pending))), checkpoint.Pending...)
+	plain := binary.AppendUvarint(nil, uint64(len(checkpoint.Position)))
+	plain = append(plain, checkpoint.Position...)
+	plain = binary.AppendUvarint(plain, uint64(len(checkpoint.Pending)))
+	plain = append(plain, checkpoint.Pending...)
 	var packed bytes.Buffer
 	writer := compressors.Get().(*gzip.Writer)
 	defer compressors.Put(writer)
@@ -137,9 +158,11 @@ func unpack(packed []byte, into *relay.Checkpoint) error {
 		if size <= 0 || length > uint64(len(plain)-size) {
 			return errDamaged
 		}
-		fields[i], plain = append(fields[i], plain[size:][:length]...), plain[size:][length:]
+		fields[i] = append(fields[i], plain[size:][:length]...)
+		plain = plain[size:][length:]
 	}
-	into.Position, into.Pending = relay.Position(fields[0]), fields[1]
+	into.Position = relay.Position(fields[0])
+	into.Pending = fields[1]
 	into.Settled, err = relay.DecodeMarks(plain)
 	return err
 }

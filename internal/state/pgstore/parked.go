@@ -18,6 +18,7 @@ const (
 	// readPiece is the size of the rows in which a body is read. Each must arrive within the timeout.
 	readPiece = 256 << 10
 
+	// divisionByZero is the error with which writeParking makes its own transaction roll back.
 	divisionByZero = "22012"
 )
 
@@ -35,8 +36,11 @@ type layout struct {
 }
 
 func (l *layout) add(parked relay.ParkedEvent, start int) {
-	l.ordinals, l.refs, l.starts = append(l.ordinals, parked.Ordinal), append(l.refs, parked.Ref), append(l.starts, start)
-	l.summarySizes, l.bodySizes = append(l.summarySizes, len(parked.Summary)), append(l.bodySizes, len(parked.Body))
+	l.ordinals = append(l.ordinals, parked.Ordinal)
+	l.refs = append(l.refs, parked.Ref)
+	l.starts = append(l.starts, start)
+	l.summarySizes = append(l.summarySizes, len(parked.Summary))
+	l.bodySizes = append(l.bodySizes, len(parked.Body))
 }
 
 func (l *layout) queue(batch *pgx.Batch, sql string, term []any) {
@@ -62,7 +66,8 @@ func (s *store) writeParking(ctx context.Context, write relay.StoreWrite, term [
 		} else {
 			added.add(parked, start)
 		}
-		data, start = append(data, parked.Summary, parked.Body), start+len(parked.Summary)+len(parked.Body)
+		data = append(data, parked.Summary, parked.Body)
+		start += len(parked.Summary) + len(parked.Body)
 	}
 	queue := func(batch *pgx.Batch) {
 		amended.queue(batch, `
@@ -92,7 +97,8 @@ func (s *store) ListParked(ctx context.Context, after uint64) (found []relay.Par
 	read := pgdb.Read{
 		Query: `
 			SELECT ordinal, coalesce(ref, ''), summary FROM relay.parked
-			WHERE route = $1 AND ordinal > $2 AND ordinal <= (SELECT last_parked FROM relay.routes WHERE route = $1) ORDER BY ordinal LIMIT 2000`,
+			WHERE route = $1 AND ordinal > $2 AND ordinal <= (SELECT last_parked FROM relay.routes WHERE route = $1)
+			ORDER BY ordinal LIMIT 2000`,
 		Arguments: []any{s.route, after}, Bulky: true,
 		Visit: func(row pgx.Rows) error {
 			var parked relay.ParkedEvent
@@ -136,7 +142,5 @@ func (s *store) ReadParked(ctx context.Context, ordinals []uint64) (found []rela
 }
 
 func (s *store) SkipParked(ctx context.Context, ordinal uint64) error {
-	return s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(`DELETE FROM relay.parked WHERE route = $1 AND ordinal = $2`, s.route, ordinal)
-	})
+	return s.exec(ctx, `DELETE FROM relay.parked WHERE route = $1 AND ordinal = $2`, s.route, ordinal)
 }

@@ -4,7 +4,6 @@ package pgstore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -26,9 +25,9 @@ const (
 type store struct {
 	db    *pgdb.DB
 	route string
-	// prepared is cleared whenever the database may have changed.
+	// prepared is set once the schema has been checked. Any error clears it, since the next connection may reach another database.
 	prepared bool
-	// writes numbers the renewals, so that one which was given up on cannot land after a later one.
+	// writes numbers the renewals, so that one which timed out cannot be applied after a later one.
 	writes int64
 
 	// extender is Extend's connection, and closeExtender closes it once it is idle.
@@ -36,18 +35,11 @@ type store struct {
 	closeExtender *time.Timer
 }
 
+var _ relay.Store = (*store)(nil)
+
 // New returns a route's store. It does not connect.
 func New(config *pgdb.Config, route string) relay.Store {
 	return &store{db: pgdb.New(config), extender: pgdb.New(config), route: route}
-}
-
-// Factory returns a function that calls New for the database at a URL.
-func Factory(url string) (func(route string) relay.Store, error) {
-	config, err := pgdb.ParseURL(url)
-	if err != nil {
-		return nil, err
-	}
-	return func(route string) relay.Store { return New(config, route) }, nil
 }
 
 // use runs work on the main connection, once the schema has been checked.
@@ -66,8 +58,12 @@ func (s *store) transact(ctx context.Context, queue func(*pgx.Batch)) error {
 	return s.use(ctx, func() error { return s.db.Transact(ctx, timeout, queue) })
 }
 
-// scanAny scans a statement's row, if it has one.
-func scanAny(into ...any) func(pgx.Row) error {
+func (s *store) exec(ctx context.Context, sql string, arguments ...any) error {
+	return s.transact(ctx, func(batch *pgx.Batch) { batch.Queue(sql, arguments...) })
+}
+
+// scanOptional scans a statement's row if it has one, and otherwise leaves the targets alone.
+func scanOptional(into ...any) func(pgx.Row) error {
 	return func(row pgx.Row) error {
 		if err := row.Scan(into...); !errors.Is(err, pgx.ErrNoRows) {
 			return err
@@ -76,11 +72,11 @@ func scanAny(into ...any) func(pgx.Row) error {
 	}
 }
 
-// liveHolder is an expression on relay.routes.
+// liveHolder is an expression on relay.routes. It is the lease's holder, or ” if the lease has expired.
 const liveHolder = `coalesce(CASE WHEN expires_at > clock_timestamp() THEN holder END, '')`
 
-// noteChange records whether a statement changed a row.
-func noteChange(changed *bool) func(pgconn.CommandTag) error {
+// recordChange records whether a statement changed a row.
+func recordChange(changed *bool) func(pgconn.CommandTag) error {
 	return func(tag pgconn.CommandTag) error {
 		*changed = tag.RowsAffected() > 0
 		return nil
@@ -93,17 +89,18 @@ func (s *store) Acquire(ctx context.Context, holder string, ttl time.Duration) (
 	var won bool
 	var held relay.LeaseHeldError
 	var size int
-	lease, asked := relay.Lease{Holder: holder, TTL: ttl}, time.Now()
+	lease := relay.Lease{Holder: holder, TTL: ttl}
+	asked := time.Now()
 	err := s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(`INSERT INTO relay.routes (route) VALUES ($1) ON CONFLICT DO NOTHING`, s.route)
 		batch.Queue(`INSERT INTO relay.boot DEFAULT VALUES ON CONFLICT DO NOTHING`)
 		batch.Queue(`
 			UPDATE relay.routes SET epoch = epoch + 1, writes = 0, holder = $2, expires_at = clock_timestamp() + $3::bigint * interval '1 ms'
 			WHERE route = $1 AND (holder = $2 OR expires_at <= clock_timestamp())`,
-			s.route, holder, ttl.Milliseconds()).Exec(noteChange(&won))
+			s.route, holder, ttl.Milliseconds()).Exec(recordChange(&won))
 		batch.Queue(`
 			SELECT epoch, `+pgdb.Boot+`, `+liveHolder+`, notes, coalesce(octet_length(settled), 0) + coalesce(octet_length(pending), 0)
-			FROM relay.routes WHERE route = $1`, s.route).QueryRow(scanAny(&lease.Epoch, &lease.Boot, &held.Holder, &held.Notes, &size))
+			FROM relay.routes WHERE route = $1`, s.route).QueryRow(scanOptional(&lease.Epoch, &lease.Boot, &held.Holder, &held.Notes, &size))
 	})
 	if err != nil {
 		return relay.Lease{}, relay.RouteRecord{}, err
@@ -144,15 +141,17 @@ func (s *store) Renew(ctx context.Context, lease relay.Lease, write relay.StoreW
 		return nil, err
 	}
 	update := `UPDATE relay.routes SET writes = $4, expires_at = clock_timestamp() + $6::bigint * interval '1 ms'`
-	arguments, size := append(slices.Clone(term), lease.TTL.Milliseconds()), 0
+	arguments := append(slices.Clone(term), lease.TTL.Milliseconds())
+	size := 0
 	if c := write.Checkpoint; c != nil {
 		settled := relay.EncodeMarks(c.Settled)
 		update += `, position = $7::jsonb, settled = $8, generation = $9, scope = $10, gap = $11, last_parked = $12, pending = $13`
-		arguments, size = append(arguments, string(c.Position), settled, c.Generation, c.Scope, c.Gap, c.LastParked, c.Pending), len(settled)+len(c.Pending)
+		arguments = append(arguments, string(c.Position), settled, c.Generation, c.Scope, c.Gap, c.LastParked, c.Pending)
+		size = len(settled) + len(c.Pending)
 	}
 	err = s.use(ctx, func() error {
 		return s.db.Transact(ctx, state.TransferTime(timeout, size), func(batch *pgx.Batch) {
-			batch.Queue(update+inTerm+` RETURNING notes`, arguments...).QueryRow(scanAny(&notes))
+			batch.Queue(update+inTerm+` RETURNING notes`, arguments...).QueryRow(scanOptional(&notes))
 		})
 	})
 	if err == nil && notes == nil {
@@ -162,14 +161,15 @@ func (s *store) Renew(ctx context.Context, lease relay.Lease, write relay.StoreW
 	return notes, err
 }
 
-// Extend has no number among the writes, since it does no harm if it lands late.
+// Extend is not numbered as the renewals are, since it does no harm if it is applied late.
 func (s *store) Extend(ctx context.Context, lease relay.Lease) (notes relay.Notes, err error) {
 	if s.closeExtender != nil {
 		s.closeExtender.Stop()
 	}
+	const update = `UPDATE relay.routes SET expires_at = greatest(expires_at, clock_timestamp() + $6::bigint * interval '1 ms')`
+	arguments := append(s.term(lease, math.MaxInt64), lease.TTL.Milliseconds())
 	err = s.extender.Transact(ctx, timeout, func(batch *pgx.Batch) {
-		batch.Queue(`UPDATE relay.routes SET expires_at = greatest(expires_at, clock_timestamp() + $6::bigint * interval '1 ms')`+inTerm+` RETURNING notes`,
-			append(s.term(lease, math.MaxInt64), lease.TTL.Milliseconds())...).QueryRow(scanAny(&notes))
+		batch.Queue(update+inTerm+` RETURNING notes`, arguments...).QueryRow(scanOptional(&notes))
 	})
 	s.closeExtender = time.AfterFunc(extenderIdle, s.extender.Close)
 	if err == nil && notes == nil {
@@ -180,17 +180,14 @@ func (s *store) Extend(ctx context.Context, lease relay.Lease) (notes relay.Note
 
 // Release does nothing if the term is already over.
 func (s *store) Release(ctx context.Context, lease relay.Lease) error {
-	return s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(`UPDATE relay.routes SET holder = NULL, expires_at = '-infinity' WHERE route = $1 AND holder = $2 AND epoch = $3`,
-			s.route, lease.Holder, lease.Epoch)
-	})
+	return s.exec(ctx, `UPDATE relay.routes SET holder = NULL, expires_at = '-infinity' WHERE route = $1 AND holder = $2 AND epoch = $3`,
+		s.route, lease.Holder, lease.Epoch)
 }
 
 func (s *store) Assign(ctx context.Context, term relay.Lease, holder string, ttl time.Duration) error {
-	return s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(`UPDATE relay.routes SET holder = $4, expires_at = clock_timestamp() + $5::bigint * interval '1 ms' WHERE route = $1 AND holder = $2 AND epoch = $3`,
-			s.route, term.Holder, term.Epoch, holder, ttl.Milliseconds())
-	})
+	return s.exec(ctx, `
+		UPDATE relay.routes SET holder = $4, expires_at = clock_timestamp() + $5::bigint * interval '1 ms'
+		WHERE route = $1 AND holder = $2 AND epoch = $3`, s.route, term.Holder, term.Epoch, holder, ttl.Milliseconds())
 }
 
 // List does not check the schema's version, since `relay init` lists the routes before it migrates.
@@ -198,13 +195,13 @@ func (s *store) List(ctx context.Context, _ ...string) (entries []relay.RouteEnt
 	err = s.db.Transact(ctx, timeout, func(batch *pgx.Batch) {
 		batch.Queue(`
 			SELECT route, coalesce(notes ->> $1::text, ''), generation, `+liveHolder+`
-			FROM relay.routes WHERE strpos(route, '@') = 0 ORDER BY route COLLATE "C"`, string(state.Identity)).
+			FROM relay.routes WHERE strpos(route, '@') = 0 ORDER BY route COLLATE "C"`, string(relay.IdentityNote)).
 			Query(func(rows pgx.Rows) (err error) {
 				entries, err = pgx.CollectRows(rows, pgx.RowToStructByPos[relay.RouteEntry])
 				return err
 			})
 	})
-	if pgdb.Code(err) == "42P01" {
+	if pgdb.Code(err) == pgdb.UndefinedTable {
 		return nil, nil
 	}
 	return entries, err
@@ -221,12 +218,13 @@ func (s *store) load(ctx context.Context, timeout time.Duration) (record relay.R
 	err = s.use(ctx, func() error {
 		return s.db.Read(ctx, timeout, pgdb.Read{
 			Query: `
-				SELECT coalesce(position::text, ''), settled, generation, scope, gap, last_parked, pending, notes, epoch, expires_at::text, ` + liveHolder + `
+				SELECT coalesce(position::text, ''), settled, generation, scope, gap, last_parked, pending, notes, epoch,
+					expires_at::text, ` + liveHolder + `
 				FROM relay.routes WHERE route = $1`,
 			Arguments: []any{s.route},
 			Visit: func(row pgx.Rows) error {
-				return row.Scan(&record.Position, &settled, &record.Generation, &record.Scope, &record.Gap, &record.LastParked, &record.Pending,
-					&record.Notes, &epoch, &record.Renewal, &record.Holder)
+				return row.Scan(&record.Position, &settled, &record.Generation, &record.Scope, &record.Gap,
+					&record.LastParked, &record.Pending, &record.Notes, &epoch, &record.Renewal, &record.Holder)
 			},
 		})
 	})
@@ -234,39 +232,33 @@ func (s *store) load(ctx context.Context, timeout time.Duration) (record relay.R
 		return relay.RouteRecord{}, 0, err
 	}
 	if record.Settled, err = relay.DecodeMarks(settled); err != nil {
-		err = relay.Misconfigured.Wrap(fmt.Errorf("cannot use the stored checkpoint: %w; upgrade relay, or see what `relay checkpoint reset ROUTE --to earliest` would send again", err))
+		err = state.Unusable("stored checkpoint", err)
 	}
 	return record, epoch, err
 }
 
-func (s *store) Note(ctx context.Context, topic relay.NoteKey, value string) error {
-	return s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(`
-			INSERT INTO relay.routes AS r (route, notes) VALUES ($1, jsonb_strip_nulls(jsonb_build_object($2::text, nullif($3::text, ''))))
-			ON CONFLICT (route) DO UPDATE SET notes = (r.notes - $2::text) || excluded.notes`, s.route, string(topic), value)
-	})
+func (s *store) Note(ctx context.Context, key relay.NoteKey, value string) error {
+	return s.exec(ctx, `
+		INSERT INTO relay.routes AS r (route, notes) VALUES ($1, jsonb_strip_nulls(jsonb_build_object($2::text, nullif($3::text, ''))))
+		ON CONFLICT (route) DO UPDATE SET notes = (r.notes - $2::text) || excluded.notes`, s.route, string(key), value)
 }
 
-// Reset leaves the holder and expiry alone, so that no other instance starts
-// before the holder has noticed.
+// Reset leaves the holder and expiry alone, so that no other instance starts before the holder has noticed.
 func (s *store) Reset(ctx context.Context, checkpoint relay.Checkpoint) error {
-	return s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(`
-			INSERT INTO relay.routes AS r (route, position, settled, generation, scope, gap) VALUES ($1, $2::jsonb, $3, $4, $5, $6)
-			ON CONFLICT (route) DO UPDATE SET position = excluded.position, settled = excluded.settled,
-				generation = greatest(r.generation, excluded.generation), scope = excluded.scope, gap = excluded.gap, pending = NULL,
-				epoch = r.epoch + 1`,
-			s.route, string(checkpoint.Position), relay.EncodeMarks(checkpoint.Settled), checkpoint.Generation, checkpoint.Scope, checkpoint.Gap)
-	})
+	return s.exec(ctx, `
+		INSERT INTO relay.routes AS r (route, position, settled, generation, scope, gap) VALUES ($1, $2::jsonb, $3, $4, $5, $6)
+		ON CONFLICT (route) DO UPDATE SET position = excluded.position, settled = excluded.settled, epoch = r.epoch + 1,
+			generation = greatest(r.generation, excluded.generation), scope = excluded.scope, gap = excluded.gap, pending = NULL`,
+		s.route, string(checkpoint.Position), relay.EncodeMarks(checkpoint.Settled), checkpoint.Generation, checkpoint.Scope, checkpoint.Gap)
 }
 
 func (s *store) Drop(ctx context.Context) (bool, error) {
 	var dropped bool
 	var leader *string
 	err := s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(`DELETE FROM relay.routes WHERE route = $1 AND expires_at <= clock_timestamp()`, s.route).Exec(noteChange(&dropped))
+		batch.Queue(`DELETE FROM relay.routes WHERE route = $1 AND expires_at <= clock_timestamp()`, s.route).Exec(recordChange(&dropped))
 		batch.Queue(`DELETE FROM relay.parked WHERE route = $1 AND NOT EXISTS (SELECT FROM relay.routes WHERE route = $1)`, s.route)
-		batch.Queue(`SELECT `+liveHolder+` FROM relay.routes WHERE route = $1`, s.route).QueryRow(scanAny(&leader))
+		batch.Queue(`SELECT `+liveHolder+` FROM relay.routes WHERE route = $1`, s.route).QueryRow(scanOptional(&leader))
 	})
 	if err == nil && leader != nil {
 		return false, &relay.LeaseHeldError{Holder: *leader}

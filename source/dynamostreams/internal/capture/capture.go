@@ -38,17 +38,17 @@ func (c Capture) Events(record *Record, generation uint32) []*relay.Event {
 	if c.isOfAnotherTable(record) {
 		return nil
 	}
-	b := builder{Capture: c, record: record, converter: converter{doubled: record.Origin == FromKinesis, err: record.defect}}
+	b := builder{capture: c, record: record, values: converter{doubled: record.Origin == FromKinesis, err: record.err}}
 	b.key = b.keyText()
 	switch {
-	case b.err != nil:
-		b.add(b.blank(), func() []byte { return c.recordCopy(record) })
+	case b.values.err != nil:
+		b.add(b.newEvent(), func() []byte { return c.recordCopy(record) })
 	case c.Mode == Changes:
 		b.addChange()
 	case c.Mode == Attribute:
 		b.addNewEntries()
 	case record.action == "insert" && !c.ignores(record):
-		b.addEntry(record.after, func() []byte { return mappedOnly(record.after) })
+		b.addEntry(record.after, func() []byte { return record.after.only(entryAttributes) })
 	}
 	for i, event := range b.events {
 		event.Sequence = record.sequence(generation, i)
@@ -56,16 +56,19 @@ func (c Capture) Events(record *Record, generation uint32) []*relay.Event {
 	return b.events
 }
 
-// sequence is the same for each copy of a change that Kinesis holds.
+// sequence is like relay.AppendSequence, with room for a longer number. It is the same for each copy of a change that Kinesis holds.
 func (r *Record) sequence(generation uint32, index int) string {
-	const prefix, zeros = len("00000001-1-"), "0000000000000000000000000000000000000000"
-	phase, number := relay.PhaseStream, r.Sequence
+	const prefix = len("00000001-1-")
+	const zeros = "0000000000000000000000000000000000000000" // SequenceDigits of them
+	phase := relay.PhaseStream
+	var number string
 	switch r.Origin {
 	case FromScan:
-		phase, number = relay.PhaseBackfill, ""
+		phase = relay.PhaseBackfill
 	case FromKinesis:
 		number = fmt.Sprint(r.Time.UnixMicro())
 	case FromStreams:
+		number = r.Sequence
 	}
 	short := relay.AppendSequence(make([]byte, 0, relay.SequenceSize), generation, phase, 0, uint32(index))
 	return string(short[:prefix]) + zeros[len(number):] + number + string(short[len(short)-4:])
@@ -77,8 +80,10 @@ func (r *Record) Identity() string {
 		return r.identity
 	}
 	c := converter{doubled: r.Origin == FromKinesis}
-	content := c.appendImage(c.appendImage(c.appendImage(nil, r.keys), r.before), r.after)
-	if c.err != nil || r.defect != nil {
+	content := c.appendImage(nil, r.keys)
+	content = c.appendImage(content, r.before)
+	content = c.appendImage(content, r.after)
+	if c.err != nil || r.err != nil {
 		content = r.raw
 	}
 	when := r.Time.UnixMicro()
@@ -89,12 +94,13 @@ func (r *Record) Identity() string {
 	return r.identity
 }
 
+// builder makes the events of one record.
 type builder struct {
-	Capture
-	converter
-	record *Record
-	key    string
-	events []*relay.Event
+	capture Capture
+	values  converter
+	record  *Record
+	key     string
+	events  []*relay.Event
 }
 
 // keyText is a lone partition key's text, or a JSON object if there is a sort key too.
@@ -102,56 +108,56 @@ func (b *builder) keyText() string {
 	var only JSON
 	for _, value := range b.record.keys.Members() {
 		if only != nil {
-			return string(b.appendMap(nil, b.record.keys, 0))
+			return string(b.values.appendMap(nil, b.record.keys, 0))
 		}
 		only = value
 	}
-	text, _ := b.text(only)
+	text, _ := b.values.text(only)
 	return text
 }
 
-func (b *builder) blank() *relay.Event {
-	event := &relay.Event{AggregateType: b.Table, AggregateID: b.key, Time: b.record.Time}
+func (b *builder) newEvent() *relay.Event {
+	event := &relay.Event{AggregateType: b.capture.Table, AggregateID: b.key, Time: b.record.Time}
 	if event.Time.IsZero() {
 		event.Time = time.Now().UTC()
 	}
 	return event
 }
 
-// add makes a stub of the event if anything went wrong since the last one. The stub's payload is then the result of copied.
+// add appends an event. If a value has failed to convert since the last event, it makes a stub, whose payload is the result of copied.
 func (b *builder) add(event *relay.Event, copied func() []byte) {
 	switch {
 	case event.ID != "":
 	case b.record.Origin == FromStreams:
-		event.ID = dedupe.EventID("dynamodb", b.Table, b.key, b.record.Sequence, b.record.eventID.Text(), fmt.Sprint(len(b.events)))
+		event.ID = dedupe.EventID("dynamodb", b.capture.Table, b.key, b.record.Sequence, b.record.eventID.Text(), fmt.Sprint(len(b.events)))
 	default:
-		event.ID = dedupe.EventID(b.Table, b.record.Identity(), fmt.Sprint(len(b.events)))
+		event.ID = dedupe.EventID(b.capture.Table, b.record.Identity(), fmt.Sprint(len(b.events)))
 	}
-	if b.err != nil {
-		where := fmt.Sprintf("record %.200s of table %s", b.record.Sequence, b.Table)
+	if b.values.err != nil {
+		where := fmt.Sprintf("record %.200s of table %s", b.record.Sequence, b.capture.Table)
 		// An event that names its own aggregate does not carry the item's key.
 		if event.AggregateID == b.key {
 			where += fmt.Sprintf(", key %.200q", b.key)
 		}
 		event.Payload = copied()
-		event.SetFault(fmt.Errorf("%s: %w", where, b.err))
-		b.err = nil
+		event.SetFault(fmt.Errorf("%s: %w", where, b.values.err))
+		b.values.err = nil
 	}
 	event.AllHeaders = event.AllHeaders && event.Fault != nil
 	b.events = append(b.events, event)
 }
 
 func (b *builder) addChange() {
-	event := b.blank()
+	event := b.newEvent()
 	event.Type = b.record.action
 	payload := append(make([]byte, 0, len(b.record.before)+len(b.record.after)+24), `{"before":`...)
-	payload = append(b.appendImage(payload, b.record.before), `,"after":`...)
-	event.Payload = append(b.appendImage(payload, b.record.after), '}')
+	payload = append(b.values.appendImage(payload, b.record.before), `,"after":`...)
+	event.Payload = append(b.values.appendImage(payload, b.record.after), '}')
 	if b.record.expired {
 		event.Headers = []relay.Header{{Name: "ttl", Value: "true"}}
 	}
 	event.AllHeaders = true
-	b.add(event, func() []byte { return b.recordCopy(b.record) })
+	b.add(event, func() []byte { return b.capture.recordCopy(b.record) })
 }
 
 // entries lists the attribute's one value, or its elements if it is a list.
@@ -166,9 +172,9 @@ func (c Capture) entries(image JSON) []JSON {
 	return []JSON{attribute}
 }
 
-// entryName is the id. An entry with none goes by its content, so that it is rejected only once.
+// entryName identifies an entry by its id. An entry with none is identified by its content, so that it is rejected only once.
 func (b *builder) entryName(entry JSON) (name string, hasID bool) {
-	scratch := converter{doubled: b.doubled}
+	scratch := converter{doubled: b.values.doubled}
 	if id, _ := scratch.text(entry.Get("M").Get("id")); id != "" {
 		return "i" + id, true
 	}
@@ -176,12 +182,12 @@ func (b *builder) entryName(entry JSON) (name string, hasID bool) {
 }
 
 func (b *builder) addNewEntries() {
-	entries := b.entries(b.record.after)
+	entries := b.capture.entries(b.record.after)
 	if len(entries) == 0 {
 		return
 	}
 	old := map[string]bool{}
-	for _, entry := range b.entries(b.record.before) {
+	for _, entry := range b.capture.entries(b.record.before) {
 		name, _ := b.entryName(entry)
 		old[name] = true
 	}
@@ -191,7 +197,7 @@ func (b *builder) addNewEntries() {
 			continue
 		}
 		if !hasID {
-			b.failf("its attribute %q must be a map, or a list of maps, each with an id", b.Attribute)
+			b.values.failf("its attribute %q must be a map, or a list of maps, each with an id", b.capture.Attribute)
 		}
 		b.addEntry(entry.Get("M"), func() []byte { return entryCopy(entry) })
 	}
@@ -199,10 +205,10 @@ func (b *builder) addNewEntries() {
 
 // addEntry reads a map that has the outbox's column names.
 func (b *builder) addEntry(columns JSON, copied func() []byte) {
-	event := b.blank()
+	event := b.newEvent()
 	event.AllHeaders = columns.is('{')
 	set := func(field *string, value JSON) {
-		if text, present := b.text(value); present {
+		if text, present := b.values.text(value); present {
 			*field = text
 		}
 	}
@@ -217,10 +223,10 @@ func (b *builder) addEntry(columns JSON, copied func() []byte) {
 		case "event_type":
 			set(&event.Type, value)
 		case "payload":
-			event.Payload = b.payload(value)
+			event.Payload = b.values.payload(value)
 		case "headers":
 			event.Headers = b.headers(value)
-			event.AllHeaders = b.err == nil
+			event.AllHeaders = b.values.err == nil
 		case "created_at":
 			if written, err := time.Parse(time.RFC3339Nano, value.Get("S").Text()); err == nil && written.Year() > 1 && written.UTC().Year() <= 9999 {
 				event.Time = written
@@ -228,7 +234,7 @@ func (b *builder) addEntry(columns JSON, copied func() []byte) {
 		}
 	}
 	if event.Type == "" {
-		b.failf("its event has no event_type")
+		b.values.failf("its event has no event_type")
 	}
 	b.add(event, copied)
 }
@@ -236,15 +242,15 @@ func (b *builder) addEntry(columns JSON, copied func() []byte) {
 func (b *builder) headers(attribute JSON) []relay.Header {
 	kind, values := typed(attribute)
 	if string(kind) != "M" && string(kind) != "NULL" {
-		b.failf("its event's headers are not a map")
+		b.values.failf("its event's headers are not a map")
 	}
 	var headers []relay.Header
 	for name, value := range values.Members() {
 		if len(headers) == relay.MaxHeaders {
-			b.failf("its event has more than %d headers", relay.MaxHeaders)
+			b.values.failf("its event has more than %d headers", relay.MaxHeaders)
 			return nil
 		}
-		if text, present := b.text(value); present && !format.IsChangeHeader(name.Text()) {
+		if text, present := b.values.text(value); present && !format.IsChangeHeader(name.Text()) {
 			headers = append(headers, relay.Header{Name: name.Text(), Value: text})
 		}
 	}

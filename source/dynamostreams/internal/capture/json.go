@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -31,7 +32,8 @@ func (j JSON) Members() iter.Seq2[JSON, JSON] {
 		}
 		for name, rest := cut(j[1:]); name != nil; name, rest = cut(rest) {
 			var value JSON
-			if value, rest = cut(rest); !yield(name, value) {
+			value, rest = cut(rest)
+			if !yield(name, value) {
 				return
 			}
 		}
@@ -44,7 +46,8 @@ func (j JSON) Elements() iter.Seq[JSON] {
 		if !j.is('[') {
 			return
 		}
-		for value, rest := cut(j[1:]); value != nil && yield(value); {
+		value, rest := cut(j[1:])
+		for value != nil && yield(value) {
 			value, rest = cut(rest)
 		}
 	}
@@ -58,6 +61,18 @@ func (j JSON) Get(name string) JSON {
 		}
 	}
 	return nil
+}
+
+// only copies an object with just the named members.
+func (j JSON) only(names []string) []byte {
+	out := []byte{'{'}
+	for name, value := range j.Members() {
+		if slices.Contains(names, string(name.Bytes())) {
+			out = append(append(out, name...), ':')
+			out = append(append(out, value...), ',')
+		}
+	}
+	return closeWith(out, '}')
 }
 
 // Bytes is a string's content, or nil for any other value. It may share memory with j.

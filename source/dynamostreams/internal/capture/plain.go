@@ -50,11 +50,13 @@ func (c *converter) appendMap(out []byte, attributes JSON, depth int) []byte {
 	slices.SortFunc(members, func(a, b member) int { return bytes.Compare(a.name, b.name) })
 	out = append(out, '{')
 	for _, m := range members {
-		out = append(c.appendValue(append(append(out, m.name...), ':'), m.value, depth+1), ',')
+		out = append(append(out, m.name...), ':')
+		out = append(c.appendValue(out, m.value, depth+1), ',')
 	}
 	return closeWith(out, '}')
 }
 
+// closeWith ends an object or an array, each of whose members was followed by a comma.
 func closeWith(out []byte, closing byte) []byte {
 	return append(bytes.TrimSuffix(out, []byte(",")), closing)
 }
@@ -151,39 +153,41 @@ var errNumber = errors.New("a value of type N is not a number")
 
 // appendNumber respells what DynamoDB allows and JSON does not: "+1", "007", ".5" and "5.".
 func appendNumber(out, text []byte) ([]byte, error) {
-	digits := func() []byte {
-		run := text[:len(text)-len(bytes.TrimLeft(text, "0123456789"))]
-		text = text[len(run):]
-		return run
-	}
-	take := func(set string) []byte {
-		if len(text) == 0 || !bytes.ContainsAny(text[:1], set) {
-			return nil
-		}
-		taken := text[:1]
-		text = text[1:]
-		return taken
-	}
-	if string(take("+-")) == "-" {
+	if bytes.HasPrefix(text, []byte("-")) {
 		out = append(out, '-')
 	}
-	whole, fraction := digits(), []byte(nil)
-	if take(".") != nil {
-		fraction = digits()
+	whole, rest := cutDigits(trimSign(text))
+	var fraction []byte
+	if bytes.HasPrefix(rest, []byte(".")) {
+		fraction, rest = cutDigits(rest[1:])
 	}
-	valid := len(whole)+len(fraction) > 0
-	if whole = bytes.TrimLeft(whole, "0"); len(whole) == 0 {
-		out = append(out, '0')
-	}
-	if out = append(out, whole...); len(fraction) > 0 {
-		out = append(append(out, '.'), fraction...)
-	}
-	if letter := take("eE"); letter != nil {
-		sign, exponent := take("+-"), digits()
-		out, valid = append(append(append(out, letter...), sign...), exponent...), valid && len(exponent) > 0
-	}
-	if !valid || len(text) > 0 {
+	if len(whole)+len(fraction) == 0 || len(rest) > 0 && !isExponent(rest) {
 		return out, errNumber
 	}
-	return out, nil
+	whole = bytes.TrimLeft(whole, "0")
+	if len(whole) == 0 {
+		out = append(out, '0')
+	}
+	out = append(out, whole...)
+	if len(fraction) > 0 {
+		out = append(append(out, '.'), fraction...)
+	}
+	return append(out, rest...), nil
+}
+
+func trimSign(text []byte) []byte {
+	if len(text) > 0 && (text[0] == '+' || text[0] == '-') {
+		return text[1:]
+	}
+	return text
+}
+
+func cutDigits(text []byte) (digits, rest []byte) {
+	rest = bytes.TrimLeft(text, "0123456789")
+	return text[:len(text)-len(rest)], rest
+}
+
+func isExponent(text []byte) bool {
+	digits, rest := cutDigits(trimSign(text[1:]))
+	return (text[0] == 'e' || text[0] == 'E') && len(digits) > 0 && len(rest) == 0
 }

@@ -37,8 +37,8 @@ type Record struct {
 	keys, before, after JSON
 	expired             bool
 	identity            string
-	// defect is why the record cannot be understood.
-	defect error
+	// err says why the record cannot be understood.
+	err error
 }
 
 var actions = map[string]string{"INSERT": "insert", "MODIFY": "update", "REMOVE": "delete"}
@@ -61,12 +61,13 @@ func (r *Record) parse(envelope JSON) (created float64) {
 		}
 	}
 	if !(created > 0 && created < 1e17) {
-		if created = 0; r.Origin == FromKinesis {
-			r.defect = errors.New("it has no usable ApproximateCreationDateTime")
+		created = 0
+		if r.Origin == FromKinesis {
+			r.err = errors.New("it has no usable ApproximateCreationDateTime")
 		}
 	}
 	if r.action == "" || !r.keys.is('{') {
-		r.defect = errors.New("it is not a change of a DynamoDB item")
+		r.err = errors.New("it is not a change of a DynamoDB item")
 	}
 	return created
 }
@@ -89,8 +90,8 @@ func (r *Record) parseChange(change JSON) (created float64) {
 	return created
 }
 
-// epoch takes seconds, milliseconds or microseconds, which lie far apart for any date after 1973.
-func epoch(number float64) time.Time {
+// unixTime takes seconds, milliseconds or microseconds, which lie far apart for any date after 1973.
+func unixTime(number float64) time.Time {
 	switch {
 	case number == 0:
 		return time.Time{}
@@ -106,7 +107,7 @@ func epoch(number float64) time.Time {
 // record has no place in its shard; any other fault becomes a stub.
 func StreamsRecord(envelope JSON) (Record, error) {
 	r := Record{Origin: FromStreams, raw: envelope}
-	r.Time = epoch(r.parse(envelope))
+	r.Time = unixTime(r.parse(envelope))
 	r.Arrived = r.Time
 	if r.Sequence == "" || len(r.Sequence) > SequenceDigits || strings.Trim(r.Sequence, "0123456789") != "" {
 		return r, errors.New("a record has no usable sequence number")
@@ -118,7 +119,8 @@ func StreamsRecord(envelope JSON) (Record, error) {
 func KinesisRecord(sequence string, arrived time.Time, data []byte) Record {
 	r := Record{Origin: FromKinesis, Arrived: arrived, raw: data}
 	envelope, _ := Check(data) // Nil is no change either.
-	if r.Time = epoch(r.parse(envelope)); r.defect != nil {
+	r.Time = unixTime(r.parse(envelope))
+	if r.err != nil {
 		r.Time = arrived
 	}
 	r.Sequence = sequence
@@ -127,17 +129,11 @@ func KinesisRecord(sequence string, arrived time.Time, data []byte) Record {
 
 // ScannedRecord is an item that a scan found at the given time.
 func ScannedRecord(item JSON, keyNames []string, at time.Time) Record {
-	keys := []byte{'{'}
-	for name, value := range item.Members() {
-		for _, wanted := range keyNames {
-			if string(name.Bytes()) == wanted {
-				keys = append(append(append(append(keys, name...), ':'), value...), ',')
-			}
-		}
-	}
-	keys = closeWith(keys, '}')
+	keys := item.only(keyNames)
 	return Record{Origin: FromScan, Sequence: string(keys), Time: at, Arrived: at, raw: item, action: "snapshot", keys: keys, after: item}
 }
+
+func (r *Record) hasItem() bool { return r.keys != nil || r.before != nil || r.after != nil }
 
 // Size is the length of the record as it was read.
 func (r *Record) Size() int { return len(r.raw) }

@@ -39,17 +39,19 @@ func nameOf(stream string) *string {
 // destination returns the table's entry for the configured stream, or if none
 // is configured for the one that it feeds or has failed to feed. That is nil if there is none.
 func (k *kinesisStream) destination(ctx context.Context) (*dbtypes.KinesisDataStreamDestination, error) {
-	reply, err := call(ctx, k.connection, k.db.DescribeKinesisStreamingDestination, &dynamodb.DescribeKinesisStreamingDestinationInput{TableName: &k.Name})
+	input := &dynamodb.DescribeKinesisStreamingDestinationInput{TableName: &k.table.Name}
+	reply, err := call(ctx, k.table, k.db.DescribeKinesisStreamingDestination, input)
 	if errors.Is(err, shards.ErrGone) {
 		return nil, k.noTable()
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	var found *dbtypes.KinesisDataStreamDestination
 	for _, entry := range reply.KinesisDataStreamDestinations {
-		named := k.KinesisStream != "" && *nameOf(aws.ToString(entry.StreamArn)) == *nameOf(k.KinesisStream)
-		failed := k.KinesisStream == "" && entry.DestinationStatus == dbtypes.DestinationStatusEnableFailed
-		if (named || failed) && found == nil || (named || k.KinesisStream == "") && feeds(&entry) {
+		named := k.table.KinesisStream != "" && *nameOf(aws.ToString(entry.StreamArn)) == *nameOf(k.table.KinesisStream)
+		failed := k.table.KinesisStream == "" && entry.DestinationStatus == dbtypes.DestinationStatusEnableFailed
+		if (named || failed) && found == nil || (named || k.table.KinesisStream == "") && feeds(&entry) {
 			found = &entry
 		}
 	}
@@ -57,34 +59,32 @@ func (k *kinesisStream) destination(ctx context.Context) (*dbtypes.KinesisDataSt
 }
 
 func feeds(entry *dbtypes.KinesisDataStreamDestination) bool {
-	switch entry.DestinationStatus {
-	case dbtypes.DestinationStatusActive, dbtypes.DestinationStatusEnabling, dbtypes.DestinationStatusUpdating:
-		return true
-	default:
-		return false
-	}
+	status := entry.DestinationStatus
+	return status == dbtypes.DestinationStatusActive || status == dbtypes.DestinationStatusEnabling || status == dbtypes.DestinationStatusUpdating
 }
 
 // Describe implements shards.Service. A stream that the table does not feed would look idle for ever, so it is refused.
-// Only with an emulator that cannot tell is the configured stream taken on trust.
+// Only with an emulator that cannot tell is the configured stream accepted unchecked.
 func (k *kinesisStream) Describe(ctx context.Context) (shards.Stream, error) {
-	name := k.KinesisStream
+	name := k.table.KinesisStream
 	switch entry, err := k.destination(ctx); {
 	case entry != nil && entry.DestinationStatus == dbtypes.DestinationStatusEnabling:
 		// DynamoDB chooses the time at which streaming starts, and a route that began earlier would miss changes.
-		return shards.Stream{}, lacking(shards.ErrUnfed, "streaming from table %s to Kinesis is still ENABLING; wait until it is ACTIVE", k.Name)
+		return shards.Stream{}, missingf(shards.ErrUnfed, "streaming from table %s to Kinesis is still ENABLING; wait until it is ACTIVE",
+			k.table.Name)
 	case entry != nil && feeds(entry):
 		name = aws.ToString(entry.StreamArn)
 		k.fed.Store(true)
 	case entry != nil:
 		status := strings.TrimSuffix(string(entry.DestinationStatus)+": "+aws.ToString(entry.DestinationStatusDescription), ": ")
-		return shards.Stream{}, lacking(shards.ErrUnfed, "streaming from table %s to Kinesis is %.300s; run `relay init`, with the key stream set to %s",
-			k.Name, status, *nameOf(aws.ToString(entry.StreamArn)))
+		return shards.Stream{}, missingf(shards.ErrUnfed, "streaming from table %s to Kinesis is %.300s; "+
+			"run `relay init`, with the key stream set to %s", k.table.Name, status, *nameOf(aws.ToString(entry.StreamArn)))
 	case err == nil && name == "":
 		return shards.Stream{}, k.noStream()
 	case err == nil:
-		return shards.Stream{}, lacking(shards.ErrUnfed, "table %s does not feed the Kinesis stream %s, so no change would arrive; run `relay init`", k.Name, *nameOf(name))
-	case !unknownCall(err) || k.fed.Load():
+		return shards.Stream{}, missingf(shards.ErrUnfed, "table %s does not feed the Kinesis stream %s, so no change would arrive; "+
+			"run `relay init`", k.table.Name, *nameOf(name))
+	case !isUnsupported(err) || k.fed.Load():
 		return shards.Stream{}, err
 	case name == "":
 		return shards.Stream{}, fmt.Errorf("%w; if this is an emulator, name the Kinesis stream in the key stream", err)
@@ -100,26 +100,26 @@ func (k *kinesisStream) Describe(ctx context.Context) (shards.Stream, error) {
 }
 
 func (k *kinesisStream) noStream() error {
-	return lacking(shards.ErrUnfed, "table %s feeds no Kinesis stream; create one, name it in the key stream, and run `relay init`", k.Name)
+	return missingf(shards.ErrUnfed, "table %s feeds no Kinesis stream; create one, name it in the key stream, and run `relay init`", k.table.Name)
 }
 
-// unknownCall recognises an emulator that lacks a call. It says so, or fails with none of AWS's error codes.
-func unknownCall(err error) bool {
-	if err == nil {
-		return false
-	}
+// isUnsupported recognises an emulator that lacks a call. It says so, or fails with none of AWS's error codes.
+func isUnsupported(err error) bool {
 	response, answered := errors.AsType[*smithyhttp.ResponseError](err)
 	uncoded := awsx.Code(err) == "" || awsx.Code(err) == "UnknownError"
-	return strings.Contains(err.Error(), "UnknownOperation") ||
-		answered && uncoded && (response.HTTPStatusCode() == http.StatusInternalServerError || response.HTTPStatusCode() == http.StatusNotImplemented)
+	if !answered || !uncoded {
+		return strings.Contains(awsx.Code(err), "UnknownOperation")
+	}
+	return (response.HTTPStatusCode() == http.StatusInternalServerError || response.HTTPStatusCode() == http.StatusNotImplemented)
 }
 
 func (k *kinesisStream) summary(ctx context.Context, stream string) (*types.StreamDescriptionSummary, error) {
 	name := nameOf(stream)
-	reply, err := call(ctx, k.connection, k.client.DescribeStreamSummary, &kinesis.DescribeStreamSummaryInput{StreamName: name})
+	reply, err := call(ctx, k.table, k.client.DescribeStreamSummary, &kinesis.DescribeStreamSummaryInput{StreamName: name})
 	switch {
 	case errors.Is(err, shards.ErrGone):
-		return nil, lacking(shards.ErrGone, "there is no Kinesis stream %[1]s in %[2]s; run `%[3]s`, then `relay init`", *name, k.client.Options().Region, createStreamCommand(*name))
+		return nil, missingf(shards.ErrGone, "there is no Kinesis stream %[1]s in %[2]s; run `%[3]s`, then `relay init`",
+			*name, k.client.Options().Region, createStreamCommand(*name))
 	case err != nil:
 		return nil, err
 	case reply.StreamDescriptionSummary == nil:
@@ -134,7 +134,7 @@ func (k *kinesisStream) List(ctx context.Context, stream, token string) (listed 
 	if token != "" {
 		input = &kinesis.ListShardsInput{NextToken: &token}
 	}
-	reply, err := call(ctx, k.connection, k.client.ListShards, input)
+	reply, err := call(ctx, k.table, k.client.ListShards, input)
 	if err != nil {
 		return nil, "", err
 	}
@@ -150,11 +150,13 @@ func (k *kinesisStream) Iterator(ctx context.Context, stream, shard, after strin
 	input := &kinesis.GetShardIteratorInput{StreamName: nameOf(stream), ShardId: &shard, ShardIteratorType: types.ShardIteratorTypeTrimHorizon}
 	switch {
 	case after != "":
-		input.ShardIteratorType, input.StartingSequenceNumber = types.ShardIteratorTypeAfterSequenceNumber, &after
+		input.ShardIteratorType = types.ShardIteratorTypeAfterSequenceNumber
+		input.StartingSequenceNumber = &after
 	case !since.IsZero():
-		input.ShardIteratorType, input.Timestamp = types.ShardIteratorTypeAtTimestamp, &since
+		input.ShardIteratorType = types.ShardIteratorTypeAtTimestamp
+		input.Timestamp = &since
 	}
-	reply, err := call(ctx, k.connection, k.client.GetShardIterator, input)
+	reply, err := call(ctx, k.table, k.client.GetShardIterator, input)
 	if err != nil {
 		return "", err
 	}
@@ -163,17 +165,18 @@ func (k *kinesisStream) Iterator(ctx context.Context, stream, shard, after strin
 
 // Read implements shards.Service.
 func (k *kinesisStream) Read(ctx context.Context, iterator string, limit int) (shards.Page, error) {
-	reply, err := call(ctx, k.connection, k.client.GetRecords, &kinesis.GetRecordsInput{ShardIterator: &iterator, Limit: new(int32(limit))})
+	reply, err := call(ctx, k.table, k.client.GetRecords, &kinesis.GetRecordsInput{ShardIterator: &iterator, Limit: new(int32(limit))})
 	if err != nil {
 		return shards.Page{}, err
 	}
-	page := shards.Page{Next: aws.ToString(reply.NextShardIterator), Behind: time.Duration(aws.ToInt64(reply.MillisBehindLatest)) * time.Millisecond}
+	page := shards.Page{Next: aws.ToString(reply.NextShardIterator)}
+	page.Behind = time.Duration(aws.ToInt64(reply.MillisBehindLatest)) * time.Millisecond
 	if reply.Records == nil && reply.MillisBehindLatest == nil && page.Next == "" {
-		return page, fmt.Errorf("table %s: the reply to GetRecords is empty; check stream_endpoint", k.Name)
+		return page, fmt.Errorf("table %s: the reply to GetRecords is empty; check stream_endpoint", k.table.Name)
 	}
 	for _, record := range reply.Records {
 		if aws.ToString(record.SequenceNumber) == "" || record.ApproximateArrivalTimestamp == nil {
-			return shards.Page{}, fmt.Errorf("table %s: the reply to GetRecords is damaged: a record has no sequence number or time", k.Name)
+			return shards.Page{}, fmt.Errorf("table %s: the reply to GetRecords is damaged: a record has no sequence number or time", k.table.Name)
 		}
 		page.Records = append(page.Records, capture.KinesisRecord(*record.SequenceNumber, *record.ApproximateArrivalTimestamp, record.Data))
 	}

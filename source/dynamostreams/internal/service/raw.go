@@ -28,7 +28,9 @@ func (r *rawReply) install(stack *middleware.Stack) error {
 	return stack.Deserialize.Insert(r, "OperationDeserializer", middleware.After)
 }
 
-func (r *rawReply) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+func (r *rawReply) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
+	middleware.DeserializeOutput, middleware.Metadata, error,
+) {
 	out, metadata, err := next.HandleDeserialize(ctx, in)
 	response, isHTTP := out.RawResponse.(*smithyhttp.Response)
 	if err != nil || !isHTTP || response.StatusCode != http.StatusOK {
@@ -43,6 +45,7 @@ func (r *rawReply) HandleDeserialize(ctx context.Context, in middleware.Deserial
 	if err != nil {
 		return out, metadata, fmt.Errorf("cannot read the reply: %w", err)
 	}
-	response.Body, response.ContentLength = io.NopCloser(strings.NewReader("{}")), 2
+	response.Body = io.NopCloser(strings.NewReader("{}"))
+	response.ContentLength = 2
 	return out, metadata, nil
 }

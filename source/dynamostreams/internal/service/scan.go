@@ -22,19 +22,19 @@ func (c *connection) Scan(ctx context.Context, segment, segments int, after stri
 		return page, err
 	}
 	input := &dynamodb.ScanInput{
-		TableName: &c.Name, ConsistentRead: new(true), Limit: new(int32(limit)),
+		TableName: &c.table.Name, ConsistentRead: new(true), Limit: new(int32(limit)),
 		Segment: new(int32(segment)), TotalSegments: new(int32(segments)),
 	}
 	if input.ExclusiveStartKey, err = parseKey(after); err != nil {
 		return page, err
 	}
 	var reply rawReply
-	if _, err := call(ctx, c, c.db.Scan, input, dynamodb.WithAPIOptions(reply.install)); err != nil {
+	if _, err := call(ctx, c.table, c.db.Scan, input, dynamodb.WithAPIOptions(reply.install)); err != nil {
 		return page, err
 	}
 	items := reply.body.Get("Items")
 	if items == nil {
-		return page, fmt.Errorf("table %s: the reply to Scan is empty; check the endpoint", c.Name)
+		return page, fmt.Errorf("table %s: the reply to Scan is empty; check the endpoint", c.table.Name)
 	}
 	now := c.Now()
 	for item := range items.Elements() {

@@ -39,19 +39,23 @@ type Table struct {
 	clock clock
 }
 
-// connection is what both kinds of stream share.
+// connection has the calls to the table itself. Both kinds of stream embed it, for its part of shards.Service: Scan and Now.
 type connection struct {
-	*Table
-	db *dynamodb.Client
+	table *Table
+	db    *dynamodb.Client
 
 	mutex    sync.Mutex
 	keyNames []string
 }
 
-// stream is a shards.Service that `relay init` can turn on.
+// stream is a shards.Service with what `relay init` and `relay doctor` need.
 type stream interface {
 	shards.Service
+	// checkEnable returns what would make enable fail. The table is nil if Setup is going to create it.
+	checkEnable(ctx context.Context, table *types.TableDescription) error
 	enable(ctx context.Context) (advice []string, err error)
+	// checkFeed reports how the table's changes get into the stream, and how many routes that serves.
+	checkFeed(ctx context.Context, report *relay.Report, table *types.TableDescription, routes int)
 }
 
 // Connect loads credentials. It calls no service.
@@ -69,7 +73,8 @@ func (t *Table) connect(ctx context.Context) (*connection, stream, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	c := &connection{Table: t, db: dynamodb.NewFromConfig(config, func(o *dynamodb.Options) { awsx.SetEndpoint(&o.BaseEndpoint, t.Endpoint) })}
+	c := &connection{table: t}
+	c.db = dynamodb.NewFromConfig(config, func(o *dynamodb.Options) { awsx.SetEndpoint(&o.BaseEndpoint, t.Endpoint) })
 	config.HTTPClient = clockSetter{config.HTTPClient, &t.clock}
 	if t.ViaKinesis {
 		client := kinesis.NewFromConfig(config, func(o *kinesis.Options) { awsx.SetEndpoint(&o.BaseEndpoint, t.StreamEndpoint) })
@@ -79,94 +84,103 @@ func (t *Table) connect(ctx context.Context) (*connection, stream, error) {
 	return c, &tableStream{connection: c, client: client}, nil
 }
 
-// call makes one call within the timeout, and sorts its error.
-func call[Input, Output, Option any](ctx context.Context, c *connection, method func(context.Context, Input, ...Option) (Output, error), input Input, options ...Option) (Output, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+// errorKinds are the errors that the reader acts on. Even a missing resource is retried, since a new one may not be known everywhere yet.
+var errorKinds = map[string]error{
+	"ExpiredIteratorException":   shards.ErrExpired,
+	"TrimmedDataAccessException": shards.ErrTrimmed,
+	"ResourceNotFoundException":  shards.ErrGone,
+}
+
+// operation is a method of one of the SDK's clients.
+type operation[In, Out, Option any] = func(context.Context, In, ...Option) (Out, error)
+
+// call makes one call within the timeout, and classifies its error.
+func call[In, Out, Option any](ctx context.Context, t *Table, method operation[In, Out, Option], input In, options ...Option) (Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	output, err := method(ctx, input, options...)
 	if err == nil {
 		return output, nil
 	}
 	outcome := awsx.Outcome(err)
-	switch awsx.Code(err) {
-	case "ExpiredIteratorException":
-		outcome, err = relay.Retry, fmt.Errorf("%w: %w", shards.ErrExpired, err)
-	case "TrimmedDataAccessException":
-		outcome, err = relay.Retry, fmt.Errorf("%w: %w", shards.ErrTrimmed, err)
-	case "ResourceNotFoundException": // What is new may not be known everywhere yet.
-		outcome, err = relay.Retry, fmt.Errorf("%w: %w", shards.ErrGone, err)
-	case "LimitExceededException":
+	switch code := awsx.Code(err); {
+	case errorKinds[code] != nil:
+		outcome = relay.Retry
+		err = fmt.Errorf("%w: %w", errorKinds[code], err)
+	case code == "LimitExceededException":
 		outcome = relay.Throttled
-	case "ResourceInUseException", "ExpiredNextTokenException":
+	case code == "ResourceInUseException", code == "ExpiredNextTokenException":
 		outcome = relay.Retry
 	}
 	if outcome == relay.Misconfigured && awsx.BlamesKMS(err) {
 		err = fmt.Errorf("%w; %s", err, awsx.KMSFix("kms:Decrypt"))
 	}
-	return output, outcome.Wrap(fmt.Errorf("table %s: %w", c.Name, err))
+	return output, outcome.Wrap(fmt.Errorf("table %s: %w", t.Name, err))
 }
 
-// lack is shards.ErrGone or shards.ErrUnfed, with a text of its own.
-type lack struct {
+// missingError is shards.ErrGone or shards.ErrUnfed, with a text of its own.
+type missingError struct {
 	kind error
 	text string
 }
 
-func (l lack) Error() string { return l.text }
-func (l lack) Unwrap() error { return l.kind }
+func (e missingError) Error() string { return e.text }
+func (e missingError) Unwrap() error { return e.kind }
 
-func lacking(kind error, format string, arguments ...any) error {
-	return relay.Misconfigured.Wrap(lack{kind, fmt.Sprintf(format, arguments...)})
+func missingf(kind error, format string, arguments ...any) error {
+	return relay.Misconfigured.Wrap(missingError{kind, fmt.Sprintf(format, arguments...)})
 }
 
 func (c *connection) describeTable(ctx context.Context) (*types.TableDescription, error) {
-	reply, err := call(ctx, c, c.db.DescribeTable, &dynamodb.DescribeTableInput{TableName: &c.Name})
+	reply, err := call(ctx, c.table, c.db.DescribeTable, &dynamodb.DescribeTableInput{TableName: &c.table.Name})
 	switch {
 	case errors.Is(err, shards.ErrGone):
 		return nil, c.noTable()
 	case err != nil:
 		return nil, err
 	case reply.Table == nil:
-		return nil, fmt.Errorf("table %s: the reply to DescribeTable is empty; check the endpoint", c.Name)
+		return nil, fmt.Errorf("table %s: the reply to DescribeTable is empty; check the endpoint", c.table.Name)
 	}
 	return reply.Table, nil
 }
 
 func (c *connection) noTable() error {
-	if c.Mode == capture.Outbox {
-		return lacking(shards.ErrGone, "there is no table %s in %s; run `relay init` to create it", c.Name, c.db.Options().Region)
+	fix := "create it, or correct the keys table and region"
+	if c.table.Mode == capture.Outbox {
+		fix = "run `relay init` to create it"
 	}
-	return lacking(shards.ErrGone, "there is no table %s in %s; create it, or correct the keys table and region", c.Name, c.db.Options().Region)
+	return missingf(shards.ErrGone, "there is no table %s in %s; %s", c.table.Name, c.db.Options().Region, fix)
 }
 
 // Now implements shards.Service.
-func (c *connection) Now() time.Time { return c.clock.now() }
+func (c *connection) Now() time.Time { return c.table.clock.now() }
 
 // clock follows the Date header of the stream's replies. That is rounded down
 // and takes time to arrive, so the clock is never ahead of the service's.
 type clock struct {
 	mutex sync.Mutex
-	// told was the service's time at the local time heard.
-	told, heard time.Time
+	// The service's time was date at the local time received.
+	date, received time.Time
 }
 
 func (c *clock) now() time.Time {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if c.heard.IsZero() {
+	if c.received.IsZero() {
 		return time.Now()
 	}
-	return c.told.Add(time.Since(c.heard))
+	return c.date.Add(time.Since(c.received))
 }
 
 // set takes the date of a reply to a request that was sent at the given local time.
 func (c *clock) set(date, sent time.Time) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	behind := date.After(c.told.Add(time.Since(c.heard)))
-	ahead := c.told.Add(sent.Sub(c.heard)).After(date.Add(time.Second))
-	if c.heard.IsZero() || behind || ahead {
-		c.told, c.heard = date, time.Now()
+	behind := date.After(c.date.Add(time.Since(c.received)))
+	ahead := c.date.Add(sent.Sub(c.received)).After(date.Add(time.Second))
+	if c.received.IsZero() || behind || ahead {
+		c.date = date
+		c.received = time.Now()
 	}
 }
 

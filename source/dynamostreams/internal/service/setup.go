@@ -17,18 +17,18 @@ import (
 	"github.com/relay/relay/source/dynamostreams/internal/shards"
 )
 
-// setupPatience bounds the wait for a table or a stream to become active.
-const setupPatience = 5 * time.Minute
+// setupTimeout bounds the wait for a table or a stream to become active.
+const setupTimeout = 5 * time.Minute
 
 // Setup makes sure that the table's changes reach a stream. It is safe to repeat.
 func (t *Table) Setup(ctx context.Context) (advice []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, setupPatience)
+	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
 	defer cancel()
 	c, changes, err := t.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if _, err = c.describeTable(ctx); errors.Is(err, shards.ErrGone) && t.Mode == capture.Outbox {
+	if _, err = c.describeTable(ctx); t.willCreate(err) {
 		_, err = awsx.EnsureTable(ctx, c.db, t.Name, "id")
 	}
 	if err != nil {
@@ -41,6 +41,24 @@ func (t *Table) Setup(ctx context.Context) (advice []string, err error) {
 	return advice, err
 }
 
+// CheckSetup returns what would make Setup fail, as far as reading can tell. It changes nothing.
+func (t *Table) CheckSetup(ctx context.Context) error {
+	c, changes, err := t.connect(ctx)
+	if err != nil {
+		return err
+	}
+	table, err := c.describeTable(ctx)
+	if err != nil && !t.willCreate(err) {
+		return err
+	}
+	return changes.checkEnable(ctx, table)
+}
+
+// willCreate takes the error of describeTable. Setup creates only an outbox.
+func (t *Table) willCreate(err error) bool {
+	return errors.Is(err, shards.ErrGone) && t.Mode == capture.Outbox
+}
+
 // Commands are what Setup does, for the AWS CLI.
 func (t *Table) Commands() []string {
 	var commands []string
@@ -51,8 +69,8 @@ func (t *Table) Commands() []string {
 		return append(commands, t.enableCommand())
 	}
 	name := *nameOf(cmp.Or(t.KinesisStream, t.Name))
-	return append(commands, createStreamCommand(name), t.feedCommand(
-		fmt.Sprintf(`"$(aws kinesis describe-stream-summary --stream-name %s --query StreamDescriptionSummary.StreamARN --output text)"`, name)))
+	arn := `"$(aws kinesis describe-stream-summary --stream-name ` + name + ` --query StreamDescriptionSummary.StreamARN --output text)"`
+	return append(commands, createStreamCommand(name), t.feedCommand(arn))
 }
 
 func (t *Table) enableCommand() string {
@@ -70,33 +88,49 @@ func createStreamCommand(name string) string {
 
 const globalTableAdvice = "table %s is a global table, whose shards take only one reader each; use dynamodb-kinesis for more than one sink"
 
+func (s *tableStream) checkEnable(ctx context.Context, table *types.TableDescription) (err error) {
+	if table != nil && streamIsOn(table) {
+		_, err = s.Describe(ctx)
+	}
+	return err
+}
+
 func (s *tableStream) enable(ctx context.Context) (advice []string, err error) {
 	table, err := s.describeTable(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if len(table.Replicas) > 0 {
-		advice = append(advice, fmt.Sprintf(globalTableAdvice, s.Name))
+		advice = append(advice, fmt.Sprintf(globalTableAdvice, s.table.Name))
 	}
 	if streamIsOn(table) {
 		return advice, nil
 	}
-	_, err = call(ctx, s.connection, s.db.UpdateTable, &dynamodb.UpdateTableInput{
-		TableName:           &s.Name,
+	_, err = call(ctx, s.table, s.db.UpdateTable, &dynamodb.UpdateTableInput{
+		TableName:           &s.table.Name,
 		StreamSpecification: &types.StreamSpecification{StreamEnabled: new(true), StreamViewType: types.StreamViewTypeNewAndOldImages},
 	})
 	if err == nil {
-		relay.RecordCreated(ctx, "DynamoDB stream", "on "+s.Name)
-	} else {
-		// Another `relay init` may have got there first.
-		if table, _ = s.describeTable(ctx); table == nil || !streamIsOn(table) {
-			return nil, fmt.Errorf("cannot turn the stream on: %w; have someone with the right run `%s`", err, s.enableCommand())
-		}
+		relay.RecordCreated(ctx, "DynamoDB stream", "on "+s.table.Name)
+	} else if table, _ = s.describeTable(ctx); table == nil || !streamIsOn(table) { // Another `relay init` may have got there first.
+		return nil, fmt.Errorf("cannot turn the stream on: %w; have someone with the right run `%s`", err, s.table.enableCommand())
 	}
-	return advice, awsx.Await(ctx, "the stream of table "+s.Name, func() (bool, error) {
+	return advice, awsx.Await(ctx, "the stream of table "+s.table.Name, func() (bool, error) {
 		table, err := s.describeTable(ctx)
 		return err == nil && streamIsOn(table) && table.TableStatus == types.TableStatusActive, err
 	})
+}
+
+func (k *kinesisStream) checkEnable(ctx context.Context, table *types.TableDescription) (err error) {
+	switch {
+	case k.table.KinesisStream != "":
+		_, err = k.summary(ctx, k.table.KinesisStream)
+	case table == nil:
+		err = k.noStream()
+	default:
+		_, err = k.Describe(ctx)
+	}
+	return err
 }
 
 func (k *kinesisStream) enable(ctx context.Context) (advice []string, err error) {
@@ -104,26 +138,27 @@ func (k *kinesisStream) enable(ctx context.Context) (advice []string, err error)
 	if entry != nil && feeds(entry) {
 		return k.precisionAdvice(entry), k.awaitFeeding(ctx)
 	}
-	if k.KinesisStream == "" {
+	if k.table.KinesisStream == "" {
 		return nil, nil
 	}
-	summary, err := k.summary(ctx, k.KinesisStream)
+	summary, err := k.summary(ctx, k.table.KinesisStream)
 	if err != nil {
 		return nil, err
 	}
-	_, err = call(ctx, k.connection, k.db.EnableKinesisStreamingDestination, &dynamodb.EnableKinesisStreamingDestinationInput{
-		TableName: &k.Name, StreamArn: summary.StreamARN,
+	_, err = call(ctx, k.table, k.db.EnableKinesisStreamingDestination, &dynamodb.EnableKinesisStreamingDestinationInput{
+		TableName: &k.table.Name, StreamArn: summary.StreamARN,
 		EnableKinesisStreamingConfiguration: &types.EnableKinesisStreamingConfiguration{
 			ApproximateCreationDateTimePrecision: types.ApproximateCreationDateTimePrecisionMicrosecond,
 		},
 	})
 	if err == nil {
-		relay.RecordCreated(ctx, "Kinesis streaming destination", *nameOf(k.KinesisStream)+" on "+k.Name)
+		relay.RecordCreated(ctx, "Kinesis streaming destination", *nameOf(k.table.KinesisStream)+" on "+k.table.Name)
 		return nil, k.awaitFeeding(ctx)
 	}
-	problem := fmt.Errorf("cannot make the table feed the Kinesis stream, so no change will arrive until someone runs `%s`: %w", k.feedCommand(aws.ToString(summary.StreamARN)), err)
+	problem := fmt.Errorf("cannot make the table feed the Kinesis stream, so no change will arrive until someone runs `%s`: %w",
+		k.table.feedCommand(aws.ToString(summary.StreamARN)), err)
 	// With an emulator that has no streaming to Kinesis, something else puts the records.
-	if unknownCall(describeErr) && unknownCall(err) {
+	if isUnsupported(describeErr) && isUnsupported(err) {
 		return []string{problem.Error()}, nil
 	}
 	return nil, problem
@@ -135,11 +170,11 @@ func (k *kinesisStream) precisionAdvice(entry *types.KinesisDataStreamDestinatio
 	}
 	return []string{fmt.Sprintf("changes of table %[1]s are timed in milliseconds, too coarse to order quick writes of one item; run "+
 		"`aws dynamodb update-kinesis-streaming-destination --table-name %[1]s --stream-arn %[2]s "+
-		"--update-kinesis-streaming-configuration ApproximateCreationDateTimePrecision=MICROSECOND`", k.Name, aws.ToString(entry.StreamArn))}
+		"--update-kinesis-streaming-configuration ApproximateCreationDateTimePrecision=MICROSECOND`", k.table.Name, aws.ToString(entry.StreamArn))}
 }
 
 func (k *kinesisStream) awaitFeeding(ctx context.Context) error {
-	return awsx.Await(ctx, "streaming from table "+k.Name+" to Kinesis", func() (bool, error) {
+	return awsx.Await(ctx, "streaming from table "+k.table.Name+" to Kinesis", func() (bool, error) {
 		entry, err := k.destination(ctx)
 		return entry != nil && entry.DestinationStatus != types.DestinationStatusEnabling, err
 	})

@@ -19,18 +19,18 @@ import (
 
 const streamsRetention = 24 * time.Hour
 
-// byTime leads an iterator that was asked for by time, until its first use.
+// byTime is the prefix of an iterator that was requested by time, until its first use.
 const byTime = "by time:"
 
 // tableStream is DynamoDB Streams.
 type tableStream struct {
-	// disabled is a stream that has said so itself.
-	disabled atomic.Pointer[string]
 	*connection
 	client *dynamodbstreams.Client
-	// timeless is set once an iterator by time has failed. Emulators lack them,
+	// disabled is the ARN of a stream that DescribeStream has reported as disabled.
+	disabled atomic.Pointer[string]
+	// noIteratorsByTime is set once an iterator by time has failed. Emulators lack them,
 	// and they only save reading what the reader would leave out anyway.
-	timeless atomic.Bool
+	noIteratorsByTime atomic.Bool
 	// present is the ARN that Describe last found.
 	present atomic.Pointer[string]
 }
@@ -46,19 +46,19 @@ func (s *tableStream) Describe(ctx context.Context) (shards.Stream, error) {
 		return shards.Stream{}, err
 	}
 	if !streamIsOn(table) || *table.LatestStreamArn == aws.ToString(s.disabled.Load()) {
-		return shards.Stream{}, lacking(shards.ErrGone, "table %s has no stream; run `relay init`, or `%s`", s.Name, s.enableCommand())
+		return shards.Stream{}, missingf(shards.ErrGone, "table %s has no stream; run `relay init`, or `%s`", s.table.Name, s.table.enableCommand())
 	}
 	s.present.Store(table.LatestStreamArn)
 	return shards.Stream{ID: *table.LatestStreamArn, Retention: streamsRetention}, s.checkView(table.StreamSpecification.StreamViewType)
 }
 
 func (s *tableStream) checkView(view dbtypes.StreamViewType) error {
-	if view == dbtypes.StreamViewTypeNewAndOldImages || view == dbtypes.StreamViewTypeNewImage && s.Mode == capture.Outbox {
+	if view == dbtypes.StreamViewTypeNewAndOldImages || view == dbtypes.StreamViewTypeNewImage && s.table.Mode == capture.Outbox {
 		return nil
 	}
-	return relay.Misconfigured.Wrap(fmt.Errorf("the stream of table %[1]s has the view type %.40[2]s, and capture: %[3]s needs NEW_AND_OLD_IMAGES; "+
-		"a view type cannot be changed, so once the stream's other readers can spare it, run "+
-		"`aws dynamodb update-table --table-name %[1]s --stream-specification StreamEnabled=false`, then `relay init`", s.Name, view, s.Mode))
+	return relay.Misconfigured.Wrap(fmt.Errorf("the stream of table %[1]s has the view type %.40[2]s, "+
+		"and capture: %[3]s needs NEW_AND_OLD_IMAGES; a view type cannot be changed, so once the stream's other readers can spare it, run "+
+		"`aws dynamodb update-table --table-name %[1]s --stream-specification StreamEnabled=false`, then `relay init`", s.table.Name, view, s.table.Mode))
 }
 
 // List implements shards.Service.
@@ -67,17 +67,18 @@ func (s *tableStream) List(ctx context.Context, stream, token string) (listed []
 	if token != "" {
 		input.ExclusiveStartShardId = &token
 	}
-	reply, err := call(ctx, s.connection, s.client.DescribeStream, input)
+	reply, err := call(ctx, s.table, s.client.DescribeStream, input)
 	if err != nil {
 		return nil, "", err
 	}
 	if reply.StreamDescription == nil {
-		return nil, "", fmt.Errorf("table %s: the reply to DescribeStream is empty; check the endpoint", s.Name)
+		return nil, "", fmt.Errorf("table %s: the reply to DescribeStream is empty; check the endpoint", s.table.Name)
 	}
 	// An emulator answers for the table's present stream, whichever is asked for.
-	label, present := aws.ToString(reply.StreamDescription.StreamLabel), aws.ToString(s.present.Load())
+	label := aws.ToString(reply.StreamDescription.StreamLabel)
+	present := aws.ToString(s.present.Load())
 	if !strings.HasSuffix(stream, label) && strings.HasSuffix(present, label) {
-		return nil, "", lacking(shards.ErrGone, "table %s: asked for the stream %s, got %.40q", s.Name, stream, label)
+		return nil, "", missingf(shards.ErrGone, "table %s: asked for the stream %s, got %.40q", s.table.Name, stream, label)
 	}
 	if reply.StreamDescription.StreamStatus == types.StreamStatusDisabled {
 		s.disabled.Store(&stream)
@@ -105,13 +106,17 @@ func (s *tableStream) Iterator(ctx context.Context, stream, shard, after string,
 	prefix := ""
 	switch {
 	case after != "":
-		input.ShardIteratorType, input.SequenceNumber = types.ShardIteratorTypeAfterSequenceNumber, &after
-	case !since.IsZero() && !s.timeless.Load():
-		input.ShardIteratorType, input.Timestamp, prefix = types.ShardIteratorTypeAtTimestamp, &since, byTime
+		input.ShardIteratorType = types.ShardIteratorTypeAfterSequenceNumber
+		input.SequenceNumber = &after
+	case !since.IsZero() && !s.noIteratorsByTime.Load():
+		input.ShardIteratorType = types.ShardIteratorTypeAtTimestamp
+		input.Timestamp = &since
+		prefix = byTime
 	}
-	reply, err := call(ctx, s.connection, s.client.GetShardIterator, input)
+	reply, err := call(ctx, s.table, s.client.GetShardIterator, input)
 	switch {
-	case prefix != "" && s.givesUpOnTime(err):
+	case prefix != "" && failedUnthrottled(err):
+		s.noIteratorsByTime.Store(true)
 		return s.Iterator(ctx, stream, shard, after, since)
 	case err != nil:
 		return "", err
@@ -119,22 +124,19 @@ func (s *tableStream) Iterator(ctx context.Context, stream, shard, after string,
 	return prefix + aws.ToString(reply.ShardIterator), nil
 }
 
-func (s *tableStream) givesUpOnTime(err error) bool {
-	if err == nil || relay.ResultOf(err).Outcome == relay.Throttled {
-		return false
-	}
-	s.timeless.Store(true)
-	return true
+func failedUnthrottled(err error) bool {
+	return err != nil && relay.ResultOf(err).Outcome != relay.Throttled
 }
 
 // Read implements shards.Service.
 func (s *tableStream) Read(ctx context.Context, iterator string, limit int) (page shards.Page, err error) {
 	iterator, wasByTime := strings.CutPrefix(iterator, byTime)
 	var reply rawReply
-	_, err = call(ctx, s.connection, s.client.GetRecords,
+	_, err = call(ctx, s.table, s.client.GetRecords,
 		&dynamodbstreams.GetRecordsInput{ShardIterator: &iterator, Limit: new(int32(limit))}, dynamodbstreams.WithAPIOptions(reply.install))
 	switch {
-	case wasByTime && s.givesUpOnTime(err):
+	case wasByTime && failedUnthrottled(err):
+		s.noIteratorsByTime.Store(true)
 		return page, fmt.Errorf("%w: %w", shards.ErrExpired, relay.Retry.Wrap(err))
 	case err != nil:
 		return page, err
@@ -149,7 +151,7 @@ func (s *tableStream) Read(ctx context.Context, iterator string, limit int) (pag
 			for envelope := range value.Elements() {
 				record, err := capture.StreamsRecord(envelope)
 				if err != nil {
-					return shards.Page{}, fmt.Errorf("table %s: the reply to GetRecords is damaged: %w", s.Name, err)
+					return shards.Page{}, fmt.Errorf("table %s: the reply to GetRecords is damaged: %w", s.table.Name, err)
 				}
 				page.Records = append(page.Records, record)
 			}
@@ -157,7 +159,7 @@ func (s *tableStream) Read(ctx context.Context, iterator string, limit int) (pag
 	}
 	// Some other server's "{}" must not pass for the end of a shard.
 	if !hasRecords && page.Next == "" {
-		return page, fmt.Errorf("table %s: the reply to GetRecords is empty; check the endpoint", s.Name)
+		return page, fmt.Errorf("table %s: the reply to GetRecords is empty; check the endpoint", s.table.Name)
 	}
 	return page, nil
 }

@@ -11,17 +11,71 @@ import (
 // listed, and a finished one stays in the position for this long.
 const listingLag = 10 * time.Minute
 
-// signals are what a shard's fetcher hears from the reader.
-type signals struct {
+// shard is the reader's view of one shard. Its fetcher uses only closed and resume.
+type shard struct {
+	progress
+	// queue has the records fetched after progress.After, in the shard's order.
+	queue []*record
+	// read is a time before which the shard has no unfetched record, and ended says that it has none at all.
+	read  time.Time
+	ended bool
+	// encoded caches the shard's part of the position. Each change to that part must clear it.
+	encoded []byte
+
 	closed atomic.Bool
 	resume chan struct{}
+}
+
+// withAhead returns the progress, with the records that the reader has returned out of turn.
+func (s *shard) withAhead() progress {
+	at := s.progress
+	at.Ahead = slices.DeleteFunc(slices.Clone(s.Ahead), func(number uint64) bool { return number <= s.Count })
+	for _, r := range s.queue {
+		if r.returned {
+			at.Ahead = append(at.Ahead, r.number)
+		}
+	}
+	slices.Sort(at.Ahead)
+	at.Ahead = slices.Compact(at.Ahead)
+	return at
+}
+
+// enqueue keeps only the last of a run of records without events.
+func (s *shard) enqueue(r *record) {
+	if last := len(s.queue) - 1; r.blank && last >= 0 && s.queue[last].blank {
+		s.queue = s.queue[:last]
+	}
+	s.queue = append(s.queue, r)
+}
+
+// advance moves the progress past the records at the queue's head that are returned or blank.
+func (s *shard) advance(now stamp) {
+	for len(s.queue) > 0 && (s.queue[0].returned || s.queue[0].blank) {
+		r := s.queue[0]
+		s.queue[0] = nil
+		s.queue = s.queue[1:]
+		s.After = r.sequence
+		s.Count = r.number
+		s.At = stampOf(r.arrived)
+		s.Seen = s.At
+		s.encoded = nil
+	}
+	switch read := stampOf(s.read); {
+	case len(s.queue) > 0:
+	case s.ended && s.Done == 0:
+		s.progress = progress{ID: s.ID, Seen: max(s.Seen, read), Done: now, Followed: s.Followed}
+		s.encoded = nil
+	case read > s.Seen+slack: // An idle shard's part of the position need not change with every poll.
+		s.Seen = read
+		s.encoded = nil
+	}
 }
 
 // lineage decides which shards to read. It does no I/O.
 //
 // A shard enters the position only when its parents are over. So the ancestors
-// of the position's shards need not stay in it once they are finished. When a
-// listing leaves doubt about a shard, it waits.
+// of the position's shards need not stay in it once they are finished. If a
+// listing leaves doubt about a shard, that shard waits.
 type lineage struct {
 	header *header
 	// sorted says that records are put in order by their time.
@@ -53,17 +107,18 @@ func newLineage(head *header, stored []progress) *lineage {
 }
 
 func (l *lineage) add(at progress) *shard {
-	s := &shard{progress: at, ended: at.Done != 0, signals: signals{resume: make(chan struct{}, 1)}}
-	l.shards, l.byID[at.ID] = append(l.shards, s), s
+	s := &shard{progress: at, ended: at.Done != 0, resume: make(chan struct{}, 1)}
+	l.shards = append(l.shards, s)
+	l.byID[at.ID] = s
 	return s
 }
 
-// over reports whether a shard's children may start. All its records must lie
-// before the position, or a restart would read parent and child side by side.
-// Sorting makes that safe, and needs the child's records to let the parent's last ones go.
-func (l *lineage) over(s *shard) bool { return s.Done != 0 || l.sorted && s.ended }
+// childrenMayStart reports whether a shard is finished. All its records must lie before the position, or a restart would read
+// parent and child side by side. Sorting makes that safe, and needs the child's records before it can release the parent's last ones.
+func (l *lineage) childrenMayStart(s *shard) bool { return s.Done != 0 || l.sorted && s.ended }
 
-func (l *lineage) learn(listed []Shard, gone []string, now time.Time) {
+// merge adds a listing to what is known.
+func (l *lineage) merge(listed []Shard, gone []string, now time.Time) {
 	for _, entry := range listed {
 		if earlier := l.known[entry.ID]; earlier != nil && earlier.Closed {
 			entry.Closed = true
@@ -93,7 +148,8 @@ func (l *lineage) ancestors(ids []string) map[string]bool {
 		if entry := l.known[ids[0]]; entry != nil {
 			for _, parent := range entry.Parents {
 				if !found[parent] {
-					found[parent], ids = true, append(ids, parent)
+					found[parent] = true
+					ids = append(ids, parent)
 				}
 			}
 		}
@@ -101,8 +157,8 @@ func (l *lineage) ancestors(ids []string) map[string]bool {
 	return found
 }
 
-// adopt adds to the position the shards whose turn has come, and returns them.
-func (l *lineage) adopt() (adopted []*shard) {
+// addReady adds to the position the shards whose turn has come, and returns them.
+func (l *lineage) addReady() (added []*shard) {
 	finished := l.ancestors(slices.Collect(maps.Keys(l.byID)))
 	var open, candidates []string
 	for id, entry := range l.known {
@@ -114,13 +170,14 @@ func (l *lineage) adopt() (adopted []*shard) {
 		}
 	}
 	slices.Sort(candidates)
-	leadsOn, oldest := l.ancestors(open), l.oldestOwed()
+	hasOpenDescendant := l.ancestors(open)
+	oldest := l.oldestUnread()
 	l.missing = nil
 	for _, id := range candidates {
 		entry := l.known[id]
 		parents, ready := l.parentsOf(entry, finished)
-		// A closed shard that leads nowhere may be an ancestor whose child the listing lacks.
-		if !ready || len(parents) == 0 && l.header.Pruned && entry.Closed && !leadsOn[id] {
+		// A closed shard with no open descendant may be an ancestor whose child the listing lacks.
+		if !ready || len(parents) == 0 && l.header.Pruned && entry.Closed && !hasOpenDescendant[id] {
 			continue
 		}
 		s := l.add(progress{ID: id, Seen: oldest})
@@ -133,11 +190,12 @@ func (l *lineage) adopt() (adopted []*shard) {
 			if parent.read.After(s.read) {
 				s.read = parent.read
 			}
-			parent.Followed, parent.encoded = true, nil
+			parent.Followed = true
+			parent.encoded = nil
 		}
-		adopted = append(adopted, s)
+		added = append(added, s)
 	}
-	return adopted
+	return added
 }
 
 // parentsOf returns the parents that are in the position, and whether all parents are finished.
@@ -146,10 +204,12 @@ func (l *lineage) parentsOf(child *knownShard, finished map[string]bool) (parent
 	for _, id := range child.Parents {
 		switch parent := l.byID[id]; {
 		case parent != nil:
-			parents, ready = append(parents, parent), ready && l.over(parent)
+			parents = append(parents, parent)
+			ready = ready && l.childrenMayStart(parent)
 		case finished[id], l.gone[id]:
 		case l.known[id] == nil:
-			l.missing, ready = append(l.missing, id), false
+			l.missing = append(l.missing, id)
+			ready = false
 		default:
 			ready = false
 		}
@@ -157,12 +217,22 @@ func (l *lineage) parentsOf(child *knownShard, finished map[string]bool) (parent
 	return parents, ready
 }
 
-func (l *lineage) oldestOwed() stamp {
+func (l *lineage) oldestUnread() stamp {
 	at := position{header: *l.header}
 	for _, s := range l.shards {
 		at.Shards = append(at.Shards, s.progress)
 	}
-	return at.oldestOwed()
+	return at.oldestUnread()
+}
+
+// unended counts the shards that still have records to fetch.
+func (l *lineage) unended() (count int) {
+	for _, s := range l.shards {
+		if !s.ended {
+			count++
+		}
+	}
+	return count
 }
 
 // childless reports whether a shard has ended and no listing has shown what follows it.
@@ -180,7 +250,7 @@ func (l *lineage) watermark(now time.Time, turnedOff bool) (mark time.Time, wait
 	mark = now
 	for _, s := range l.shards {
 		childless := l.childless(s) && !turnedOff
-		if (childless || !l.over(s)) && s.read.Before(mark) {
+		if (childless || !l.childrenMayStart(s)) && s.read.Before(mark) {
 			mark = s.read
 		}
 		waiting = waiting || childless
@@ -191,9 +261,9 @@ func (l *lineage) watermark(now time.Time, turnedOff bool) (mark time.Time, wait
 // prune drops finished lineage from the position.
 func (l *lineage) prune(now time.Time) {
 	l.shards = slices.DeleteFunc(l.shards, func(s *shard) bool {
-		// A shard from before the route began may age out with its children, which nobody is owed.
+		// A shard from before the route began may age out with its children, which no route needs.
 		agedOut := s.Seen <= l.header.Began && l.childless(s) && l.known[s.ID] == nil
-		if s.owed() && !agedOut || s.Done == 0 || now.Sub(s.Done.time()) < listingLag {
+		if s.hasMore() && !agedOut || s.Done == 0 || now.Sub(s.Done.time()) < listingLag {
 			return false
 		}
 		delete(l.byID, s.ID)

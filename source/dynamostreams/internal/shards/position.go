@@ -19,7 +19,7 @@ func (s stamp) String() string  { return s.time().UTC().Format(time.RFC3339) }
 
 // header is the part of a position that does not grow with the stream.
 type header struct {
-	// Batch counts the batches that had events. It comes first, for the ledger.
+	// Batch counts the batches that had events. It must come first; see positionBudget.commit.
 	Batch   uint64 `json:"batch"`
 	Kind    string `json:"kind"`
 	Version int    `json:"version"`
@@ -27,7 +27,7 @@ type header struct {
 	// Began is when the route's first position was made. With Latest, older changes are left out.
 	Began  stamp `json:"began"`
 	Latest bool  `json:"latest,omitempty"`
-	// Drained has all older changes before the position.
+	// All changes that are older than Drained lie before the position.
 	Drained stamp `json:"drained,omitempty"`
 	// Retention is the stream's, in seconds, when the position was made. Changes before Trimmed may have left
 	// the stream under a shorter one.
@@ -39,8 +39,8 @@ type header struct {
 	Pruned bool `json:"pruned,omitempty"`
 	// Segments is above zero until the scan is over. Its segments are the only shards until then.
 	Segments int `json:"segments,omitempty"`
-	// Stretch is set in the position of an excerpt that has an end.
-	Stretch *stretch `json:"stretch,omitempty"`
+	// End is set in the position of a range that has an end.
+	End *rangeEnd `json:"stretch,omitempty"`
 }
 
 type position struct {
@@ -66,8 +66,8 @@ type progress struct {
 	Followed bool  `json:"followed,omitempty"`
 }
 
-// owed reports whether records are still to come from the shard or from an unknown child.
-func (p progress) owed() bool { return p.Done == 0 || !p.Followed }
+// hasMore reports whether records are still to come from the shard or from an unknown child.
+func (p progress) hasMore() bool { return p.Done == 0 || !p.Followed }
 
 func mustMarshal[Part header | progress | position](part Part) []byte {
 	text, err := json.Marshal(part)
@@ -76,6 +76,8 @@ func mustMarshal[Part header | progress | position](part Part) []byte {
 	}
 	return text
 }
+
+func (p position) encode() relay.Position { return relay.Position(mustMarshal(p)) }
 
 func parsePosition(text relay.Position, kind string) (position, error) {
 	var p position
@@ -91,11 +93,11 @@ func parsePosition(text relay.Position, kind string) (position, error) {
 	return p, nil
 }
 
-// oldestOwed is a time that no record after the position is older than.
-func (p position) oldestOwed() stamp {
+// oldestUnread is a time that no record after the position is older than.
+func (p position) oldestUnread() stamp {
 	var oldest stamp
 	for _, shard := range p.Shards {
-		if shard.owed() && (oldest == 0 || shard.Seen < oldest) {
+		if shard.hasMore() && (oldest == 0 || shard.Seen < oldest) {
 			oldest = shard.Seen
 		}
 	}
@@ -107,15 +109,16 @@ func (p position) oldestOwed() stamp {
 
 // encodePosition joins each shard's cached text, since most do not change from batch to batch.
 func encodePosition(head header, shards []*shard) relay.Position {
-	text := mustMarshal(head)
-	size := len(text) + len(`,"shards":[]`)
+	start := mustMarshal(head)
+	size := len(start) + len(`,"shards":[]`)
 	for _, s := range shards {
 		if s.encoded == nil {
-			s.encoded = mustMarshal(s.exact())
+			s.encoded = mustMarshal(s.withAhead())
 		}
 		size += len(s.encoded) + 1
 	}
-	text = append(append(make([]byte, 0, size), text[:len(text)-1]...), `,"shards":[`...)
+	text := append(make([]byte, 0, size), start[:len(start)-1]...)
+	text = append(text, `,"shards":[`...)
 	for i, s := range shards {
 		if i > 0 {
 			text = append(text, ',')

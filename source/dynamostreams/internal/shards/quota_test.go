@@ -54,16 +54,16 @@ func TestKinesisReadersShareAShardsQuota(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
-			shard, all := &busyShard{}, make([]Source, sources)
+			shard, all := &busyShard{}, make([]*Source, sources)
 			var routes sync.WaitGroup
 			for route := range 3 {
-				source := &all[route%sources]
 				if route < sources {
-					source.Kind, source.Window, source.Interval = "dynamodb-kinesis", time.Second, time.Second
-					source.Connect = func(context.Context) (Service, error) { return shard, nil }
+					connect := func(context.Context) (Service, error) { return shard, nil }
+					all[route] = New(Config{Kind: "dynamodb-kinesis", Window: time.Second, Interval: time.Second, Connect: connect})
 				}
+				source := all[route%sources]
 				reader := testkit.Must(source.Open(ctx, relay.ReadOptions{
-					From: testkit.Must(source.Locate(ctx, relay.Earliest))(t), BatchBytes: 1 << 20,
+					From: testkit.Must(source.PositionAt(ctx, relay.Earliest))(t), BatchBytes: 1 << 20,
 					Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(err error) { t.Error(err) },
 				}))(t)
 				routes.Go(func() {

@@ -10,308 +10,306 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/relay/relay"
 )
 
-// childPatience is how many poll intervals a drain waits for a closed shard's child to be listed.
-const childPatience = 30
+// childWait is how many poll intervals a drain waits for a closed shard's child to be listed.
+const childWait = 30
 
-// Reader implements relay.Reader. It takes at most about nine times BatchBytes:
-// two for the pages being fetched, one for the records held (three from
-// Kinesis), and four for positions.
-type Reader struct {
-	// These are shared with the reader's goroutines, and are constant or safe for that.
-	*client
-	options relay.ReadOptions
-	start   header
-	// opened has every change committed before Open before it.
-	opened      stamp
-	salt        uint64
-	budget      *semaphore.Weighted
-	budgetBytes int
-	pages       chan fetched
-	surveys     chan survey
-	hurry       chan []string
-	found       atomic.Bool
-	retention   atomic.Pointer[retention]
-	confirmed   atomic.Pointer[relay.Position]
+// reader merges the fetchers' pages into batches. Its memory is at most about nine times BatchBytes:
+// two for the pages being fetched, one for the buffer (three with Kinesis), and four for positions.
+type reader struct {
+	config    *Config
+	client    *client
+	shared    *shared
+	lister    *lister
+	options   relay.ReadOptions
+	committed atomic.Pointer[relay.Position]
 
+	// Only the caller of Next and Close uses the fields from here on.
 	background context.Context
 	stop       context.CancelFunc
 	running    sync.WaitGroup
 	ticker     *time.Ticker
-	fetchers   []func(context.Context)
+	unstarted  []func(context.Context)
 
 	head    header
 	until   *stamp
 	lineage *lineage
-	// stale is set when a shard may have become ready.
-	stale bool
-	hold  hold
-	// Changes before horizon are due. Paused shards are too far past it.
+	// lineageChanged is set when a shard may have become ready.
+	lineageChanged bool
+	buffer         buffer
+	positions      positionBudget
+	// A change before horizon has waited long enough for older ones. The paused shards are too far past it.
 	horizon time.Time
 	paused  []*shard
-	ledger  ledger
-	// ended is the gap at the end of a stream that was turned off, and endedAt when that was noticed.
+	// ended is the gap at the end of a stream that was turned off, and endedAt when the reader noticed that.
 	ended   error
 	endedAt time.Time
 	failure error
 
 	caughtUp, finished bool
-	// gaveUp is set once a drain has stopped waiting for a shard to be listed.
-	gaveUp bool
-	// The next batch is due at gathered if it has events, and otherwise at idle.
-	gathered, idle time.Time
-	waitingSince   time.Time
-	// nextWarning is when the reader may warn again that it finds no events.
-	nextWarning time.Time
+	// waitingSince is when the reader began to wait for a shard to be listed, and gaveUp is set once a drain has stopped waiting.
+	waitingSince time.Time
+	gaveUp       bool
+	// The next batch is due at eventsDue if it has events, and otherwise at idleDue.
+	eventsDue, idleDue time.Time
+	noEventWarnings    rate.Sometimes
 }
 
-// Next implements relay.Reader.
-func (r *Reader) Next(ctx context.Context) (relay.Batch, error) {
+var _ relay.Reader = (*reader)(nil)
+
+func (r *reader) Commit(committed relay.Committed) { r.committed.Store(&committed.Position) }
+
+func (*reader) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }
+
+// partialBatch has the events of the next batch so far, and the bytes that are left of BatchBytes.
+type partialBatch struct {
+	events []*relay.Event
+	room   int
+}
+
+func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 	if r.finished {
 		return relay.Batch{}, cmp.Or(r.failure, io.EOF)
 	}
 	if r.stop == nil {
-		r.begin()
+		r.startGoroutines()
 	}
-	var events []*relay.Event
-	var gathered <-chan time.Time
-	for room := r.options.BatchBytes; ; {
-		full := r.release(&events, &room)
+	batch := partialBatch{room: r.options.BatchBytes}
+	var eventsDue <-chan time.Time
+	for {
+		full := r.fill(&batch)
 		switch {
 		case r.failure != nil && !errors.Is(r.failure, relay.ErrGap):
 			return relay.Batch{}, r.failure
-		case full, r.failure != nil, r.isDue(len(events) > 0):
-			// What was fetched before a gap may be the only copy, so it goes first.
+		case full, r.failure != nil, r.isDue(batch):
+			// What was fetched before a gap may be the only copy, so the route gets it before the gap.
 			r.finished = r.failure != nil && !full
-			return r.batch(events), nil
-		case len(events) > 0 && gathered == nil:
-			gathered = time.After(time.Until(r.gathered))
+			return r.finishBatch(batch.events), nil
+		case len(batch.events) > 0 && eventsDue == nil:
+			eventsDue = time.After(time.Until(r.eventsDue))
 		}
-		pages := r.pages
-		if r.hold.bytes >= r.holdLimit() {
+		pages := r.shared.pages
+		if r.buffer.full() {
 			pages = nil
 		}
 		select {
 		case page := <-pages:
-			r.take(page)
-		case next := <-r.surveys:
-			r.learn(next)
+			r.addPage(page)
+		case next := <-r.lister.listings:
+			r.applyListing(next)
 		case <-r.ticker.C:
-			r.review()
-		case <-gathered:
+			r.update()
+		case <-eventsDue:
 		case <-ctx.Done():
 			return relay.Batch{}, context.Cause(ctx)
 		}
 	}
 }
 
-func (r *Reader) holdLimit() int {
-	if r.viaKinesis() {
-		return max(3*r.options.BatchBytes, 1<<20)
+func (r *reader) isDue(batch partialBatch) bool {
+	if len(batch.events) > 0 {
+		return !time.Now().Before(r.eventsDue)
 	}
-	return max(r.options.BatchBytes, 1)
+	return r.reachedEnd() || !r.caughtUp && r.head.Drained >= r.shared.opened || time.Now().After(r.idleDue)
 }
 
-func (r *Reader) isDue(hasEvents bool) bool {
-	if hasEvents {
-		return !time.Now().Before(r.gathered)
-	}
-	return r.reachedEnd() || !r.caughtUp && r.head.Drained >= r.opened || time.Now().After(r.idle)
+func (r *reader) reachedEnd() bool {
+	return r.until != nil && (r.head.Drained >= *r.until || r.gaveUp && r.buffer.empty())
 }
 
-func (r *Reader) reachedEnd() bool {
-	return r.until != nil && (r.head.Drained >= *r.until || r.gaveUp && r.hold.Len() == 0)
-}
-
-func (r *Reader) batch(events []*relay.Event) relay.Batch {
+func (r *reader) finishBatch(events []*relay.Event) relay.Batch {
 	if len(events) > 0 {
-		r.head.Batch, r.head.Ignored = r.head.Batch+1, 0
+		r.head.Batch++
+		r.head.Ignored = 0
 	}
-	r.retention.Load().record(&r.head)
+	r.shared.retention.Load().storeIn(&r.head)
 	at := encodePosition(r.head, r.lineage.shards)
 	if len(events) > 0 && r.options.Route != "" {
-		r.ledger.add(at)
+		r.positions.add(at)
 	}
-	r.caughtUp = r.head.Drained >= r.opened
+	r.caughtUp = r.head.Drained >= r.shared.opened
 	r.finished = r.finished || r.failure == nil && r.reachedEnd()
 	r.warnOfNoEvents()
+	r.eventsDue = time.Now().Add(r.positions.pause(len(at)))
 	// Each new position is a billed write, so an idle stream gives few.
-	r.gathered, r.idle = time.Now().Add(r.ledger.pause(len(at))), time.Now().Add(5*r.Interval)
+	r.idleDue = time.Now().Add(5 * r.config.Interval)
 	return relay.Batch{Events: events, Position: at, CaughtUp: r.caughtUp, Old: r.head.Segments > 0}
 }
 
-// take puts a page's records on hold.
-func (r *Reader) take(page fetched) {
-	r.budget.Release(page.weight)
+// addPage puts a page's records in their shard's queue, and those that have events in the buffer.
+func (r *reader) addPage(page fetched) {
+	r.shared.budget.Release(page.weight)
 	if page.err != nil {
-		r.failure = cmp.Or(r.failure, blame(page.err, r.ended))
+		r.failure = cmp.Or(r.failure, explainByEnd(page.err, r.ended))
 		return
 	}
 	s := page.shard
 	if page.base != s.Base {
-		s.Base, s.Ahead, s.encoded = page.base, nil, nil
+		s.Base = page.base
+		s.Ahead = nil
+		s.encoded = nil
 	}
 	for _, next := range page.records {
-		switch last := len(s.queue) - 1; {
-		case next.passed:
-			r.hold.note(next)
+		switch {
+		case next.returned:
+			r.buffer.remember(next)
 			next.events = nil
 		case len(next.events) > 0:
-			r.hold.add(next)
+			r.buffer.add(next)
 		default:
+			next.blank = true
 			if next.ignored {
-				r.noteIgnored(next)
-			}
-			// Of a run of records without events, only the last matters.
-			if next.blank = true; last >= 0 && s.queue[last].blank {
-				s.queue = s.queue[:last]
+				r.countIgnored(next)
 			}
 		}
-		s.queue = append(s.queue, next)
+		s.enqueue(next)
 	}
 	if page.read.After(s.read) {
 		s.read = page.read
 	}
-	s.ended, s.Followed = page.ended, s.Followed || page.vanished
-	s.advance(stampOf(r.service.Now()))
+	s.ended = page.ended
+	s.Followed = s.Followed || page.vanished
+	s.advance(stampOf(r.client.service.Now()))
 	if s.ended {
-		r.stale = true
-	} else if !r.letOn(s) {
+		r.lineageChanged = true
+	} else if !r.resumeFetching(s) {
 		r.paused = append(r.paused, s)
 	}
 }
 
-// letOn lets a shard fetch again, unless memory is short and slower shards have to catch up first.
-func (r *Reader) letOn(s *shard) bool {
-	if r.viaKinesis() && r.hold.bytes > r.holdLimit()/3 && s.read.After(r.horizon.Add(2*r.Window)) {
+// resumeFetching lets a shard fetch its next page. It reports false if memory is short and slower shards have to catch up first.
+func (r *reader) resumeFetching(s *shard) bool {
+	if r.config.viaKinesis() && r.buffer.bytes > r.buffer.limit/3 && s.read.After(r.horizon.Add(2*r.config.Window)) {
 		return false
 	}
 	s.resume <- struct{}{}
 	return true
 }
 
-// release moves the records whose turn has come into a batch, and reports whether that is full.
-func (r *Reader) release(events *[]*relay.Event, room *int) (full bool) {
-	if r.ledger.full() && r.failure == nil {
+// fill moves the records whose turn has come from the buffer to a batch, and reports whether that is full.
+func (r *reader) fill(batch *partialBatch) (full bool) {
+	if r.positions.full() && r.failure == nil {
 		return false
 	}
-	now := stampOf(r.service.Now())
-	for r.hold.Len() > 0 {
-		next := r.hold.first()
-		if next.rank != 0 && next.rank >= r.horizon.UnixMicro() && r.hold.bytes < r.holdLimit() && r.failure == nil {
+	now := stampOf(r.client.service.Now())
+	for !r.buffer.empty() {
+		next := r.buffer.first()
+		if next.rank != 0 && next.rank >= r.horizon.UnixMicro() && !r.buffer.full() && r.failure == nil {
 			break
 		}
 		switch {
-		case r.hold.repeats(next):
-			r.report(repeatsMetric, 1)
-		case len(*events) > 0 && next.bytes > *room:
+		case r.buffer.isRepeat(next):
+			r.client.report(repeatsMetric, 1)
+		case len(batch.events) > 0 && next.bytes > batch.room:
 			return true
 		default:
-			if r.hold.note(next); r.hold.late(next, r.Window) {
-				r.report(lateMetric, 1)
+			if r.buffer.isLate(next, r.config.Window) {
+				r.client.report(lateMetric, 1)
 			}
-			*events, *room = append(*events, next.events...), *room-next.bytes
+			r.buffer.newest = max(r.buffer.newest, next.rank)
+			r.buffer.remember(next)
+			batch.events = append(batch.events, next.events...)
+			batch.room -= next.bytes
 		}
-		r.hold.removeFirst()
-		next.events, next.passed, next.shard.encoded = nil, true, nil
+		r.buffer.removeFirst()
+		next.events = nil
+		next.returned = true
+		next.shard.encoded = nil
 		next.shard.advance(now)
-		r.stale = r.stale || next.shard.Done != 0
+		r.lineageChanged = r.lineageChanged || next.shard.Done != 0
 	}
 	return false
 }
 
-func (r *Reader) learn(next survey) {
+func (r *reader) applyListing(next listing) {
 	if next.err != nil {
 		r.failure = cmp.Or(r.failure, next.err)
 		return
 	}
+	now := r.client.service.Now()
 	if next.ended != nil && r.ended == nil {
-		r.ended, r.endedAt = next.ended, r.service.Now()
+		r.ended = next.ended
+		r.endedAt = now
 	}
-	r.lineage.learn(next.shards, next.gone, r.service.Now())
-	r.stale = true
+	r.lineage.merge(next.shards, next.gone, now)
+	r.lineageChanged = true
 }
 
-// review does what takes a look at every shard: it starts those that are
-// ready, and works out how far the stream has been read.
-func (r *Reader) review() {
-	now := r.service.Now()
-	r.ledger.confirm(*r.confirmed.Load())
-	if r.head.Segments > 0 && r.scanning() {
-		return
+// update does the work that needs a look at every shard: it starts the shards that are ready, and works out how far the stream is read.
+func (r *reader) update() {
+	now := r.client.service.Now()
+	r.positions.commit(*r.committed.Load())
+	if r.head.Segments > 0 {
+		r.client.report(segmentsMetric, float64(r.lineage.unended()))
+		if r.lineage.unended() > 0 || !r.buffer.empty() {
+			return
+		}
+		r.endScan()
 	}
-	if r.stale {
-		r.stale = false
-		for _, s := range r.lineage.adopt() {
-			f := r.newFetcher(s)
-			r.found.Store(true)
-			r.spawn(func(ctx context.Context) { f.run(ctx, f.nextOfShard) })
+	if r.lineageChanged {
+		r.lineageChanged = false
+		for _, s := range r.lineage.addReady() {
+			r.lister.foundShard.Store(true)
+			r.spawn(r.newFetcher(s).runShard)
 		}
 		r.lineage.prune(now)
-		r.report(shardsMetric, float64(r.unended()))
+		r.client.report(shardsMetric, float64(r.lineage.unended()))
 	}
-	mark, waiting := r.lineage.watermark(now, r.ended != nil)
-	if r.awaitListing(waiting); waiting && r.until != nil && r.start.Stretch == nil && !r.gaveUp && time.Since(r.waitingSince) > childPatience*r.Interval {
-		if rest, _ := r.lineage.watermark(now, true); stampOf(rest) >= *r.until && r.hold.Len() == 0 {
-			r.gaveUp = true
-			r.options.Log.Warn("a closed shard has no child in the stream's listing yet, so whatever that holds is left to the next run", "stream", r.start.Stream)
-		}
+	watermark, waiting := r.lineage.watermark(now, r.ended != nil)
+	if waiting {
+		r.awaitListing(now)
+	} else {
+		r.waitingSince = time.Time{}
 	}
-	r.horizon = mark.Add(-r.Window)
-	r.paused = slices.DeleteFunc(r.paused, r.letOn)
+	r.horizon = watermark.Add(-r.config.Window)
+	r.paused = slices.DeleteFunc(r.paused, r.resumeFetching)
 	if r.ended != nil {
-		if !mark.Before(r.endedAt) {
+		if !watermark.Before(r.endedAt) {
 			r.failure = cmp.Or(r.failure, r.ended)
 		}
 		return
 	}
 	drained := r.horizon
-	for _, held := range r.hold.records {
-		if held.changed.Before(drained) {
-			drained = held.changed
+	for _, buffered := range r.buffer.records {
+		if buffered.changed.Before(drained) {
+			drained = buffered.changed
 		}
 	}
 	r.head.Drained = max(r.head.Drained, stampOf(drained))
 }
 
-func (r *Reader) unended() (count int) {
-	for _, s := range r.lineage.shards {
-		if !s.ended {
-			count++
-		}
-	}
-	return count
-}
-
-// scanning ends the scan once all of it has been handed over.
-func (r *Reader) scanning() bool {
-	r.report(segmentsMetric, float64(r.unended()))
-	if r.unended() > 0 || r.hold.Len() > 0 {
-		return true
-	}
-	r.head.Segments, r.lineage.shards, r.stale = 0, nil, true
+// endScan removes the segments from the position, so that the stream's shards take their place.
+func (r *reader) endScan() {
+	r.head.Segments = 0
+	r.lineage.shards = nil
 	clear(r.lineage.byID)
+	r.lineageChanged = true
 	r.options.Log.Info("the table has been scanned; reading its stream")
-	return false
 }
 
-func (r *Reader) awaitListing(waiting bool) {
-	if !waiting {
-		r.waitingSince = time.Time{}
-		return
-	}
+// awaitListing asks for a listing soon, because the last one lacks a shard. A drain gives up once nothing else is left.
+func (r *reader) awaitListing(now time.Time) {
 	select {
-	case r.hurry <- r.lineage.missing:
+	case r.lister.requests <- r.lineage.missing:
 	default:
 	}
 	if r.waitingSince.IsZero() {
 		r.waitingSince = time.Now()
 	} else if time.Since(r.waitingSince) > time.Minute {
 		r.waitingSince = time.Now()
-		r.options.Log.Warn("the stream's listing still lacks a shard's child or parent; its items wait", "stream", r.start.Stream)
+		r.options.Log.Warn("the stream's listing still lacks a shard's child or parent; its items wait", "stream", r.head.Stream)
+	}
+	draining := r.until != nil && r.head.End == nil
+	if !draining || r.gaveUp || time.Since(r.waitingSince) <= childWait*r.config.Interval {
+		return
+	}
+	if others, _ := r.lineage.watermark(now, true); stampOf(others) >= *r.until && r.buffer.empty() {
+		r.gaveUp = true
+		r.options.Log.Warn("a closed shard has no child in the stream's listing yet, so whatever that holds is left to the next run",
+			"stream", r.head.Stream)
 	}
 }

@@ -23,8 +23,9 @@ func TestReleasedMarkOfARecord(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	reading := &client{Source: &Source{Capture: capture.Capture{Mode: capture.Changes, Attribute: "outbox"}}}
-	f := &fetcher{Reader: newReader(reading, position{header: header{Stream: "arn"}}, relay.ReadOptions{}), at: progress{ID: "shard-1"}}
+	source := New(Config{Capture: capture.Capture{Mode: capture.Changes, Attribute: "outbox"}})
+	r := source.newReader(&client{}, position{header: header{Stream: "arn"}}, relay.ReadOptions{})
+	f := r.newFetcher(&shard{progress: progress{ID: "shard-1"}})
 	if got := f.convert(&record).events[0].Mark; f.at.Base != 0x64d9012c33906874 || got != (relay.Mark{Major: 0xe1254831b5c3cfb6, Minor: 1}) {
 		t.Errorf("the base is %#x, and the mark %#x", f.at.Base, got)
 	}

@@ -1,10 +1,9 @@
 // Package shards merges the shards of a stream into one history.
 //
-// A goroutine for each shard fetches a page and waits until the reader has taken
-// it. The reader holds the records briefly (hold.go), hands them to the route,
-// and notes in the position what it has handed over. A child is fetched only
-// once its parents have been read to their end (lineage.go), so its records
-// follow theirs, and the route keeps that order for each aggregate.
+// A fetcher for each shard reads a page and waits until the reader has taken it (fetch.go). The reader buffers the records
+// briefly (buffer.go), returns their events to the route, and records in the position what it has returned (reader.go).
+// A lister looks for new shards (lister.go). A child is fetched only once its parents have been read to their end
+// (lineage.go), so its records follow theirs, and the route keeps that order for each aggregate.
 //
 // All times are the service's own, so the host's clock does not matter.
 package shards
@@ -33,7 +32,7 @@ type Service interface {
 	// Describe returns the table's present stream. If that cannot be used, the
 	// error is Misconfigured, and wraps ErrGone if the table feeds no stream.
 	Describe(ctx context.Context) (Stream, error)
-	// List returns a page of shards, and a token unless it is the last.
+	// List returns a page of shards, and a token unless it is the last. With an error it returns no shard.
 	List(ctx context.Context, stream, token string) ([]Shard, string, error)
 	// Iterator starts after a sequence number if there is one, and otherwise no
 	// later than a time, which is zero for the oldest record.

@@ -2,160 +2,152 @@ package shards
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/term"
 	"github.com/relay/relay/source/dynamostreams/internal/capture"
 )
 
 // MostSegments bounds a scan's parallelism.
 const MostSegments = 256
 
-// listPause keeps a source to half of the ten listings a second that a stream allows.
-const listPause = 200 * time.Millisecond
-
-// Source implements relay.Source.
-type Source struct {
+// Config says what to read, and how.
+type Config struct {
 	// Kind is the source's type.
 	Kind    string
 	Connect func(context.Context) (Service, error)
 	Capture capture.Capture
-	// Window is how long a change waits for older ones. It is above zero for Kinesis alone.
+	// Window is how long a change waits for older ones. It is above zero only for Kinesis.
 	Window time.Duration
 	// Interval is the longest pause between two reads of a shard.
 	Interval time.Duration
-	// EmptyPages in a row show that a shard of DynamoDB Streams has been read to its tip.
+	// EmptyPages in a row show that a shard of DynamoDB Streams has been read to its newest record.
 	EmptyPages int
 	// Segments is zero for no scan. ScanRate is in bytes a second.
 	Segments, ScanRate int
+}
 
-	listings pacer
-	// readers counts those that are fetching.
+func (c *Config) viaKinesis() bool { return c.Window > 0 }
+
+// Source makes the positions and the readers of one stream. It is also the stream's relay.History.
+type Source struct {
+	config *Config
+	// listings keeps the source to half of the ten listings a second that a stream allows.
+	listings *rate.Limiter
+	// readers counts the readers that are fetching.
 	readers atomic.Int32
 }
 
-func (s *Source) viaKinesis() bool { return s.Window > 0 }
+// New does not connect.
+func New(config Config) *Source {
+	return &Source{config: &config, listings: rate.NewLimiter(5, 1)}
+}
 
-// Locate implements relay.Source.
-func (s *Source) Locate(ctx context.Context, point relay.Point) (relay.Position, error) {
+// streamState is the stream as of one moment.
+type streamState struct {
+	id        string
+	retention time.Duration
+	shards    []Shard
+	now       time.Time
+}
+
+func (s *Source) readState(ctx context.Context) (streamState, error) {
+	c, err := s.connect(ctx, func(relay.Metric, float64) {})
+	if err != nil {
+		return streamState{}, err
+	}
+	stream, err := c.describe(ctx)
+	if err != nil {
+		return streamState{}, err
+	}
+	listed, err := c.list(ctx, stream.ID) // The listing also sets the service's clock.
+	return streamState{id: stream.ID, retention: stream.Retention, shards: listed, now: c.service.Now()}, err
+}
+
+// newPosition returns a position before the stream's oldest record.
+func (s *Source) newPosition(state streamState) position {
+	return position{header: header{Kind: s.config.Kind, Version: positionVersion, Stream: state.id, Began: stampOf(state.now)}}
+}
+
+// PositionAt returns the position at Earliest or Latest. It changes nothing.
+func (s *Source) PositionAt(ctx context.Context, point relay.Point) (relay.Position, error) {
 	if point != relay.Earliest && point != relay.Latest {
 		return "", fmt.Errorf("unknown point %q; use earliest or latest", point)
 	}
-	g, err := s.glimpse(ctx)
+	state, err := s.readState(ctx)
 	if err != nil {
 		return "", err
 	}
-	at := position{header: header{Kind: s.Kind, Version: positionVersion, Stream: g.ID, Began: stampOf(g.now), Retention: int64(g.Retention.Seconds())}}
+	at := s.newPosition(state)
+	at.Retention = int64(state.retention.Seconds())
 	if point == relay.Earliest {
-		at.Segments = s.Segments
-		return relay.Position(mustMarshal(at)), nil
+		at.Segments = s.config.Segments
+		return at.encode(), nil
 	}
 
-	// Records are timed to the second, so the boundary is the start of one. Waiting
-	// for it puts every earlier write before it, and every later write after it.
+	// Records are timed to the second, so the boundary is the start of the next second.
+	// Waiting for it puts every earlier write before it, and every later write after it.
 	at.Began++
-	at.Latest, at.Pruned, at.Drained = true, true, at.Began
+	at.Drained = at.Began
+	at.Latest = true
+	at.Pruned = true
 	open := map[string]bool{}
-	for _, shard := range g.listed {
+	for _, shard := range state.shards {
 		open[shard.ID] = !shard.Closed
 	}
-	for _, shard := range g.listed {
+	for _, shard := range state.shards {
 		if open[shard.ID] && !slices.ContainsFunc(shard.Parents, func(parent string) bool { return open[parent] }) {
 			at.Shards = append(at.Shards, progress{ID: shard.ID, Seen: at.Began})
 		}
 	}
-	if !backoff.Sleep(ctx, at.Began.time().Sub(g.now)) {
+	if !backoff.Sleep(ctx, at.Began.time().Sub(state.now)) {
 		return "", context.Cause(ctx)
 	}
-	return relay.Position(mustMarshal(at)), nil
+	return at.encode(), nil
 }
 
-// Reached implements relay.Source.
+// Reached is relay.Source.Reached.
 func (s *Source) Reached(at, end relay.Position) bool {
-	current, err := parsePosition(at, s.Kind)
-	wanted, endErr := parsePosition(end, s.Kind)
+	current, err := parsePosition(at, s.config.Kind)
+	wanted, endErr := parsePosition(end, s.config.Kind)
 	return err == nil && endErr == nil && current.Stream == wanted.Stream && current.Drained >= wanted.Drained
 }
 
-// client is a connected Source. Its calls are retried, since ending the session
-// for one shard's trouble would make all the others start again.
-type client struct {
-	*Source
-	service Service
-	report  func(relay.Metric, float64)
+// Passed is relay.SourceFeatures.Passed.
+func (s *Source) Passed(position relay.Position, written time.Time) bool {
+	at, err := parsePosition(position, s.config.Kind)
+	return err != nil || at.Drained >= stampOf(written)
 }
 
-// A call that keeps failing ends the session, so that the route's status shows it.
-const throttledTries, failedTries = 20, 8
-
-var retryPolicy = backoff.Policy{Base: 100 * time.Millisecond, Max: 5 * time.Second}
-
-func (c *client) retry(ctx context.Context, call func() error) error {
-	for tries, failures := 1, 0; ; tries++ {
-		err := call()
-		switch outcome := relay.ResultOf(err).Outcome; {
-		case outcome == relay.Throttled:
-			c.report(throttlesMetric, 1)
-		case outcome != relay.Retry, errors.Is(err, ErrExpired), errors.Is(err, ErrTrimmed):
-			return err
-		default:
-			failures++
-		}
-		if tries == throttledTries || failures == failedTries || !backoff.Sleep(ctx, retryPolicy.Delay(tries)) {
-			return err
-		}
+// CheckRoute is relay.SourceFeatures.CheckRoute. It leaves to other checks whatever would keep a reader from opening.
+func (s *Source) CheckRoute(ctx context.Context, report *relay.Report, _ string, at relay.Position) {
+	stored, err := parsePosition(at, s.config.Kind)
+	if err != nil {
+		return
 	}
-}
-
-func (c *client) describe(ctx context.Context) (stream Stream, err error) {
-	err = c.retry(ctx, func() error {
-		stream, err = c.service.Describe(ctx)
-		return err
-	})
-	return stream, err
-}
-
-// mostShards bounds a listing that never ends.
-const mostShards = 1 << 20
-
-func (c *client) list(ctx context.Context, stream string) ([]Shard, error) {
-	var all []Shard
-	for token, pages := "", 0; len(all)+pages < mostShards; pages++ {
-		err := c.retry(ctx, func() error {
-			if err := c.listings.wait(ctx, listPause); err != nil {
-				return err
-			}
-			page, next, err := c.service.List(ctx, stream, token)
-			if err == nil {
-				all, token = append(all, page...), next
-			}
-			return err
-		})
-		if err != nil || token == "" {
-			return all, err
-		}
+	if stored.Ignored > 0 {
+		report.Warn("no_events", "%s", s.config.noEventsWarning(stored.Ignored))
 	}
-	return nil, fmt.Errorf("the stream lists more than %d shards", mostShards)
-}
-
-// pacer spaces out the work of several goroutines.
-type pacer struct {
-	mutex sync.Mutex
-	free  time.Time
-}
-
-// wait returns when the earlier callers' time is up, and books cost for this one.
-func (p *pacer) wait(ctx context.Context, cost time.Duration) error {
-	p.mutex.Lock()
-	pause := max(0, time.Until(p.free))
-	p.free = time.Now().Add(pause + cost)
-	p.mutex.Unlock()
-	backoff.Sleep(ctx, pause)
-	return context.Cause(ctx)
+	service, err := s.config.Connect(ctx)
+	if err != nil {
+		return
+	}
+	stream, err := service.Describe(ctx)
+	if err != nil || stream.ID != stored.Stream {
+		return
+	}
+	left := max(0, stream.Retention-service.Now().Sub(stored.oldestUnread().time()))
+	if left < stream.Retention/2 {
+		report.Warn("time_left", "records after the checkpoint may age out of the stream in %s, which would be a gap; "+
+			"get the route delivering before then", term.Span(left))
+		return
+	}
+	report.Pass("time_left", "records after the checkpoint stay in the stream for another %s", term.Span(left))
 }

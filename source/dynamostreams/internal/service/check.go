@@ -3,7 +3,10 @@ package service
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/awsx"
@@ -11,70 +14,76 @@ import (
 	"github.com/relay/relay/source/dynamostreams/internal/shards"
 )
 
-// Examine makes each call that a reader makes, for one record at most.
-func (t *Table) Examine(ctx context.Context, report *relay.Report, routes int, scans bool) {
+// Check makes each call that a reader makes, for one record at most. It serves `relay doctor`.
+func (t *Table) Check(ctx context.Context, report *relay.Report, routes int, scans bool) {
 	c, changes, err := t.connect(ctx)
 	if report.Failed(relay.CheckConnection, err) {
 		return
 	}
 	table, err := c.describeTable(ctx)
-	if report.Failed("table", withRight(err, "dynamodb:DescribeTable")) {
+	if report.Failed("table", withPrivilege(err, "dynamodb:DescribeTable")) {
 		return
 	}
 	report.Pass("table", "%s is in %s", t.Name, c.db.Options().Region)
 	if scans {
-		if _, err := c.Scan(ctx, 0, 1, "", 1); !report.Failed("scan", withRight(err, "dynamodb:Scan")) {
+		_, err := c.Scan(ctx, 0, 1, "", 1)
+		if !report.Failed("scan", withPrivilege(err, "dynamodb:Scan")) {
 			report.Pass("scan", "the credentials may scan the table")
 		}
 	}
 	found, err := changes.Describe(ctx)
-	if report.Failed("stream", withRight(err, "dynamodb:DescribeKinesisStreamingDestination, kinesis:DescribeStream and kinesis:DescribeStreamSummary")) {
+	const describing = "dynamodb:DescribeKinesisStreamingDestination, kinesis:DescribeStream and kinesis:DescribeStreamSummary"
+	if report.Failed("stream", withPrivilege(err, describing)) {
 		return
 	}
 	report.Pass("stream", "%s keeps records for %s", found.ID, term.Span(found.Retention))
 	if !report.Failed("rights", t.tryReading(ctx, changes, found.ID)) {
 		report.Pass("rights", "the credentials may list and read its shards")
 	}
-	if k, viaKinesis := changes.(*kinesisStream); viaKinesis {
-		k.examineFeed(ctx, report)
-	} else if len(table.Replicas) > 0 && routes > 1 {
-		report.Warn("readers", globalTableAdvice, t.Name)
-	}
+	changes.checkFeed(ctx, report, table, routes)
 }
 
 func (t *Table) tryReading(ctx context.Context, changes shards.Service, stream string) error {
-	prefix, list := "dynamodb:", "DescribeStream"
+	listing := "dynamodb:DescribeStream"
 	if t.ViaKinesis {
-		prefix, list = "kinesis:", "ListShards"
+		listing = "kinesis:ListShards"
 	}
+	service, _, _ := strings.Cut(listing, ":")
 	listed, _, err := changes.List(ctx, stream, "")
 	if err != nil || len(listed) == 0 {
-		return withRight(err, prefix+list)
+		return withPrivilege(err, listing)
 	}
 	// The first shards may be ageing out.
 	iterator, err := changes.Iterator(ctx, stream, listed[len(listed)-1].ID, "", time.Time{})
 	if err != nil || iterator == "" {
-		return withRight(err, prefix+"GetShardIterator")
+		return withPrivilege(err, service+":GetShardIterator")
 	}
 	if _, err = changes.Read(ctx, iterator, 1); relay.ResultOf(err).Outcome == relay.Throttled {
 		return nil // The routes may be using all that the shard allows.
 	}
-	return withRight(err, prefix+"GetRecords")
+	return withPrivilege(err, service+":GetRecords")
 }
 
-func withRight(err error, action string) error {
+// withPrivilege names the action that a denied call needs.
+func withPrivilege(err error, action string) error {
 	if awsx.Denied(err) && !awsx.BlamesKMS(err) {
 		return fmt.Errorf("%w; allow %s", err, action)
 	}
 	return err
 }
 
-func (k *kinesisStream) examineFeed(ctx context.Context, report *relay.Report) {
+func (s *tableStream) checkFeed(_ context.Context, report *relay.Report, table *types.TableDescription, routes int) {
+	if len(table.Replicas) > 0 && routes > 1 {
+		report.Warn("readers", globalTableAdvice, s.table.Name)
+	}
+}
+
+func (k *kinesisStream) checkFeed(ctx context.Context, report *relay.Report, _ *types.TableDescription, _ int) {
 	switch entry, err := k.destination(ctx); {
 	case err != nil:
 		report.Skip("feed", "DynamoDB does not say whether the table feeds the stream: %v", err)
 	case entry == nil:
-		report.Fail("feed", "table %s does not feed the Kinesis stream, so no change will arrive; run `relay init`", k.Name)
+		report.Fail("feed", "table %s does not feed the Kinesis stream, so no change will arrive; run `relay init`", k.table.Name)
 	default:
 		report.Advise("feed", k.precisionAdvice(entry), "the table feeds the stream, with changes timed in microseconds")
 	}
