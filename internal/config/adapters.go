@@ -2,7 +2,6 @@ package config
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,41 +16,63 @@ import (
 
 // Adapter is a type of source or sink: its name, the struct that holds its keys, and its constructor.
 type Adapter struct {
-	name     string
-	isSource bool
-	keys     reflect.Type
-	build    func(keys reflect.Value) (built, error)
-}
-
-// built is what an Adapter's constructor made. One of its fields is set.
-type built struct {
-	source relay.Source
-	sink   relay.Sink
+	name string
+	keys reflect.Type
+	// invalid is why the decoder cannot fill in the struct.
+	invalid error
+	// One of the constructors is set. Each takes a struct of the type keys.
+	newSource func(keys reflect.Value) (relay.Source, error)
+	newSink   func(keys reflect.Value) (relay.Sink, error)
 }
 
 // SourceAdapter is for a constructor of sources. The fields of Keys are matched by their yaml
 // tags, and each *relay.ConfigError from the constructor is reported at its key's line.
 func SourceAdapter[Keys any, S relay.Source](name string, constructor func(Keys) (S, error)) Adapter {
-	return Adapter{name: name, isSource: true, keys: reflect.TypeFor[Keys](), build: func(value reflect.Value) (built, error) {
+	adapter := newAdapter(name, reflect.TypeFor[Keys](), reflect.TypeFor[sourceKeys]())
+	adapter.newSource = func(value reflect.Value) (relay.Source, error) {
 		keys, _ := reflect.TypeAssert[Keys](value)
-		source, err := constructor(keys)
-		if err != nil {
-			return built{}, err
-		}
-		return built{source: source}, nil
-	}}
+		return constructor(keys)
+	}
+	return adapter
 }
 
 // SinkAdapter is like SourceAdapter, for a constructor of sinks.
 func SinkAdapter[Keys any, S relay.Sink](name string, constructor func(Keys) (S, error)) Adapter {
-	return Adapter{name: name, keys: reflect.TypeFor[Keys](), build: func(value reflect.Value) (built, error) {
+	adapter := newAdapter(name, reflect.TypeFor[Keys](), reflect.TypeFor[targetKeys](), reflect.TypeFor[sinkKeys]())
+	adapter.newSink = func(value reflect.Value) (relay.Sink, error) {
 		keys, _ := reflect.TypeAssert[Keys](value)
-		sink, err := constructor(keys)
-		if err != nil {
-			return built{}, err
+		return constructor(keys)
+	}
+	return adapter
+}
+
+// newAdapter takes the structs of the keys that relay itself reads from the same mapping.
+func newAdapter(name string, keys reflect.Type, shared ...reflect.Type) Adapter {
+	invalid := func(err error) Adapter { return Adapter{name: name, keys: reflect.TypeFor[struct{}](), invalid: err} }
+	if err := checkStruct(keys, nil); err != nil {
+		return invalid(err)
+	}
+	taken := map[string]bool{}
+	for _, structType := range append(shared, keys) {
+		for _, each := range keysOf(structType) {
+			if taken[each.name] {
+				return invalid(fmt.Errorf("field %s: relay or another field has the key %q already", each.field.Name, each.name))
+			}
+			taken[each.name] = true
 		}
-		return built{sink: sink}, nil
-	}}
+	}
+	return Adapter{name: name, keys: keys}
+}
+
+// keysWith lists the adapter's keys that have any of the roles, in the order of their fields.
+func (a Adapter) keysWith(roles ...role) []key {
+	return findKeys(a.keys, func(each key) bool { return each.has(roles...) })
+}
+
+func (a Adapter) isHeaderless() bool {
+	return slices.ContainsFunc(reflect.VisibleFields(a.keys), func(field reflect.StructField) bool {
+		return slices.Contains(rolesOf(field), roleHeaderless)
+	})
 }
 
 // Adapters maps each value of a "type" key to its adapter.
@@ -63,7 +84,7 @@ type Adapters struct {
 func NewAdapters(list ...Adapter) Adapters {
 	adapters := Adapters{Sources: map[string]Adapter{}, Sinks: map[string]Adapter{}}
 	for _, adapter := range list {
-		if adapter.isSource {
+		if adapter.newSource != nil {
 			adapters.Sources[adapter.name] = adapter
 		} else {
 			adapters.Sinks[adapter.name] = adapter
@@ -72,26 +93,60 @@ func NewAdapters(list ...Adapter) Adapters {
 	return adapters
 }
 
-// build decodes a mapping into the shared structs and into the keys of the type that it names. The fingerprint
-// changes with the type and with those keys. It is empty if a fault kept the adapter from being built as written.
-func build(d *decoder, at place, adapters map[string]Adapter, shared ...any) (built built, fingerprint string) {
+// instance is a source or a sink of the config file.
+type instance struct {
+	// The Adapter has no name and no keys if the type is unknown.
+	Adapter
+	at place
+	// source or sink is set if the constructor accepted the keys.
+	source relay.Source
+	sink   relay.Sink
+	// digest changes with the type and with the adapter's own keys. It is empty if a fault kept the adapter from being built as written.
+	digest string
+}
+
+func unknownInstance(at place) instance {
+	return instance{Adapter: Adapter{keys: reflect.TypeFor[struct{}]()}, at: at}
+}
+
+// build decodes a mapping into the shared structs and into the keys of the type that it names, and calls that type's constructor.
+func (d *decoder) build(at place, adapters map[string]Adapter, shared ...any) instance {
 	var structs []reflect.Value
 	for _, pointer := range shared {
 		structs = append(structs, reflect.ValueOf(pointer).Elem())
 	}
-	name := d.adapterType(at, slices.Sorted(maps.Keys(adapters)))
-	adapter, known := adapters[name]
-	if !known {
+	adapter, known := adapters[d.adapterType(at, slices.Sorted(maps.Keys(adapters)))]
+	if adapter.invalid != nil {
+		d.refuse(at, "type", fmt.Sprintf("the Go struct of this type's keys is not usable: %v", adapter.invalid))
+	}
+	if !known || adapter.invalid != nil {
 		d.decodeStructs(at, d.keyOfUnknownType, structs...)
-		return built, ""
+		return unknownInstance(at)
 	}
 	keys := reflect.New(adapter.keys).Elem()
 	d.decodeStructs(at, d.unknownKey, append(structs, keys)...)
-	d.followURL(at, keys)
-	values, err := json.Marshal(keys.Interface())
-	if err == nil {
-		built, err = adapter.build(keys)
+	d.followFiles(at, keys)
+	digest := sha256.New() // The keys hold secrets.
+	writeValue(digest, keys)
+
+	built := instance{Adapter: adapter, at: at}
+	var err error
+	if adapter.newSource != nil {
+		built.source, err = adapter.newSource(keys)
+	} else {
+		built.sink, err = adapter.newSink(keys)
 	}
+	if err != nil {
+		d.refuseConstructorError(at, err)
+		return instance{Adapter: adapter, at: at}
+	}
+	if !d.faults.hasUnread(at.path) {
+		built.digest = fmt.Sprintf("%s:%x", adapter.name, digest.Sum(nil))
+	}
+	return built
+}
+
+func (d *decoder) refuseConstructorError(at place, err error) {
 	for _, each := range leaves(err) {
 		if complaint, ok := errors.AsType[*relay.ConfigError](each); ok {
 			d.refuse(at, complaint.Key, complaint.Problem)
@@ -99,11 +154,6 @@ func build(d *decoder, at place, adapters map[string]Adapter, shared ...any) (bu
 			d.refuse(at, "", each.Error())
 		}
 	}
-	if err != nil || d.faults.hasUnread(at.path) {
-		return built, ""
-	}
-	// A hash, since the keys hold secrets.
-	return built, fmt.Sprintf("%s:%x", name, sha256.Sum256(values))
 }
 
 // adapterType returns the type that a mapping names, or "". For a misspelt type it records

@@ -1,4 +1,5 @@
-// Package config reads relay's YAML file, strictly, and builds its sources and sinks.
+// Package config reads relay's YAML file, strictly, builds its sources and sinks, and passes them to package spec.
+// It learns an adapter's keys, and what they mean to a route, from the tags of the adapter's struct.
 // Nothing here connects to anything.
 package config
 
@@ -6,7 +7,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 )
 
 // DefaultListen is where metrics and health are served unless "listen" says otherwise.
@@ -23,7 +24,7 @@ const DefaultListen = "127.0.0.1:9642"
 // ListenOff is the value of "listen" that serves nothing.
 const ListenOff = "off"
 
-// Config is a checked configuration.
+// Config is a checked config file.
 type Config struct {
 	// Listen is empty if the file does not set it.
 	Listen string
@@ -36,48 +37,19 @@ type Config struct {
 	Pipelines []Pipeline
 }
 
-// Pipeline is a source and a route for each of its sinks.
-type Pipeline struct {
-	Name    string
-	Source  relay.Source
-	Routes  []route.Config
-	Targets []*route.Target
-	// From is the source, and To the sink of each route.
-	From Label
-	To   []Label
-	// StoreID is equal for pipelines that are known to share a store, since their sources have the same url or the same keys.
-	// It may have a password.
-	StoreID string
-	// Unmatched is why the routes could not be matched with their stored state. Their keys must not be used then.
-	Unmatched error
-}
+// TEMPORARY
+type (
+	Pipeline = spec.Pipeline
+	Label    = spec.Label
+)
 
-// RouteNames lists the pipeline's routes.
-func (p Pipeline) RouteNames() []string {
-	names := make([]string, len(p.Routes))
-	for i, config := range p.Routes {
-		names[i] = config.Name
-	}
-	return names
+func (c Config) Routes() []route.Config { return spec.Config{Pipelines: c.Pipelines}.Routes() }
+func (c Config) AnchoredRoutes() []string {
+	return spec.Config{Pipelines: c.Pipelines}.AnchoredRoutes()
 }
+func IsRouteName(name string) bool { return spec.IsRouteName(name) }
 
-// RouteKeys lists the names under which the source knows the pipeline's routes.
-func (p Pipeline) RouteKeys() []string {
-	keys := make([]string, len(p.Routes))
-	for i, config := range p.Routes {
-		keys[i] = config.Key
-	}
-	return keys
-}
-
-// Routes lists every pipeline's routes, in the file's order.
-func (c Config) Routes() []route.Config {
-	var routes []route.Config
-	for _, pipeline := range c.Pipelines {
-		routes = append(routes, pipeline.Routes...)
-	}
-	return routes
-}
+// END TEMPORARY
 
 type fileKeys struct {
 	// Listen is the address for metrics, health and the status page, or "off"; see docs/operations.md#http. The default is
@@ -116,15 +88,18 @@ type sourceKeys struct {
 	Start string `yaml:"start"`
 }
 
-const (
-	mostRoutes    = 1000
-	shortestLease = 500 * time.Millisecond
-)
+const maxRoutes = 1000
 
 // CheckListen validates the value of "listen".
 func CheckListen(address string) error {
+	if address == "" || address == ListenOff {
+		return nil
+	}
 	_, port, err := net.SplitHostPort(address)
-	if _, portErr := strconv.ParseUint(port, 10, 16); address != "" && address != ListenOff && (err != nil || portErr != nil) {
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
 		return fmt.Errorf("not an address; write it as %s or :9642, or use %s", DefaultListen, ListenOff)
 	}
 	return nil
@@ -138,37 +113,29 @@ func (d *decoder) config(root place) (Config, error) {
 	if err := CheckListen(keys.Listen); err != nil {
 		d.refuse(root, "listen", err.Error())
 	}
-	if keys.Lease = cmp.Or(keys.Lease, 3*time.Second); keys.Lease < shortestLease {
-		d.refuse(root, "lease", "too short; use at least 500ms")
-	}
-	config, routes := Config{Listen: keys.Listen, InFlight: cmp.Or(keys.Limits.InFlight, 256)}, 0
+	draft := spec.Draft{Lease: keys.Lease, InFlight: keys.Limits.InFlight}
+	routes := 0
 	for _, at := range d.named(root, "pipelines", "add one with a source and its sinks, as in configs/relay.yaml") {
-		pipeline := d.pipeline(at, keys.Lease)
-		if routes += len(pipeline.Routes); routes > mostRoutes {
-			return Config{}, d.overflow(at, fmt.Sprintf("more than %d routes; split them over several files and processes", mostRoutes))
+		pipeline := d.pipeline(at)
+		draft.Pipelines = append(draft.Pipelines, pipeline)
+		routes += len(pipeline.Sinks)
+		if routes > maxRoutes {
+			d.overflow(at, fmt.Sprintf("more than %d routes; split them over several files and processes", maxRoutes))
+			return Config{}, d.faults.err()
 		}
-		config.Pipelines = append(config.Pipelines, pipeline)
 	}
-	reserved := 0
-	for _, each := range config.Routes() {
-		reserved += min(each.Reserved, each.InFlight) // More than that is a fault of the sink's.
-	}
-	if reserved > config.InFlight {
-		d.refuse(root, "limits.in_flight", fmt.Sprintf(
-			"%d is less than the %d calls that the sinks have reserved; raise it, or lower their limits.reserved, which is 1 by default", config.InFlight, reserved))
+	built, faults := spec.Build(draft)
+	for _, fault := range faults {
+		section := root
+		for _, name := range fault.Section {
+			section, _ = d.child(section, name)
+		}
+		d.refuse(section, fault.Key, fault.Problem)
 	}
 	if err := d.faults.err(); err != nil {
 		return Config{}, err
 	}
-	return config, nil
-}
-
-var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]{0,99}$`)
-
-// IsRouteName reports whether a config could have a route of this name.
-func IsRouteName(name string) bool {
-	pipeline, sink, _ := strings.Cut(name, "/")
-	return namePattern.MatchString(pipeline) && namePattern.MatchString(sink)
+	return Config{Listen: keys.Listen, InFlight: built.InFlight, Pipelines: built.Pipelines}, nil
 }
 
 // named returns the entries of a mapping whose keys are names that the user chose.
@@ -184,87 +151,83 @@ func (d *decoder) named(parent place, key, fix string) []place {
 		return nil
 	}
 	for _, entry := range entries {
-		if !namePattern.MatchString(entry.key) {
-			d.faults.add(d.errorAt(entry.under(at), fmt.Sprintf("%q is not a usable name; use up to 100 letters, digits, _ . and -", entry.key)), fault{node: entry.node})
+		if err := spec.CheckName(entry.key); err != nil {
+			d.faults.add(d.errorAt(entry.under(at), err.Error()), fault{node: entry.node})
 		}
 	}
 	return entries
 }
 
-// start reads the key "start" of a source or a sink.
-func (d *decoder) start(at place, value string, otherwise relay.Point) relay.Point {
-	start := cmp.Or(relay.Point(value), otherwise)
-	if start != relay.Earliest && start != relay.Latest {
-		d.refuse(at, "start", fmt.Sprintf("unknown point %q; use earliest or latest", start))
-		return otherwise
-	}
-	return start
-}
-
-// pipeline is incomplete if it has recorded a fault. Its source and its sinks may then be nil.
-func (d *decoder) pipeline(at place, lease time.Duration) Pipeline {
-	var keys pipelineKeys
-	d.decode(at, &keys)
+// pipeline is incomplete if it has recorded a fault.
+func (d *decoder) pipeline(at place) spec.PipelineDraft {
+	d.decode(at, &pipelineKeys{})
 	var shared sourceKeys
-	var source relay.Source
-	var sourcePrint string
-	sourceAt, found := d.child(at, "source")
-	if !found {
-		d.refuse(sourceAt, "", "required; add one like {type: postgres-poll, url: postgres://...}")
-	} else {
-		var made built
-		made, sourcePrint = build(d, sourceAt, d.adapters.Sources, &shared)
-		source = made.source
-		if sourcePrint == "" {
-			source = d.standIn(sourceAt)
-		}
+	source := d.source(at, &shared)
+	pipeline := spec.PipelineDraft{
+		Name:    at.key,
+		Source:  source.source,
+		Start:   relay.Point(shared.Start),
+		Label:   d.label(source),
+		StoreID: cmp.Or(strings.Join(d.values(source, roleStore), " "), source.digest),
+		Digest:  source.digest,
 	}
-	start := d.start(sourceAt, shared.Start, relay.Earliest)
 	sinks := d.named(at, "sinks", "add one like `events: {type: stdout}`")
-	d.checkConsumption(source, sourceAt, start, sinks)
-	pipeline := Pipeline{Name: at.key, Source: source, From: d.label(sourceAt), StoreID: cmp.Or(d.word(sourceAt, "url"), sourcePrint)}
-	targets := d.targets(at)
-	for _, each := range targets {
-		each.Source = d.sourceFor(pipeline, sourceAt, each.at)
-		each.Sink = withOutboxColumns(each.Sink, source)
-		pipeline.Targets = append(pipeline.Targets, each.Target)
+	var targets []place
+	if _, found := d.child(at, "targets"); found {
+		targets = d.named(at, "targets", "add one like a sink, or remove the key")
 	}
+	for _, targetAt := range targets {
+		target := d.target(targetAt)
+		target.Source = d.sourceFor(pipeline, source.at, targetAt)
+		pipeline.Targets = append(pipeline.Targets, target)
+	}
+	targetsUnknown := len(targets) == 0 && d.faults.hasUnread(joinPath(at.path, "targets"))
 	for _, sinkAt := range sinks {
-		sinkAt = d.withDebeziumDefaults(pipeline.Name, sourceAt, sinkAt)
-		config := d.route(at, sinkAt, targets, start)
-		config.Source = d.sourceFor(pipeline, sourceAt, sinkAt)
-		config.Sink = withOutboxColumns(config.Sink, source)
-		d.checkDeadLetterFormat(sourceAt, sinkAt, targets)
-		if d.mayBeDebezium(sourceAt, "preset") || d.mayBeDebezium(sinkAt, "format") {
+		sinkAt = d.withDebeziumDefaults(pipeline.Name, source.at, sinkAt)
+		sink := d.sink(sinkAt, source)
+		sink.Source = d.sourceFor(pipeline, source.at, sinkAt)
+		d.checkDeadLetterFormat(source.at, sinkAt, targets)
+		if d.mayBeDebezium(source.at, "preset") || d.mayBeDebezium(sinkAt, "format") {
 			d.skipIfAbsent(sinkAt, "topic") // It would have a default.
 		}
-		if len(d.faults.found) == 0 {
-			config.Name = pipeline.Name + "/" + sinkAt.key
-			config.Key = config.Name
-			config.Store, config.Stores, config.LeaseTTL = source.Store(config.Key), source.Store, lease
-			config.Identity = d.fingerprint(sourceAt, sinkAt, config.Filter)
-			config.Fingerprint += fmt.Sprint(" ", sourcePrint, " ", config.Start, " ", lease)
+		if targetsUnknown && sink.DeadLetter != "" {
+			d.skip(d.descend(sinkAt, "dead_letter")) // It may well name one of them.
 		}
-		pipeline.Routes, pipeline.To = append(pipeline.Routes, config), append(pipeline.To, d.label(sinkAt))
+		pipeline.Sinks = append(pipeline.Sinks, sink)
 	}
-	d.checkMatches(pipeline, sinks, targets)
 	return pipeline
 }
 
-// standIn builds a faulty source again with a made-up url. Sinks can then be checked against a source whose
-// only fault is its url, which is often a variable that is not set. Otherwise the result is empty.
-func (d *decoder) standIn(sourceAt place) relay.Source {
-	return d.sourceAgain(withValue(sourceAt, "url", "postgres://localhost/app"))
+// source builds a pipeline's source. If that fails, it tries again with the value of each field's `example` tag. The sinks
+// can then be checked against a source whose only fault is its url, which is often a variable that is not set.
+func (d *decoder) source(pipeline place, shared *sourceKeys) instance {
+	at, found := d.child(pipeline, "source")
+	if !found {
+		d.refuse(at, "", "required; add one like {type: postgres-poll, url: postgres://...}")
+		return unknownInstance(at)
+	}
+	built := d.build(at, d.adapters.Sources, shared)
+	if built.digest != "" {
+		return built
+	}
+	for _, each := range keysOf(built.keys) {
+		if example := each.field.Tag.Get("example"); example != "" {
+			at = withValue(at, each.name, example)
+		}
+	}
+	built.source = d.sourceAgain(at)
+	return built
 }
 
-// sourceAgain builds a source and records no fault. The result is empty if there is one.
-func (d *decoder) sourceAgain(sourceAt place) relay.Source {
+// sourceAgain builds a source and records no fault. It returns nil if there is one.
+func (d *decoder) sourceAgain(at place) relay.Source {
 	recorded := d.faults
 	d.faults = faults{overflow: recorded.overflow}
-	made, fingerprint := build(d, sourceAt, d.adapters.Sources, &sourceKeys{})
+	built := d.build(at, d.adapters.Sources, &sourceKeys{})
 	recorded.overflow = d.faults.overflow
-	if d.faults = recorded; fingerprint == "" {
+	d.faults = recorded
+	if built.digest == "" {
 		return nil
 	}
-	return made.source
+	return built.source
 }

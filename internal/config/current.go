@@ -30,18 +30,24 @@ func (c *currentValue) Value() string {
 	return c.last
 }
 
-// followURL fills in the field CurrentURL, if an adapter's keys have one and its url names a file.
+// followFiles fills in each field that has a tag like `follows:"url"`, if the value of that key names a file.
 // A running command then logs in with a new password, and so does a route that is stopping because of it.
-func (d *decoder) followURL(adapter place, keys reflect.Value) {
-	field := keys.FieldByName("CurrentURL")
-	at, found := d.child(adapter, "url")
-	if !field.IsValid() || !found {
-		return
-	}
-	current := &currentValue{key: at.key, masked: strings.TrimRight(at.node.Value, "\n"), variables: d.variables}
-	current.variables.files = secretFiles{given: maps.Clone(d.variables.files.used)}
-	var err error
-	if current.last, err = current.variables.expand(current.key, current.masked); err == nil && len(current.variables.files.used) > 0 {
-		field.Set(reflect.ValueOf(current))
+func (d *decoder) followFiles(adapter place, keys reflect.Value) {
+	for _, field := range reflect.VisibleFields(keys.Type()) {
+		name := field.Tag.Get("follows")
+		if name == "" || !field.IsExported() || !reflect.TypeFor[*currentValue]().AssignableTo(field.Type) {
+			continue
+		}
+		at, found := d.child(adapter, name)
+		if !found {
+			continue
+		}
+		current := &currentValue{key: at.key, masked: strings.TrimRight(at.node.Value, "\n"), variables: d.variables}
+		current.variables.files = secretFiles{given: maps.Clone(d.variables.files.used)}
+		var err error
+		current.last, err = current.variables.expand(current.key, current.masked)
+		if err == nil && len(current.variables.files.used) > 0 {
+			setField(keys, field.Index, reflect.ValueOf(current))
+		}
 	}
 }

@@ -82,3 +82,5 @@ func TestDebeziumDefaults(t *testing.T) {
 		}
 	}
 }
+
+func (*envelopingSource) Store(string) relay.Store { return nil }

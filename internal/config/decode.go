@@ -1,12 +1,11 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -18,120 +17,131 @@ func (d *decoder) decode(at place, pointerToStruct any) {
 	d.decodeStructs(at, d.unknownKey, reflect.ValueOf(pointerToStruct).Elem())
 }
 
-// decodeStructs spreads one mapping over the tagged fields of several structs, and passes any other key to unknown.
+// decodeStructs spreads one mapping over the keys of several structs, and passes any other key to unknown.
 func (d *decoder) decodeStructs(at place, unknown func(sectionKeys, place), targets ...reflect.Value) {
 	section := sectionKeys{at: at}
-	var fields []reflect.Value
-	var units []string
-	for ; len(targets) > 0; targets = targets[1:] {
-		for field, value := range targets[0].Fields() {
-			if key := field.Tag.Get("yaml"); key == ",inline" && value.Kind() == reflect.Pointer {
-				value.Set(reflect.New(field.Type.Elem()))
-				targets = append(targets, value.Elem())
-				defer clearIfUnused(value)
-			} else if key == ",inline" {
-				targets = append(targets, value)
-			} else if key != "" && key != "-" {
-				section.add(key, field.Type)
-				fields, units = append(fields, value), append(units, field.Tag.Get("unit"))
-			}
+	var keys []key
+	var owners []reflect.Value
+	for _, target := range targets {
+		for _, each := range keysOf(target.Type()) {
+			section.add(each)
+			keys = append(keys, each)
+			owners = append(owners, target)
 		}
 	}
 	d.sections[at.path] = section
 	for _, entry := range d.readEntries(at) {
-		index := slices.Index(section.own, entry.key)
+		i := slices.Index(section.own, entry.key)
 		switch {
 		case at.path == "" && strings.HasPrefix(entry.key, extensionPrefix):
-		case index < 0:
+		case i < 0:
 			unknown(section, entry)
 		case !isNull(entry.node):
-			d.decodeField(entry, fields[index], units[index])
+			setField(owners[i], keys[i].field.Index, d.decodeValue(entry, keys[i].field.Type, keys[i].isSize()))
 		}
 	}
 }
 
-func (d *decoder) decodeField(at place, field reflect.Value, unit string) {
-	switch {
-	case field.Type() == reflect.TypeFor[*yaml.Node]():
-		field.Set(reflect.ValueOf(at.node))
-	case field.Kind() == reflect.Struct:
-		d.decodeStructs(at, d.unknownKey, field)
-	case field.Kind() == reflect.Pointer && field.Type().Elem().Kind() == reflect.Struct && at.node.Kind != yaml.ScalarNode:
-		field.Set(reflect.New(field.Type().Elem()))
-		d.decodeStructs(at, d.unknownKey, field.Elem())
-	case field.Kind() == reflect.Slice:
-		d.decodeList(at, field)
-	case field.Type() == reflect.TypeFor[map[string]string]():
-		d.decodeMap(at, field)
-	default:
-		if text := d.readScalar(at); text != "" {
-			if err := setScalar(field, text, unit); err != nil {
-				d.unreadable(at, d.errorAt(at, fmt.Sprintf("%s is %v", d.quote(at), err)))
-			}
-		}
+// setField allocates the inline pointers that lead to the field. They stay nil while all their keys are zero.
+func setField(field reflect.Value, index []int, value reflect.Value) {
+	if value.IsZero() {
+		return
 	}
-}
-
-// readScalar is scalar, and records the faults.
-func (d *decoder) readScalar(at place) string {
-	text, err := d.scalar(at)
-	if err != nil {
-		d.unreadable(at, err)
-	}
-	return text
-}
-
-// decodeList also splits at commas, so that one variable can hold a whole list.
-func (d *decoder) decodeList(at place, field reflect.Value) {
-	items := []*yaml.Node{at.node}
-	if at.node.Kind == yaml.SequenceNode {
-		items = at.node.Content
-	}
-	var list []string
-	for _, item := range items {
-		if d.faults.overflow != nil {
-			return
-		}
-		for part := range strings.SplitSeq(d.readScalar(place{node: followAlias(item), path: at.path, line: item.Line}), ",") {
-			if part = strings.TrimSpace(part); part != "" {
-				list = append(list, part)
-			}
-		}
-	}
-	field.Set(reflect.ValueOf(list))
-}
-
-func setScalar(field reflect.Value, text, unit string) error {
-	switch {
-	case field.Kind() == reflect.String:
-		field.SetString(text)
-	case field.Kind() == reflect.Bool, field.Kind() == reflect.Pointer:
-		on, err := parseBool(text)
-		if err != nil {
-			return err
-		}
-		switch {
-		case field.Kind() == reflect.Bool:
-			field.SetBool(on)
-		case field.Type() == reflect.TypeFor[*bool]():
-			field.Set(reflect.ValueOf(&on))
-		case on: // `tls: true` is a section with all its defaults.
+	for _, i := range index {
+		if field.Kind() == reflect.Pointer && field.IsNil() {
 			field.Set(reflect.New(field.Type().Elem()))
 		}
-	case field.Type() == reflect.TypeFor[time.Duration]():
-		duration, err := ParseDuration(text)
-		field.SetInt(int64(duration))
-		return err
-	case unit == "bytes":
-		size, err := parseSize(text)
-		field.SetInt(size)
-		return err
-	case field.Kind() == reflect.Int:
-		count, err := parseCount(text)
-		field.SetInt(count)
-		return err
-	default:
-		return errors.New("of a kind that relay cannot read")
+		field = reflect.Indirect(field).Field(i)
 	}
-	return nil
+	field.Set(value)
+}
+
+// decodeValue takes a type that checkType accepts. After a fault, the result is wholly or partly zero.
+func (d *decoder) decodeValue(at place, t reflect.Type, isSize bool) reflect.Value {
+	value := reflect.New(t).Elem()
+	switch {
+	case t == nodeType:
+		value.Set(reflect.ValueOf(at.node))
+	case isScalar(t), t.Kind() == reflect.Pointer && at.node.Kind == yaml.ScalarNode:
+		return d.decodeScalar(at, d.readScalar(at), t, isSize)
+	case isNull(at.node):
+	case t == anyType:
+		return d.decodeAny(at)
+	case t.Kind() == reflect.Slice:
+		return d.decodeList(at, t, isSize)
+	case t.Kind() == reflect.Map:
+		value.Set(reflect.MakeMap(t))
+		for _, entry := range d.readEntries(at) {
+			value.SetMapIndex(reflect.ValueOf(entry.key).Convert(t.Key()), d.decodeValue(entry, t.Elem(), isSize))
+		}
+	case t.Kind() == reflect.Pointer:
+		value.Set(reflect.New(t.Elem()))
+		d.decodeStructs(at, d.unknownKey, value.Elem())
+	default:
+		d.decodeStructs(at, d.unknownKey, value)
+	}
+	return value
+}
+
+// decodeScalar returns the zero value for an empty text.
+func (d *decoder) decodeScalar(at place, text string, t reflect.Type, isSize bool) reflect.Value {
+	value := reflect.New(t).Elem()
+	if text == "" {
+		return value
+	}
+	if err := setScalar(value, text, isSize); err != nil {
+		d.unreadable(at, d.errorAt(at, fmt.Sprintf("%s is %v", d.quote(at), err)))
+		return reflect.Zero(t)
+	}
+	return value
+}
+
+// decodeList takes a single item for a list of one. It also splits values at commas, so that one variable can hold a whole list.
+func (d *decoder) decodeList(at place, t reflect.Type, isSize bool) reflect.Value {
+	list := reflect.Zero(t)
+	for i, item := range d.items(at) {
+		if !isScalar(t.Elem()) {
+			item.path = joinPath(at.path, strconv.Itoa(i))
+			list = reflect.Append(list, d.decodeValue(item, t.Elem(), isSize))
+			continue
+		}
+		for _, text := range splitList(d.readScalar(item)) {
+			list = reflect.Append(list, d.decodeScalar(item, text, t.Elem(), isSize))
+		}
+	}
+	return list
+}
+
+// splitList cuts at commas, and leaves out spaces and empty items.
+func splitList(text string) (items []string) {
+	for item := range strings.SplitSeq(text, ",") {
+		item = strings.TrimSpace(item)
+		if item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// decodeAny returns a map[string]any, an []any, a string, an int, a float64 or a bool, as YAML reads the value.
+// A value with a variable in it is always a string.
+func (d *decoder) decodeAny(at place) reflect.Value {
+	const maxDepth = 32
+	d.anyDepth++
+	defer func() { d.anyDepth-- }()
+	if d.anyDepth > maxDepth {
+		d.overflow(at, aliasesExpandTooFar)
+		return reflect.Zero(anyType)
+	}
+	switch at.node.Kind {
+	case yaml.MappingNode:
+		return d.decodeValue(at, reflect.TypeFor[map[string]any](), false)
+	case yaml.SequenceNode:
+		return d.decodeValue(at, reflect.TypeFor[[]any](), false)
+	}
+	var value any
+	if !slices.Contains([]string{"!!int", "!!float", "!!bool"}, at.node.ShortTag()) || at.node.Decode(&value) != nil {
+		value = d.readScalar(at)
+	}
+	return reflect.ValueOf(&value).Elem()
 }

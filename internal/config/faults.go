@@ -10,8 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// mostFaults bounds the report on a file that is not a config at all.
-const mostFaults = 500
+// maxFaults bounds the report on a file that is not a config at all.
+const maxFaults = 500
 
 // faults collects all that is wrong with a file. The decoder goes on past a value that it cannot read, and
 // leaves that field empty. A later check may then complain of the empty field, so such complaints are left out.
@@ -32,9 +32,11 @@ type fault struct {
 	section string
 }
 
+// add records each *Error that err joins, with the other fields of a fault.
 func (f *faults) add(err error, with fault) {
 	for _, each := range leaves(err) {
-		if with.Error, _ = errors.AsType[*Error](each); len(f.found) < mostFaults {
+		with.Error, _ = errors.AsType[*Error](each)
+		if len(f.found) < maxFaults {
 			f.found = append(f.found, with)
 		}
 	}
@@ -42,9 +44,12 @@ func (f *faults) add(err error, with fault) {
 
 // leaves undoes errors.Join.
 func leaves(err error) (all []error) {
+	if err == nil {
+		return nil
+	}
 	joined, isJoined := err.(interface{ Unwrap() []error })
 	if !isJoined {
-		return slices.DeleteFunc([]error{err}, func(err error) bool { return err == nil })
+		return []error{err}
 	}
 	for _, each := range joined.Unwrap() {
 		all = append(all, leaves(each)...)
@@ -60,7 +65,7 @@ func (d *decoder) unreadable(at place, err error) {
 
 // skip leaves out the complaints that come from having no value at a place.
 func (d *decoder) skip(at place) {
-	if len(d.faults.found) < mostFaults && !slices.Contains(d.faults.unread, at.path) {
+	if len(d.faults.found) < maxFaults && !slices.Contains(d.faults.unread, at.path) {
 		d.faults.unread = append(d.faults.unread, at.path)
 	}
 }
@@ -90,20 +95,24 @@ func (f *faults) hasUnread(path string) bool {
 // setBy lists the keys whose defaults a key sets.
 var setBy = map[string][]string{"preset": {"progress"}}
 
-// follows reports whether a fault may be only the result of an unread value. That is so if it is about that
-// value, or if its text names that key, as a complaint about two keys does: "has no use unless format is debezium".
-func (f *faults) follows(complaint fault) bool {
-	if !complaint.checked {
-		return false
+// followsFromUnread reports whether a complaint may be only the result of a value that could not be read.
+func (f *faults) followsFromUnread(complaint fault) bool {
+	return complaint.checked && slices.ContainsFunc(f.unread, complaint.dependsOn)
+}
+
+// dependsOn reports whether a complaint is about the value at a path, or names that value's key in its
+// text, as a complaint about two keys does: "has no use unless format is debezium".
+func (f fault) dependsOn(path string) bool {
+	section, key := cutLast(path)
+	isAboutItsNestedSection := f.Key == section && section != f.section
+	if isWithin(f.Key, path) || isAboutItsNestedSection {
+		return true
 	}
-	words := strings.FieldsFunc(complaint.Problem, func(char rune) bool { return !unicode.IsLetter(char) && char != '_' && char != '\'' })
-	names := func(key string) bool { return slices.Contains(words, key) }
-	return slices.ContainsFunc(f.unread, func(unread string) bool {
-		section, key := cutLast(unread)
-		// A key of one nested section, such as tls, has no bearing on the checks of another.
-		related := section == complaint.section || isWithin(section, complaint.section) && isWithin(complaint.Key, section)
-		return isWithin(complaint.Key, unread) || section == complaint.Key && section != complaint.section || related && (names(key) || slices.ContainsFunc(setBy[key], names))
-	})
+	// A key of one nested section, such as tls, has no bearing on the checks of another.
+	related := section == f.section || isWithin(section, f.section) && isWithin(f.Key, section)
+	words := strings.FieldsFunc(f.Problem, func(char rune) bool { return !unicode.IsLetter(char) && char != '_' && char != '\'' })
+	isNamed := func(key string) bool { return slices.Contains(words, key) }
+	return related && (isNamed(key) || slices.ContainsFunc(setBy[key], isNamed))
 }
 
 func cutLast(path string) (parent, key string) {
@@ -116,7 +125,7 @@ func (f *faults) err() error {
 	if f.overflow != nil {
 		return f.overflow
 	}
-	own := slices.DeleteFunc(slices.Clone(f.found), f.follows)
+	own := slices.DeleteFunc(slices.Clone(f.found), f.followsFromUnread)
 	if len(own) == 0 {
 		own = f.found // A config with a fault is never accepted.
 	}
@@ -127,8 +136,9 @@ func (f *faults) err() error {
 			all = append(all, each.Error)
 		}
 	}
-	if len(f.found) == mostFaults {
-		all = append(all, &Error{File: f.found[0].File, Problem: fmt.Sprintf("relay stopped looking after %d faults; fix these and run it again", mostFaults)})
+	if len(f.found) == maxFaults {
+		problem := fmt.Sprintf("relay stopped looking after %d faults; fix these and run it again", maxFaults)
+		all = append(all, &Error{File: f.found[0].File, Problem: problem})
 	}
 	return errors.Join(all...)
 }

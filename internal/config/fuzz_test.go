@@ -13,7 +13,7 @@ func FuzzValues(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		_, _ = parseBool(text)
-		if count, err := parseCount(text); err == nil && (count < 1 || count > math.MaxInt32) {
+		if count, err := parseCount(text, 1, math.MaxInt32); err == nil && (count < 1 || count > math.MaxInt32) {
 			t.Errorf("%q is the number %d", text, count)
 		}
 		if size, err := parseSize(text); err == nil {

@@ -14,6 +14,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/relay/relay/internal/spec"
 )
 
 const maxFileSize = 1 << 20
@@ -43,7 +45,8 @@ func (e *Error) Error() string {
 func Load(path string, adapters Adapters) (Config, error) {
 	data, err := ReadFile(path)
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return Config{}, &Error{File: path, Problem: fmt.Sprintf("%v; name the config with -c FILE, start one with `relay init --write-config`, or give --source URL and --sink URL", cause.Err)}
+		const fix = "name the config with -c FILE, start one with `relay init --write-config`, or give --source URL and --sink URL"
+		return Config{}, &Error{File: path, Problem: fmt.Sprintf("%v; %s", cause.Err, fix)}
 	}
 	config, err := Parse(path, data, adapters, os.LookupEnv)
 	config.Text = data
@@ -51,13 +54,15 @@ func Load(path string, adapters Adapters) (Config, error) {
 }
 
 // ReadFile reads no more of a file than Parse needs.
-func ReadFile(path string) ([]byte, error) {
+func ReadFile(path string) ([]byte, error) { return readAtMost(path, maxFileSize+1) }
+
+func readAtMost(path string, size int64) ([]byte, error) {
 	file, err := os.Open(path) //nolint:gosec // The operator names the file.
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	return io.ReadAll(io.LimitReader(file, size))
 }
 
 // Parse reads a file's content. The error joins an *Error for each fault.
@@ -85,25 +90,29 @@ func (d *decoder) parse(data []byte) (place, error) {
 	if err != nil {
 		return place{}, &Error{File: file, Problem: "not text; save it as UTF-8"}
 	}
-	// The parser refuses this line, though it reads such a file well.
+	// The parser refuses the directive "%YAML 1.2", though it reads such a file well.
 	data = versionDirective.ReplaceAll(data, []byte("%YAML 1.1"))
 	parser := yaml.NewDecoder(bytes.NewReader(d.variables.mask(data)))
 	var root *yaml.Node
 	for {
 		var document yaml.Node
-		if err := parser.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
+		err := parser.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return place{node: root, line: 1}, nil
+		}
+		if err != nil {
 			return place{}, syntaxError(file, data, err)
 		}
-		if content := document.Content[0]; !isNull(content) {
-			if root != nil {
-				return place{}, &Error{File: file, Line: content.Line, Problem: "a second YAML document; merge it into the first and remove the ---"}
-			}
-			root = content
+		content := document.Content[0]
+		if isNull(content) {
+			continue
 		}
+		if root != nil {
+			const problem = "a second YAML document; merge it into the first and remove the ---"
+			return place{}, &Error{File: file, Line: content.Line, Problem: problem}
+		}
+		root = content
 	}
-	return place{node: root, line: 1}, nil
 }
 
 var (
@@ -112,7 +121,9 @@ var (
 )
 
 func syntaxError(file string, data []byte, err error) error {
-	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 1
+	// The parser has no error types, so its message is all there is to go by.
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	line := 1
 	if match := lineInMessage.FindStringSubmatch(message); match != nil {
 		line, _ = strconv.Atoi(match[1]) // Digits, and no more lines than bytes.
 		message = message[len(match[0]):]
@@ -125,6 +136,52 @@ func syntaxError(file string, data []byte, err error) error {
 	if pasted := pastedTextError(file, data, line); pasted != nil {
 		return pasted
 	}
-	return &Error{File: file, Line: line, Problem: fmt.Sprintf(
-		`not valid YAML here or just below: %s; indent with spaces, and put quotes around a value that starts with { or holds ": "`, message)}
+	const fix = `indent with spaces, and put quotes around a value that starts with { or holds ": "`
+	return &Error{File: file, Line: line, Problem: "not valid YAML here or just below: " + message + "; " + fix}
+}
+
+// pastedText lists what copying from a web page or a chat leaves in a file, and the YAML parser refuses without naming it.
+var pastedText = []struct {
+	pattern *regexp.Regexp
+	problem string
+}{
+	{regexp.MustCompile("^(```|~~~)"), "this line is a Markdown code fence; remove it, and the one at the end"},
+	{regexp.MustCompile(`^ *\t\s*[^\s#]`), "this line is indented with a tab; indent with spaces"},
+	{regexp.MustCompile(`^ *(-|[\w.-]+:)?[\x{A0}\x{202F}\x{3000}]`),
+		"this line has a no-break or wide space, which looks like a plain one; type the spaces again"},
+}
+
+// pastedTextError names such a cause of a syntax error, or is nil. The parser's line may be a little off.
+func pastedTextError(file string, data []byte, reported int) error {
+	const slack = 2
+	number := 0
+	for line := range bytes.Lines(data) {
+		number++
+		for _, known := range pastedText {
+			if number >= reported-slack && number <= reported+slack && known.pattern.Match(line) {
+				return &Error{File: file, Line: number, Problem: "not valid YAML: " + known.problem}
+			}
+		}
+	}
+	return nil
+}
+
+// Names lists a file's sinks and targets, each as "pipeline/name". It does its best
+// with a file that is not valid, or whose variables are not set.
+func Names(data []byte) (routes, targets []string) {
+	d := &decoder{}
+	list := func(pipeline place, key string) (names []string) {
+		for _, entry := range d.named(pipeline, key, "") {
+			if name := pipeline.key + "/" + entry.key; spec.IsRouteName(name) {
+				names = append(names, name)
+			}
+		}
+		return names
+	}
+	root, _ := d.parse(data)
+	for _, pipeline := range d.named(root, "pipelines", "") {
+		routes = append(routes, list(pipeline, "sinks")...)
+		targets = append(targets, list(pipeline, "targets")...)
+	}
+	return routes, targets
 }

@@ -1,9 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -28,17 +28,13 @@ func ReadSecret(path string) (string, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return "", fmt.Errorf("%s is not a regular file; name a file that holds the value", path)
 	}
-	var content []byte
-	file, err := os.Open(path) //nolint:gosec // The operator names the file.
-	if err == nil {
-		defer file.Close()
-		content, err = io.ReadAll(io.LimitReader(file, maxSecretSize+1))
-	}
+	content, err := readAtMost(path, maxSecretSize+1)
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		err = cause.Err
 	}
 	if err != nil {
-		return "", fmt.Errorf("cannot read the file %s: %w; check the path, which starts at the working directory if it is relative, and the file's permissions", path, err)
+		return "", fmt.Errorf("cannot read the file %s: %w; "+
+			"check the path, which starts at the working directory if it is relative, and the file's permissions", path, err)
 	}
 	if len(content) > maxSecretSize {
 		return "", fmt.Errorf("the file %s is larger than 64 KiB; name a file that holds only the value", path)
@@ -63,10 +59,8 @@ type secretFiles struct {
 }
 
 func (f *secretFiles) value(path string) (value string, err error) {
-	if value = f.used[path]; value != "" {
-		return value, nil
-	}
-	if value = f.given[path]; value == "" {
+	value = cmp.Or(f.used[path], f.given[path])
+	if value == "" {
 		value, err = ReadSecret(path)
 	}
 	if f.used == nil {
@@ -141,11 +135,12 @@ func (d *decoder) hideSecrets(at place, problem string) string {
 	return problem
 }
 
-// hide also finds a quoted piece of the value, such as one item of a list, in any letter case.
+// hide replaces a file's value with the reference to the file. It also finds a quoted piece
+// of the value, such as one item of a list, in any letter case.
 func hide(problem, value, reference string) string {
 	var hidden strings.Builder
-	lower := strings.ToLower(value)
-	plain := func(text string) string {
+	fold := func(text string) string { return strings.ReplaceAll(strings.ToLower(text), "_", "-") }
+	hideWhole := func(text string) string {
 		if len(value) < 6 { // It would be found inside ordinary words.
 			return text
 		}
@@ -159,12 +154,11 @@ func hide(problem, value, reference string) string {
 	for _, span := range quotedText.FindAllStringIndex(problem, -1) {
 		quoted := problem[span[0]:span[1]]
 		text, _ := strconv.Unquote(quoted)
-		fold := strings.NewReplacer("_", "-").Replace
-		if piece := fold(strings.ToLower(text)); piece != "" && !strings.Contains(text, reference) &&
-			(strings.Contains(fold(lower), piece) || strings.Contains(piece, fold(lower))) {
-			hidden.WriteString(plain(problem[end:span[0]]) + strconv.Quote(reference))
+		overlaps := strings.Contains(fold(value), fold(text)) || strings.Contains(fold(text), fold(value))
+		if text != "" && overlaps && !strings.Contains(text, reference) {
+			hidden.WriteString(hideWhole(problem[end:span[0]]) + strconv.Quote(reference))
 			end = span[1]
 		}
 	}
-	return hidden.String() + plain(problem[end:])
+	return hidden.String() + hideWhole(problem[end:])
 }

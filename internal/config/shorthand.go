@@ -47,7 +47,8 @@ func Shorthand(source string, sinks []string, adapters Adapters) (Config, error)
 		if strings.HasPrefix(fault.Key, "pipelines."+shorthandPipeline+".source") {
 			flag = "--source"
 		}
-		faults = append(faults, &Error{File: flag, Key: fault.Key[strings.LastIndexByte(fault.Key, '.')+1:], Problem: fault.Problem})
+		_, key := cutLast(fault.Key)
+		faults = append(faults, &Error{File: flag, Key: key, Problem: fault.Problem})
 	}
 	if len(faults) > 0 {
 		return Config{}, errors.Join(faults...)
@@ -55,7 +56,8 @@ func Shorthand(source string, sinks []string, adapters Adapters) (Config, error)
 	return config, nil
 }
 
-const sinkForms = "give stdout, kafka://host:port/topic, or an SQS queue's URL; other sinks need a config, which `relay init --write-config` starts"
+const sinkForms = "give stdout, kafka://host:port/topic, or an SQS queue's URL; " +
+	"other sinks need a config, which `relay init --write-config` starts"
 
 // queueURL matches ACCOUNT/NAME and the forms of emulators, so that a webhook is not sent requests signed for AWS.
 var queueURL = regexp.MustCompile(`^https?://[^?#]+(/(\d+|queue)/[^/?#]+|\.fifo)/?$`)
@@ -89,6 +91,7 @@ func routeName(kind, label, address string) string {
 	return fmt.Sprintf("%s-%.60s-%x", kind, label, sum[:4])
 }
 
+// text returns a node whose value is not searched for variables.
 func text(value string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: strings.ReplaceAll(value, "${", "$${")}
 }

@@ -1,15 +1,13 @@
 package config
 
 import (
-	"cmp"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 )
 
 // targetKeys and sinkKeys are shared by all types, which add their own.
@@ -58,108 +56,74 @@ type sinkKeys struct {
 	TTL time.Duration `yaml:"ttl"`
 }
 
-const (
-	leastBuffer      = 1 << 10
-	mostParkedEvents = 1_000_000
-	mostBreakerCalls = 1000
-)
-
-func defaultTimeout(sinkType string) time.Duration {
-	if sinkType == "webhook" {
-		return 15 * time.Second // Standard Webhooks advises 15 to 30 seconds.
-	}
-	return 10 * time.Second
+type filterKeys struct {
+	// AggregateType lists the aggregate types to send, in exact spelling. Default: all.
+	AggregateType []string `yaml:"aggregate_type"`
+	// EventType lists the event types to send, in exact spelling. Default: all.
+	EventType []string `yaml:"event_type"`
+	// Header maps names of the writer's headers to lists of values. An event is sent
+	// only if it has each of these headers, with one of its values. Default: none.
+	Header map[string][]string `yaml:"header"`
 }
 
-func (d *decoder) tuning(at place, shared targetKeys, own sinkKeys) route.Tuning {
-	limits := shared.Limits
-	t := route.Tuning{
-		InFlight: cmp.Or(limits.InFlight, 16), Reserved: cmp.Or(limits.Reserved, 1), Buffer: cmp.Or(limits.Buffer, 32<<20), Rate: limits.Rate, Observe: limits.Observe,
-		Timeout: cmp.Or(shared.Timeout, defaultTimeout(d.word(at, "type"))),
-		Backoff: backoff.Policy{Base: cmp.Or(shared.Backoff.Base, 100*time.Millisecond), Max: cmp.Or(shared.Backoff.Max, 30*time.Second)},
-		Breaker: resilience.BreakerSettings{
-			MinCalls: cmp.Or(own.Breaker.MinCalls, 10), FailurePercent: cmp.Or(own.Breaker.FailurePercent, 90), OpenFor: cmp.Or(own.Breaker.OpenFor, 2*time.Second),
+// sinkDraft has the parts that a sink and a target share.
+func (d *decoder) sinkDraft(built instance, keys targetKeys) spec.SinkDraft {
+	draft := spec.SinkDraft{
+		Name:     built.at.key,
+		Sink:     built.sink,
+		NoReplay: keys.Replay != nil && !*keys.Replay,
+		Label:    d.label(built),
+		Digest:   built.digest,
+		Tuning: route.Tuning{
+			InFlight: keys.Limits.InFlight,
+			Reserved: keys.Limits.Reserved,
+			Buffer:   keys.Limits.Buffer,
+			Rate:     keys.Limits.Rate,
+			Observe:  keys.Limits.Observe,
+			Timeout:  keys.Timeout,
+			Backoff:  keys.Backoff,
 		},
-		TTL:         own.TTL,
-		MaxAttempts: cmp.Or(own.MaxAttempts, 20),
-		Parked: route.ParkedLimits{
-			Events: cmp.Or(own.Parked.Events, 100_000), Bytes: cmp.Or(own.Parked.Bytes, 256<<20), RetryEvery: cmp.Or(own.Parked.RetryEvery, time.Minute),
-		},
 	}
-	for _, check := range []struct {
-		wrong        bool
-		key, problem string
-	}{
-		{t.InFlight > route.MostInFlight, "limits.in_flight", fmt.Sprintf("too large; use at most %d", route.MostInFlight)},
-		{t.Reserved > t.InFlight, "limits.reserved", fmt.Sprintf("more than limits.in_flight (%d); lower it or raise that", t.InFlight)},
-		{t.Buffer < leastBuffer, "limits.buffer", "too small; use at least 1KiB, with a unit, like 32MiB"},
-		{shared.Backoff.Base > t.Backoff.Max, "backoff.base", fmt.Sprintf("longer than backoff.max (%s); lower it or raise max", t.Backoff.Max)},
-		{t.Breaker.FailurePercent > 100, "breaker.failure_percent", "too large; use at most 100"},
-		{t.Breaker.MinCalls > mostBreakerCalls, "breaker.min_calls", fmt.Sprintf("too large; use at most %d", mostBreakerCalls)},
-		{t.Parked.Events > mostParkedEvents, "parked.max_events", fmt.Sprintf("too large; use at most %d", mostParkedEvents)},
-	} {
-		if check.wrong {
-			d.refuse(at, check.key, check.problem)
-		}
+	for _, each := range built.keysWith(roleTemplate) {
+		draft.Templates = append(draft.Templates, spec.Template{Key: each.name, Text: d.word(built.at, each.name)})
 	}
-	return t
+	return draft
 }
 
-// ownTimeout is 0 unless the sink's service needs another timeout than the usual one.
-func ownTimeout(sink relay.Sink) time.Duration {
-	if sink != nil {
-		return sink.Features().DefaultTimeout
+func (d *decoder) target(at place) spec.SinkDraft {
+	var keys targetKeys
+	built := d.build(at, d.adapters.Sinks, &keys)
+	if _, found := d.child(at, "exactly_once"); found && d.sections[at.path].has("exactly_once") {
+		d.refuse(at, "exactly_once", "a target gets each event at least once; remove the key")
 	}
-	return 0
+	return d.sinkDraft(built, keys)
 }
 
-type target struct {
-	*route.Target
-	fingerprint string
-	at          place
-}
-
-func (d *decoder) targets(pipeline place) []target {
-	if _, found := d.child(pipeline, "targets"); !found {
-		return nil
-	}
-	var targets []target
-	for _, at := range d.named(pipeline, "targets", "add one like a sink, or remove the key") {
-		var keys targetKeys
-		made, fingerprint := build(d, at, d.adapters.Sinks, &keys)
-		sink := made.sink
-		if _, found := d.child(at, "exactly_once"); found && d.sections[at.path].has("exactly_once") {
-			d.refuse(at, "exactly_once", "a target gets each event at least once; remove the key")
-		}
-		keys.Timeout = cmp.Or(keys.Timeout, ownTimeout(sink))
-		tuning := d.tuning(at, keys, sinkKeys{})
-		targets = append(targets, target{&route.Target{Name: at.key, Sink: sink, NoReplay: keys.Replay != nil && !*keys.Replay, Tuning: tuning}, fmt.Sprint(fingerprint, tuning), at})
-	}
-	return targets
-}
-
-// route takes the targets of the pipeline at a place.
-func (d *decoder) route(pipeline, at place, targets []target, start relay.Point) (config route.Config) {
+func (d *decoder) sink(at place, source instance) spec.SinkDraft {
 	var shared targetKeys
 	var own sinkKeys
-	made, fingerprint := build(d, at, d.adapters.Sinks, &shared, &own)
-	config.Sink, config.Fingerprint = made.sink, fingerprint
-	shared.Timeout = cmp.Or(shared.Timeout, ownTimeout(config.Sink))
-	config.Tuning, config.Filter, config.Start = d.tuning(at, shared, own), d.filter(at, own.Filter), d.start(at, own.Start, start)
-	config.NoReplay = shared.Replay != nil && !*shared.Replay
-	config.OnReject = cmp.Or(route.Policy(own.OnReject), route.Park)
-	config.Fingerprint += fmt.Sprintf(" %s %q", config.OnReject, config.Filter)
-	if config.OnReject != route.Park && config.OnReject != route.Halt && config.OnReject != route.DeadLetter {
-		d.refuse(at, "on_reject", fmt.Sprintf("unknown action %q; use park, halt or dead_letter", own.OnReject))
+	built := d.build(at, d.adapters.Sinks, &shared, &own)
+	draft := d.sinkDraft(built, shared)
+	draft.Start = relay.Point(own.Start)
+	draft.Filter = d.filter(at, own.Filter)
+	draft.OnReject = route.Policy(own.OnReject)
+	draft.DeadLetter = own.DeadLetter
+	draft.Tuning.Breaker = own.Breaker
+	draft.Tuning.MaxAttempts = own.MaxAttempts
+	draft.Tuning.Parked = own.Parked
+	draft.Tuning.TTL = own.TTL
+	if len(d.faults.found) == 0 {
+		draft.Identity = d.fingerprint(source, built, draft.Filter)
 	}
-	switch named := slices.IndexFunc(targets, func(each target) bool { return each.Name == own.DeadLetter }); {
-	case own.TTL > 0 && own.DeadLetter == "":
-		d.refuse(at, "ttl", "needs a place for expired events; add one under the pipeline's `targets`, and name it in dead_letter")
-	case config.OnReject != route.DeadLetter && own.DeadLetter == "":
-	case named >= 0:
-		config.DeadLetter, config.Fingerprint = targets[named].Target, config.Fingerprint+" "+targets[named].fingerprint
-	case len(targets) > 0 || !d.faults.hasUnread(joinPath(pipeline.path, "targets")):
-		d.refuse(at, "dead_letter", "must name one of the pipeline's targets; add one under `targets`, written like a sink")
+	return draft
+}
+
+func (d *decoder) filter(sink place, keys filterKeys) route.Filter {
+	if at := d.descend(sink, "filter.aggregate_type"); !isNull(at.node) && len(keys.AggregateType) == 0 {
+		d.refuse(at, "", spec.NoValues)
 	}
-	return config
+	if at := d.descend(sink, "filter.event_type"); !isNull(at.node) && len(keys.EventType) == 0 {
+		d.refuse(at, "", spec.NoValues)
+	}
+	return spec.NewFilter(keys.AggregateType, keys.EventType, keys.Header)
 }

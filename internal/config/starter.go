@@ -41,7 +41,8 @@ func Starter(source string, sinks []string, adapters Adapters) (string, error) {
 			lines = append(lines, fmt.Sprintf("        %s: %s", pair[0].Value, quoteIfNeeded(pair[1].Value)))
 		}
 	}
-	return strings.NewReplacer("@PIPELINE@", shorthandPipeline, "@URL@", quoteIfNeeded(address), "@SINKS@", strings.Join(lines, "\n")).Replace(starterTemplate), nil
+	fill := strings.NewReplacer("@PIPELINE@", shorthandPipeline, "@URL@", quoteIfNeeded(address), "@SINKS@", strings.Join(lines, "\n"))
+	return fill.Replace(starterTemplate), nil
 }
 
 var plainWord = regexp.MustCompile(`^[a-z][a-z-]*$`)
@@ -62,7 +63,8 @@ func withoutPassword(address string) (bare string, certain bool) {
 		user, _, _ := strings.Cut(authority[:at], ":")
 		authority = user + authority[at:]
 	}
-	if bare = scheme + "://" + authority; hasPath {
+	bare = scheme + "://" + authority
+	if hasPath {
 		bare += "/" + path
 	}
 	options := slices.DeleteFunc(strings.Split(query, "&"), func(option string) bool {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/hbollon/go-edlib"
 )
 
 func listing(kind string, valid []string) string {
@@ -37,26 +39,25 @@ func squash(name string) string { return strings.Join(splitWords(name), "") }
 // fillers are words that people add to a name without changing what it means, as in table_name.
 var fillers = []string{"name", "names", "list", "max", "ms", "seconds", "db", "outbox", "column", "aws", "kafka"}
 
-// nearest returns the valid names that a wrong one is a likely slip for. A slip is a typo or two, a word left out, or a filler added.
+// nearest returns the valid names that a wrong one most likely stands for. It allows a typo or two, a word left out, or a filler added.
 func nearest(wrong string, valid []string) (near []string) {
 	const longestCompared = 64
 	if len(wrong) > longestCompared {
 		return nil
 	}
-	words := splitWords(wrong)
-	essential := strings.Join(slices.DeleteFunc(slices.Clone(words), func(word string) bool { return slices.Contains(fillers, word) }), "")
 	allowedTypos := min(2, (len(squash(wrong))+2)/4)
 	best := allowedTypos + 1
 	for _, name := range valid {
-		distance := editDistance(squash(wrong), squash(name))
+		distance := edlib.OSADamerauLevenshteinDistance(squash(wrong), squash(name)) // A swap of two neighbours is one typo.
 		if distance > allowedTypos {
-			if essential != squash(name) && (len(words) == 0 || !strings.Contains("_"+strings.Join(splitWords(name), "_")+"_", "_"+strings.Join(words, "_")+"_")) {
+			if !addsFillers(wrong, name) && !omitsWords(wrong, name) {
 				continue
 			}
 			distance = allowedTypos + 1
 		}
 		if distance < best {
-			best, near = distance, nil
+			best = distance
+			near = nil
 		}
 		if distance == best {
 			near = append(near, name)
@@ -65,25 +66,14 @@ func nearest(wrong string, valid []string) (near []string) {
 	return near
 }
 
-// editDistance counts a swap of two neighbours as one edit.
-func editDistance(a, b string) int {
-	rows := make([][]int, len(a)+1)
-	for i := range rows {
-		rows[i] = make([]int, len(b)+1)
-		for j := range rows[i] {
-			if i == 0 || j == 0 {
-				rows[i][j] = i + j
-				continue
-			}
-			replaced := rows[i-1][j-1]
-			if a[i-1] != b[j-1] {
-				replaced++
-			}
-			rows[i][j] = min(replaced, rows[i-1][j]+1, rows[i][j-1]+1)
-			if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-				rows[i][j] = min(rows[i][j], rows[i-2][j-2]+1)
-			}
-		}
-	}
-	return rows[len(a)][len(b)]
+// addsFillers is true of table_name for table.
+func addsFillers(wrong, name string) bool {
+	words := slices.DeleteFunc(splitWords(wrong), func(word string) bool { return slices.Contains(fillers, word) })
+	return strings.Join(words, "") == squash(name)
+}
+
+// omitsWords is true of queue for queue_url.
+func omitsWords(wrong, name string) bool {
+	delimited := func(text string) string { return "_" + strings.Join(splitWords(text), "_") + "_" }
+	return squash(wrong) != "" && strings.Contains(delimited(name), delimited(wrong))
 }

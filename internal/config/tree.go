@@ -18,14 +18,21 @@ type decoder struct {
 	steps int
 	// expanded counts the bytes of the values read, which aliases and variables can multiply.
 	expanded int
+	// anyDepth is how deep decodeAny is in a value, which an alias could make endless.
+	anyDepth int
 	faults   faults
 	// sections has the valid keys of each mapping that was decoded, by its path.
 	sections map[string]sectionKeys
 }
 
-const mostSteps, mostExpanded = 2_000_000, 8 << 20
+const (
+	maxSteps    = 2_000_000
+	maxExpanded = 8 << 20
 
-// place is a value, with the key that leads to it.
+	aliasesExpandTooFar = "its aliases expand too far or refer to themselves; write the keys out"
+)
+
+// place is a value in the file, with the key that leads to it, and that key's dotted path and line.
 type place struct {
 	node *yaml.Node // nil if absent
 	key  string
@@ -33,7 +40,7 @@ type place struct {
 	line int
 }
 
-// under keeps the line but reports it as the parent's, for a key that is itself at fault.
+// under keeps the line but takes the parent's path, for reporting a key that is itself at fault.
 func (p place) under(parent place) place {
 	p.path = parent.path
 	return p
@@ -45,10 +52,18 @@ func (d *decoder) errorAt(at place, problem string) error {
 	return &Error{File: d.file, Line: at.line, Key: at.path, Problem: d.hideSecrets(at, problem)}
 }
 
-// overflow is errorAt for a file that expands too far.
-func (d *decoder) overflow(at place, problem string) error {
+// overflow records that the file expands too far. From then on, the decoder reads nothing.
+func (d *decoder) overflow(at place, problem string) {
 	if d.faults.overflow == nil {
 		d.faults.overflow = d.errorAt(at, problem)
+	}
+}
+
+// step counts nodes that are about to be visited, and returns an error once the file has expanded too far.
+func (d *decoder) step(at place, nodes int) error {
+	d.steps += nodes
+	if d.steps > maxSteps {
+		d.overflow(at, aliasesExpandTooFar)
 	}
 	return d.faults.overflow
 }
@@ -81,7 +96,8 @@ func (d *decoder) child(parent place, key string) (place, bool) {
 	return place{key: key, path: joinPath(parent.path, key), line: parent.line}, false
 }
 
-// entries lists a mapping's own keys, then those that it merges in with "<<". If keys are repeated, it returns the first of each, and an error.
+// entries lists a mapping's own keys, then those that it merges in with "<<".
+// If keys are repeated, it returns the first of each, and an error.
 func (d *decoder) entries(parent place) ([]place, error) {
 	if isNull(parent.node) {
 		return nil, nil
@@ -101,8 +117,8 @@ func (d *decoder) entries(parent place) ([]place, error) {
 		lines := map[string]int{}
 		for pair := range slices.Chunk(source.Content, 2) {
 			keyNode, value := followAlias(pair[0]), followAlias(pair[1])
-			if d.steps += 1 + len(value.Content); d.steps > mostSteps {
-				return nil, d.overflow(parent, "its aliases expand too far or refer to themselves; write the keys out")
+			if err := d.step(parent, 1+len(value.Content)); err != nil {
+				return nil, err
 			}
 			key := d.variables.unmask(keyNode.Value)
 			entry := place{node: value, key: key, path: joinPath(parent.path, key), line: pair[0].Line}
@@ -114,11 +130,13 @@ func (d *decoder) entries(parent place) ([]place, error) {
 			case keyNode.ShortTag() == "!!merge":
 				merged = append(merged, value)
 			case lines[key] > 0:
-				repeats = append(repeats, d.errorAt(entry.under(parent), fmt.Sprintf("key %q is already set on line %d; remove one", key, lines[key])))
+				problem := fmt.Sprintf("key %q is already set on line %d; remove one", key, lines[key])
+				repeats = append(repeats, d.errorAt(entry.under(parent), problem))
 			case !taken[key]:
 				entries = append(entries, entry)
 			}
-			lines[key], taken[key] = entry.line, true
+			lines[key] = entry.line
+			taken[key] = true
 		}
 		sources = slices.Concat(merged, sources[1:])
 	}
@@ -128,10 +146,26 @@ func (d *decoder) entries(parent place) ([]place, error) {
 // readEntries is entries, and records the faults.
 func (d *decoder) readEntries(parent place) []place {
 	entries, err := d.entries(parent)
-	if d.faults.add(err, fault{node: parent.node}); err != nil && entries == nil {
+	d.faults.add(err, fault{node: parent.node})
+	if err != nil && entries == nil {
 		d.skip(parent)
 	}
 	return entries
+}
+
+// items lists the items of a sequence, or else the value itself. They have the path of the whole list.
+func (d *decoder) items(list place) (items []place) {
+	nodes := []*yaml.Node{list.node}
+	if list.node.Kind == yaml.SequenceNode {
+		nodes = list.node.Content
+	}
+	if d.step(list, len(nodes)) != nil {
+		return nil
+	}
+	for _, node := range nodes {
+		items = append(items, place{node: followAlias(node), path: list.path, line: node.Line})
+	}
+	return items
 }
 
 // scalar returns a single value with its variables expanded.
@@ -148,8 +182,10 @@ func (d *decoder) scalar(at place) (string, error) {
 	}
 	written := len(text)
 	text, err := d.variables.expand(at.key, text)
-	if d.expanded += max(written, len(text)); d.expanded > mostExpanded {
-		return "", d.overflow(at, "with aliases and variables expanded, the values pass 8 MiB; split the config over several files and processes")
+	d.expanded += max(written, len(text))
+	if d.expanded > maxExpanded {
+		d.overflow(at, "with aliases and variables expanded, the values pass 8 MiB; split the config over several files and processes")
+		return "", d.faults.overflow
 	}
 	if err != nil {
 		var each []error
@@ -159,6 +195,23 @@ func (d *decoder) scalar(at place) (string, error) {
 		return "", errors.Join(each...)
 	}
 	return text, nil
+}
+
+// readScalar is scalar, and records the faults.
+func (d *decoder) readScalar(at place) string {
+	text, err := d.scalar(at)
+	if err != nil {
+		d.unreadable(at, err)
+	}
+	return text
+}
+
+// word is the value of a dotted key, or "". Faults are left to the decoding to report.
+func (d *decoder) word(parent place, keys string) (word string) {
+	if at := d.descend(parent, keys); !isNull(at.node) {
+		word, _ = d.scalar(at)
+	}
+	return word
 }
 
 // quote shows a value as it was written, so that no variable's content reaches an error.

@@ -1,21 +1,106 @@
 package config
 
 import (
+	"encoding"
 	"errors"
+	"fmt"
 	"math"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
-// Zero stands for "the default" in every Config, so no number in a file may be zero.
+// Each error of this file completes a sentence that begins with the value: `"x" is …`.
 var (
 	errBool     = errors.New("neither true nor false; write one of those")
-	errCount    = errors.New("not a whole number from 1 to 2147483647; write one like 16, or leave the key out")
+	errFloat    = errors.New("not a number; write one like 0.5, or leave the key out")
 	errSize     = errors.New("not a size above zero; write one like 512KiB or 32MiB, or leave the key out")
 	errDuration = errors.New("not a duration above zero; write one like 50ms, 10s, 1h30m or 7d, or leave the key out")
 )
+
+// setScalar parses a text into a value that is zero.
+//
+// A zero field means "the default", so a whole number, a size or a duration must be above zero.
+// A pointer is nil when its key is left out, so it can also take zero, and negative whole numbers.
+func setScalar(value reflect.Value, text string, isSize bool) error {
+	if isSection(value.Type()) { // `tls: true` is a section with all its defaults.
+		on, err := parseBool(text)
+		if on {
+			value.Set(reflect.New(value.Type().Elem()))
+		}
+		return err
+	}
+	isPointer := value.Kind() == reflect.Pointer
+	if isPointer {
+		value.Set(reflect.New(value.Type().Elem()))
+		value = value.Elem()
+	}
+	switch {
+	case parsesText(value.Type()):
+		parser, _ := reflect.TypeAssert[encoding.TextUnmarshaler](value.Addr())
+		if err := parser.UnmarshalText([]byte(text)); err != nil {
+			return fmt.Errorf("not usable: %w", err)
+		}
+	case value.Kind() == reflect.String:
+		value.SetString(text)
+	case value.Kind() == reflect.Slice:
+		value.SetBytes([]byte(text))
+	case value.Kind() == reflect.Bool:
+		on, err := parseBool(text)
+		value.SetBool(on)
+		return err
+	case value.CanFloat():
+		number, err := strconv.ParseFloat(withoutSeparators(text), value.Type().Bits())
+		if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
+			return errFloat
+		}
+		value.SetFloat(number)
+	default:
+		number, err := parseWholeNumber(text, value.Type(), isSize, isPointer)
+		value.Set(reflect.ValueOf(number).Convert(value.Type()))
+		return err
+	}
+	return nil
+}
+
+// zeroWithUnit matches 0, 0s and 0KiB.
+var zeroWithUnit = regexp.MustCompile(`^\s*0\s*[a-zA-Z]*\s*$`)
+
+// parseWholeNumber reads a duration, a size or a count that fits an integer type.
+func parseWholeNumber(text string, t reflect.Type, isSize, isPointer bool) (int64, error) {
+	least, most := integerRange(t)
+	switch {
+	case isPointer && zeroWithUnit.MatchString(text):
+		return 0, nil
+	case t == durationType:
+		duration, err := ParseDuration(text)
+		return int64(duration), err
+	case isSize:
+		size, err := parseSize(text)
+		if size > most && t.Kind() != reflect.Int {
+			return 0, fmt.Errorf("too large; use at most %d bytes", most)
+		}
+		return size, err
+	case isPointer:
+		return parseCount(text, least, most)
+	}
+	return parseCount(text, 1, most)
+}
+
+// integerRange treats an int as 32 bits wide, so that a config is valid on every machine.
+func integerRange(t reflect.Type) (least, most int64) {
+	switch {
+	case t.Kind() == reflect.Int:
+		return math.MinInt32, math.MaxInt32
+	case reflect.Zero(t).CanUint():
+		return 0, math.MaxInt64 >> max(0, 63-t.Bits())
+	}
+	return math.MinInt64 >> (64 - t.Bits()), math.MaxInt64 >> (64 - t.Bits())
+}
 
 func parseBool(text string) (bool, error) {
 	switch strings.ToLower(strings.TrimSpace(text)) {
@@ -27,46 +112,37 @@ func parseBool(text string) (bool, error) {
 	return false, errBool
 }
 
-// parseCount takes any of YAML's spellings. A leading zero does not mean octal.
-func parseCount(text string) (int64, error) {
-	text = strings.ReplaceAll(strings.TrimSpace(text), "_", "")
-	number, err := strconv.ParseFloat(text, 64)
-	if err != nil {
-		var whole int64
-		whole, err = strconv.ParseInt(text, 0, 64)
-		number = float64(whole)
-	}
-	if err != nil || number < 1 || number > math.MaxInt32 || number != math.Trunc(number) {
-		return 0, errCount
-	}
-	return int64(number), nil
+func withoutSeparators(number string) string {
+	return strings.ReplaceAll(strings.TrimSpace(number), "_", "")
 }
 
-var (
-	sizePattern = regexp.MustCompile(`^([0-9][0-9_]*(?:\.[0-9]+)?)\s*(?:([kmg])(i?))?b?$`)
-	daysPattern = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?)d(.*)$`)
-)
+// parseCount takes any of YAML's spellings, such as 1_000, 0x10 and 1e3. A leading zero does not mean octal.
+func parseCount(text string, least, most int64) (int64, error) {
+	const largestExactFloat = 1 << 53
+	text = withoutSeparators(text)
+	number, err := strconv.ParseInt(text, 0, 64)
+	float, floatErr := strconv.ParseFloat(text, 64)
+	if floatErr == nil && float == math.Trunc(float) && math.Abs(float) < largestExactFloat {
+		number, err = int64(float), nil
+	}
+	if err != nil || number < least || number > most {
+		return 0, fmt.Errorf("not a whole number from %d to %d; write one like 16, or leave the key out", least, most)
+	}
+	return number, nil
+}
 
 // parseSize takes KiB, MiB and GiB as powers of 1,024, and KB, MB and GB as powers of 1,000.
 func parseSize(text string) (int64, error) {
 	const largest = 1 << 40
-	match := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
-	if match == nil {
-		return 0, errSize
-	}
-	size, err := strconv.ParseFloat(strings.ReplaceAll(match[1], "_", ""), 64)
-	if prefix := match[2]; prefix != "" {
-		base := 1000.0
-		if match[3] != "" {
-			base = 1024
-		}
-		size *= math.Pow(base, float64(1+strings.Index("kmg", prefix)))
-	}
-	if err != nil || size < 1 || size > largest {
+	size, err := humanize.ParseBytes(withoutSeparators(text))
+	// The library would read 1,5MiB as 15MiB.
+	if err != nil || size < 1 || size > largest || strings.Contains(text, ",") {
 		return 0, errSize
 	}
 	return int64(size), nil
 }
+
+var daysPattern = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?)d(.*)$`)
 
 // ParseDuration is time.ParseDuration with days, for values above zero.
 func ParseDuration(text string) (time.Duration, error) {
@@ -78,7 +154,8 @@ func ParseDuration(text string) (time.Duration, error) {
 		if err != nil || hours > longest/24 {
 			return 0, errDuration
 		}
-		days, text = 24*hours, "0s"+match[2]
+		days = 24 * hours
+		text = "0s" + match[2]
 	}
 	rest, err := time.ParseDuration(text)
 	if err != nil || rest > longest || days+rest <= 0 {

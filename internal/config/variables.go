@@ -19,6 +19,8 @@ type variables struct {
 	files      secretFiles
 }
 
+const maxFilesInValue = 32
+
 // The masks are made of private-use characters, which no config has a use for.
 const maskOpen, maskClose = "\U000F0001", "\U000F0002"
 
@@ -59,6 +61,7 @@ func (v *variables) expand(key, text string) (string, error) {
 	text = strings.ReplaceAll(text, "$${", "${")
 	// Files come second, since how a file's value is escaped depends on the text around it, which a variable may supply.
 	type file struct {
+		// offset is where the value goes in rest, which is the text without its files.
 		offset int
 		value  string
 	}
@@ -81,17 +84,18 @@ func (v *variables) expand(key, text string) (string, error) {
 			value, err = v.variable(reference)
 			rest.WriteString(value)
 		}
-		if err != nil && len(failures) < mostFaults {
+		if err != nil && len(failures) < maxFaults {
 			failures = append(failures, err)
 		}
-		if len(files) > mostFilesInValue {
-			return "", fmt.Errorf("names more than %d files; put the whole value in one", mostFilesInValue)
+		if len(files) > maxFilesInValue {
+			return "", fmt.Errorf("names more than %d files; put the whole value in one", maxFilesInValue)
 		}
 	}
 	if failures != nil {
 		return "", errors.Join(failures...)
 	}
-	around, expanded := rest.String()+text[end:], ""
+	around := rest.String() + text[end:]
+	expanded := ""
 	end = 0
 	for _, each := range files {
 		expanded += around[end:each.offset]
@@ -136,7 +140,5 @@ func (v *variables) filePath(reference string) (path string, isFile bool, err er
 	}
 	return path, true, err
 }
-
-const mostFilesInValue = 32
 
 var errBadReference = errors.New("a malformed variable; write ${NAME}, ${NAME:-default} or ${file:PATH}, or $${ for a literal ${")

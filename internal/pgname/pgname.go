@@ -7,8 +7,6 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
-
-	"github.com/jackc/pgx/v5"
 )
 
 const (
@@ -18,8 +16,20 @@ const (
 
 var namePattern = regexp.MustCompile(`^(?:` + namePart + `\.)?` + namePart + `$`)
 
+// Name is a table's name, after its schema if it has one.
+type Name []string
+
+// Sanitize quotes the name for use in a statement, as pgx does. This package does not import pgx, since package cli uses it.
+func (n Name) Sanitize() string {
+	quoted := make([]string, len(n))
+	for i, part := range n {
+		quoted[i] = `"` + strings.ReplaceAll(part, `"`, `""`) + `"`
+	}
+	return strings.Join(quoted, ".")
+}
+
 // Parse reads "table" or "schema.table". A part that holds a dot goes in double quotes.
-func Parse(text string) (pgx.Identifier, error) {
+func Parse(text string) (Name, error) {
 	match := namePattern.FindStringSubmatch(text)
 	if match == nil {
 		return nil, fmt.Errorf("%q is not a table's name; write it as outbox or schema.outbox", text)
@@ -28,7 +38,7 @@ func Parse(text string) (pgx.Identifier, error) {
 	if strings.ContainsAny(text, `$\`) || strings.ContainsFunc(text, unicode.IsControl) {
 		return nil, errors.New("relay cannot use a name with a dollar sign, a backslash or a control character; rename the table")
 	}
-	var name pgx.Identifier
+	var name Name
 	for _, part := range match[1:] {
 		part = Unquote(part)
 		if len(part) > maxIdentifierSize {

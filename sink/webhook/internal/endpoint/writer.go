@@ -39,8 +39,11 @@ type Sink struct {
 	goneUntil atomic.Pointer[time.Time]
 }
 
+// defaultTimeout follows Standard Webhooks, which advises 15 to 30 seconds.
+const defaultTimeout = 15 * time.Second
+
 // Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{DefaultTimeout: defaultTimeout} }
 
 type writer struct {
 	sink    *Sink

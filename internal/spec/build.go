@@ -1,0 +1,250 @@
+package spec
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/format"
+	"github.com/relay/relay/internal/route"
+)
+
+const (
+	defaultLease    = 3 * time.Second
+	shortestLease   = 500 * time.Millisecond
+	defaultInFlight = 256
+)
+
+// section is a part of a Draft that is being checked. All sections of a Draft add to the same list of faults.
+type section struct {
+	path   []string
+	faults *[]Fault
+}
+
+func (s section) child(names ...string) section {
+	return section{path: slices.Concat(s.path, names), faults: s.faults}
+}
+
+func (s section) refuse(key, problem string, arguments ...any) {
+	*s.faults = append(*s.faults, Fault{Section: s.path, Key: key, Problem: fmt.Sprintf(problem, arguments...)})
+}
+
+// Build applies the defaults, and returns every fault that it finds. The config is usable only if there is none.
+func Build(draft Draft) (Config, []Fault) {
+	var faults []Fault
+	root := section{faults: &faults}
+	lease := cmp.Or(draft.Lease, defaultLease)
+	if lease < shortestLease {
+		root.refuse("lease", "too short; use at least 500ms")
+	}
+	config := Config{InFlight: cmp.Or(draft.InFlight, defaultInFlight)}
+	for _, pipeline := range draft.Pipelines {
+		config.Pipelines = append(config.Pipelines, buildPipeline(root.child("pipelines", pipeline.Name), pipeline, lease))
+	}
+	reserved := 0
+	for _, each := range config.Routes() {
+		reserved += min(each.Reserved, each.InFlight) // Any more is reported as the sink's fault.
+	}
+	if reserved > config.InFlight {
+		root.refuse("limits.in_flight", "%d is less than the %d calls that the sinks have reserved; "+
+			"raise it, or lower their limits.reserved, which is 1 by default", config.InFlight, reserved)
+	}
+	return config, faults
+}
+
+func buildPipeline(at section, draft PipelineDraft, lease time.Duration) Pipeline {
+	draft.Start = startPoint(at.child("source"), draft.Start, relay.Earliest)
+	checkConsumingSource(at, draft)
+	pipeline := Pipeline{Name: draft.Name, Source: draft.Source, From: draft.Label, StoreID: draft.StoreID}
+	for _, target := range draft.Targets {
+		targetAt := at.child("targets", target.Name)
+		pipeline.Targets = append(pipeline.Targets, &route.Target{
+			Name:     target.Name,
+			Sink:     withOutboxColumns(target.Sink, draft.Source),
+			Source:   target.Source,
+			NoReplay: target.NoReplay,
+			Tuning:   buildTuning(targetAt, target),
+		})
+		checkTemplates(targetAt, target, targetShape(target, draft.Sinks))
+	}
+	for _, sink := range draft.Sinks {
+		sinkAt := at.child("sinks", sink.Name)
+		config := buildRoute(sinkAt, draft, sink, lease)
+		if i := findDeadLetterTarget(sinkAt, sink, draft.Targets); i >= 0 {
+			config.DeadLetter = pipeline.Targets[i]
+			config.Fingerprint += fmt.Sprint(" ", draft.Targets[i].Digest, config.DeadLetter.Tuning)
+		}
+		checkTemplates(sinkAt, sink, featuresOf(sink.Source).Shape)
+		pipeline.Routes = append(pipeline.Routes, config)
+		pipeline.To = append(pipeline.To, sink.Label)
+	}
+	return pipeline
+}
+
+func buildRoute(at section, pipeline PipelineDraft, sink SinkDraft, lease time.Duration) route.Config {
+	name := pipeline.Name + "/" + sink.Name
+	config := route.Config{
+		Name:     name,
+		Key:      name,
+		Source:   sink.Source,
+		Sink:     withOutboxColumns(sink.Sink, pipeline.Source),
+		Identity: sink.Identity,
+		Tuning:   buildTuning(at, sink),
+		Filter:   checkFilter(at, sink),
+		Start:    startPoint(at, sink.Start, pipeline.Start),
+		LeaseTTL: lease,
+		OnReject: cmp.Or(sink.OnReject, route.Park),
+		NoReplay: sink.NoReplay,
+	}
+	if !slices.Contains([]route.Policy{route.Park, route.Halt, route.DeadLetter}, config.OnReject) {
+		at.refuse("on_reject", "unknown action %q; use park, halt or dead_letter", sink.OnReject)
+	}
+	if pipeline.Source != nil {
+		config.Store = pipeline.Source.Store(config.Key)
+		config.Stores = pipeline.Source.Store
+	}
+	config.Fingerprint = fmt.Sprintf("%s %s %s %q %s %s", pipeline.Digest, sink.Digest, config.OnReject, config.Filter, config.Start, lease)
+	return config
+}
+
+// startPoint checks the key "start" of a source or a sink.
+func startPoint(at section, given, fallback relay.Point) relay.Point {
+	start := cmp.Or(given, fallback)
+	if start != relay.Earliest && start != relay.Latest {
+		at.refuse("start", "unknown point %q; use earliest or latest", start)
+		return fallback
+	}
+	return start
+}
+
+// findDeadLetterTarget returns the index of the sink's dead-letter target, or -1 if the sink has none.
+func findDeadLetterTarget(at section, sink SinkDraft, targets []SinkDraft) int {
+	if sink.DeadLetter == "" && sink.Tuning.TTL > 0 {
+		at.refuse("ttl", "needs a place for expired events; add one under the pipeline's `targets`, and name it in dead_letter")
+		return -1
+	}
+	if sink.DeadLetter == "" && sink.OnReject != route.DeadLetter {
+		return -1
+	}
+	index := slices.IndexFunc(targets, func(target SinkDraft) bool { return target.Name == sink.DeadLetter })
+	if index < 0 {
+		at.refuse("dead_letter", "must name one of the pipeline's targets; add one under `targets`, written like a sink")
+	}
+	return index
+}
+
+// checkConsumingSource applies to a source that removes each event once a sink has it.
+// It refuses any setting with which such a source would remove an event that some sink has not had.
+func checkConsumingSource(at section, pipeline PipelineDraft) {
+	setting := featuresOf(pipeline.Source).ConsumedBy
+	if setting == "" || len(pipeline.Sinks) == 0 {
+		return
+	}
+	first := pipeline.Sinks[0]
+	if len(pipeline.Sinks) > 1 {
+		at.child("sinks", pipeline.Sinks[1].Name).refuse("", "a source with `%s` serves one sink, since a row that %s has had is "+
+			"no longer there for another; remove this sink, or use `progress: cursor` or type postgres-wal", setting, first.Name)
+	}
+	startAt := at.child("source")
+	if first.Start != "" {
+		startAt = at.child("sinks", first.Name)
+	}
+	if cmp.Or(first.Start, pipeline.Start) == relay.Latest {
+		startAt.refuse("start", "with `%s` every pending row is sent; remove the key, "+
+			"and first delete or mark any rows that are to be skipped", setting)
+	}
+}
+
+// NoValues is the problem of a filter's condition that is present but empty, as when a variable is.
+// To send everything then would be a bad guess, and so would to send nothing.
+const NoValues = "has no values; list those to send, or remove the key"
+
+// checkFilter returns the sink's filter without the conditions that it has refused.
+func checkFilter(at section, sink SinkDraft) route.Filter {
+	filter := sink.Filter
+	filter.Headers = nil
+	for _, condition := range sink.Filter.Headers {
+		headerAt := at.child("filter", "header", condition.Name)
+		switch {
+		case format.Reserved(condition.Name):
+			headerAt.refuse("", "is one of relay's own headers; name one of the writer's, or use filter.aggregate_type or filter.event_type")
+		case len(condition.Values) == 0:
+			headerAt.refuse("", NoValues)
+		default:
+			filter.Headers = append(filter.Headers, condition)
+		}
+	}
+	if key, problem := filter.Unmatched(featuresOf(sink.Source).Shape); key != "" {
+		at.refuse("filter."+key, "%s", problem)
+	}
+	return filter
+}
+
+// targetShape is the shape of the events that a target can get. Dead letters have their route's headers, and some of their own.
+func targetShape(target SinkDraft, sinks []SinkDraft) relay.Shape {
+	shape := featuresOf(target.Source).Shape
+	if shape.Headers == nil {
+		return shape
+	}
+	shape.Headers = maps.Clone(shape.Headers)
+	for _, sink := range sinks {
+		if sink.DeadLetter != target.Name {
+			continue
+		}
+		maps.Copy(shape.Headers, featuresOf(sink.Source).Shape.Headers)
+		for _, name := range route.DeadLetterHeaders() {
+			shape.Headers[name] = nil
+		}
+	}
+	return shape
+}
+
+// checkTemplates refuses a placeholder for a header that no event of the shape has.
+func checkTemplates(at section, sink SinkDraft, shape relay.Shape) {
+	for _, template := range sink.Templates {
+		for _, header := range format.HeadersIn(template.Text) {
+			if reason := format.MissingHeader(shape, header); reason != "" {
+				at.refuse(template.Key, "no event can fill its placeholder: %s; use {aggregate_type} or {event_type} instead", reason)
+			}
+		}
+	}
+}
+
+// featuresOf allows for a source that could not be built.
+func featuresOf(source relay.Source) relay.SourceFeatures {
+	if source == nil {
+		return relay.SourceFeatures{}
+	}
+	return source.Features()
+}
+
+// sinkWithColumns gives a sink its source's OutboxColumns in the options of every Connect.
+type sinkWithColumns struct {
+	sink    relay.Sink
+	columns func(context.Context) (relay.OutboxColumns, error)
+}
+
+func withOutboxColumns(sink relay.Sink, source relay.Source) relay.Sink {
+	columns := featuresOf(source).OutboxColumns
+	if sink == nil || columns == nil {
+		return sink
+	}
+	return sinkWithColumns{sink: sink, columns: columns}
+}
+
+func (s sinkWithColumns) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
+	options.OutboxColumns = s.columns
+	return s.sink.Connect(ctx, options)
+}
+
+func (s sinkWithColumns) Features() relay.SinkFeatures {
+	features := s.sink.Features()
+	if passive := features.Passive; passive != nil {
+		features.Passive = func() relay.Sink { return sinkWithColumns{sink: passive(), columns: s.columns} }
+	}
+	return features
+}
