@@ -11,8 +11,8 @@ import (
 	"github.com/relay/relay/source/internal/outline"
 )
 
-// longestPrefix bounds what Shrink keeps of a logical message's prefix.
-const longestPrefix = 1024
+// maxPrefixSize bounds what Shrink keeps of a logical message's prefix.
+const maxPrefixSize = 1024
 
 // roomForKeys is how far past its limit Shrink goes for values that may be a row's key.
 const roomForKeys = 16 * relay.MaxKeySize
@@ -78,9 +78,9 @@ func (s *shrinker) value(omitted io.Writer) bool {
 }
 
 func (s *shrinker) row() {
-	const mostColumns = 1664
+	const maxColumns = 1664
 	count := binary.BigEndian.Uint16(s.keep(2))
-	if count > mostColumns {
+	if count > maxColumns {
 		s.err = errMalformed
 	}
 	for ; count > 0 && s.err == nil; count-- {
@@ -94,7 +94,7 @@ func (s *shrinker) logical() {
 	flags := len(s.kept)
 	s.keep(1 + 8)
 	for s.err == nil && s.keep(1)[0] != 0 {
-		s.kept = s.kept[:min(len(s.kept), longestPrefix)]
+		s.kept = s.kept[:min(len(s.kept), maxPrefixSize)]
 	}
 	var naming outline.Writer
 	if !s.value(&naming) {

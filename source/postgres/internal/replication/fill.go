@@ -35,7 +35,7 @@ func (s *Stream) Await(ctx context.Context, wait time.Duration) error {
 }
 
 // Fill waits for more to arrive, but no longer than the wait. Told how far behind
-// the server is, it adds up to a tenth of that for the sake of far fewer reads.
+// the server is, it adds up to a tenth of that to the wait, which saves many reads.
 func (s *Stream) Fill(ctx context.Context, wait, behind time.Duration) error {
 	if behind > 0 && s.drained {
 		pause := shortestPause
@@ -47,13 +47,14 @@ func (s *Stream) Fill(ctx context.Context, wait, behind time.Duration) error {
 	kept := copy(s.buffer, s.pending)
 	size, err := s.read(ctx, s.buffer[kept:], wait)
 	// A narrow window hands over one part at a time, and TLS one record, however many are waiting.
-	worthAnother := narrowBuffer / 16
+	minUsefulRead := narrowBuffer / 16
 	if _, secured := s.conn.(*tls.Conn); secured {
-		worthAnother = 1
+		minUsefulRead = 1
 	}
-	for more := size; behind > 0 && more >= worthAnother && err == nil && kept+size < bufferSize/2; size += more {
+	for more := size; behind > 0 && more >= minUsefulRead && err == nil && kept+size < bufferSize/2; size += more {
 		more, err = s.read(ctx, s.buffer[kept+size:], 50*time.Microsecond)
 	}
-	s.pending, s.drained = s.buffer[:kept+size], size > 0 && kept+size < bufferSize/2
+	s.pending = s.buffer[:kept+size]
+	s.drained = size > 0 && kept+size < bufferSize/2
 	return err
 }

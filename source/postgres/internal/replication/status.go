@@ -22,7 +22,7 @@ func (s *Stream) Confirm(lsn uint64) {
 		}
 	}
 	select {
-	case s.nudge <- struct{}{}:
+	case s.sendNow <- struct{}{}:
 	default:
 	}
 }
@@ -30,15 +30,15 @@ func (s *Stream) Confirm(lsn uint64) {
 // runStatusTimer drops the connection after a panic, which the next read then returns.
 func (s *Stream) runStatusTimer() {
 	if err := panics.Catch(func() error { s.reportStatus(); return nil }); err != nil {
-		s.crash.Store(&err)
+		s.panicked.Store(&err)
 		s.Abort()
 	}
 }
 
-// crashOr prefers the status timer's panic to the broken connection that follows from it.
-func (s *Stream) crashOr(err error) error {
-	if crash := s.crash.Load(); crash != nil {
-		return *crash
+// panicOr prefers the status timer's panic to the broken connection that follows from it.
+func (s *Stream) panicOr(err error) error {
+	if panicked := s.panicked.Load(); panicked != nil {
+		return *panicked
 	}
 	return err
 }
@@ -52,7 +52,7 @@ func (s *Stream) reportStatus() {
 		select {
 		case <-s.stop:
 			return
-		case <-s.nudge:
+		case <-s.sendNow:
 		case <-ticker.C:
 		}
 		if s.sendStatus() != nil {

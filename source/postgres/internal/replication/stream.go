@@ -25,8 +25,8 @@ import (
 )
 
 const (
-	bufferSize      = 1 << 20
-	farewellTimeout = 500 * time.Millisecond
+	bufferSize   = 1 << 20
+	closeTimeout = 500 * time.Millisecond
 
 	frameHeader = 1 + 4
 	dataHeader  = 1 + 3*8
@@ -73,11 +73,11 @@ type Stream struct {
 
 	confirmed atomic.Uint64
 	wantReply atomic.Bool
-	nudge     chan struct{}
+	sendNow   chan struct{}
 	stop      chan struct{}
 	reporting sync.WaitGroup
-	// crash is set if the status timer has panicked.
-	crash atomic.Pointer[error]
+	// panicked is set if the status timer has panicked.
+	panicked atomic.Pointer[error]
 }
 
 // Start takes the connection over and sends the command. The server's refusal comes from Next.
@@ -89,7 +89,9 @@ func Start(ctx context.Context, conn *pgconn.PgConn, command string, options Opt
 	if err != nil {
 		return nil, errors.Join(err, conn.Close(ctx))
 	}
-	s := &Stream{conn: hijacked.Conn, options: options, buffer: make([]byte, bufferSize), nudge: make(chan struct{}, 1), stop: make(chan struct{})}
+	s := &Stream{
+		conn: hijacked.Conn, options: options, buffer: make([]byte, bufferSize), sendNow: make(chan struct{}, 1), stop: make(chan struct{}),
+	}
 	s.narrow = narrowWindow(s.conn)
 	if err := s.send(&pgproto3.Query{String: command}, options.Silence); err != nil {
 		s.Abort()
@@ -132,7 +134,8 @@ func parseFrame(body []byte) (Frame, error) {
 	const keepaliveSize = 1 + 2*8 + 1
 	switch {
 	case len(body) > dataHeader && body[0] == 'w':
-		return Frame{Data: body[dataHeader:], Start: binary.BigEndian.Uint64(body[1:]), Sent: int64(binary.BigEndian.Uint64(body[dataHeader-8:]))}, nil
+		sent := int64(binary.BigEndian.Uint64(body[dataHeader-8:]))
+		return Frame{Data: body[dataHeader:], Start: binary.BigEndian.Uint64(body[1:]), Sent: sent}, nil
 	case len(body) == keepaliveSize && body[0] == 'k':
 		return Frame{End: binary.BigEndian.Uint64(body[1:])}, nil
 	}
@@ -147,7 +150,7 @@ func (s *Stream) interpret(kind byte, body []byte) error {
 		if err := report.Decode(body); err != nil {
 			return fmt.Errorf("the server sent a malformed report: %w", err)
 		}
-		// Postgres 18 only warns when it skips changes for want of the publication.
+		// Postgres 18 only warns when it skips changes because the publication is missing.
 		if kind == 'E' || report.Code == "55000" && report.File == "pgoutput.c" {
 			return pgconn.ErrorResponseToPgError(&report)
 		}
@@ -162,7 +165,7 @@ func (s *Stream) interpret(kind byte, body []byte) error {
 func (s *Stream) readLarge(ctx context.Context, kind byte, size int) ([]byte, error) {
 	arrived := s.pending[frameHeader:min(len(s.pending), frameHeader+size)]
 	s.pending = s.pending[frameHeader+len(arrived):]
-	source := io.LimitReader(io.MultiReader(bytes.NewReader(arrived), patientReader{ctx, s}), int64(size))
+	source := io.LimitReader(io.MultiReader(bytes.NewReader(arrived), blockingReader{ctx, s}), int64(size))
 	if size <= s.options.Largest || kind != 'd' {
 		body := make([]byte, min(size, s.options.Largest))
 		if _, err := io.ReadFull(source, body); err != nil {
@@ -179,12 +182,13 @@ func (s *Stream) readLarge(ctx context.Context, kind byte, size int) ([]byte, er
 	return append(header, message...), err
 }
 
-type patientReader struct {
+// blockingReader reads the socket until some bytes arrive or the stream fails.
+type blockingReader struct {
 	ctx    context.Context //nolint:containedctx // It lasts for one call of Next.
 	stream *Stream
 }
 
-func (r patientReader) Read(into []byte) (size int, err error) {
+func (r blockingReader) Read(into []byte) (size int, err error) {
 	for size == 0 && err == nil {
 		size, err = r.stream.read(r.ctx, into, 100*time.Millisecond)
 	}
@@ -195,7 +199,7 @@ func (r patientReader) Read(into []byte) (size int, err error) {
 func (s *Stream) read(ctx context.Context, into []byte, wait time.Duration) (int, error) {
 	// In this order, a context that ends meanwhile is seen here or overrides the deadline; see Await.
 	if err := errors.Join(s.conn.SetReadDeadline(time.Now().Add(wait)), ctx.Err()); err != nil {
-		return 0, s.crashOr(err)
+		return 0, s.panicOr(err)
 	}
 	size, err := s.conn.Read(into)
 	switch {
@@ -203,9 +207,10 @@ func (s *Stream) read(ctx context.Context, into []byte, wait time.Duration) (int
 		s.silent = 0
 		return size, nil
 	case !errors.Is(err, os.ErrDeadlineExceeded):
-		return 0, s.crashOr(fmt.Errorf("the replication connection broke: %w", err))
+		return 0, s.panicOr(fmt.Errorf("the replication connection broke: %w", err))
 	}
-	if s.silent += wait; s.silent > s.options.Silence {
+	s.silent += wait
+	if s.silent > s.options.Silence {
 		return 0, fmt.Errorf("%w within %s", ErrSilent, s.options.Silence)
 	}
 	s.wantReply.Store(true)
@@ -218,10 +223,10 @@ func (s *Stream) Abort() { _ = s.conn.Close() }
 // Close reports the confirmed position once more, and gives the server a moment to release the slot.
 func (s *Stream) Close() {
 	defer s.Abort()
-	defer time.AfterFunc(farewellTimeout, s.Abort).Stop()
+	defer time.AfterFunc(closeTimeout, s.Abort).Stop()
 	close(s.stop)
 	s.reporting.Wait()
-	if s.sendStatus() == nil && s.send(&pgproto3.Terminate{}, farewellTimeout) == nil && s.conn.SetReadDeadline(time.Time{}) == nil {
+	if s.sendStatus() == nil && s.send(&pgproto3.Terminate{}, closeTimeout) == nil && s.conn.SetReadDeadline(time.Time{}) == nil {
 		_, _ = io.Copy(io.Discard, s.conn) // It ends when the server hangs up.
 	}
 }

@@ -13,7 +13,8 @@ import (
 )
 
 // MayReplicateSQL is true if the user may create and drop replication slots.
-const MayReplicateSQL = `(SELECT bool_or(rolname = current_user AND (rolsuper OR rolreplication) OR rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER'))
+const MayReplicateSQL = `(
+	SELECT bool_or(rolname = current_user AND (rolsuper OR rolreplication) OR rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER'))
 	FROM pg_roles WHERE rolname IN (current_user, 'rds_replication'))`
 
 // ownership is the slot and the publication of one route, saved checkpoint or replay.
@@ -33,12 +34,13 @@ func (r Registry) readOwnership(ctx context.Context, conn *pgx.Conn, route strin
 		SELECT name, coalesce(pubowner::regrole::text, ''), coalesce(pg_has_role(pubowner, 'USAGE'), false)
 		FROM coalesce((SELECT slot FROM relay.slots WHERE route = $1), $2) name LEFT JOIN pg_publication ON pubname = name`,
 		route, r.Name(route)).Scan(&found.name, &found.owner, &found.isOwner)
-	if err == nil {
-		err = conn.QueryRow(ctx, PublicationExistsSQL, DeletesPublication(found.name)).Scan(&found.hasDeletes)
+	if err != nil {
+		return found, err
 	}
-	if err == nil {
-		found.slot, err = Read(ctx, conn, found.name)
+	if err := conn.QueryRow(ctx, PublicationExistsSQL, DeletesPublication(found.name)).Scan(&found.hasDeletes); err != nil {
+		return found, err
 	}
+	found.slot, err = Read(ctx, conn, found.name)
 	return found, err
 }
 
@@ -52,27 +54,29 @@ type teardownUser struct {
 }
 
 // PlanTeardown is relay.Provisioner's. It covers the holds and the stored state too, which are in the same database.
-func (r Registry) PlanTeardown(ctx context.Context, names []string) (removal relay.TeardownPlan, err error) {
+func (r Registry) PlanTeardown(ctx context.Context, names []string) (plan relay.TeardownPlan, err error) {
 	db := pgdb.New(r.Connection)
 	defer db.Close()
 	var user teardownUser
 	var outboxes []string
 	err = db.Do(ctx, r.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `
-			SELECT concat_ws('/', (SELECT system_identifier FROM pg_control_system()), extract(epoch FROM pg_postmaster_start_time()), current_database()),
+			SELECT concat_ws('/', (SELECT system_identifier FROM pg_control_system()), extract(epoch FROM pg_postmaster_start_time()),
+					current_database()),
 				quote_ident(current_user), `+MayReplicateSQL+`,
 				ARRAY(SELECT DISTINCT relname::text FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) wanted
 					WHERE relnamespace = 'relay'::regnamespace AND relname IN ('routes', 'parked', 'holds', 'slots', 'boot')
 						AND NOT has_table_privilege(oid, wanted) ORDER BY 1),
 				ARRAY(SELECT DISTINCT outbox FROM relay.holds
-					WHERE route = ANY ($1::text[]) AND outbox <> '' OR split_part(route, '@.table-', 1) = ANY ($1::text[]) AND outbox LIKE '%.%' ORDER BY 1)`, names).
-			Scan(&removal.Store, &user.name, &user.mayReplicate, &user.denied, &outboxes)
+					WHERE route = ANY ($1::text[]) AND outbox <> '' OR split_part(route, '@.table-', 1) = ANY ($1::text[]) AND outbox LIKE '%.%'
+					ORDER BY 1)`, names).
+			Scan(&plan.Store, &user.name, &user.mayReplicate, &user.denied, &outboxes)
 	})
 	if err != nil {
-		return removal, err
+		return plan, err
 	}
 	if len(user.denied) > 0 {
-		removal.Refusal = fmt.Errorf("user %[1]s lacks privileges on these tables of schema relay: %[2]s; "+
+		plan.Refusal = fmt.Errorf("user %[1]s lacks privileges on these tables of schema relay: %[2]s; "+
 			"run `GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA relay TO %[1]s`", user.name, strings.Join(user.denied, ", "))
 	}
 	for _, name := range names {
@@ -82,29 +86,29 @@ func (r Registry) PlanTeardown(ctx context.Context, names []string) (removal rel
 			return err
 		})
 		if err != nil {
-			return removal, err
+			return plan, err
 		}
 		if found.slot.Exists {
-			removal.Objects = append(removal.Objects, relay.Object{Kind: "replication slot", Name: found.name})
-			removal.WALBytes = max(removal.WALBytes, found.slot.Retained)
+			plan.Objects = append(plan.Objects, relay.Object{Kind: "replication slot", Name: found.name})
+			plan.WALBytes = max(plan.WALBytes, found.slot.Retained)
 		}
 		if found.slot.Reader != 0 {
-			removal.InUse = found.slot.inUseError()
+			plan.InUse = found.slot.inUseError()
 		}
 		if found.owner != "" {
-			removal.Objects = append(removal.Objects, relay.Object{Kind: "publication", Name: found.name})
+			plan.Objects = append(plan.Objects, relay.Object{Kind: "publication", Name: found.name})
 		}
 		if found.hasDeletes {
-			removal.Objects = append(removal.Objects, relay.Object{Kind: "publication", Name: DeletesPublication(found.name)})
+			plan.Objects = append(plan.Objects, relay.Object{Kind: "publication", Name: DeletesPublication(found.name)})
 		}
-		if removal.Refusal == nil {
-			removal.Refusal = user.refusal(found)
+		if plan.Refusal == nil {
+			plan.Refusal = user.refusal(found)
 		}
 	}
 	for _, outbox := range outboxes {
-		removal.Objects = append(removal.Objects, relay.Object{Kind: "retention hold", Name: "on " + outbox})
+		plan.Objects = append(plan.Objects, relay.Object{Kind: "retention hold", Name: "on " + outbox})
 	}
-	return removal, nil
+	return plan, nil
 }
 
 func (u teardownUser) refusal(found ownership) error {
@@ -114,7 +118,8 @@ func (u teardownUser) refusal(found ownership) error {
 			"or run `ALTER ROLE %[1]s REPLICATION` (RDS and Aurora: GRANT rds_replication TO %[1]s)", u.name, found.name))
 	}
 	if found.owner != "" && !found.isOwner {
-		refusal := fmt.Errorf("user %s may not drop publication %s, which %s owns; run this as the user who ran `relay init`", u.name, found.name, found.owner)
+		refusal := fmt.Errorf("user %s may not drop publication %s, which %s owns; run this as the user who ran `relay init`",
+			u.name, found.name, found.owner)
 		if found.slot.Exists && u.mayReplicate {
 			refusal = fmt.Errorf("%w. To free the disk before that, and give up the events that the route has not sent, "+
 				"stop the route and run `SELECT pg_drop_replication_slot('%s')`", refusal, Bare(found.name))
@@ -140,7 +145,8 @@ func (r Registry) Teardown(ctx context.Context, route string) (bool, error) {
 	}
 	err = db.Transact(ctx, r.Timeout, func(batch *pgx.Batch) {
 		if found.owner != "" || found.hasDeletes {
-			batch.Queue("DROP PUBLICATION IF EXISTS " + pgx.Identifier{found.name}.Sanitize() + ", " + pgx.Identifier{DeletesPublication(found.name)}.Sanitize())
+			batch.Queue("DROP PUBLICATION IF EXISTS " + pgx.Identifier{found.name}.Sanitize() + ", " +
+				pgx.Identifier{DeletesPublication(found.name)}.Sanitize())
 		}
 		batch.Queue("DELETE FROM relay.slots WHERE route = $1", route)
 		// A rollback does not bring a slot back, so the slot goes last.

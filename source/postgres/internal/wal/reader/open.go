@@ -254,13 +254,7 @@ func (o *Opener) open(ctx context.Context, purpose mode, at position.Position, o
 		return nil, err
 	}
 	r.openedAt = info.Flushed
-	var record server.SlotRecord
-	if r.mode == live {
-		if record, err = r.conn.Record(ctx, options.Route); err != nil {
-			return nil, err
-		}
-	}
-	r.watcher = watch.New(r.conn, options, &r.at, info, record)
+	r.watcher = watch.New(r.conn, options, &r.at, info)
 	if err := r.prepare(ctx, info); err != nil {
 		return nil, r.watcher.WithBlockedWrites(err)
 	}
@@ -279,6 +273,11 @@ func (r *Reader) prepare(ctx context.Context, info server.Info) error {
 	}
 	if last := r.memory.lastDelivered.Load(); last != nil && last.generation == r.options.Generation {
 		if err := r.conn.CheckTimeline(ctx, info, last.timeline, last.commit+1, "relay has sent events up to"); err != nil {
+			return err
+		}
+	}
+	if r.mode == live {
+		if err := r.watcher.HoldParked(ctx); err != nil {
 			return err
 		}
 	}

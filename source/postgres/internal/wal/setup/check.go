@@ -142,7 +142,8 @@ func reportServer(ctx context.Context, conn *server.Conn, c *checkup.Checkup, ro
 	}
 	report.Advise("wal_cap", info.SlotSizeAdvice(), "max_slot_wal_keep_size is set, so a slot cannot fill the disk")
 	if info.HasStandby {
-		report.Advise("failover", info.FailoverAdvice(conn.Config.Failover), "slots follow a failover, and relay cannot get ahead of the standbys")
+		report.Advise("failover", info.FailoverAdvice(conn.Config.Failover),
+			"slots follow a failover, and relay cannot get ahead of the standbys")
 	}
 	timeouts, _ := c.Texts(ctx, "slot_timeout", `SELECT t FROM current_setting('idle_replication_slot_timeout', true) t WHERE t <> '0'`)
 	for _, timeout := range timeouts {

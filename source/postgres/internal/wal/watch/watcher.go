@@ -70,17 +70,20 @@ type Watcher struct {
 	failure error
 }
 
-// New returns the watcher of a reader that opens at a position. The record is that of the route's slot, or zero for a range.
-func New(conn *server.Conn, options relay.ReadOptions, at *position.Position, info server.Info, record server.SlotRecord) *Watcher {
-	w := &Watcher{
+// New returns the watcher of a reader that opens at a position.
+func New(conn *server.Conn, options relay.ReadOptions, at *position.Position, info server.Info) *Watcher {
+	return &Watcher{
 		conn: conn, options: options, slot: at.Slot, ownsSlot: at.Range == nil, version: info.Version,
 		holdWarning: rate.Sometimes{Interval: 10 * time.Minute}, confirmer: confirmer{stored: at.LSN}, expected: at.Plan,
 	}
-	if w.ownsSlot {
-		w.confirmer.hold = Hold{Slot: at.Slot, Database: at.Database, ParkedBefore: record.ParkedBefore}
-		w.confirmer.hold.SetParked(options.Parked)
-	}
-	return w
+}
+
+// HoldParked keeps the slot from passing the route's parked events. A route's own reader must call it before CheckSlot.
+func (w *Watcher) HoldParked(ctx context.Context) error {
+	record, err := w.conn.Record(ctx, w.options.Route)
+	w.confirmer.hold = Hold{Slot: w.slot, Database: w.expected.Database, ParkedBefore: record.ParkedBefore}
+	w.confirmer.hold.SetParked(w.options.Parked)
+	return err
 }
 
 // Start checks each second that the slot is intact and that the publication matches the plan. At the first
