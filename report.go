@@ -43,6 +43,15 @@ type Finding struct {
 type Report struct {
 	mutex    sync.Mutex
 	findings []Finding
+	// causes has the error behind each finding that Failed has added.
+	causes map[Finding]error
+}
+
+// Cause returns the error that Failed made a finding from, or nil for any other finding.
+func (r *Report) Cause(finding Finding) error {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return r.causes[finding]
 }
 
 // Findings are in the order in which they were added.
@@ -52,38 +61,43 @@ func (r *Report) Findings() []Finding {
 	return slices.Clone(r.findings)
 }
 
-func (r *Report) add(finding Finding) {
+// add takes the finding's cause, which may be nil. It drops a finding whose message the report already has.
+func (r *Report) add(finding Finding, cause error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	if r.causes == nil {
+		r.causes = map[Finding]error{}
+	}
 	if !slices.ContainsFunc(r.findings, func(known Finding) bool { return known.Message == finding.Message }) {
 		r.findings = append(r.findings, finding)
+		r.causes[finding] = cause
 	}
 }
 
 // Pass says what was found to be in order.
 func (r *Report) Pass(check, format string, arguments ...any) {
-	r.add(Finding{Check: check, Level: LevelOK, Message: fmt.Sprintf(format, arguments...)})
+	r.add(Finding{Check: check, Level: LevelOK, Message: fmt.Sprintf(format, arguments...)}, nil)
 }
 
 // Skip says what could not be checked, and why.
 func (r *Report) Skip(check, format string, arguments ...any) {
-	r.add(Finding{Check: check, Level: LevelSkipped, Message: fmt.Sprintf(format, arguments...)})
+	r.add(Finding{Check: check, Level: LevelSkipped, Message: fmt.Sprintf(format, arguments...)}, nil)
 }
 
 // Warn takes a text in the form of all relay's advice: "problem; fix".
 func (r *Report) Warn(check, format string, arguments ...any) {
-	r.addLines(check, LevelWarning, fmt.Sprintf(format, arguments...))
+	r.addLines(check, LevelWarning, fmt.Sprintf(format, arguments...), nil)
 }
 
 // Fail takes a text in the form "problem; fix".
 func (r *Report) Fail(check, format string, arguments ...any) {
-	r.addLines(check, LevelFailure, fmt.Sprintf(format, arguments...))
+	r.addLines(check, LevelFailure, fmt.Sprintf(format, arguments...), nil)
 }
 
 // Failed reports whether there is an error, and if so adds it as a failure.
 func (r *Report) Failed(check string, err error) bool {
 	if err != nil {
-		r.addLines(check, LevelFailure, err.Error())
+		r.addLines(check, LevelFailure, err.Error(), err)
 	}
 	return err != nil
 }
@@ -91,7 +105,7 @@ func (r *Report) Failed(check string, err error) bool {
 // Advise adds a warning for each piece of advice, or a pass if there is none.
 func (r *Report) Advise(check string, advice []string, otherwise string) {
 	for _, text := range advice {
-		r.addLines(check, LevelWarning, text)
+		r.addLines(check, LevelWarning, text, nil)
 	}
 	if len(advice) == 0 {
 		r.Pass(check, "%s", otherwise)
@@ -102,10 +116,10 @@ func (r *Report) Advise(check string, advice []string, otherwise string) {
 const generalFix = "check that the service is up and within reach, and its address, credentials and rights in the config"
 
 // addLines makes a finding of each line, as errors.Join gives them.
-func (r *Report) addLines(check string, level Level, text string) {
+func (r *Report) addLines(check string, level Level, text string, cause error) {
 	for line := range strings.Lines(text) {
 		if problem, fix := splitFix(strings.TrimSpace(line)); problem != "" {
-			r.add(Finding{check, level, problem, cmp.Or(fix, generalFix)})
+			r.add(Finding{check, level, problem, cmp.Or(fix, generalFix)}, cause)
 		}
 	}
 }
@@ -138,5 +152,5 @@ func splitFix(text string) (problem, fix string) {
 
 // Gap adds a failure for an error that wraps a *GapError.
 func (r *Report) Gap(route string, source SourceFeatures, gap error) {
-	r.add(Finding{CheckHistory, LevelFailure, gap.Error(), "find the cause, then accept the gap with " + source.GapResets(route, gap)})
+	r.add(Finding{CheckHistory, LevelFailure, gap.Error(), "find the cause, then accept the gap with " + source.GapResets(route, gap)}, nil)
 }

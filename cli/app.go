@@ -1,26 +1,17 @@
 package cli
 
 import (
-	"cmp"
-	"encoding/json"
-	"errors"
-	"fmt"
+	"context"
 	"log/slog"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/matching"
-	"github.com/relay/relay/internal/route"
 )
 
-// app holds the flags that all commands share.
+// app holds the adapters, and the flags that all commands share.
 type app struct {
 	adapters   config.Adapters
 	configFile string
@@ -41,9 +32,7 @@ func (a *app) root() *cobra.Command {
 
 A ROUTE is "pipeline/sink". No command needs a running daemon. Logs and errors go to stderr.
 Exit status: 0 done, 1 failed, 2 bad usage or config, 3 a gap.`,
-		Example: `  relay init --source postgres://localhost/app --sink stdout
-  relay run  --source postgres://localhost/app --sink kafka://localhost:9092/events
-  relay run  -c relay.yaml`,
+		Example:           a.shorthandExamples() + "  relay run  -c relay.yaml",
 		Version:           buildVersion().Version,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
@@ -51,45 +40,58 @@ Exit status: 0 done, 1 failed, 2 bad usage or config, 3 a gap.`,
 	}
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.configFile, "config", "c", "relay.yaml", "read the configuration from `FILE`")
-	flags.StringVar(&a.source, "source", "", "instead of a config, poll the outbox at this Postgres `URL`")
-	flags.StringArrayVar(&a.sinks, "sink", nil, "with --source, send to `URL`: stdout, kafka://host:port/topic or an SQS queue's; may be repeated")
 	flags.BoolVar(&a.json, "json", false, "write reports and logs as JSON")
 	flags.StringVar(&a.logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
-	root.AddCommand(a.initCommand(), a.runCommand(), a.checkCommand(), a.checkpointCommand(), a.parkedCommand(),
-		a.statusCommand(), a.tailCommand(), a.replayCommand(), a.verifyCommand(),
-		a.pauseCommand(), a.resumeCommand(), a.routeCommand(), a.teardownCommand(), a.versionCommand())
-	root.AddCommand(a.doctorCommand())
+	a.addShorthandFlags(flags)
+	root.AddCommand(
+		a.initCommand(), a.runCommand(), a.checkCommand(), a.doctorCommand(), a.statusCommand(), a.tailCommand(),
+		a.replayCommand(), a.verifyCommand(), a.pauseCommand(), a.resumeCommand(), a.teardownCommand(), a.versionCommand(),
+		group("checkpoint", "Name and move a route's position",
+			a.checkpointListCommand(), a.saveCommand(), a.dropCommand(), a.resetCommand()),
+		group("parked", "Handle rejected events, and the events that wait behind them",
+			a.parkedListCommand(), a.parkedShowCommand(), a.parkedSkipCommand(), a.parkedRetryCommand()),
+		group("route", "Manage a route's stored state", a.renameCommand()),
+	)
 	a.addCompletion(root)
 	return root
 }
 
+// group returns a command that only has subcommands.
+func group(name, short string, subcommands ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return admin.Usagef("%s needs a subcommand; see `relay %[1]s --help`", name)
+		},
+	}
+	command.AddCommand(subcommands...)
+	return command
+}
+
+// start runs before every command, once cobra has accepted the command line.
 func (a *app) start(command *cobra.Command, _ []string) error {
 	var level slog.Level
 	if level.UnmarshalText([]byte(a.logLevel)) != nil {
-		return usagef("--log-level: unknown level %q; use debug, info, warn or error", a.logLevel)
+		return admin.Usagef("--log-level: unknown level %q; use debug, info, warn or error", a.logLevel)
 	}
-	writesConfig, _ := command.Flags().GetBool(writeConfigFlag) // Only init has it.
+	writesConfig, _ := command.Flags().GetBool(writeConfigFlag) // Only init has this flag.
 	if command.Flags().Changed("config") && a.usesShorthand(command) && !writesConfig {
-		return usagef("give either --config, or --source and --sink, not both")
+		return admin.Usagef("give either --config, or --source and --sink, not both")
 	}
 	options := &slog.HandlerOptions{Level: level}
-	a.log = slog.New(slog.NewTextHandler(os.Stderr, options))
 	if a.json {
 		a.log = slog.New(slog.NewJSONHandler(jsonOutput{os.Stderr}, options))
+	} else {
+		a.log = slog.New(slog.NewTextHandler(os.Stderr, options))
 	}
 	slog.SetDefault(a.log)
-	if command.Name() != "run" {
-		command.SetContext(access.AcceptReadOnly(command.Context()))
-	}
 	a.started = true
 	return nil
 }
 
-func (a *app) usesShorthand(command *cobra.Command) bool {
-	return command.Flags().Changed("source") || command.Flags().Changed("sink")
-}
-
-// parse reads the config and connects to nothing, so a renamed route does not have its key yet.
+// parse reads the config, and connects to nothing.
 func (a *app) parse(command *cobra.Command) (config.Config, error) {
 	if a.usesShorthand(command) {
 		return config.Shorthand(a.source, a.sinks, a.adapters)
@@ -97,116 +99,26 @@ func (a *app) parse(command *cobra.Command) (config.Config, error) {
 	return config.Load(a.configFile, a.adapters)
 }
 
-// load reads the config, and matches its routes with their stored state. Given the name of a route or
-// a pipeline, it returns only that pipeline, so that another's database cannot hold the command up.
-func (a *app) load(command *cobra.Command, names ...string) (config.Config, error) {
-	configuration, err := a.parse(command)
-	if err != nil {
-		return configuration, err
-	}
-	return match(command, configuration, names...), nil
-}
+// clientFunc is the body of a command that acts on the config's routes.
+type clientFunc func(ctx context.Context, client *admin.Client, arguments []string) error
 
-// match is load for a config that has been parsed.
-func match(command *cobra.Command, configuration config.Config, names ...string) config.Config {
-	matcher := matching.New(configuration)
-	for _, pipeline := range configuration.Pipelines {
-		if len(names) == 0 {
-			break
+// withClient makes a cobra RunE that reads the config first.
+func (a *app) withClient(run clientFunc) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, arguments []string) error {
+		configuration, err := a.parse(command)
+		if err != nil {
+			return err
 		}
-		if name, _, _ := strings.Cut(names[0], "@"); name == pipeline.Name || slices.Contains(pipeline.RouteNames(), name) {
-			configuration.Pipelines = []config.Pipeline{matcher.Pipeline(command.Context(), pipeline)}
-			return configuration
+		return run(command.Context(), admin.NewClient(configuration, a.log), arguments)
+	}
+}
+
+// require makes a cobra PreRunE that refuses a command's flags, before the config is read, unless valid accepts them.
+func require(valid func() bool, problem string) func(*cobra.Command, []string) error {
+	return func(*cobra.Command, []string) error {
+		if !valid() {
+			return admin.Usagef("%s", problem)
 		}
+		return nil
 	}
-	return matcher.Config(command.Context())
-}
-
-// unmatched returns the errors of the pipelines whose stored state could not be read.
-func unmatched(configuration config.Config) (err error) {
-	for _, pipeline := range configuration.Pipelines {
-		if pipeline.Unmatched != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", pipeline.Name, pipeline.Unmatched))
-		}
-	}
-	return err
-}
-
-// loadRoute finds the route that a command names.
-func (a *app) loadRoute(command *cobra.Command, name string) (route.Config, error) {
-	configuration, err := a.load(command, name)
-	if err != nil {
-		return route.Config{}, err
-	}
-	// A replay is stored like a route, and can be paused and have parked events like one.
-	owner, replay, isReplay := strings.Cut(name, "@")
-	line, err := a.findTimeline(configuration, owner)
-	if err != nil || !isReplay {
-		return line.Config, cmp.Or(err, line.Unmatched)
-	}
-	view, err := line.View(command.Context())
-	if err == nil && !slices.ContainsFunc(view.Kept, func(kept admin.Kept) bool { return kept.IsReplay() && kept.Name == replay }) {
-		err = usagef("%s has no unfinished replay %q; see `relay checkpoint list`", owner, replay)
-	}
-	line.Name, line.Key = name, line.Key+"@"+replay
-	line.Store = line.Stores(line.Key)
-	return line.Config, err
-}
-
-func (a *app) findTimeline(configuration config.Config, name string) (admin.Timeline, error) {
-	for _, candidate := range admin.All(configuration, a.log) {
-		if candidate.Name == name {
-			return candidate, nil
-		}
-	}
-	return admin.Timeline{}, usagef("no route %q; the routes are %s", name, strings.Join(routeNames(configuration), ", "))
-}
-
-// loadTimelines takes at most one route's name. With none, it returns every route's.
-func (a *app) loadTimelines(command *cobra.Command, names []string) ([]admin.Timeline, error) {
-	configuration, err := a.load(command, names...)
-	if err != nil || len(names) == 0 {
-		return admin.All(configuration, a.log), err
-	}
-	line, err := a.findTimeline(configuration, names[0])
-	return []admin.Timeline{line}, err
-}
-
-func (a *app) loadView(command *cobra.Command, name string) (admin.View, error) {
-	lines, err := a.loadTimelines(command, []string{name})
-	if err != nil {
-		return admin.View{}, err
-	}
-	return lines[0].View(command.Context())
-}
-
-func routeNames(configuration config.Config) []string {
-	var names []string
-	for _, pipeline := range configuration.Pipelines {
-		names = append(names, pipeline.RouteNames()...)
-	}
-	return names
-}
-
-// report prints a command's result: the value with --json, and otherwise the text.
-func report[Value any](a *app, value Value, text string) error {
-	return reportTo(os.Stdout, a, value, text)
-}
-
-func reportTo[Value any](output *os.File, a *app, value Value, text string) error {
-	if a.json {
-		return json.NewEncoder(jsonOutput{output}).Encode(value)
-	}
-	_, err := fmt.Fprintln(output, text)
-	return err
-}
-
-// jsonOutput keeps a terminal from obeying the text in JSON. Each write must be of whole values.
-type jsonOutput struct{ file *os.File }
-
-func (o jsonOutput) Write(text []byte) (int, error) {
-	if _, err := o.file.Write(format.EscapeJSON(text)); err != nil {
-		return 0, err
-	}
-	return len(text), nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 )
 
@@ -27,19 +28,22 @@ func (a *app) addCompletion(command *cobra.Command) {
 		}
 	}
 	command.LocalFlags().VisitAll(func(flag *pflag.Flag) {
-		if kind, _ := pflag.UnquoteUsage(flag); kind != "FILE" && kind != "" {
-			// It fails only for a flag that has a completion of its own.
-			_ = command.RegisterFlagCompletionFunc(flag.Name, func(command *cobra.Command, given []string, prefix string) ([]string, cobra.ShellCompDirective) {
-				return offer(a.flagValues(command, flag.Name, kind, given), prefix)
-			})
+		kind, _ := pflag.UnquoteUsage(flag)
+		if kind == "FILE" || kind == "" {
+			return // The shell completes a file's name, and a switch has no value.
 		}
+		complete := func(command *cobra.Command, given []string, prefix string) ([]string, cobra.ShellCompDirective) {
+			return offer(a.flagValues(command, flag.Name, kind, given), prefix)
+		}
+		_ = command.RegisterFlagCompletionFunc(flag.Name, complete) // It fails only for a flag that has a completion of its own.
 	})
 }
 
 // wantsRoute reports whether a usage line has ROUTE as its argument of that index. A last ROUTE... repeats.
 func wantsRoute(usage string, index int) bool {
 	arguments := strings.Fields(usage)[1:]
-	if flags := slices.IndexFunc(arguments, func(word string) bool { return strings.HasPrefix(strings.TrimPrefix(word, "["), "-") }); flags >= 0 {
+	isFlag := func(word string) bool { return strings.HasPrefix(strings.TrimPrefix(word, "["), "-") }
+	if flags := slices.IndexFunc(arguments, isFlag); flags >= 0 {
 		arguments = arguments[:flags]
 	}
 	if last := len(arguments) - 1; last >= 0 && strings.Contains(arguments[last], "...") {
@@ -68,6 +72,7 @@ func (a *app) flagValues(command *cobra.Command, name, kind string, given []stri
 	return values
 }
 
+// offer keeps the words that begin with what has been typed.
 func offer(words []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return slices.DeleteFunc(words, func(word string) bool { return !strings.HasPrefix(word, prefix) }), cobra.ShellCompDirectiveNoFileComp
 }
@@ -77,7 +82,7 @@ func (a *app) names(command *cobra.Command) (routes, targets []string) {
 	if a.usesShorthand(command) {
 		// Completing parses the flags twice, which repeats each sink.
 		configuration, _ := config.Shorthand(a.source, slices.Compact(slices.Sorted(slices.Values(a.sinks))), a.adapters)
-		return routeNames(configuration), nil
+		return admin.NewClient(configuration, nil).RouteNames(), nil
 	}
 	// Reading a pipe would hang the shell.
 	if info, err := os.Stat(a.configFile); err != nil || !info.Mode().IsRegular() {

@@ -3,16 +3,31 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/doctor"
 	"github.com/relay/relay/internal/term"
 )
+
+func (a *app) checkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "check",
+		Short: "Validate the config without connecting to anything, and list the routes",
+		Args:  cobra.NoArgs,
+		RunE: a.withClient(func(_ context.Context, client *admin.Client, _ []string) error {
+			client.LogCapacityWarnings()
+			routes := client.RouteNames()
+			return report(a, routesReport{routes}, "The config is valid. Routes: "+strings.Join(routes, ", "))
+		}),
+	}
+}
 
 func (a *app) doctorCommand() *cobra.Command {
 	var timeout time.Duration
@@ -26,28 +41,60 @@ with the daemon's credentials. It exits 1 on a failure, and 0 on warnings alone.
 		Args: cobra.NoArgs,
 	}
 	command.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "give up on a source, route or sink after this long")
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		if timeout <= 0 {
-			return usagef("--timeout needs a duration above zero")
-		}
-		configuration, err := a.load(command)
+	command.PreRunE = require(func() bool { return timeout > 0 }, "--timeout needs a duration above zero")
+	command.RunE = a.withClient(func(ctx context.Context, client *admin.Client, _ []string) error {
+		result, err := client.Doctor(ctx, timeout)
 		if err != nil {
 			return err
 		}
-		var offline relay.Report
-		offline.Pass("syntax", "the config is valid")
-		for _, advice := range crowding(configuration) {
-			offline.Warn("readers", "%s", advice)
-		}
-		subjects := doctor.Examine(command.Context(), configuration, timeout)
-		if err := context.Cause(command.Context()); err != nil {
+		if err := report(a, result, doctorText(term.Of(os.Stdout), result)); err != nil {
 			return err
 		}
-		result := doctor.Sum(slices.Insert(subjects, 0, &doctor.Subject{Kind: "config", Findings: offline.Findings()}))
-		if err := report(a, result, result.Text(term.Of(os.Stdout))); err != nil || result.Failures == 0 {
-			return err
+		if result.Failures > 0 {
+			return errors.New("not every check passed")
 		}
-		return errors.New("not every check passed")
-	}
+		return nil
+	})
 	return command
+}
+
+var levelCells = map[relay.Level]term.Cell{
+	relay.LevelOK:      {Text: "ok", Style: term.Good},
+	relay.LevelSkipped: {Text: "skip", Style: term.Faint},
+	relay.LevelWarning: {Text: "WARN", Style: term.Warning},
+	relay.LevelFailure: {Text: "FAIL", Style: term.Bad},
+}
+
+// doctorText has a heading for each subject, and a line for each finding and each fix.
+// A problem that several subjects share is spelled out once.
+func doctorText(screen term.Screen, result doctor.Result) string {
+	var rows [][]term.Cell
+	var heading string
+	firstWith := map[relay.Finding]string{}
+	for _, entry := range result.Findings {
+		if next := strings.TrimSpace(entry.Kind + " " + entry.Name); next != heading {
+			heading = next
+			rows = append(rows, nil, term.Cells(term.Heading, heading))
+		}
+		if first, repeated := firstWith[entry.Finding]; repeated {
+			entry.Message = "the same as for " + first
+			entry.Fix = ""
+		} else if entry.Fix != "" {
+			firstWith[entry.Finding] = heading
+		}
+		rows = append(rows, []term.Cell{{}, levelCells[entry.Level], {Text: entry.Check}, {Text: entry.Message}})
+		if entry.Fix != "" {
+			rows = append(rows, []term.Cell{{}, {}, {}, {Text: "fix: " + entry.Fix, Style: term.Heading}})
+		}
+	}
+	style := term.Good
+	if result.Failures > 0 {
+		style = term.Bad
+	} else if result.Warnings > 0 {
+		style = term.Warning
+	}
+	total := fmt.Sprintf("%d passed, %d skipped, %s, %s",
+		result.Passed, result.Skipped, countOf(result.Warnings, "warning"), countOf(result.Failures, "failure"))
+	rows = append(rows, nil, term.Cells(style, total))
+	return screen.Table(rows[1:]) // The first row is empty.
 }

@@ -1,4 +1,13 @@
-// Package cli builds the relay command from a list of adapters.
+// Package cli builds the relay command from a list of adapters. A custom binary is a main that lists its own:
+//
+//	func main() {
+//		cli.Main(
+//			cli.Source("postgres-poll", postgres.NewPoll),
+//			cli.Sink("my-sink", mysink.New),
+//		)
+//	}
+//
+// The binary has all of relay's commands, and links only the client libraries of the adapters that it lists.
 package cli
 
 import (
@@ -25,19 +34,8 @@ const (
 	exitGap    = 3
 )
 
-// usageError is a mistake on the command line.
-type usageError struct{ error }
-
-func usagef(format string, arguments ...any) error {
-	return usageError{fmt.Errorf(format, arguments...)}
-}
-
-// NewCommand returns the tree of commands, for a program that documents them.
-func NewCommand(adapters ...Adapter) *cobra.Command {
-	return (&app{adapters: register(adapters)}).root()
-}
-
-// Main runs the command that the process's arguments name. If that fails, Main exits the process.
+// Main runs the command that the process's arguments name. It returns if the command succeeds, and otherwise exits the process.
+// It handles SIGTERM, SIGINT and SIGHUP, replaces slog's default logger, and manages Go's memory limit unless GOGC or GOMEMLIMIT is set.
 func Main(adapters ...Adapter) {
 	limitMemory()
 	a := &app{adapters: register(adapters)}
@@ -45,26 +43,38 @@ func Main(adapters ...Adapter) {
 	if err == nil {
 		return
 	}
-	text := err.Error()
 	if !a.started {
-		text = strings.Join(strings.Fields(text), " ") // Cobra lays its suggestions out with blank lines and tabs.
+		// Cobra lays its suggestions out with blank lines and tabs.
+		printError(strings.Join(strings.Fields(err.Error()), " "))
+		fmt.Fprintf(os.Stderr, "Usage: %s\nRun `%s --help` for more.\n", usageLine(command), command.CommandPath())
+		os.Exit(exitUsage)
 	}
+	printError(err.Error())
+	os.Exit(exitStatus(err))
+}
+
+// NewCommand returns the tree of commands that Main would run, for a program that documents them.
+func NewCommand(adapters ...Adapter) *cobra.Command {
+	a := &app{adapters: register(adapters)}
+	return a.root()
+}
+
+func printError(text string) {
 	for line := range strings.Lines(text) {
 		fmt.Fprintln(os.Stderr, "relay:", term.Printable(strings.TrimRight(line, "\n")))
 	}
-	_, badUsage := errors.AsType[usageError](err)
-	_, mistaken := errors.AsType[admin.Mistake](err)
+}
+
+func exitStatus(err error) int {
+	_, badUsage := errors.AsType[admin.UsageError](err)
 	_, badConfig := errors.AsType[*config.Error](err)
 	switch {
-	case !a.started:
-		fmt.Fprintf(os.Stderr, "Usage: %s\nRun `%s --help` for more.\n", usageLine(command), command.CommandPath())
-		os.Exit(exitUsage)
-	case badUsage, mistaken, badConfig:
-		os.Exit(exitUsage)
+	case badUsage, badConfig:
+		return exitUsage
 	case errors.Is(err, relay.ErrGap):
-		os.Exit(exitGap)
+		return exitGap
 	}
-	os.Exit(exitFailed)
+	return exitFailed
 }
 
 // usageLine names the arguments that a command takes.
@@ -75,7 +85,7 @@ func usageLine(command *cobra.Command) string {
 	return command.UseLine()
 }
 
-// untilSignal ends at the first SIGTERM or SIGINT. A second one ends the process.
+// untilSignal returns a context that ends at the first SIGTERM or SIGINT. A second signal ends the process.
 func untilSignal() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
@@ -83,8 +93,9 @@ func untilSignal() context.Context {
 	go func() {
 		<-signals
 		cancel(errors.New("stopped by a signal"))
-		// Some supervisors signal both the process and its group.
-		for first := time.Now(); time.Since(first) < 20*time.Millisecond; {
+		// Some supervisors signal both the process and its group, so signals that come together count as one.
+		first := time.Now()
+		for time.Since(first) < 20*time.Millisecond {
 			<-signals
 		}
 		fmt.Fprintln(os.Stderr, "relay: exiting at once; what was not checkpointed will be sent again")

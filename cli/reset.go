@@ -1,9 +1,8 @@
 package cli
 
 import (
-	"fmt"
+	"context"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,15 +18,15 @@ type resetReport struct {
 	From    string `json:"from"`
 	Applied bool   `json:"applied"`
 	// AcceptedGap is the text of the gap, if there is one. `checkpoint list` shows only the start of a long one.
-	AcceptedGap string      `json:"accepted_gap,omitempty"`
-	Skips       admin.Share `json:"skips"`
-	Repeats     admin.Share `json:"repeats"`
+	AcceptedGap string           `json:"accepted_gap,omitempty"`
+	Skips       admin.EventCount `json:"skips"`
+	Repeats     admin.EventCount `json:"repeats"`
 	// Refusal is why a reset with --yes would fail. Only a preview has it.
 	Refusal string `json:"refusal,omitempty"`
 }
 
 func (a *app) resetCommand() *cobra.Command {
-	var point string
+	var to string
 	var confirmed bool
 	command := &cobra.Command{
 		Use:   "reset ROUTE --to POINT --yes",
@@ -40,93 +39,74 @@ Without --yes, say what would be skipped or repeated, change nothing, and exit 2
 ` + pointHelp,
 		Args: cobra.ExactArgs(1),
 	}
-	command.Flags().StringVar(&point, "to", "", "the `POINT` to move to")
+	command.Flags().StringVar(&to, "to", "", "the `POINT` to move to")
 	command.Flags().BoolVar(&confirmed, "yes", false, "make the change")
-	command.RunE = func(command *cobra.Command, arguments []string) error {
-		if point == "" {
-			return usagef("--to: give a point, such as earliest, latest or a saved name")
-		}
-		lines, err := a.loadTimelines(command, arguments)
+	command.PreRunE = require(func() bool { return to != "" }, "--to: give a point, such as earliest, latest or a saved name")
+	command.RunE = a.withClient(func(ctx context.Context, client *admin.Client, arguments []string) error {
+		route := arguments[0]
+		plan, err := client.PlanReset(ctx, route, to)
 		if err != nil {
 			return err
 		}
-		line := lines[0]
-		defer line.Store.Close()
-		plan, err := line.PlanReset(command.Context(), "--to", point)
-		if err != nil {
-			return err
+		result := resetReport{
+			Route: route, To: to, AcceptedGap: errorText(plan.Gap), Skips: plan.Skips, Repeats: plan.Repeats, Refusal: errorText(plan.Refusal),
 		}
-		result := resetReport{Route: line.Name, To: point, Skips: plan.Skips, Repeats: plan.Repeats}
-		if plan.Gap != nil {
-			result.AcceptedGap = plan.Gap.Error()
-		}
-		effect := resetEffect(plan, relay.Point(point))
+		effect := resetEffect(plan, relay.Point(to))
 		if !confirmed {
-			if plan.Refusal != nil {
-				result.Refusal = plan.Refusal.Error()
-			}
-			if a.json {
-				_ = report(a, result, "") // The usage error matters more.
-			}
-			return usagef("%s would %s\n%s", line.Name, effect, endOfPreview(plan.Refusal))
+			return reportPreview(a, result, plan.Refusal, route+" would "+effect)
 		}
-		record, err := plan.Apply(command.Context())
+		reset, err := plan.Apply(ctx)
 		if err != nil {
 			return err
 		}
-		text := fmt.Sprintf("%s will %s", line.Name, effect)
-		if result.From, result.Applied = record.From, true; record.From != "" && plan.Gap == nil {
-			text += "\nIt was at " + shortPosition(record.From)
+		result.From = reset.From
+		result.Applied = true
+		lines := []string{route + " will " + effect}
+		if reset.From != "" && plan.Gap == nil {
+			lines = append(lines, "It was at "+shortPosition(reset.From))
 		}
-		return report(a, result, text)
-	}
+		return report(a, result, lines...)
+	})
 	return command
 }
 
-// endOfPreview says what the same command would do with --yes.
-func endOfPreview(refusal error) string {
-	if refusal != nil {
-		return fmt.Sprintf("With --yes, that would be refused: %v\nNothing was changed.", refusal)
-	}
-	return "Nothing was changed. Add --yes to go ahead."
-}
-
-func resetEffect(plan admin.ResetPlan, point relay.Point) string {
+// resetEffect completes "ROUTE will".
+func resetEffect(plan *admin.ResetPlan, to relay.Point) string {
 	var effects []string
-	describe := func(verb string, share admin.Share, all string, isAll bool) {
-		what := countOf(share.Events, "event")
-		if share.Events > 0 && !share.First.IsZero() {
-			what += fmt.Sprintf(", written from %s to %s", share.First.Format(time.RFC3339), share.Last.Format(time.RFC3339))
-		}
-		switch {
-		case !share.Complete && share.Events > 0:
-			what = "at least " + what + " (" + share.Doubt + ")"
-		case !share.Complete && plan.Gap != nil:
-			what = "an unknown number of events"
-		case !share.Complete:
-			what = "an unknown number of events (" + share.Doubt + ")"
-		case share.Events == 0 && !isAll:
-			return
-		}
-		if isAll {
-			verb = all
-		}
-		effects = append(effects, verb+" "+what)
+	repeats := eventCountText(plan.Repeats, plan.Gap)
+	if to == relay.Earliest {
+		effects = append(effects, "send every event that the source still has, pending ones included, and so repeat "+repeats)
+	} else if plan.Repeats.Events > 0 || !plan.Repeats.Complete {
+		effects = append(effects, "send again "+repeats)
 	}
-	describe("send again", plan.Repeats, "send every event that the source still has, pending ones included, and so repeat", point == relay.Earliest)
-	describe("skip, for good,", plan.Skips, "skip, for good, every event that has not been delivered yet:", point == relay.Latest)
+	skips := eventCountText(plan.Skips, plan.Gap)
+	if to == relay.Latest {
+		effects = append(effects, "skip, for good, every event that has not been delivered yet: "+skips)
+	} else if plan.Skips.Events > 0 || !plan.Skips.Complete {
+		effects = append(effects, "skip, for good, "+skips)
+	}
 	if len(effects) == 0 {
 		effects = append(effects, "skip no event and repeat none")
 	}
 	if plan.Gap != nil {
-		effects = append(effects, fmt.Sprintf("accept the %v", plan.Gap))
+		effects = append(effects, "accept the "+plan.Gap.Error())
 	}
 	return term.Printable(strings.Join(effects, ", and ")) + "."
 }
 
-func countOf(count int64, thing string) string {
-	if count != 1 {
-		thing += "s"
+// eventCountText does not say why nothing could be counted if there is a gap, since the caller names the gap.
+func eventCountText(count admin.EventCount, gap error) string {
+	text := countOf(count.Events, "event")
+	if !count.First.IsZero() {
+		text += ", " + writtenText(count.Tally)
 	}
-	return fmt.Sprint(count, " ", thing)
+	switch {
+	case count.Complete:
+		return text
+	case count.Events > 0:
+		return "at least " + text + " (" + count.Doubt + ")"
+	case gap != nil:
+		return "an unknown number of events"
+	}
+	return "an unknown number of events (" + count.Doubt + ")"
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/daemon"
 )
@@ -41,10 +42,10 @@ or if it is interrupted.`,
 	command.Flags().StringVar(&listen, "listen", "", "serve the status page, metrics and health at `ADDRESS`, or off, whatever the config says")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if timeout < 0 || timeout > 0 && !drain {
-			return usagef("--timeout needs --drain and a duration above zero")
+			return admin.Usagef("--timeout needs --drain and a duration above zero")
 		}
 		if err := config.CheckListen(listen); err != nil {
-			return usagef("--listen: %w", err)
+			return admin.Usagef("--listen: %w", err)
 		}
 		// Caught from the start, since its default is to end the process.
 		hangups := make(chan os.Signal, 1)

@@ -7,23 +7,18 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/admin"
-	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/term"
 )
 
 func (a *app) tailCommand() *cobra.Command {
-	var only selectionFlags
-	var from string
+	var request admin.TailRequest
 	var limit int
 	command := &cobra.Command{
 		Use:   "tail [ROUTE]",
@@ -34,99 +29,48 @@ one route would send. With --json, each is a line in the envelope format.
 ` + pointHelp,
 		Args: cobra.MaximumNArgs(1),
 	}
-	command.Flags().StringVar(&from, "from", string(relay.Latest), "the `POINT` to begin at")
+	command.Flags().StringVar(&request.From, "from", string(relay.Latest), "the `POINT` to begin at")
 	command.Flags().IntVarP(&limit, "limit", "n", 0, "exit after `N` events (default: never)")
-	only.add(command)
-	command.RunE = func(command *cobra.Command, arguments []string) error {
-		if limit < 0 {
-			return usagef("--limit: give a number above zero")
-		}
-		configuration, err := a.load(command, arguments...)
-		if err != nil {
-			return err
-		}
-		lines, err := a.tailed(configuration, arguments)
-		if err != nil {
-			return err
-		}
-		printer := &eventPrinter{output: bufio.NewWriter(os.Stdout), screen: term.Of(os.Stdout), json: a.json, left: limit}
-		tailing, ctx := errgroup.WithContext(command.Context())
-		for _, line := range lines {
-			tailing.Go(func() error { return a.tail(ctx, line, from, only.selection(), printer) })
-		}
-		if err := tailing.Wait(); !errors.Is(err, errPrintedAll) && command.Context().Err() == nil {
+	addSelectionFlags(command, &request.Only)
+	command.PreRunE = require(func() bool { return limit >= 0 }, "--limit: give a number above zero")
+	command.RunE = a.withClient(func(ctx context.Context, client *admin.Client, arguments []string) error {
+		request.Names = arguments
+		printer := &eventPrinter{output: bufio.NewWriter(os.Stdout), screen: term.Of(os.Stdout), json: a.json, limit: limit}
+		if err := client.Tail(ctx, request, printer.print); !errors.Is(err, errLimitReached) && ctx.Err() == nil {
 			return err
 		}
 		return nil
-	}
+	})
 	return command
 }
 
-// tailed takes a route's name, a pipeline's or none. A pipeline is read as its first route would be with no filter.
-func (a *app) tailed(configuration config.Config, names []string) (lines []admin.Timeline, err error) {
-	for _, pipeline := range configuration.Pipelines {
-		if len(names) == 0 || names[0] == pipeline.Name {
-			line := admin.Of(pipeline, pipeline.Routes[0], a.log)
-			line.Filter = route.Filter{}
-			lines = append(lines, line)
-		}
-	}
-	if len(lines) > 0 {
-		return lines, nil
-	}
-	line, err := a.findTimeline(configuration, names[0])
-	return []admin.Timeline{line}, err
-}
+var errLimitReached = errors.New("the limit has been reached")
 
-func (a *app) tail(ctx context.Context, line admin.Timeline, text string, only admin.Selection, printer *eventPrinter) error {
-	view, err := line.View(ctx)
-	if err != nil {
-		return err
-	}
-	from, err := view.Point("--from", text)
-	if err != nil {
-		return err
-	}
-	pipeline, _, _ := strings.Cut(line.Name, "/")
-	announce := sync.OnceFunc(func() { a.log.Info("following", "pipeline", pipeline) })
-	return view.Follow(ctx, from, only, func(batch relay.Batch) error {
-		announce()
-		return printer.print(batch.Events)
-	})
-}
-
-var errPrintedAll = errors.New("the limit has been reached")
-
-// eventPrinter is shared by all pipelines.
 type eventPrinter struct {
-	mutex  sync.Mutex
 	output *bufio.Writer
 	screen term.Screen
 	json   bool
-	// left is how many more to print. It is 0 for no limit, and negative once that has been reached.
-	left int
+	// limit is the most events to print, or 0 for no limit.
+	limit, printed int
 	// The columns only grow, since lines that are printed cannot be moved.
-	widths [2]int
+	aggregateWidth, typeWidth int
 }
 
 func (p *eventPrinter) print(events []*relay.Event) error {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
+	if p.limit > 0 {
+		events = events[:min(len(events), p.limit-p.printed)]
+	}
 	for _, event := range events {
-		if p.left < 0 {
-			break
-		}
-		if p.left == 1 {
-			p.left = -1
-		} else if p.left > 0 {
-			p.left--
-		}
 		fmt.Fprintln(p.output, p.line(event))
 	}
-	if err := p.output.Flush(); err != nil || p.left >= 0 {
+	p.printed += len(events)
+	if err := p.output.Flush(); err != nil {
 		return err
 	}
-	return errPrintedAll
+	if p.limit > 0 && p.printed == p.limit {
+		return errLimitReached
+	}
+	return nil
 }
 
 func (p *eventPrinter) line(event *relay.Event) string {
@@ -137,22 +81,32 @@ func (p *eventPrinter) line(event *relay.Event) string {
 		}
 		return string(format.Envelope(&shown))
 	}
-	const widest, longestPayload = 40, 300
-	cells := []term.Cell{{Text: event.AggregateType + " " + format.Text(event.AggregateID)}, {Text: event.Type, Style: term.Good}}
-	line := p.screen.Paint(term.Faint, event.Time.UTC().Format("2006-01-02T15:04:05.000Z"))
-	for i, cell := range cells {
-		width := term.Width(cell.Text)
-		p.widths[i] = max(p.widths[i], min(width, widest))
-		line += "  " + p.screen.Paint(cell.Style, cell.Text) + strings.Repeat(" ", max(0, p.widths[i]-width))
-	}
-	payload := term.Cell{Text: string(event.Payload)}
+	return strings.Join([]string{
+		p.screen.Paint(term.Faint, event.Time.UTC().Format("2006-01-02T15:04:05.000Z")),
+		p.column(term.Plain, event.AggregateType+" "+format.Text(event.AggregateID), &p.aggregateWidth),
+		p.column(term.Good, event.Type, &p.typeWidth),
+		p.screen.Paint(term.Faint, event.ID),
+		p.payload(event),
+	}, "  ")
+}
+
+// column pads a text to its column's width, which it first raises if the text needs that.
+func (p *eventPrinter) column(style term.Style, text string, width *int) string {
+	const widest = 40
+	own := term.Width(text)
+	*width = max(*width, min(own, widest))
+	return p.screen.Paint(style, text) + strings.Repeat(" ", max(0, *width-own))
+}
+
+func (p *eventPrinter) payload(event *relay.Event) string {
+	const longestOnScreen = 300
 	switch {
 	case event.Fault != nil:
-		payload = term.Cell{Text: "rejected: " + event.Err().Error(), Style: term.Bad}
+		return p.screen.Paint(term.Bad, "rejected: "+event.Err().Error())
 	case !utf8.Valid(event.Payload):
-		payload = term.Cell{Text: fmt.Sprintf("(%d bytes that are not text)", len(event.Payload)), Style: term.Faint}
-	case p.screen.Live && utf8.RuneCount(event.Payload) > longestPayload:
-		payload.Text = fmt.Sprintf("%.*s…", longestPayload, event.Payload)
+		return p.screen.Paint(term.Faint, fmt.Sprintf("(%d bytes that are not text)", len(event.Payload)))
+	case p.screen.Live && utf8.RuneCount(event.Payload) > longestOnScreen:
+		return printablef("%.*s…", longestOnScreen, event.Payload)
 	}
-	return line + "  " + p.screen.Paint(term.Faint, event.ID) + "  " + p.screen.Paint(payload.Style, payload.Text)
+	return term.Printable(string(event.Payload))
 }

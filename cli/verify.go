@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strconv"
@@ -8,14 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/audit"
 	"github.com/relay/relay/internal/term"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
-	var point string
+	var from string
 	command := &cobra.Command{
 		Use:   "verify ROUTE",
 		Short: "Read the sink back, and audit it against the source's history",
@@ -28,72 +28,63 @@ Repeats are counted, but are no fault.
 ` + pointHelp,
 		Args: cobra.ExactArgs(1),
 	}
-	command.Flags().StringVar(&point, "from", "", "audit only from this `POINT` on (default: as far back as history reaches)")
-	command.RunE = func(command *cobra.Command, arguments []string) error {
-		view, err := a.loadView(command, arguments[0])
-		var from relay.Bound
-		if err == nil && point != "" {
-			from, err = view.Point("--from", point)
-		}
+	command.Flags().StringVar(&from, "from", "", "audit only from this `POINT` on (default: as far back as history reaches)")
+	command.RunE = a.withClient(func(ctx context.Context, client *admin.Client, arguments []string) error {
+		show, erase := a.progressBar(auditProgressText)
+		result, err := client.Verify(ctx, arguments[0], from, show)
+		erase()
 		if err != nil {
 			return err
 		}
-		bar := &term.Bar{Screen: term.Of(os.Stderr), Output: os.Stderr}
-		result, err := view.Verify(command.Context(), from, func(stage string, progress admin.Progress) {
-			if progress.Events > 0 {
-				stage += ": " + countOf(progress.Events, "event")
-			}
-			if !a.json {
-				bar.Show(progress.Fraction, stage)
-			}
-		})
-		if bar.Clear(); err != nil {
-			// Not wrapped: a history that does not reach back is no gap in the route.
-			return fmt.Errorf("cannot audit %s: %v", view.Name, err) //nolint:errorlint // See above.
+		if err := report(a, result, auditText(term.Of(os.Stdout), result)); err != nil {
+			return err
 		}
-		err = report(a, struct {
-			Route string `json:"route"`
-			admin.Audit
-		}{view.Name, result}, auditText(term.Of(os.Stdout), view.Name, result))
-		if err == nil && !result.Sound() {
-			err = fmt.Errorf("%s has %d missing, %d extra and %d out of order", view.Name, result.Missing, result.Extra, result.OutOfOrder)
+		if !result.Passed() {
+			return fmt.Errorf("%s has %d missing, %d extra and %d out of order", result.Route, result.Missing, result.Extra, result.OutOfOrder)
 		}
-		return err
-	}
+		return nil
+	})
 	return command
 }
 
-func auditText(screen term.Screen, name string, result admin.Audit) string {
-	var counts, samples [][]term.Cell
-	for _, fault := range []struct {
-		name    string
-		count   int64
-		style   term.Style
-		samples []audit.Sample
-	}{
-		{"missing", result.Missing, term.Bad, result.Samples.Missing}, {"extra", result.Extra, term.Bad, result.Samples.Extra},
-		{"out of order", result.OutOfOrder, term.Bad, result.Samples.OutOfOrder}, {"repeated", result.Repeated, term.Warning, result.Samples.Repeated},
-		{"parked", result.Parked, term.Warning, nil}, {"replayed", result.Replayed, term.Plain, nil},
-	} {
-		if fault.count == 0 {
-			fault.style = term.Good
+func auditProgressText(progress admin.Progress) string {
+	if progress.Events == 0 {
+		return progress.Stage
+	}
+	return progress.Stage + ": " + countOf(progress.Events, "event")
+}
+
+func auditText(screen term.Screen, result admin.Audit) string {
+	var counts [][]term.Cell
+	samples := [][]term.Cell{term.Cells(term.Heading, "SAMPLE", "ID", "AGGREGATE", "PLACE")}
+	add := func(name string, count int64, style term.Style, examples []audit.Sample) {
+		if count == 0 {
+			style = term.Good
 		}
-		counts = append(counts, []term.Cell{{}, {Text: fault.name}, {Text: strconv.FormatInt(fault.count, 10), Style: fault.style}})
-		for _, sample := range fault.samples {
-			samples = append(samples, term.Cells(term.Plain, fault.name, sample.ID, strings.TrimSpace(sample.AggregateType+" "+sample.AggregateID), sample.Place))
+		counts = append(counts, []term.Cell{{}, {Text: name}, {Text: strconv.FormatInt(count, 10), Style: style}})
+		for _, sample := range examples {
+			aggregate := strings.TrimSpace(sample.AggregateType + " " + sample.AggregateID)
+			samples = append(samples, term.Cells(term.Plain, name, sample.ID, aggregate, sample.Place))
 		}
 	}
+	add("missing", result.Missing, term.Bad, result.Samples.Missing)
+	add("extra", result.Extra, term.Bad, result.Samples.Extra)
+	add("out of order", result.OutOfOrder, term.Bad, result.Samples.OutOfOrder)
+	add("repeated", result.Repeated, term.Warning, result.Samples.Repeated)
+	add("parked", result.Parked, term.Warning, nil)
+	add("replayed", result.Replayed, term.Plain, nil)
+
 	parts := []string{fmt.Sprintf("%s: %s in the source, %s in the sink\n%s",
-		screen.Paint(term.Heading, name), countOf(result.Expected, "event"), countOf(result.Messages, "message"), screen.Table(counts))}
-	if len(samples) > 0 {
-		parts = append(parts, screen.Table(append([][]term.Cell{term.Cells(term.Heading, "SAMPLE", "ID", "AGGREGATE", "PLACE")}, samples...)))
+		screen.Paint(term.Heading, result.Route), countOf(result.Expected, "event"), countOf(result.Messages, "message"), screen.Table(counts))}
+	if len(samples) > 1 {
+		parts = append(parts, screen.Table(samples))
 	}
 	var notes []string
 	for _, caveat := range result.Caveats {
 		notes = append(notes, screen.Paint(term.Warning, caveat))
 	}
 	if result.Missing > 0 {
-		notes = append(notes, fmt.Sprintf("To send an aggregate's events again, run `relay replay %s --from earliest --aggregate ID`.", name))
+		notes = append(notes, "To send an aggregate's events again, run `relay replay "+result.Route+" --from earliest --aggregate ID`.")
 	}
 	if len(notes) > 0 {
 		parts = append(parts, strings.Join(notes, "\n"))

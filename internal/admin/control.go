@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
@@ -13,6 +14,40 @@ import (
 
 // leaderTimeout bounds the wait for a leader to read a note. A leader renews its lease at least once a second.
 const leaderTimeout = 5 * time.Second
+
+// Pause stops the calls to a route's sink, on every instance and across restarts. It returns once the leader has seen that.
+func (c *Client) Pause(ctx context.Context, routeName string) error {
+	return c.request(ctx, routeName, RequestPause)
+}
+
+// Resume ends a pause and closes the route's breaker, unless an unfinished replay needs the pause.
+func (c *Client) Resume(ctx context.Context, routeName string) error {
+	ctx = access.AcceptReadOnly(ctx)
+	r, err := c.findRouteOrReplay(ctx, routeName)
+	if err != nil {
+		return err
+	}
+	if err := r.checkMayResume(ctx); err != nil {
+		return err
+	}
+	return r.withStore(r.config.Key, func(store relay.Store) error { return RequestResume(ctx, store) })
+}
+
+// RetryParked makes the route try its parked events again: now if it has a leader, and otherwise when it next runs.
+func (c *Client) RetryParked(ctx context.Context, routeName string) error {
+	return c.request(ctx, routeName, RequestRetry)
+}
+
+func (c *Client) request(ctx context.Context, routeName string, send func(context.Context, relay.Store) error) error {
+	ctx = access.AcceptReadOnly(ctx)
+	r, err := c.findRouteOrReplay(ctx, routeName)
+	if err != nil {
+		return err
+	}
+	return r.withStore(r.config.Key, func(store relay.Store) error { return send(ctx, store) })
+}
+
+func isPaused(record relay.RouteRecord) bool { return record.Notes[state.Breaker] == state.Paused }
 
 // RequestPause forces a route's breaker open. It returns once the leader, if there is one, has seen that.
 func RequestPause(ctx context.Context, store relay.Store) error {

@@ -59,15 +59,17 @@ func (*leaseStore) Note(context.Context, relay.NoteKey, string) error           
 func (*leaseStore) ListParked(context.Context, uint64) ([]relay.ParkedEvent, error) { return nil, nil }
 func (*leaseStore) Close()                                                          {}
 
-// plainSource has no optional features.
-type plainSource struct{ relay.Source }
+// sourceWithStores has the given stores, and no optional feature.
+type sourceWithStores struct {
+	relay.Source
+	stores identity.Stores
+}
 
-func (plainSource) Features() relay.SourceFeatures { return relay.SourceFeatures{} }
+func (s sourceWithStores) Store(key string) relay.Store { return s.stores(key) }
+func (sourceWithStores) Features() relay.SourceFeatures { return relay.SourceFeatures{} }
 
-func timelineOn(stores identity.Stores) Timeline {
-	line := Timeline{Config: route.Config{Name: "p/old", Key: "p/old", Source: plainSource{}, LeaseTTL: 3 * time.Second}}
-	line.Stores = stores
-	return line
+func routeOn(stores identity.Stores) *storedRoute {
+	return &storedRoute{config: route.Config{Name: "p/old", Key: "p/old", Source: sourceWithStores{stores: stores}, LeaseTTL: 3 * time.Second}}
 }
 
 func TestRenameKeepsItsLeaseWhileItDropsState(t *testing.T) {
@@ -79,12 +81,12 @@ func TestRenameKeepsItsLeaseWhileItDropsState(t *testing.T) {
 				t.Error("the lease has expired, so an instance could start the route")
 			}
 		}}
-		plan, err := timelineOn(func(key string) relay.Store {
+		plan, err := routeOn(func(key string) relay.Store {
 			if key == "p/old" {
 				return old
 			}
 			return replaced
-		}).PlanRename(t.Context(), "p/new", "p/new")
+		}).planRename(t.Context(), "p/new", "p/new")
 		if err == nil {
 			err = plan.Apply(t.Context())
 		}
@@ -95,16 +97,16 @@ func TestRenameKeepsItsLeaseWhileItDropsState(t *testing.T) {
 }
 
 func TestTeardownAndRenameLetAStandbyTakeOver(t *testing.T) {
-	commands := map[string]func(context.Context, Timeline) error{
-		"teardown": func(ctx context.Context, line Timeline) error {
-			plan, err := line.PlanTeardown(ctx)
+	commands := map[string]func(context.Context, *storedRoute) error{
+		"teardown": func(ctx context.Context, r *storedRoute) error {
+			plan, err := r.planTeardown(ctx)
 			if err != nil {
 				return err
 			}
-			return plan.Refusal
+			return plan.refusal
 		},
-		"rename": func(ctx context.Context, line Timeline) error {
-			_, err := line.PlanRename(ctx, "p/new", "")
+		"rename": func(ctx context.Context, r *storedRoute) error {
+			_, err := r.planRename(ctx, "p/new", "")
 			return err
 		},
 	}
@@ -118,7 +120,7 @@ func TestTeardownAndRenameLetAStandbyTakeOver(t *testing.T) {
 				store := &leaseStore{}
 				store.grant("the killed leader", c.leaseLeft)
 				defer time.AfterFunc(c.takeover, func() { store.grant("the standby", time.Minute) }).Stop()
-				err := command(t.Context(), timelineOn(func(string) relay.Store { return store }))
+				err := command(t.Context(), routeOn(func(string) relay.Store { return store }))
 				if err == nil || !strings.Contains(err.Error(), "the standby") {
 					t.Errorf("%s with %+v: %v", name, c, err)
 				}

@@ -3,9 +3,12 @@ package admin
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 )
@@ -16,13 +19,169 @@ const (
 	parkedPageBytes  = 8 << 20
 )
 
+// ParkedEvent describes an event that waits in a route's store. Long texts are cut short.
+type ParkedEvent struct {
+	Route         string    `json:"route"`
+	ID            string    `json:"id"`
+	AggregateType string    `json:"aggregate_type"`
+	AggregateID   string    `json:"aggregate_id"`
+	EventType     string    `json:"event_type"`
+	ParkedAt      time.Time `json:"parked_at"`
+	// Reason is empty for an event that only waits for an earlier one.
+	Reason string `json:"reason"`
+	// AggregateKey is the same for all of a route's events that wait for each other.
+	AggregateKey string `json:"-"`
+
+	route   *storedRoute
+	ordinal uint64
+}
+
+func (r *storedRoute) describeParked(shown route.Shown) ParkedEvent {
+	return ParkedEvent{
+		Route:         r.config.Name,
+		ID:            shown.ID,
+		AggregateType: shown.AggregateType,
+		AggregateID:   shown.AggregateID,
+		EventType:     shown.EventType,
+		ParkedAt:      shown.ParkedAt,
+		Reason:        shown.Reason,
+		AggregateKey:  shown.Aggregate,
+		route:         r,
+		ordinal:       shown.Ordinal,
+	}
+}
+
+// ParkedList has parked events, each route's in order.
+type ParkedList struct {
+	Entries []ParkedEvent `json:"entries"`
+	// Filtered counts the events that are not listed because the route's filter now leaves them out.
+	Filtered int `json:"filtered,omitempty"`
+}
+
+// ListParked lists the parked events of the named routes or replays, or of all routes if there are no names.
+func (c *Client) ListParked(ctx context.Context, routeNames ...string) (ParkedList, error) {
+	ctx = access.AcceptReadOnly(ctx)
+	routes, err := c.findRoutesOrReplays(ctx, routeNames)
+	if err != nil {
+		return ParkedList{}, err
+	}
+	list := ParkedList{Entries: []ParkedEvent{}}
+	for _, r := range routes {
+		visit := func(shown route.Shown) {
+			if shown.Filtered {
+				list.Filtered++
+			} else {
+				list.Entries = append(list.Entries, r.describeParked(shown))
+			}
+		}
+		if err := r.withConfig(func(settings route.Config) error { return VisitParked(ctx, settings, visit) }); err != nil {
+			return ParkedList{}, fmt.Errorf("%s: %w", r.config.Name, err)
+		}
+	}
+	return list, nil
+}
+
+func (c *Client) findRoutesOrReplays(ctx context.Context, names []string) ([]*storedRoute, error) {
+	if len(names) == 0 {
+		matched := c.matchAll(ctx)
+		return c.routesOf(matched), unmatchedError(matched)
+	}
+	var routes []*storedRoute
+	for _, name := range names {
+		r, err := c.findRouteOrReplay(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		routes = append(routes, r)
+	}
+	return routes, nil
+}
+
+// findParked returns the first event that has the id.
+func (c *Client) findParked(ctx context.Context, id string, routeNames ...string) (ParkedEvent, error) {
+	list, err := c.ListParked(ctx, routeNames...)
+	if err != nil {
+		return ParkedEvent{}, err
+	}
+	for _, parked := range list.Entries {
+		if parked.ID == state.Abridge(id) {
+			return parked, nil
+		}
+	}
+	return ParkedEvent{}, fmt.Errorf("no event %.100q is parked; see `relay parked list`", id)
+}
+
+// ShowParked returns the first parked event that has the id, less what the config keeps from being sent.
+// It looks where ListParked does.
+func (c *Client) ShowParked(ctx context.Context, id string, routeNames ...string) (ParkedEvent, *relay.Event, error) {
+	ctx = access.AcceptReadOnly(ctx)
+	parked, err := c.findParked(ctx, id, routeNames...)
+	if err != nil {
+		return parked, nil, err
+	}
+	var shown []route.Shown
+	err = parked.route.withConfig(func(settings route.Config) error {
+		shown, err = readParked(ctx, settings, []uint64{parked.ordinal})
+		return err
+	})
+	if err != nil {
+		return parked, nil, err
+	}
+	if len(shown) == 0 || shown[0].Filtered {
+		return parked, nil, fmt.Errorf("event %.100q has just been released", parked.ID)
+	}
+	return parked.route.describeParked(shown[0]), shown[0].Event, nil
+}
+
+// SkipParked drops a parked event for good, and then lets its aggregate's later events go on.
+func (c *Client) SkipParked(ctx context.Context, routeName, id string) (ParkedEvent, error) {
+	ctx = access.AcceptReadOnly(ctx)
+	parked, err := c.findParked(ctx, id, routeName)
+	if err != nil {
+		return parked, err
+	}
+	return parked, parked.route.withStore(parked.route.config.Key, func(store relay.Store) error {
+		// Removing a note that does not exist shows whether this user may write the note that releases the later events.
+		if err := store.Note(ctx, "skip", ""); err != nil {
+			return err
+		}
+		if err := store.SkipParked(ctx, parked.ordinal); err != nil {
+			return err
+		}
+		if err := RequestRetry(ctx, store); err != nil {
+			return fmt.Errorf("the event was dropped, but those behind it still wait: %w; run `relay parked retry %s` to finish", err, routeName)
+		}
+		return nil
+	})
+}
+
+// countParked counts damaged events too.
+func (r *storedRoute) countParked(ctx context.Context, key string) (count int, err error) {
+	err = r.withStore(key, func(store relay.Store) error {
+		var after uint64
+		for {
+			page, err := store.ListParked(ctx, after)
+			if err != nil || len(page) == 0 {
+				return err
+			}
+			count += len(page)
+			after = page[len(page)-1].Ordinal
+		}
+	})
+	return count, err
+}
+
+// eachParked visits a store's parked events in order, without their bodies.
+func eachParked(ctx context.Context, store relay.Store, visit func(relay.ParkedEvent, state.Summary)) error {
+	return route.EachParked(func(after uint64) ([]relay.ParkedEvent, error) { return store.ListParked(ctx, after) }, visit)
+}
+
 // VisitParked visits the parked events in the route's store, in order, as the present config lets them be seen.
 func VisitParked(ctx context.Context, config route.Config, visit func(route.Shown)) error {
 	var pages [][]uint64
 	var pageBytes int
 	mayScreen := config.MayScreen()
-	list := func(after uint64) ([]relay.ParkedEvent, error) { return config.Store.ListParked(ctx, after) }
-	err := route.EachParked(list, func(parked relay.ParkedEvent, summary state.Summary) {
+	err := eachParked(ctx, config.Store, func(parked relay.ParkedEvent, summary state.Summary) {
 		// Once one event's body has to be read, so do all later ones. That keeps them in order.
 		if len(pages) == 0 && !mayScreen(summary) {
 			visit(route.Shown{Ordinal: parked.Ordinal, Summary: summary})

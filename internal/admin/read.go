@@ -13,90 +13,140 @@ import (
 	"github.com/relay/relay/internal/route"
 )
 
-// Selection narrows an excerpt. Its zero value keeps every event.
+// Selection chooses events. An empty list allows any value.
 type Selection struct {
-	Aggregates []string
-	Filters    []route.Filter
-}
-
-func (s Selection) apply(events []*relay.Event) []*relay.Event {
-	return slices.DeleteFunc(events, func(event *relay.Event) bool { return !s.keeps(event) })
+	AggregateIDs, EventTypes []string
 }
 
 func (s Selection) keeps(event *relay.Event) bool {
-	return (len(s.Aggregates) == 0 || slices.Contains(s.Aggregates, format.Text(event.AggregateID))) &&
-		!slices.ContainsFunc(s.Filters, func(filter route.Filter) bool { return !filter.Keeps(event) })
+	if len(s.AggregateIDs) > 0 && !slices.Contains(s.AggregateIDs, format.Text(event.AggregateID)) {
+		return false
+	}
+	return route.Filter{EventTypes: s.EventTypes}.Keeps(event)
 }
 
-// within narrows a selection to what the route's filter keeps.
-func (v View) within(only Selection) Selection {
-	only.Filters = append(slices.Clone(only.Filters), v.Filter)
-	return only
+// Progress is how far a replay, a count or an audit has got.
+type Progress struct {
+	// Stage is set only by an audit.
+	Stage string
+	// Fraction is from 0 to 1, and is 0 if it is not known.
+	Fraction float64
+	Events   int64
+	// Yielding is set while a replay is slowed because the live route is behind.
+	Yielding bool
 }
 
-// ErrEnough is for a visitor that wants no more. The reading then ends without an error.
-var ErrEnough = errors.New("enough")
+// ProgressFunc is called many times a second, and never concurrently. It may be nil.
+type ProgressFunc func(Progress)
 
-type opener func(context.Context, relay.ReadOptions) (relay.Reader, error)
-
-// Read visits an excerpt's batches, with the events that the route's filter keeps. It stores nothing.
-func (v View) Read(ctx context.Context, excerpt relay.Range, only Selection, visit func(relay.Batch) error) error {
-	past, err := v.archive()
-	if err != nil {
-		return err
+func (f ProgressFunc) report(progress Progress) {
+	if f != nil {
+		f(progress)
 	}
-	return v.read(ctx, past.Read, excerpt, only, visit)
 }
 
-// Follow is Read with no end. A source with no history has only what is pending, from the checkpoint or the latest point.
-func (v View) Follow(ctx context.Context, from relay.Bound, only Selection, visit func(relay.Batch) error) error {
-	excerpt, err := v.Plan(ctx, from, relay.Bound{})
-	if err == nil {
-		return v.Read(ctx, excerpt, only, visit)
-	}
-	if !errors.Is(err, ErrNoHistory) || from.Named != relay.AtCheckpoint && from.Named != relay.Latest {
-		return err
-	}
-	position := v.Record.Position
-	if from.Named == relay.Latest {
-		position, err = v.Source.End(ctx)
-	} else if err = nil; position == "" {
-		position, err = route.FirstPosition(ctx, v.Config)
-	}
-	if err != nil {
-		return err
-	}
-	return v.read(ctx, v.Source.Open, relay.Range{Position: position, Generation: max(1, v.Record.Generation)}, only, visit)
+// Tally sums events up.
+type Tally struct {
+	Events int64 `json:"events"`
+	Bytes  int64 `json:"bytes"`
+	// First and Last are the times of the oldest and the newest event.
+	First time.Time `json:"first,omitzero"`
+	Last  time.Time `json:"last,omitzero"`
 }
 
-func (v View) read(ctx context.Context, open opener, excerpt relay.Range, only Selection, visit func(relay.Batch) error) error {
-	only = v.within(only)
-	// A row that the route has settled may have been deleted, which is no gap.
-	withSettled := func(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
-		if options.From == v.Record.Position {
-			options.Settled = v.Record.Settled
+func (t *Tally) add(events []*relay.Event) {
+	for _, event := range events {
+		t.Events++
+		t.Bytes += int64(event.Size())
+		if event.Fault != nil {
+			continue
 		}
-		return open(ctx, options)
+		written := event.Time.UTC()
+		if t.First.IsZero() || written.Before(t.First) {
+			t.First = written
+		}
+		if written.After(t.Last) {
+			t.Last = written
+		}
 	}
-	return readBatches(ctx, withSettled, excerpt, func(batch relay.Batch) error {
-		batch.Events = only.apply(batch.Events)
+}
+
+// errStopReading is for a visitor that wants no more batches. The reading then ends without an error.
+var errStopReading = errors.New("stop reading")
+
+// openFunc is Source.Open or History.Read.
+type openFunc func(context.Context, relay.ReadOptions) (relay.Reader, error)
+
+// readRange visits a range's batches, with the events that the route's filter keeps. It stores nothing.
+func (r *storedRoute) readRange(ctx context.Context, span relay.Range, visit func(relay.Batch) error) error {
+	history, err := r.history()
+	if err != nil {
+		return err
+	}
+	return r.readFiltered(ctx, history.Read, span, visit)
+}
+
+// follow is readRange with no end. A source with no history can be followed only from the checkpoint or the latest point.
+func (r *storedRoute) follow(ctx context.Context, from relay.Bound, visit func(relay.Batch) error) error {
+	span, err := r.planRange(ctx, from, relay.Bound{})
+	if err == nil {
+		return r.readRange(ctx, span, visit)
+	}
+	if !errors.Is(err, ErrNoHistory) {
+		return err
+	}
+	span = relay.Range{Generation: max(1, r.record.Generation)}
+	switch {
+	case from == latest:
+		span.Position, err = r.config.Source.End(ctx)
+	case from == atCheckpoint && r.record.Position == "":
+		span.Position, err = route.FirstPosition(ctx, r.config)
+	case from == atCheckpoint:
+		span.Position = r.record.Position
+		err = nil
+	}
+	if err != nil {
+		return err
+	}
+	return r.readFiltered(ctx, r.config.Source.Open, span, visit)
+}
+
+func (r *storedRoute) readFiltered(ctx context.Context, open openFunc, span relay.Range, visit func(relay.Batch) error) error {
+	// A row that the route has settled may have been deleted, which is no gap.
+	var settled []relay.Mark
+	if span.Position == r.record.Position {
+		settled = r.record.Settled
+	}
+	filter := r.config.Filter
+	return readBatches(ctx, open, span, settled, func(batch relay.Batch) error {
+		batch.Events = keepEvents(batch.Events, filter.Keeps)
 		for i, event := range batch.Events {
 			batch.Events[i] = format.Render(event)
-			if event.Fault != nil && v.Filter.Undecided(event) {
-				batch.Events[i] = new(*event)
-				batch.Events[i].Payload, batch.Events[i].Headers = nil, nil
+			// A stub that the filter cannot judge may not be the route's to show.
+			if event.Fault != nil && filter.Undecided(event) {
+				blank := *event
+				blank.Payload = nil
+				blank.Headers = nil
+				batch.Events[i] = &blank
 			}
 		}
 		return visit(batch)
 	})
 }
 
-func readBatches(ctx context.Context, open opener, excerpt relay.Range, visit func(relay.Batch) error) error {
+// readBatches reads with no route's name, so the source keeps nothing for the reader.
+func readBatches(ctx context.Context, open openFunc, span relay.Range, settled []relay.Mark, visit func(relay.Batch) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	reader, err := open(ctx, relay.ReadOptions{
-		From: excerpt.Position, Generation: excerpt.Generation, BatchBytes: 2 << 20, Lease: 10 * time.Second,
-		Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: fail,
+		From:       span.Position,
+		Settled:    settled,
+		Generation: span.Generation,
+		BatchBytes: 2 << 20,
+		Lease:      10 * time.Second,
+		Log:        slog.New(slog.DiscardHandler),
+		Report:     func(relay.Metric, float64) {},
+		Fail:       fail,
 	})
 	if err != nil {
 		return err
@@ -108,7 +158,7 @@ func readBatches(ctx context.Context, open opener, excerpt relay.Range, visit fu
 			err = visit(batch)
 		}
 		switch {
-		case err == io.EOF, errors.Is(err, ErrEnough): //nolint:errorlint // A wrapped EOF is a broken connection.
+		case err == io.EOF, errors.Is(err, errStopReading): //nolint:errorlint // A wrapped EOF is a broken connection.
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -118,59 +168,17 @@ func readBatches(ctx context.Context, open opener, excerpt relay.Range, visit fu
 	}
 }
 
-// Tally sums events up.
-type Tally struct {
-	Events int64 `json:"events"`
-	Bytes  int64 `json:"bytes"`
-	// First and Last are the times of the oldest and the newest.
-	First time.Time `json:"first,omitzero"`
-	Last  time.Time `json:"last,omitzero"`
+// keepEvents filters the slice in place.
+func keepEvents(events []*relay.Event, keeps func(*relay.Event) bool) []*relay.Event {
+	return slices.DeleteFunc(events, func(event *relay.Event) bool { return !keeps(event) })
 }
 
-func (t *Tally) add(events []*relay.Event) {
-	for _, event := range events {
-		t.Events, t.Bytes = t.Events+1, t.Bytes+int64(event.Size())
-		if written := event.Time.UTC(); event.Fault == nil {
-			if t.First.IsZero() || written.Before(t.First) {
-				t.First = written
-			}
-			if written.After(t.Last) {
-				t.Last = written
-			}
-		}
-	}
+// isSettled takes marks in ascending order.
+func isSettled(event *relay.Event, settled []relay.Mark) bool {
+	_, found := slices.BinarySearchFunc(settled, event.Mark, relay.Mark.Compare)
+	return found
 }
 
-// unsettled leaves out the events that the checkpoint has settled beyond its position.
-func (v View) unsettled(events []*relay.Event) []*relay.Event {
-	return withoutSettled(events, v.Record.Settled)
-}
-
-func withoutSettled(events []*relay.Event, marks []relay.Mark) []*relay.Event {
-	return slices.DeleteFunc(events, func(event *relay.Event) bool {
-		_, settled := slices.BinarySearchFunc(marks, event.Mark, relay.Mark.Compare)
-		return settled
-	})
-}
-
-// OldestPending asks the source itself for the time of the oldest event that is
-// neither delivered nor parked. It is zero if there is none.
-func (v View) OldestPending(ctx context.Context) (time.Time, error) {
-	var pending Tally
-	passed := v.Source.Features().Passed
-	err := v.Follow(ctx, relay.Bound{Named: relay.AtCheckpoint}, Selection{}, func(batch relay.Batch) error {
-		for _, event := range v.unsettled(batch.Events) {
-			if written := event.Time; !written.IsZero() && (pending.First.IsZero() || written.Before(pending.First)) {
-				pending.First = written
-			}
-		}
-		if batch.CaughtUp || !pending.First.IsZero() && (passed == nil || passed(batch.Position, pending.First)) {
-			return ErrEnough
-		}
-		return nil
-	})
-	if !pending.First.IsZero() && ctx.Err() != nil {
-		err = nil // Other shards may have an older one, but this is not far off.
-	}
-	return pending.First, err
+func withoutSettled(events []*relay.Event, settled []relay.Mark) []*relay.Event {
+	return slices.DeleteFunc(events, func(event *relay.Event) bool { return isSettled(event, settled) })
 }

@@ -6,60 +6,124 @@ import (
 	"fmt"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/access"
+	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
+	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/state"
 )
 
 // RenamePlan is a checked move of a route's state to another name that has not been made yet.
 type RenamePlan struct {
-	// Replaced is what is stored under the new name, which the rename drops.
-	Replaced TeardownPlan
+	// Drops is what is stored under the new name, which the rename drops.
+	Drops Inventory
 
-	line Timeline
-	name string
+	// route is nil if the rename has already been made.
+	route   *storedRoute
+	newName string
+	// replaced is nil if the new name can have no state of its own.
+	replaced *storeTeardown
 }
 
-// PlanRename changes nothing. The key is that of the state which the new name has of its own, or is empty if it can have none.
-func (t Timeline) PlanRename(ctx context.Context, name, key string) (RenamePlan, error) {
-	plan := RenamePlan{line: t, name: name}
-	record, err := t.awaitNoInstance(ctx)
+// NewNameHasRun reports whether the rename would drop the progress of a route that has run under the new name.
+func (p *RenamePlan) NewNameHasRun() bool {
+	return p.Drops.Checkpoint || len(p.Drops.Saved) > 0 || len(p.Drops.Replays) > 0
+}
+
+// PlanRename checks a move of a route's state to another name. It changes nothing.
+func (c *Client) PlanRename(ctx context.Context, from, to string) (*RenamePlan, error) {
+	ctx = access.AcceptReadOnly(ctx)
+	switch {
+	case !config.IsRouteName(to):
+		return nil, Usagef("%.200q is not a usable name; write it as pipeline/sink, each of up to 100 letters, digits, _ . and -", to)
+	case from == to:
+		return nil, Usagef("the two names are the same")
+	case c.hasRoute(from) && c.hasRoute(to):
+		return nil, Usagef("the config has both routes, so %s would start afresh; remove it from the config first", from)
+	}
+	owners := c.possibleOwners(from)
+	if c.hasRoute(to) {
+		owners = c.possibleOwners(to)
+	}
+	for _, pipeline := range owners {
+		listing, err := matching.Read(ctx, c.config, pipeline, from, to)
+		if err != nil {
+			return nil, fmt.Errorf("pipeline %s: %w", pipeline.Name, err)
+		}
+		old, found := identity.Find(listing.Stored, from)
+		switch {
+		case !found:
+			continue
+		case old.Name == to:
+			return &RenamePlan{}, nil
+		case old.Name != from && old.Key != from:
+			return nil, Usagef("%s has been renamed to %s; give that name", from, old.Name)
+		}
+		return c.newUnlistedRoute(pipeline, old.Name, old.Key).planRename(ctx, to, ownKey(listing.Stored, to))
+	}
+	return nil, c.nothingStored(from)
+}
+
+// ownKey is the key under which a name may have state, or is empty if a renamed route has that key.
+func ownKey(stored []identity.Stored, name string) string {
+	found, exists := identity.Find(stored, name)
+	switch {
+	case exists && found.Name == name:
+		return found.Key
+	case exists && found.Key == name:
+		return ""
+	}
+	return name
+}
+
+// planRename takes the new name and its ownKey.
+func (r *storedRoute) planRename(ctx context.Context, name, key string) (*RenamePlan, error) {
+	record, err := r.awaitNoInstance(ctx)
 	if err != nil {
-		return plan, err
+		return nil, err
 	}
 	if record.Holder != "" {
-		return plan, fmt.Errorf("%s is running: %w", t.Name, routeIsRunning(&relay.LeaseHeldError{Holder: record.Holder}))
+		return nil, fmt.Errorf("%s is running: %w", r.config.Name, routeIsRunning(&relay.LeaseHeldError{Holder: record.Holder}))
 	}
 	if key == "" {
-		return plan, nil
+		return &RenamePlan{route: r, newName: name}, nil
 	}
-	replaced := t
-	replaced.Name, replaced.Key = name, key
-	if plan.Replaced, err = replaced.PlanTeardown(ctx); err == nil && plan.Replaced.Refusal != nil {
-		err = fmt.Errorf("%s has state of its own, which cannot be dropped: %w", name, plan.Replaced.Refusal)
+	replaced, err := r.withName(name, key).planTeardown(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return plan, err
+	if replaced.refusal != nil {
+		return nil, fmt.Errorf("%s has state of its own, which cannot be dropped: %w", name, replaced.refusal)
+	}
+	return &RenamePlan{Drops: inventoryOf(replaced), route: r, newName: name, replaced: &replaced}, nil
 }
 
 // Apply holds the route's lease throughout, so that no instance runs it under either name meanwhile.
 // After an error, a new plan finishes the work.
-func (p RenamePlan) Apply(ctx context.Context) error {
-	t := p.line
-	return t.withLease(ctx, "rename", func(ctx context.Context) error {
-		if p.Replaced.line.Key != "" {
-			if _, err := p.Replaced.Apply(ctx); err != nil {
-				return err
-			}
+func (p *RenamePlan) Apply(ctx context.Context) error {
+	if p.route == nil {
+		return nil
+	}
+	if err := p.route.withLease(access.AcceptReadOnly(ctx), "rename", p.rename); err != nil {
+		return fmt.Errorf("%w\nRun the same command again to finish the rename", err)
+	}
+	return nil
+}
+
+func (p *RenamePlan) rename(ctx context.Context) error {
+	if p.replaced != nil {
+		if _, err := p.replaced.apply(ctx); err != nil {
+			return err
 		}
-		return t.withStore(t.Key, func(store relay.Store) error {
-			record, err := store.Load(ctx)
-			if record.Notes == nil {
-				return errors.Join(err, errors.New("the route's state has gone"))
-			}
-			before := identity.In(t.Key, record.Notes)
-			// The fingerprint stays, so that the route's next leader sees what else has changed.
-			after := before.As(identity.Naming{Name: p.name, Fingerprint: before.Fingerprint})
-			after.Renamed = true
-			return store.Note(ctx, state.Identity, after.Encode())
-		})
-	})
+	}
+	key := p.route.config.Key
+	record, err := p.route.loadRecord(ctx, key)
+	if record.Notes == nil {
+		return errors.Join(err, errors.New("the route's state has gone"))
+	}
+	before := identity.In(key, record.Notes)
+	// The fingerprint stays, so that the route's next leader sees what else has changed.
+	after := before.As(identity.Naming{Name: p.newName, Fingerprint: before.Fingerprint})
+	after.Renamed = true
+	return p.route.setNote(ctx, state.Identity, after.Encode())
 }

@@ -4,245 +4,251 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/routestats"
-	"github.com/relay/relay/internal/state"
 )
 
 const (
-	// replayLife is how long an interrupted replay can be resumed.
-	replayLife = 24 * time.Hour
-	// yieldingRate is a replay's while the live route is behind.
+	// replayLifetime is how long an interrupted replay can be resumed.
+	replayLifetime = 24 * time.Hour
+	// yieldingRate is a replay's rate while the live route is behind.
 	yieldingRate = 100
 )
 
-// Replay is a request to send history again.
-type Replay struct {
-	// Flags spell the request out. StoredFlags are the same, but name a renamed sink by its key.
-	// An unfinished replay of the route with the same StoredFlags is resumed.
-	Flags, StoredFlags string
-	// Find is called only for a new replay.
-	Find func() (relay.Range, error)
-	Only Selection
-	// To is the point at which the replay ends, as it was typed. ByEventType is set if the request chooses event types.
-	To          string
-	ByEventType bool
-	// Others are the config's other routes.
-	Others []OtherRoute
-	Sink   relay.Sink
-	// Source is the one that the Sink is written for. The View must be made with it.
-	Source relay.Source
-	route.Tuning
-	// Beside is the key of the live route that sends to the same sink, if one does.
-	Beside string
-	// Show is called several times a second.
-	Show func(Progress)
+// ReplayResult is what one run of a replay did.
+type ReplayResult struct {
+	Route  string `json:"route"`
+	Name   string `json:"name"`
+	Events int64  `json:"events"`
+	Parked int    `json:"parked"`
+	// Resumed is set if an earlier run had begun the replay. Events does not count what that run sent.
+	Resumed bool `json:"resumed"`
+	// Approximate is set if the events were read from another place than the route reads.
+	Approximate bool `json:"approximate"`
+	// RouteHasRun is false if the replayed route has no checkpoint yet.
+	RouteHasRun bool `json:"-"`
+	// UsedStdout is set if the sink writes to the standard output.
+	UsedStdout bool `json:"-"`
 }
 
-// Progress is how far a replay or a count has got.
-type Progress struct {
-	Fraction float64
-	Events   int64
-	// Yielding is set while the live route is behind.
-	Yielding bool
-}
-
-// Outcome is what one run of a replay did.
-type Outcome struct {
-	Name        string `json:"name"`
-	Events      int64  `json:"events"`
-	Parked      int    `json:"parked"`
-	Resumed     bool   `json:"resumed"`
-	Approximate bool   `json:"approximate"`
-}
-
-// Replay runs one to its end, as a route of its own. After an error, the same request goes on from where it was.
-func (v View) Replay(ctx context.Context, request Replay) (outcome Outcome, err error) {
-	source, err := v.newRerun(request)
+// Replay sends history again, as a route of its own beside the live one, and returns when all is sent.
+// After an error, the same request goes on from where it was.
+func (c *Client) Replay(ctx context.Context, request ReplayRequest) (ReplayResult, error) {
+	ctx = access.AcceptReadOnly(ctx)
+	p, err := c.prepareReplay(ctx, request)
 	if err != nil {
-		return outcome, err
+		return ReplayResult{}, err
 	}
-	request.Find = sync.OnceValues(request.Find)
-	pause, err := v.checkCompaction(ctx, request)
-	if err != nil {
-		return outcome, err
-	}
-	kept, resumed := v.unfinished(request)
-	if outcome.Name, outcome.Resumed = v.replayName(request), resumed; resumed {
-		err = v.awaitTurn(ctx, kept)
+	if p.resumed {
+		err = p.resume(ctx)
 	} else {
-		kept, err = v.begin(ctx, outcome.Name, request, pause)
+		err = p.begin(ctx)
 	}
 	if err != nil {
-		return outcome, err
+		return ReplayResult{}, err
 	}
-	if outcome.Approximate = kept.Approximate; outcome.Resumed {
-		v.Log.Info("resuming the replay; to start afresh instead, first run `relay checkpoint drop "+v.Name+" "+kept.Name+"`", "begun", kept.Created.Format(time.RFC3339))
+	result := ReplayResult{
+		Route:       request.Route,
+		Name:        p.pin.Name,
+		Resumed:     p.resumed,
+		Approximate: p.pin.Approximate,
+		RouteHasRun: p.route.record.Position != "",
+		UsedStdout:  p.into.sink.Features().Stdout,
 	}
-	source.mark = kept.Name + "/" + kept.Created.Format(time.RFC3339Nano)
-	if outcome.Events, err = v.run(ctx, kept, source, request); err != nil {
-		if isPauseError(err) {
-			return outcome, err
-		}
-		if gap := source.gap.Load(); gap != nil {
-			return outcome, fmt.Errorf("the replay cannot go on, after %d events in this run: %w\nRun `relay checkpoint drop %s %s`, and begin another from a point that is left",
-				outcome.Events, *gap, v.Name, kept.Name)
-		}
-		return outcome, fmt.Errorf("%w\nRun the same command again to go on, or `relay checkpoint drop %s %s` to give up", err, v.Name, kept.Name)
+	if result.Events, err = p.send(ctx); err != nil {
+		return result, p.withHint(err, result.Events)
 	}
-	if outcome.Parked, err = v.countParked(ctx, kept.Holder); err == nil && outcome.Parked > 0 {
-		err = fmt.Errorf("the rest was sent, but %d events were rejected or wait behind one that was; see `relay parked list %s`\n"+
-			"Remove the cause or skip them, and run the same command again", outcome.Parked, v.Name+"@"+kept.Name)
+	if result.Parked, err = p.route.countParked(ctx, p.pin.key); err != nil {
+		return result, err
 	}
-	if err != nil {
-		return outcome, err
+	if result.Parked > 0 {
+		return result, fmt.Errorf("the rest was sent, but %d events were rejected or wait behind one that was; see `relay parked list %s@%s`\n"+
+			"Remove the cause or skip them, and run the same command again", result.Parked, request.Route, p.pin.Name)
 	}
-	return outcome, v.remove(ctx, kept)
+	return result, p.route.removePin(ctx, p.pin)
 }
 
-func replayCommand(route, flags string) string { return "relay replay " + route + " " + flags }
-
-// replayName depends on the route's key, so a replay can be resumed after a rename.
-func (t Timeline) replayName(request Replay) string {
-	return fmt.Sprintf("%s%.4x", replayPrefix, sha256.Sum256([]byte(replayCommand(t.Key, request.StoredFlags))))
+func (p *replay) dropCommand() string {
+	return "`relay checkpoint drop " + p.request.Route + " " + p.pin.Name + "`"
 }
 
-// withName returns a replay's stored command with the route's present name.
-func (t Timeline) withName(command string) string {
-	if words := strings.SplitN(command, " ", 4); len(words) == 4 {
-		return replayCommand(t.Name, words[3])
+// withHint adds what the operator can do after send has failed.
+func (p *replay) withHint(err error, sent int64) error {
+	if _, hasHint := errors.AsType[pauseEndedError](err); hasHint {
+		return err
 	}
-	return command
+	if gap := p.source.gap.Load(); gap != nil {
+		return fmt.Errorf("the replay cannot go on, after %d events in this run: %w\nRun %s, and begin another from a point that is left",
+			sent, *gap, p.dropCommand())
+	}
+	return fmt.Errorf("%w\nRun the same command again to go on, or %s to give up", err, p.dropCommand())
 }
 
-// unfinished finds an earlier run of the same request.
-func (v View) unfinished(request Replay) (Kept, bool) {
-	kept, found := v.find(v.replayName(request))
-	return kept, found && kept.Position != ""
-}
-
-func (v View) begin(ctx context.Context, name string, request Replay, pause Pause) (Kept, error) {
-	kept, err := v.newKept(name, replayLife)
-	if err != nil {
-		return kept, err
+// begin stores the replay's pin and its first checkpoint.
+func (p *replay) begin(ctx context.Context) (err error) {
+	if p.pin, err = p.route.newPin(p.pin.Name, replayLifetime); err != nil {
+		return err
 	}
-	excerpt, err := request.Find()
-	if err != nil {
-		return kept, err
-	}
-	kept.Command, kept.Approximate, kept.Position = fmt.Sprintf("%.200s", replayCommand(v.Name, request.Flags)), excerpt.Approximate, excerpt.Position
-	kept.Pause = pause
-	if err := v.note(ctx, kept); err != nil {
-		return kept, err
+	p.pin.Command = fmt.Sprintf("%.200s", p.request.command())
+	p.pin.Approximate = p.span.Approximate
+	p.pin.Pause = p.pause
+	if err := p.route.notePin(ctx, p.pin); err != nil {
+		return err
 	}
 	// The new scope keeps a broker from dropping the events as repeats.
-	checkpoint := relay.Checkpoint{Generation: excerpt.Generation, Scope: rand.Text()}
-	checkpoint.Position = excerpt.Position
-	return kept, v.withStore(kept.Holder, func(store relay.Store) error { return store.Reset(ctx, checkpoint) })
+	return p.route.setCheckpoint(ctx, p.pin.key, relay.Checkpoint{Position: p.span.Position, Generation: p.span.Generation, Scope: rand.Text()})
 }
 
-// awaitTurn outwaits a process that was killed, but not one that is running.
-func (t Timeline) awaitTurn(ctx context.Context, kept Kept) error {
-	for deadline := time.Now().Add(t.LeaseTTL + time.Second); kept.Runner != ""; {
-		if time.Now().After(deadline) || !backoff.Sleep(ctx, 100*time.Millisecond) {
-			return fmt.Errorf("this replay is already being run by %s", kept.Runner)
+// resume waits for the lease of an earlier run that was killed. It fails if that run is still going.
+func (p *replay) resume(ctx context.Context) error {
+	deadline := time.Now().Add(p.route.config.LeaseTTL + time.Second)
+	for runner := p.pin.runner; runner != ""; {
+		if time.Now().After(deadline) || !backoff.Sleep(ctx, pollEvery) {
+			return fmt.Errorf("this replay is already being run by %s", runner)
 		}
-		record, err := t.load(ctx, kept.Holder)
-		if kept.Runner = record.Holder; err != nil {
+		record, err := p.route.loadRecord(ctx, p.pin.key)
+		if err != nil {
 			return err
 		}
+		runner = record.Holder
 	}
+	p.route.log.Info("resuming the replay; to start afresh instead, first run "+p.dropCommand(), "begun", p.pin.Created.Format(time.RFC3339))
 	return nil
 }
 
-func (t Timeline) run(ctx context.Context, kept Kept, source *rerun, request Replay) (sent int64, err error) {
-	// The route may have been resumed before the replay's note was stored.
-	if err := t.checkPauseHeld(ctx, kept); err != nil {
+// send drains the replay's route. Beside it, goroutines watch the live route, report progress, and watch a required pause.
+func (p *replay) send(ctx context.Context) (sent int64, err error) {
+	// The live route may have been resumed before the replay's pin was stored.
+	if err := p.checkPauseHeld(ctx); err != nil {
 		return 0, err
 	}
-	if request.Beside != "" {
-		live, err := t.load(ctx, request.Beside)
-		if err != nil {
-			return 0, err
-		}
-		request.Sink = route.WithNotes(request.Sink, live.Notes)
+	sender, err := p.newRoute(ctx)
+	if err != nil {
+		return 0, err
 	}
-	settings := route.Config{
-		Name: t.Name + "@" + kept.Name, Key: kept.Holder, Source: source, Selects: source.only.keeps, Sink: request.Sink, Store: t.Stores(kept.Holder), Start: relay.Earliest,
-		LeaseTTL: t.LeaseTTL, OnReject: route.Park, Tuning: request.Tuning,
-	}
-	r := route.New(settings, route.NewHost(resilience.NewPool(route.MostInFlight)), slog.New(warningsOnly{t.Log.Handler()}), prometheus.NewRegistry())
-	watching, stop := context.WithCancel(ctx)
-	var watchers sync.WaitGroup
-	watchers.Go(func() {
-		panics.Restart(watching, t.Log, "watching the live route", func() { t.tend(watching, kept, request, r, source) })
-	})
-	watchers.Go(func() {
-		for backoff.Sleep(watching, 100*time.Millisecond) {
-			panics.Log(t.Log, "showing progress", func() { request.Show(source.progress(int64(r.Stats().Delivered))) })
-		}
-	})
+	log := p.route.log
+	watching, stopWatching := context.WithCancel(ctx)
 	sending, stopSending := context.WithCancel(ctx)
 	defer stopSending()
+	var watchers sync.WaitGroup
+	var yielding atomic.Bool
 	var pauseErr error
-	if kept.Pause != (Pause{}) {
+	watchers.Go(func() {
+		panics.Restart(watching, log, "watching the live route", func() { p.watchLiveRoute(watching, sender, &yielding) })
+	})
+	watchers.Go(func() {
+		for backoff.Sleep(watching, pollEvery) {
+			panics.Log(log, "showing progress", func() {
+				p.request.Progress.report(Progress{Fraction: p.source.fractionDone(), Events: delivered(sender), Yielding: yielding.Load()})
+			})
+		}
+	})
+	if p.pin.Pause.isSet() {
 		watchers.Go(func() {
-			if pauseErr = panics.Catch(func() error { return t.watchPause(watching, kept) }); pauseErr != nil {
+			if pauseErr = panics.Catch(func() error { return p.watchPause(watching) }); pauseErr != nil {
 				stopSending()
 			}
 		})
 	}
-	err = r.Drain(sending)
-	stop()
+	err = sender.Drain(sending)
+	stopWatching()
 	watchers.Wait()
-	if err = cmp.Or(pauseErr, err); err == nil {
-		err = t.checkPauseHeld(ctx, kept)
+	if err := cmp.Or(pauseErr, err); err != nil {
+		return delivered(sender), err
 	}
-	return int64(r.Stats().Delivered), err
+	return delivered(sender), p.checkPauseHeld(ctx)
 }
 
-// tend puts off a replay's expiry, and has it make way while the live route is behind.
-func (t Timeline) tend(ctx context.Context, kept Kept, request Replay, r *route.Route, source *rerun) {
-	live := t.Stores(request.Beside)
-	defer live.Close()
-	for more := true; more; more = backoff.Sleep(ctx, time.Second/2) {
-		if later := kept; time.Until(kept.Expires) < replayLife-time.Minute {
-			if later.Expires = time.Now().UTC().Add(replayLife); t.note(ctx, later) == nil {
-				kept = later
+func delivered(sender *route.Route) int64 { return int64(sender.Stats().Delivered) }
+
+// newRoute builds the route that sends the replay.
+func (p *replay) newRoute(ctx context.Context) (*route.Route, error) {
+	sink := p.into.sink
+	if p.into.liveKey != "" {
+		live, err := p.route.loadRecord(ctx, p.into.liveKey)
+		if err != nil {
+			return nil, err
+		}
+		sink = route.WithNotes(sink, live.Notes)
+	}
+	p.source.replayID = p.pin.Name + "/" + p.pin.Created.Format(time.RFC3339Nano)
+	settings := route.Config{
+		Name:     p.request.Route + "@" + p.pin.Name,
+		Key:      p.pin.key,
+		Source:   p.source,
+		Selects:  p.source.keeps,
+		Sink:     sink,
+		Store:    p.source.Store(p.pin.key),
+		Start:    relay.Earliest,
+		LeaseTTL: p.route.config.LeaseTTL,
+		OnReject: route.Park,
+		Tuning:   p.into.tuning,
+	}
+	host := route.NewHost(resilience.NewPool(route.MostInFlight))
+	return route.New(settings, host, slog.New(warningsOnly{p.route.log.Handler()}), prometheus.NewRegistry()), nil
+}
+
+// watchLiveRoute slows the replay while the live route to the same sink is behind. It also postpones the replay's expiry.
+func (p *replay) watchLiveRoute(ctx context.Context, sender *route.Route, yielding *atomic.Bool) {
+	liveStore := p.source.Store(p.into.liveKey)
+	defer liveStore.Close()
+	pin := p.pin
+	for {
+		pin = p.postponeExpiry(ctx, pin)
+		if p.into.liveKey != "" {
+			live, err := liveStore.Load(ctx)
+			behind := err == nil && isBehind(live)
+			if yielding.Swap(behind) != behind {
+				sender.Tune(replayTuning(p.into.tuning, behind))
 			}
 		}
-		if request.Beside == "" {
-			continue
-		}
-		record, err := live.Load(ctx)
-		report, tuning := route.ReportIn(record.Notes), request.Tuning
-		yield := err == nil && report.Behind && report.State == routestats.Running && report.Holder == record.Holder && record.Notes[state.Breaker] != state.Paused
-		if yield {
-			if tuning.InFlight, tuning.Reserved = 1, 1; tuning.Rate == 0 || tuning.Rate > yieldingRate {
-				tuning.Rate = yieldingRate
-			}
-		}
-		if source.yielding.Swap(yield) != yield {
-			r.Tune(tuning)
+		if !backoff.Sleep(ctx, time.Second/2) {
+			return
 		}
 	}
 }
 
-// warningsOnly keeps a route's ordinary messages from breaking up the progress bar.
+// postponeExpiry rewrites the pin's note once a minute, and returns the pin as it is stored.
+func (p *replay) postponeExpiry(ctx context.Context, pin Pin) Pin {
+	if time.Until(pin.Expires) >= replayLifetime-time.Minute {
+		return pin
+	}
+	postponed := pin
+	postponed.Expires = time.Now().UTC().Add(replayLifetime)
+	if p.route.notePin(ctx, postponed) != nil {
+		return pin
+	}
+	return postponed
+}
+
+func isBehind(live relay.RouteRecord) bool {
+	report := route.ReportIn(live.Notes)
+	return report.Behind && report.State == routestats.Running && report.Holder == live.Holder && !isPaused(live)
+}
+
+func replayTuning(tuning route.Tuning, yielding bool) route.Tuning {
+	if yielding {
+		tuning.InFlight = 1
+		tuning.Rate = min(cmp.Or(tuning.Rate, yieldingRate), yieldingRate)
+	}
+	return tuning
+}
+
+// warningsOnly keeps a route's ordinary messages from breaking up a progress bar, unless debug messages are wanted.
 type warningsOnly struct{ slog.Handler }
 
 func (w warningsOnly) Enabled(ctx context.Context, level slog.Level) bool {
@@ -252,5 +258,3 @@ func (w warningsOnly) Enabled(ctx context.Context, level slog.Level) bool {
 func (w warningsOnly) WithAttrs(attributes []slog.Attr) slog.Handler {
 	return warningsOnly{w.Handler.WithAttrs(attributes)}
 }
-
-var errDropped = relay.Misconfigured.Wrap(errors.New("the replay was dropped"))

@@ -7,19 +7,25 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/routestats"
-	"github.com/relay/relay/internal/state"
 )
 
 // Unknown is the state of a route whose store cannot be read.
 const Unknown routestats.State = "unknown"
 
-// reportLife is well over the longest pause between a failing route's sessions.
-const reportLife = 30 * time.Second
+const (
+	// reportLifetime is well over the longest pause between a failing route's sessions.
+	reportLifetime = 30 * time.Second
+	// statusesAtOnce is low because reading the lag of a route on the WAL takes a replication slot.
+	statusesAtOnce = 4
+)
 
 // Status is a route as its store and its source show it, whether or not an instance is running.
 type Status struct {
@@ -33,32 +39,50 @@ type Status struct {
 	Breaker    resilience.BreakerState `json:"breaker"`
 	Parked     int                     `json:"parked"`
 	Reason     string                  `json:"reason"`
-	// Conflict is set while the leader's config disagrees with a standby's, or with the one that the command was given.
+	// Conflict is set while the leader's config disagrees with a standby's, or with the client's.
 	Conflict string `json:"conflict,omitempty"`
 }
 
-// Status takes no longer than its patience for the lag, beside the store's own limits.
-func (t Timeline) Status(ctx context.Context, patience time.Duration) Status {
-	record, err := t.load(ctx, t.Key)
-	parked := 0
-	if err == nil {
-		parked, err = t.countParked(ctx, t.Key)
+// Status describes the named routes, or all routes if there are no names. It waits at most lagTimeout for each route's lag.
+// A route whose store cannot be read is no error: its State is Unknown.
+func (c *Client) Status(ctx context.Context, lagTimeout time.Duration, routeNames ...string) ([]Status, error) {
+	ctx = access.AcceptReadOnly(ctx)
+	routes, err := c.findRoutes(ctx, routeNames)
+	if err != nil {
+		return nil, err
+	}
+	statuses := make([]Status, len(routes))
+	var group errgroup.Group
+	group.SetLimit(statusesAtOnce)
+	for i, r := range routes {
+		group.Go(func() error {
+			statuses[i] = r.status(ctx, lagTimeout)
+			return nil
+		})
+	}
+	return statuses, group.Wait()
+}
+
+func (r *storedRoute) status(ctx context.Context, lagTimeout time.Duration) Status {
+	var parked int
+	var err error
+	if r.record, err = r.loadRecord(ctx, r.config.Key); err == nil {
+		parked, err = r.countParked(ctx, r.config.Key)
 	}
 	if err != nil {
-		return Status{Route: t.Name, State: Unknown, Breaker: resilience.Closed, Reason: err.Error()}
+		return Status{Route: r.config.Name, State: Unknown, Breaker: resilience.Closed, Reason: err.Error()}
 	}
-	status := t.StatusIn(record)
+	status := statusIn(r.config, r.record)
 	status.Parked = parked
 
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the source did not answer within %s", patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, lagTimeout, fmt.Errorf("the source did not answer within %s", lagTimeout))
 	defer cancel()
-	oldest, err := View{Timeline: t, Record: record}.OldestPending(ctx)
-	if record.Gap != "" {
-		err = record.StoredGap()
-	}
+	oldest, err := r.oldestPending(ctx)
 	switch {
 	case errors.Is(err, relay.ErrGap):
-		status.State, status.Reason, status.LagError = routestats.Halted, route.WithHint(t.Config, err).Error(), "the route has a gap"
+		status.State = routestats.Halted
+		status.Reason = route.WithHint(r.config, err).Error()
+		status.LagError = "the route has a gap"
 	case err != nil && ctx.Err() != nil:
 		status.LagError = context.Cause(ctx).Error()
 	case err != nil:
@@ -71,34 +95,55 @@ func (t Timeline) Status(ctx context.Context, patience time.Duration) Status {
 	return status
 }
 
-// StatusIn is what the record alone shows, so it has no lag and no parked count.
-func (t Timeline) StatusIn(record relay.RouteRecord) Status {
-	status := Status{Route: t.Name, Breaker: resilience.Closed}
-	status.read(record)
-	if record.Holder != "" {
-		status.Conflict = cmp.Or(lease.ConflictWith(t.Key, t.Identity, record.Notes, record.Holder), lease.ConflictIn(record.Notes, record.Holder))
+// statusIn returns what the record alone shows, so it has no lag and no parked count.
+func statusIn(settings route.Config, record relay.RouteRecord) Status {
+	report := route.ReportIn(record.Notes)
+	led := record.Holder != ""
+	recent := !report.At.IsZero() && time.Since(report.At) < reportLifetime
+	status := Status{Leader: record.Holder, State: routestats.Stopped, Breaker: resilience.Closed}
+	switch {
+	case led && report.Holder == record.Holder && report.State != routestats.Stopped,
+		!led && report.State == routestats.Reconnecting && recent:
+		status = Status{Leader: report.Holder, State: report.State, Breaker: report.Breaker, Reason: report.Reason}
+	case led:
+		status.State = routestats.Starting
+	case report.State == routestats.Halted:
+		// Stopping relay does not fix what halted the route.
+		status.State = routestats.Halted
+		status.Reason = report.Reason
+	}
+	status.Route = settings.Name
+	if isPaused(record) {
+		status.State = routestats.Paused
+		status.Breaker = resilience.Open
+		status.Reason = fmt.Sprintf("paused by an operator; run `relay resume %s`", settings.Name)
+	}
+	if led {
+		withClient := lease.ConflictWith(settings.Key, settings.Identity, record.Notes, record.Holder)
+		status.Conflict = cmp.Or(withClient, lease.ConflictIn(record.Notes, record.Holder))
 	}
 	return status
 }
 
-func (s *Status) read(record relay.RouteRecord) {
-	report := route.ReportIn(record.Notes)
-	recent := !report.At.IsZero() && time.Since(report.At) < reportLife
-	s.Leader, s.State = record.Holder, routestats.Running
-	switch {
-	case record.Holder != "" && report.Holder == record.Holder && report.State != routestats.Stopped:
-		s.State, s.Reason, s.Breaker = report.State, report.Reason, report.Breaker
-	case record.Holder != "":
-		s.State = routestats.Starting
-	case report.State == routestats.Reconnecting && recent:
-		s.Leader, s.State, s.Reason, s.Breaker = report.Holder, report.State, report.Reason, report.Breaker
-	case report.State == routestats.Halted:
-		// Stopping relay does not cure a halt.
-		s.State, s.Reason = report.State, report.Reason
-	default:
-		s.State = routestats.Stopped
+// oldestPending asks the source for the time of the oldest event that is neither delivered nor parked. It is zero if there is none.
+func (r *storedRoute) oldestPending(ctx context.Context) (oldest time.Time, err error) {
+	if gap := r.record.StoredGap(); gap != nil {
+		return oldest, gap
 	}
-	if record.Notes[state.Breaker] == state.Paused {
-		s.State, s.Breaker, s.Reason = routestats.Paused, resilience.Open, fmt.Sprintf("paused by an operator; run `relay resume %s`", s.Route)
+	passed := r.config.Source.Features().Passed
+	err = r.follow(ctx, atCheckpoint, func(batch relay.Batch) error {
+		for _, event := range withoutSettled(batch.Events, r.record.Settled) {
+			if !event.Time.IsZero() && (oldest.IsZero() || event.Time.Before(oldest)) {
+				oldest = event.Time
+			}
+		}
+		if batch.CaughtUp || !oldest.IsZero() && (passed == nil || passed(batch.Position, oldest)) {
+			return errStopReading
+		}
+		return nil
+	})
+	if !oldest.IsZero() && ctx.Err() != nil {
+		err = nil // Other shards may have an older event, but this one is not far off.
 	}
+	return oldest, err
 }

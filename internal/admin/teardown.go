@@ -1,228 +1,153 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/identity"
-	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/internal/matching"
 )
 
-const (
-	// longestLeaseWait bounds the wait for the lease of a process that has died.
-	longestLeaseWait = 10 * time.Second
-	// readerExitTime is how much longer than its lease the server may keep a dead process's replication connection.
-	readerExitTime = 3 * time.Second
-)
-
-// TeardownPlan is all that one store and its source keep for a route.
-type TeardownPlan struct {
-	// Removal's Refusal is why Apply would do nothing.
-	relay.TeardownPlan
-	HasCheckpoint bool
-	// Parked counts the route's parked events, and ReplayParked those of its unfinished replays.
-	Parked, ReplayParked int
-	Kept                 []Kept
-
-	line   Timeline
-	record relay.RouteRecord
+// Inventory lists what the store and the source keep for a route.
+type Inventory struct {
+	Checkpoint bool `json:"checkpoint"`
+	Parked     int  `json:"parked"`
+	// Saved and Replays have the names of the savepoints and the unfinished replays.
+	Saved   []string `json:"saved"`
+	Replays []string `json:"replays"`
+	// ReplayParked counts the events that those replays have parked.
+	ReplayParked int            `json:"replay_parked"`
+	Objects      []relay.Object `json:"objects"`
+	// WALBytes is the WAL that the route's replication slots keep.
+	WALBytes int64 `json:"wal_bytes"`
 }
 
-// PlanTeardown changes nothing. It waits for the lease of a leader that has just died to expire, and for a standby to take over.
-func (t Timeline) PlanTeardown(ctx context.Context) (TeardownPlan, error) {
-	plan := TeardownPlan{line: t}
-	record, err := t.awaitNoInstance(ctx)
-	if err != nil {
-		return plan, err
-	}
-	plan.record = record
-	var running error
-	if record.Holder != "" {
-		running = routeIsRunning(&relay.LeaseHeldError{Holder: record.Holder})
-	}
-	plan.HasCheckpoint = record.Position != "" || record.Generation > 0
-	plan.Kept = KeptIn(t.Key, record.Notes)
-	if plan.Parked, err = t.countParked(ctx, t.Key); err != nil {
-		return plan, err
-	}
-	names := []string{t.Key}
-	for _, kept := range plan.Kept {
-		names = append(names, kept.Holder)
-		if !kept.IsReplay() {
-			continue
-		}
-		replay, err := t.awaitNoHolder(ctx, kept.Holder)
-		if err != nil {
-			return plan, err
-		}
-		if replay.Holder != "" && running == nil {
-			running = replayIsRunning(kept, &relay.LeaseHeldError{Holder: replay.Holder})
-		}
-		parked, err := t.countParked(ctx, kept.Holder)
-		if err != nil {
-			return plan, err
-		}
-		plan.ReplayParked += parked
-	}
-	patience := min(t.LeaseTTL, longestLeaseWait) + readerExitTime
-	if running != nil {
-		patience = 0
-	}
-	plan.TeardownPlan, err = t.planRemoval(ctx, names, patience)
-	plan.Refusal = cmp.Or(running, plan.Refusal)
-	return plan, err
-}
-
-func routeIsRunning(held error) error {
-	return fmt.Errorf("%w; stop that instance, or remove the route from its config, first", held)
-}
-
-func replayIsRunning(kept Kept, held error) error {
-	return fmt.Errorf("%s is running, and %w; stop it first", kept.Name, held)
-}
-
-// awaitNoHolder returns a record once its lease is free, or has been renewed, or has had the time to expire.
-// It returns what there is of a damaged record, which can still be dropped.
-func (t Timeline) awaitNoHolder(ctx context.Context, name string) (relay.RouteRecord, error) {
-	store := t.Stores(name)
-	defer store.Close()
-	deadline := time.Now().Add(min(t.LeaseTTL, longestLeaseWait))
-	var firstRenewal string
-	for {
-		late := time.Now().After(deadline)
-		record, err := store.Load(ctx)
-		if err != nil && record.Renewal == "" {
-			return record, err
-		}
-		firstRenewal = cmp.Or(firstRenewal, record.Renewal)
-		if record.Holder == "" || record.Renewal != firstRenewal || late {
-			return record, nil
-		}
-		if !backoff.Sleep(ctx, 100*time.Millisecond) {
-			return record, context.Cause(ctx)
-		}
-	}
-}
-
-// countParked counts damaged events too.
-func (t Timeline) countParked(ctx context.Context, name string) (count int, err error) {
-	err = t.withStore(name, func(store relay.Store) error {
-		for after := uint64(0); ; {
-			page, err := store.ListParked(ctx, after)
-			if err != nil || len(page) == 0 {
-				return err
+func inventoryOf(teardowns ...storeTeardown) Inventory {
+	all := Inventory{Saved: []string{}, Replays: []string{}, Objects: []relay.Object{}}
+	for _, t := range teardowns {
+		all.Checkpoint = all.Checkpoint || t.record.Position != "" || t.record.Generation > 0
+		all.Parked += t.parked
+		all.ReplayParked += t.replayParked
+		all.WALBytes += t.source.WALBytes
+		all.Objects = append(all.Objects, t.source.Objects...)
+		for _, pin := range t.pins {
+			if pin.isReplay() {
+				all.Replays = append(all.Replays, pin.Name)
+			} else {
+				all.Saved = append(all.Saved, pin.Name)
 			}
-			count += len(page)
-			after = page[len(page)-1].Ordinal
-		}
-	})
-	return count, err
-}
-
-// planRemoval asks the source what it keeps for the names. Something that is still in use after the patience is a refusal.
-// A source that has been reconfigured to keep no history may still hold some.
-func (t Timeline) planRemoval(ctx context.Context, names []string, patience time.Duration) (relay.TeardownPlan, error) {
-	source := t.Source.Features().Provisioner
-	if source == nil {
-		return relay.TeardownPlan{}, nil
-	}
-	for deadline := time.Now().Add(patience); ; {
-		removal, err := source.PlanTeardown(ctx, names)
-		if err != nil || removal.Refusal != nil || removal.InUse == nil {
-			return removal, err
-		}
-		if time.Now().After(deadline) || !backoff.Sleep(ctx, 200*time.Millisecond) {
-			removal.Refusal = removal.InUse
-			return removal, nil
 		}
 	}
+	return all
 }
 
-// Apply drops what the plan lists, and reports whether there was anything. After an error, a new plan finishes the work.
-// The route's record goes last, since its notes list the rest, and its parked events may be the only copies.
-func (p TeardownPlan) Apply(ctx context.Context) (found bool, err error) {
+// IsEmpty reports whether nothing is kept.
+func (i Inventory) IsEmpty() bool {
+	return !i.Checkpoint && i.Parked+len(i.Saved)+len(i.Replays)+len(i.Objects) == 0 && i.WALBytes == 0
+}
+
+// TeardownPlan is a checked removal of a route that has not been made yet.
+type TeardownPlan struct {
+	Drops Inventory
+	// Refusal is why Apply would do nothing, or nil.
+	Refusal error
+
+	client *Client
+	name   string
+	// stores has an entry for each store that may have the route.
+	stores []storeTeardown
+}
+
+// PlanTeardown lists what is kept for a route, which may be gone from the config. It changes nothing.
+// It waits for the lease of a leader that has just died to expire, and for a standby to take over.
+func (c *Client) PlanTeardown(ctx context.Context, name string) *TeardownPlan {
+	plan := &TeardownPlan{client: c, name: name}
+	plan.stores, plan.Refusal = c.planStoreTeardowns(access.AcceptReadOnly(ctx), name)
+	plan.Drops = inventoryOf(plan.stores...)
+	return plan
+}
+
+// CheckKnown returns a UsageError if neither the config nor a store knows the route.
+func (p *TeardownPlan) CheckKnown() error {
+	if p.Drops.IsEmpty() && p.Refusal == nil && !p.client.hasRoute(p.name) {
+		return p.client.nothingStored(p.name)
+	}
+	return nil
+}
+
+// Apply drops what the plan lists. After an error, a new plan finishes the work.
+func (p *TeardownPlan) Apply(ctx context.Context) error {
 	if p.Refusal != nil {
-		return false, p.Refusal
+		return fmt.Errorf("%s: %w\nNothing was changed.", p.name, p.Refusal) //nolint:staticcheck,revive // The last line is a sentence.
 	}
-	t := p.line
-	if source := t.Source.Features().Provisioner; source != nil {
-		drop := func(ctx context.Context) (err error) {
-			found, err = source.Teardown(ctx, t.Key)
-			return err
-		}
-		if len(p.Objects) > 0 {
-			err = t.withLease(ctx, "teardown", drop)
-		} else {
-			err = drop(ctx)
-		}
+	known := p.client.hasRoute(p.name)
+	for _, teardown := range p.stores {
+		found, err := teardown.apply(access.OverrideReadOnly(ctx))
 		if err != nil {
-			return false, err
+			return fmt.Errorf("%s: %w\nRun the same command again to finish the teardown", p.name, err)
 		}
+		known = known || found
 	}
-	for _, kept := range p.Kept {
-		if err := t.remove(ctx, kept); err != nil {
-			return false, err
-		}
+	if !known {
+		return p.client.nothingStored(p.name)
 	}
-	for _, suffix := range []string{resetsSuffix, identity.ChangeSuffix} {
-		if _, err := t.dropRecord(ctx, t.Key+suffix); err != nil {
-			return false, err
-		}
-	}
-	if err := t.Stores.Retire(ctx, t.Key, p.record); err != nil {
-		return false, err
-	}
-	dropped, err := t.dropRecord(ctx, t.Key)
-	if _, running := errors.AsType[*relay.LeaseHeldError](err); running {
-		err = routeIsRunning(err)
-	}
-	return found || dropped, err
+	return nil
 }
 
-// withLease does no work if an instance has started the route since the plan was made, and keeps one from starting it meanwhile.
-// It renews the lease until the work ends, and cancels the work if the lease is lost.
-func (t Timeline) withLease(ctx context.Context, command string, work func(context.Context) error) error {
-	return t.withStore(t.Key, func(store relay.Store) error {
-		asked := time.Now()
-		lease, err := acquireUnlessLive(ctx, store, "the "+command+" by "+operator(), min(t.LeaseTTL, longestLeaseWait))
-		if _, running := errors.AsType[*relay.LeaseHeldError](err); running {
-			return routeIsRunning(err)
+// planStoreTeardowns returns a teardown for each store that may have the route, and every reason why none of them may be applied.
+func (c *Client) planStoreTeardowns(ctx context.Context, name string) (teardowns []storeTeardown, refusal error) {
+	owners := c.possibleOwners(name)
+	for _, pipeline := range owners {
+		var teardown storeTeardown
+		listing, err := matching.Read(ctx, c.config, pipeline, name)
+		if err == nil {
+			key, usageErr := keyToTearDown(listing, name)
+			if usageErr != nil {
+				return nil, usageErr
+			}
+			teardown, err = c.newUnlistedRoute(pipeline, name, key).planTeardown(ctx)
 		}
-		// A damaged checkpoint gives a lease along with the error.
-		if lease.Holder == "" {
-			return err
-		}
-		workErr := state.Extension{Store: store, Lease: lease, Renewed: asked}.During(ctx, work)
-		return cmp.Or(workErr, store.Release(context.WithoutCancel(ctx), lease))
-	})
-}
-
-// acquireUnlessLive returns a *relay.LeaseHeldError only for a lease that has not expired.
-// DynamoDB grants a dead holder's lease only to a store that has watched it for its whole length.
-func acquireUnlessLive(ctx context.Context, store relay.Store, holder string, ttl time.Duration) (relay.Lease, error) {
-	for {
-		lease, _, err := store.Acquire(ctx, holder, ttl)
-		if _, held := errors.AsType[*relay.LeaseHeldError](err); !held {
-			return lease, err
-		}
-		if record, _ := store.Load(ctx); record.Holder != "" || record.Renewal == "" {
-			return lease, err
-		}
-		if !backoff.Sleep(ctx, 100*time.Millisecond) {
-			return lease, context.Cause(ctx)
+		sameStore := slices.IndexFunc(teardowns, func(other storeTeardown) bool { return other.source.Store == teardown.source.Store })
+		switch {
+		case err != nil && len(owners) > 1:
+			refusal = errors.Join(refusal, fmt.Errorf("pipeline %s may have the route too: %w", pipeline.Name, err))
+		case err != nil:
+			refusal = err
+		case sameStore < 0:
+			teardowns = append(teardowns, teardown)
+		case teardown.refusal == nil:
+			// Pipelines that share a database may log in as different users, of whom only one may drop it all.
+			teardowns[sameStore] = teardown
 		}
 	}
+	for _, teardown := range teardowns {
+		refusal = errors.Join(refusal, teardown.refusal)
+	}
+	return teardowns, refusal
 }
 
-func (t Timeline) dropRecord(ctx context.Context, name string) (dropped bool, err error) {
-	err = t.withStore(name, func(store relay.Store) error {
-		dropped, err = store.Drop(ctx)
-		return err
-	})
-	return dropped, err
+// keyToTearDown refuses a name on which the config and the store disagree, since the other name still uses that state.
+func keyToTearDown(listing matching.Result, name string) (string, error) {
+	stored, found := identity.Find(listing.Stored, name)
+	if match, listed := listing.Matches[name]; listed {
+		if match.Stored == nil || match.Stored.Name == name || !match.Stored.WasNamed(name) {
+			return match.Key, nil
+		}
+		stored = *match.Stored
+	} else if !found {
+		return name, nil
+	}
+	for other, match := range listing.Matches {
+		if match.Key == stored.Key && other != name {
+			return "", Usagef("the config has this route under the name %s, which uses the same state", other)
+		}
+	}
+	if stored.Name != name {
+		return "", Usagef("this route has been renamed to %s, and nothing is kept under the old name", stored.Name)
+	}
+	return stored.Key, nil
 }

@@ -9,249 +9,303 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/audit"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
 )
 
+const (
+	// maxPlans bounds readReplanning. Each new plan reads from another place than the one that has just moved.
+	maxPlans   = 4
+	maxCaveats = 20
+)
+
 // Audit is the result of reading a sink back.
 type Audit struct {
+	Route string `json:"route"`
 	audit.Verdict
+	// Approximate is set if the history was read from another place than the route reads.
 	Approximate bool `json:"approximate"`
 	// Caveats say what could not be audited, and why.
 	Caveats []string `json:"caveats"`
 }
 
-// verifier is one audit in progress.
-type verifier struct {
-	View
-	ledger       *audit.Ledger
-	writer       relay.Writer
-	destinations map[string]relay.Coverage
-	identified   bool
-	// change is the route's last, if the audit begins there.
-	change identity.Change
-	show   func(stage string, progress Progress)
-}
-
-// Verify audits the sink against the source, from a point up to the checkpoint. The zero point is as far back as can be.
-func (v View) Verify(ctx context.Context, from relay.Bound, show func(stage string, progress Progress)) (Audit, error) {
-	if _, err := v.archive(); err != nil {
-		return Audit{}, err
-	}
-	if passive := v.Sink.Features().Passive; passive != nil {
-		v.Sink = passive()
-	}
-	// No route has the empty scope, so this fences no running writer.
-	writer, err := route.Connect(ctx, v.Name, route.WithNotes(v.Sink, v.Record.Notes), &v.Tuning, "", func(_, _ string) {})
+// Verify reads the route's sink back, and compares it with the source's history from a point up to the checkpoint.
+// The empty point is as far back as history reaches. Verify consumes nothing, and is safe beside a running route.
+// An error means that there could be no audit.
+func (c *Client) Verify(ctx context.Context, routeName, from string, progress ProgressFunc) (Audit, error) {
+	ctx = access.AcceptReadOnly(ctx)
+	r, err := c.loadRoute(ctx, routeName)
 	if err != nil {
 		return Audit{}, err
 	}
-	defer writer.Close()
-	if writer.Features().Reread == nil {
-		return Audit{}, errors.New("its sink cannot be read back without consuming its messages; Kafka, Kinesis and NATS can")
-	}
-	ledger, err := audit.NewLedger()
-	if err != nil {
-		return Audit{}, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
-	}
-	defer ledger.Close()
-	return (&verifier{View: v, ledger: ledger, writer: writer, destinations: map[string]relay.Coverage{}, show: show}).run(ctx, from)
-}
-
-// run reads in an order that is safe beside a running route: an event that is released
-// meanwhile is still counted as parked, and one that is sent meanwhile is still known.
-func (a *verifier) run(ctx context.Context, from relay.Bound) (result Audit, err error) {
-	plan := func() (relay.Range, error) {
-		excerpt, err := a.owed(ctx, from)
-		if err == nil && excerpt.Overlong {
-			err = errors.New("the WAL cannot tell which of the outbox's rows the route has passed; try again once `relay status` shows it caught up")
-		}
-		return excerpt, err
-	}
-	excerpt, err := plan()
-	if err != nil {
-		return result, err
-	}
-	for _, step := range []func() error{
-		func() error { return a.readParked(ctx) },
-		func() error { return a.readEarlier(ctx) },
-		func() error { return a.readOwed(ctx, &excerpt, plan) },
-		func() error { return a.readSink(ctx) },
-		func() error { return a.readLater(ctx, &excerpt) },
-	} {
-		if err := step(); err != nil {
-			return result, err
+	v := &verifier{route: r, progress: progress, destinations: map[string]relay.Coverage{}}
+	if from != "" {
+		if v.from, err = r.parsePoint("--from", from); err != nil {
+			return Audit{}, err
 		}
 	}
-	a.show("comparing", Progress{})
-	result.Approximate = excerpt.Approximate
-	if result.Verdict, err = a.ledger.Judge(ctx, audit.Limits{Omissions: excerpt.Omissions, Unordered: excerpt.Unordered, Coverage: a.destinations}); err != nil {
-		return result, err
+	result, err := v.verify(ctx)
+	if err != nil {
+		// Not wrapped: a history that does not reach back is no gap in the route.
+		return Audit{}, fmt.Errorf("cannot audit %s: %v", routeName, err) //nolint:errorlint // See above.
 	}
-	switch {
-	case result.Messages > 0 && !a.identified:
-		return result, errors.New("none of its messages carries an event's id, which the format must for an audit")
-	case result.Expected == 0 && result.Older > 0:
-		return result, errors.New("the source has kept none of the events that the sink holds")
-	}
-	result.Caveats = a.caveats(result, excerpt)
 	return result, nil
 }
 
-func (a *verifier) owed(ctx context.Context, from relay.Bound) (relay.Range, error) {
-	checkpoint := relay.Bound{Named: relay.AtCheckpoint}
-	if from != (relay.Bound{}) {
-		return a.Plan(ctx, from, checkpoint)
+// verifier is one audit in progress.
+type verifier struct {
+	route    *storedRoute
+	from     relay.Bound
+	progress ProgressFunc
+
+	history relay.History
+	writer  relay.Writer
+	ledger  *audit.Ledger
+	// expected has the events that the sink should have.
+	expected relay.Range
+	// change is the route's last change of destination, filter or format, if the audit begins there.
+	change       identity.Change
+	destinations map[string]relay.Coverage
+	// sawID is set once a message has carried an event's id.
+	sawID bool
+}
+
+func (v *verifier) verify(ctx context.Context) (_ Audit, err error) {
+	r := v.route
+	if v.history, err = r.history(); err != nil {
+		return Audit{}, err
 	}
-	var err error
-	if a.change, err = a.Stores.LastChange(ctx, a.Key); err != nil {
+	sink := r.config.Sink
+	if passive := sink.Features().Passive; passive != nil {
+		sink = passive()
+	}
+	// No route has the empty scope, so this fences no running writer.
+	v.writer, err = route.Connect(ctx, r.config.Name, route.WithNotes(sink, r.record.Notes), &r.config.Tuning, "", func(_, _ string) {})
+	if err != nil {
+		return Audit{}, err
+	}
+	defer v.writer.Close()
+	if v.writer.Features().Reread == nil {
+		return Audit{}, errors.New("its sink cannot be read back without consuming its messages; Kafka, Kinesis and NATS can")
+	}
+	if v.ledger, err = audit.NewLedger(); err != nil {
+		return Audit{}, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
+	}
+	defer v.ledger.Close()
+	if v.expected, err = v.planExpected(ctx); err != nil {
+		return Audit{}, err
+	}
+	// This order is safe beside a running route: an event that is released
+	// meanwhile is still counted as parked, and one that is sent meanwhile is still known.
+	for _, read := range []func(context.Context) error{v.readParked, v.readBeforeChange, v.readExpected, v.readSink, v.readAfterCheckpoint} {
+		if err := read(ctx); err != nil {
+			return Audit{}, err
+		}
+	}
+	return v.compare(ctx)
+}
+
+func (v *verifier) planExpected(ctx context.Context) (relay.Range, error) {
+	span, err := v.planToCheckpoint(ctx)
+	if err == nil && span.Overlong {
+		err = errors.New("the WAL cannot tell which of the outbox's rows the route has passed; try again once `relay status` shows it caught up")
+	}
+	return span, err
+}
+
+func (v *verifier) planToCheckpoint(ctx context.Context) (_ relay.Range, err error) {
+	r := v.route
+	if v.from != (relay.Bound{}) {
+		return r.planRange(ctx, v.from, atCheckpoint)
+	}
+	if v.change, err = r.stores().LastChange(ctx, r.config.Key); err != nil {
 		return relay.Range{}, err
 	}
-	// The sink was never owed what came before a change of destination or filter, or before a start at the latest point.
-	began, _ := time.Parse(time.RFC3339Nano, a.Record.Notes[state.Began]) // The zero time stands for no note.
-	for _, start := range []relay.Bound{{Position: a.change.Position}, {Time: a.change.At}, {Time: began}} {
+	// The sink need not have what came before a change of destination or filter, or before a start at the latest point.
+	for _, start := range []relay.Bound{{Position: v.change.Position}, {Time: v.change.At}, {Time: r.began()}} {
 		if start == (relay.Bound{}) {
 			continue
 		}
-		if excerpt, err := a.Plan(ctx, start, checkpoint); !errors.Is(err, relay.ErrGap) {
-			return excerpt, err
+		if span, err := r.planRange(ctx, start, atCheckpoint); !errors.Is(err, relay.ErrGap) {
+			return span, err
 		}
 	}
-	return a.Plan(ctx, relay.Bound{Named: relay.Earliest}, checkpoint)
+	return r.planRange(ctx, earliest, atCheckpoint)
 }
 
-func (a *verifier) readParked(ctx context.Context) error {
-	return a.withStore(a.Key, func(store relay.Store) error {
-		var failure error
-		list := func(after uint64) ([]relay.ParkedEvent, error) { return store.ListParked(ctx, after) }
-		err := route.EachParked(list, func(_ relay.ParkedEvent, summary state.Summary) {
-			failure = errors.Join(failure, a.ledger.Excuse(summary.ID))
+// readReplanning reads a range, and plans it again if it has a gap before its first event. A running route moves its slot,
+// and retention prunes, between the planning and the reading. Only a gap that planning finds is a true one.
+func (v *verifier) readReplanning(
+	ctx context.Context, span *relay.Range, plan func(context.Context) (relay.Range, error), visit func(relay.Batch) error,
+) error {
+	for plans := 1; ; plans++ {
+		begun := false
+		err := v.route.readRange(ctx, *span, func(batch relay.Batch) error {
+			begun = begun || len(batch.Events) > 0
+			return visit(batch)
 		})
-		return errors.Join(err, failure)
+		if begun || plans == maxPlans || !errors.Is(err, relay.ErrGap) {
+			return err
+		}
+		if *span, err = plan(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (v *verifier) readParked(ctx context.Context) error {
+	var ledgerErr error
+	err := v.route.withConfig(func(settings route.Config) error {
+		return eachParked(ctx, settings.Store, func(_ relay.ParkedEvent, summary state.Summary) {
+			ledgerErr = errors.Join(ledgerErr, v.ledger.AddParked(summary.ID))
+		})
 	})
+	return errors.Join(err, ledgerErr)
 }
 
-// lane notes the destination as one to read. An event that can have none is given the zero lane.
-func (a *verifier) lane(ctx context.Context, event *relay.Event) (relay.Lane, error) {
-	if event.Fault != nil {
-		return relay.Lane{}, nil //nolint:nilerr // The defect is the event's, and no failure of the audit.
+// readBeforeChange reads with no filter, since the sink may have any of those events from an earlier config.
+func (v *verifier) readBeforeChange(ctx context.Context) error {
+	if v.change.Position == "" {
+		return nil
 	}
-	lane, err := a.writer.Lane(ctx, event)
-	if err == nil {
-		a.destinations[lane.Destination] = relay.Coverage{}
-	} else if relay.ResultOf(err).Outcome == relay.Rejected {
-		return relay.Lane{}, nil
+	unfiltered := *v.route
+	unfiltered.config.Filter = route.Filter{}
+	span, err := unfiltered.planRange(ctx, earliest, relay.Bound{Position: v.change.Position})
+	if errors.Is(err, relay.ErrGap) {
+		return nil // The messages of such events count as older than the history.
 	}
-	return lane, err
+	if err != nil {
+		return err
+	}
+	return unfiltered.readRange(ctx, span, v.addOptional)
 }
 
-func (a *verifier) readOwed(ctx context.Context, excerpt *relay.Range, plan func() (relay.Range, error)) error {
-	past, _ := a.archive() // Verify has checked it.
+func (v *verifier) readExpected(ctx context.Context) error {
+	if fixed := v.writer.Features().Destination; fixed != "" {
+		v.destinations[fixed] = relay.Coverage{}
+	}
 	var count int64
-	err := a.readPlanned(ctx, excerpt, plan, func(batch relay.Batch) error {
+	return v.readReplanning(ctx, &v.expected, v.planExpected, func(batch relay.Batch) error {
 		for _, event := range batch.Events {
-			lane, err := a.lane(ctx, event)
-			if _, sentBefore := slices.BinarySearchFunc(a.change.Settled, event.Mark, relay.Mark.Compare); err == nil && sentBefore {
-				err = a.ledger.Allow(event)
-			} else if err == nil {
-				err = a.ledger.Owe(event, lane)
-			}
-			if err != nil {
+			if err := v.addExpected(ctx, event); err != nil {
 				return err
 			}
 		}
 		count += int64(len(batch.Events))
-		a.show("reading the source", Progress{Fraction: past.Progress(batch.Position), Events: count})
+		v.progress.report(Progress{Stage: "reading the source", Fraction: v.history.Progress(batch.Position), Events: count})
 		return nil
 	})
-	if fixed := a.writer.Features().Destination; fixed != "" {
-		a.destinations[fixed] = relay.Coverage{}
-	}
-	return err
 }
 
-func (a *verifier) readSink(ctx context.Context) (err error) {
-	var count int64
-	for _, destination := range slices.Sorted(maps.Keys(a.destinations)) {
-		a.destinations[destination], err = a.writer.Features().Reread(ctx, destination, func(receipt relay.Receipt) error {
-			if count++; count%1000 == 0 {
-				a.show("reading the sink", Progress{Events: count})
-			}
-			a.identified = a.identified || receipt.ID != ""
-			return a.ledger.Receive(receipt)
-		})
-		if err != nil {
+// addExpected also notes the event's destination as one to read. A stub or a rejected event has the zero lane.
+func (v *verifier) addExpected(ctx context.Context, event *relay.Event) error {
+	var lane relay.Lane
+	if event.Fault == nil {
+		found, err := v.writer.Lane(ctx, event)
+		if err == nil {
+			lane = found
+			v.destinations[lane.Destination] = relay.Coverage{}
+		} else if relay.ResultOf(err).Outcome != relay.Rejected {
+			return err
+		}
+	}
+	if isSettled(event, v.change.Settled) {
+		return v.ledger.AddOptional(event) // It was sent before the change.
+	}
+	return v.ledger.AddExpected(event, lane)
+}
+
+func (v *verifier) addOptional(batch relay.Batch) error {
+	for _, event := range batch.Events {
+		if err := v.ledger.AddOptional(event); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// readLater reads what follows the checkpoint, and notes what the source has dropped meanwhile.
-func (a *verifier) readLater(ctx context.Context, owed *relay.Range) error {
-	from, latest := relay.Bound{Position: a.Record.Position}, relay.Bound{Named: relay.Latest}
-	if from.Position == "" {
-		from.Named = relay.AtCheckpoint
-	}
-	plan := func() (relay.Range, error) {
-		later, err := a.Plan(ctx, from, latest)
-		if errors.Is(err, relay.ErrGap) {
-			return a.Plan(ctx, relay.Bound{Named: relay.Earliest}, latest)
+func (v *verifier) readSink(ctx context.Context) error {
+	var count int64
+	for _, destination := range slices.Sorted(maps.Keys(v.destinations)) {
+		coverage, err := v.writer.Features().Reread(ctx, destination, func(receipt relay.Receipt) error {
+			count++
+			if count%1000 == 0 {
+				v.progress.report(Progress{Stage: "reading the sink", Events: count})
+			}
+			v.sawID = v.sawID || receipt.ID != ""
+			return v.ledger.AddMessage(receipt)
+		})
+		if err != nil {
+			return err
 		}
-		return later, err
+		v.destinations[destination] = coverage
 	}
-	later, err := plan()
-	if err == nil {
-		err = a.readPlanned(ctx, &later, plan, a.allow)
-	}
-	if later.Gone.After(owed.Gone) {
-		owed.Gone = later.Gone
-	}
-	return err
+	return nil
 }
 
-// readEarlier reads what precedes a change, with no filter, since the sink may have any of it from an earlier config.
-func (a *verifier) readEarlier(ctx context.Context) error {
-	if a.change.Position == "" {
-		return nil
-	}
-	unfiltered := a.View
-	unfiltered.Filter = route.Filter{}
-	earlier, err := unfiltered.Plan(ctx, relay.Bound{Named: relay.Earliest}, relay.Bound{Position: a.change.Position})
-	if errors.Is(err, relay.ErrGap) {
-		return nil // The messages of such events count as older than the history.
-	} else if err != nil {
+// readAfterCheckpoint reads what the route may have sent since it was loaded, and notes what the source has dropped meanwhile.
+func (v *verifier) readAfterCheckpoint(ctx context.Context) error {
+	span, err := v.planAfterCheckpoint(ctx)
+	if err != nil {
 		return err
 	}
-	return unfiltered.Read(ctx, earlier, Selection{}, a.allow)
-}
-
-func (a *verifier) allow(batch relay.Batch) (err error) {
-	for _, event := range batch.Events {
-		err = errors.Join(err, a.ledger.Allow(event))
+	err = v.readReplanning(ctx, &span, v.planAfterCheckpoint, v.addOptional)
+	if span.Gone.After(v.expected.Gone) {
+		v.expected.Gone = span.Gone
 	}
 	return err
 }
 
-func (a *verifier) caveats(result Audit, excerpt relay.Range) []string {
+func (v *verifier) planAfterCheckpoint(ctx context.Context) (relay.Range, error) {
+	from := relay.Bound{Position: v.route.record.Position}
+	if from.Position == "" {
+		from = atCheckpoint
+	}
+	span, err := v.route.planRange(ctx, from, latest)
+	if errors.Is(err, relay.ErrGap) {
+		return v.route.planRange(ctx, earliest, latest)
+	}
+	return span, err
+}
+
+func (v *verifier) compare(ctx context.Context) (Audit, error) {
+	v.progress.report(Progress{Stage: "comparing"})
+	limits := audit.Limits{Omissions: v.expected.Omissions, Unordered: v.expected.Unordered, Coverage: v.destinations}
+	verdict, err := v.ledger.Compare(ctx, limits)
+	switch {
+	case err != nil:
+		return Audit{}, err
+	case verdict.Messages > 0 && !v.sawID:
+		return Audit{}, errors.New("none of its messages carries an event's id, which the format must for an audit")
+	case verdict.Expected == 0 && verdict.Older > 0:
+		return Audit{}, errors.New("the source has kept none of the events that the sink holds")
+	}
+	return Audit{Route: v.route.config.Name, Verdict: verdict, Approximate: v.expected.Approximate, Caveats: v.caveats(verdict)}, nil
+}
+
+func (v *verifier) caveats(verdict audit.Verdict) []string {
 	caveats := []string{}
-	add := func(applies bool, format string, arguments ...any) {
+	addIf := func(applies bool, format string, arguments ...any) {
 		if applies {
 			caveats = append(caveats, fmt.Sprintf(format, arguments...))
 		}
 	}
-	add(result.Approximate, "The route reads the WAL, but its history was read from the outbox's rows, so an event whose row was deleted counts as extra.")
-	add(a.change.Position != "", "The route's destination, filter or format changed at %s, so the events that it had sent before were not audited.", a.change.At.Format(time.RFC3339))
-	add(len(a.destinations) == 0, "The history has no event by which to tell where the sink sends, so nothing was read back.")
-	add(excerpt.Unordered, "The source promises no order between an outbox's items, so none was checked.")
-	add(result.Older > 0, "Messages that are older than the history that was read, and were not audited: %d.", result.Older)
-	add(result.Dropped > 0, "Events that the sink may have dropped by its own rules, and that were not audited: %d.", result.Dropped)
-	for _, destination := range slices.Sorted(maps.Keys(a.destinations)) {
-		thinned := a.destinations[destination].Compacted
-		add(thinned != "" && len(caveats) < 20, "No event can be shown to be missing from %s: %s.", destination, thinned)
+	addIf(v.expected.Approximate,
+		"The route reads the WAL, but its history was read from the outbox's rows, so an event whose row was deleted counts as extra.")
+	addIf(v.change.Position != "",
+		"The route's destination, filter or format changed at %s, so the events that it had sent before were not audited.",
+		v.change.At.Format(time.RFC3339))
+	addIf(len(v.destinations) == 0, "The history has no event by which to tell where the sink sends, so nothing was read back.")
+	addIf(v.expected.Unordered, "The source promises no order between an outbox's items, so none was checked.")
+	addIf(verdict.Older > 0, "Messages that are older than the history that was read, and were not audited: %d.", verdict.Older)
+	addIf(verdict.Dropped > 0, "Events that the sink may have dropped by its own rules, and that were not audited: %d.", verdict.Dropped)
+	for _, destination := range slices.Sorted(maps.Keys(v.destinations)) {
+		reason := v.destinations[destination].Compacted
+		addIf(reason != "" && len(caveats) < maxCaveats, "No event can be shown to be missing from %s: %s.", destination, reason)
 	}
-	add(result.Missing > 0 && a.DeadLetter != nil, "An event that went to the dead-letter target counts as missing.")
+	addIf(verdict.Missing > 0 && v.route.config.DeadLetter != nil, "An event that went to the dead-letter target counts as missing.")
 	return caveats
 }

@@ -10,100 +10,100 @@ import (
 	"slices"
 )
 
-// entry is sorted by its numbers, from the first on.
-type entry [6]uint64
+// row is what a sorter sorts: by its first number, then by its second, and so on.
+type row [6]uint64
 
-const entryBytes = 6 * 8
+const rowBytes = 6 * 8
 
-func compareEntries(a, b entry) int { return slices.Compare(a[:], b[:]) }
+func compareRows(a, b row) int { return slices.Compare(a[:], b[:]) }
 
-// scratch is a file with no name, so that it goes with the process however that ends.
-type scratch struct {
-	*bufio.Writer
-	file *os.File
-	size int64
+// tempFile has no name, so that it goes with the process however that ends.
+type tempFile struct {
+	file   *os.File
+	writer *bufio.Writer
+	size   int64
 }
 
-func newScratch() (*scratch, error) {
+func newTempFile() (*tempFile, error) {
 	file, err := os.CreateTemp("", "relay-verify-")
 	if err != nil {
 		return nil, err
 	}
-	return &scratch{Writer: bufio.NewWriterSize(file, 64<<10), file: file}, os.Remove(file.Name())
+	return &tempFile{file: file, writer: bufio.NewWriterSize(file, 64<<10)}, os.Remove(file.Name())
 }
 
-// append returns where the data begins. Flush reports any error.
-func (s *scratch) append(data []byte) int64 {
-	_, _ = s.Write(data)
-	s.size += int64(len(data))
-	return s.size - int64(len(data))
+// append returns where the data begins. The writer's Flush reports any error.
+func (f *tempFile) append(data []byte) int64 {
+	offset := f.size
+	_, _ = f.writer.Write(data)
+	f.size += int64(len(data))
+	return offset
 }
 
-// sorter sorts any number of entries, of which it keeps runLength in memory.
+// sorter is an external merge sort. It keeps at most runLength rows in memory.
 type sorter struct {
 	runLength int
-	pending   []entry
-	disk      *scratch
-	// ends has the end of each sorted run.
-	ends []int64
+	pending   []row
+	disk      *tempFile
+	// runEnds has the offset at which each sorted run ends.
+	runEnds []int64
 }
 
-func (s *sorter) add(e entry) error {
-	if s.pending = append(s.pending, e); len(s.pending) < s.runLength {
+func (s *sorter) add(r row) error {
+	s.pending = append(s.pending, r)
+	if len(s.pending) < s.runLength {
 		return nil
 	}
 	return s.spill()
 }
 
+// spill writes the pending rows as one sorted run.
 func (s *sorter) spill() (err error) {
 	if s.disk == nil {
-		if s.disk, err = newScratch(); err != nil {
+		if s.disk, err = newTempFile(); err != nil {
 			return err
 		}
 	}
-	slices.SortFunc(s.pending, compareEntries)
-	var encoded [entryBytes]byte
-	for _, e := range s.pending {
-		for i, number := range e {
+	slices.SortFunc(s.pending, compareRows)
+	var encoded [rowBytes]byte
+	for _, r := range s.pending {
+		for i, number := range r {
 			binary.LittleEndian.PutUint64(encoded[8*i:], number)
 		}
 		s.disk.append(encoded[:])
 	}
-	s.pending, s.ends = s.pending[:0], append(s.ends, s.disk.size)
-	return s.disk.Flush()
+	s.pending = s.pending[:0]
+	s.runEnds = append(s.runEnds, s.disk.size)
+	return s.disk.writer.Flush()
 }
 
 func (s *sorter) close() {
-	if s.pending = nil; s.disk != nil {
+	s.pending = nil
+	if s.disk != nil {
 		_ = s.disk.file.Close()
 	}
 }
 
-// each visits the entries in order, and uses the sorter up.
-func (s *sorter) each(visit func(entry) error) error {
+// each visits the rows in order, and closes the sorter.
+func (s *sorter) each(visit func(row) error) error {
 	defer s.close()
 	if err := s.spill(); err != nil {
 		return err
 	}
 	s.pending = nil
-	var open runs
-	for i, begin := 0, int64(0); i < len(s.ends); i, begin = i+1, s.ends[i] {
-		next := &run{Reader: bufio.NewReaderSize(io.NewSectionReader(s.disk.file, begin, s.ends[i]-begin), max(entryBytes, (4<<20)/len(s.ends)))}
-		if err := next.advance(); err == nil {
-			open = append(open, next)
-		} else if !errors.Is(err, io.EOF) {
-			return err
-		}
+	runs, err := s.openRuns()
+	if err != nil {
+		return err
 	}
-	for heap.Init(&open); len(open) > 0; {
-		if err := visit(open[0].head); err != nil {
+	for len(runs) > 0 {
+		if err := visit(runs[0].head); err != nil {
 			return err
 		}
-		switch err := open[0].advance(); {
+		switch err := runs[0].advance(); {
 		case err == nil:
-			heap.Fix(&open, 0)
+			heap.Fix(&runs, 0)
 		case errors.Is(err, io.EOF):
-			heap.Pop(&open)
+			heap.Pop(&runs)
 		default:
 			return err
 		}
@@ -111,30 +111,50 @@ func (s *sorter) each(visit func(entry) error) error {
 	return nil
 }
 
+func (s *sorter) openRuns() (runHeap, error) {
+	bufferSize := max(rowBytes, (4<<20)/len(s.runEnds))
+	var runs runHeap
+	var begin int64
+	for _, end := range s.runEnds {
+		if end == begin {
+			continue
+		}
+		next := &run{reader: bufio.NewReaderSize(io.NewSectionReader(s.disk.file, begin, end-begin), bufferSize)}
+		if err := next.advance(); err != nil {
+			return nil, err
+		}
+		runs = append(runs, next)
+		begin = end
+	}
+	heap.Init(&runs)
+	return runs, nil
+}
+
+// run reads one sorted run, whose least unvisited row is head.
 type run struct {
-	*bufio.Reader
-	head    entry
-	encoded [entryBytes]byte
+	reader  *bufio.Reader
+	head    row
+	encoded [rowBytes]byte
 }
 
 func (r *run) advance() error {
-	_, err := io.ReadFull(r, r.encoded[:])
+	_, err := io.ReadFull(r.reader, r.encoded[:])
 	for i := range r.head {
 		r.head[i] = binary.LittleEndian.Uint64(r.encoded[8*i:])
 	}
 	return err
 }
 
-// runs is a heap.
-type runs []*run
+// runHeap implements heap.Interface.
+type runHeap []*run
 
-func (r *runs) Len() int           { return len(*r) }
-func (r *runs) Less(i, j int) bool { return compareEntries((*r)[i].head, (*r)[j].head) < 0 }
-func (r *runs) Swap(i, j int)      { (*r)[i], (*r)[j] = (*r)[j], (*r)[i] }
-func (r *runs) Push(next any)      { *r = append(*r, next.(*run)) }
+func (h *runHeap) Len() int           { return len(*h) }
+func (h *runHeap) Less(i, j int) bool { return compareRows((*h)[i].head, (*h)[j].head) < 0 }
+func (h *runHeap) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
+func (h *runHeap) Push(next any)      { *h = append(*h, next.(*run)) }
 
-func (r *runs) Pop() any {
-	last := (*r)[len(*r)-1]
-	*r = (*r)[:len(*r)-1]
+func (h *runHeap) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
 	return last
 }

@@ -5,21 +5,21 @@ import (
 	"errors"
 	"hash/maphash"
 	"math"
-	"time"
+	"slices"
 
 	"github.com/relay/relay"
 )
 
 const (
-	mostSamples = 10
-	// mostNamesakes bounds the events that may share one id and still be told apart.
-	mostNamesakes = 10_000
+	maxSamples = 10
+	// maxEventsPerID bounds the events that may share one id and still be told apart.
+	maxEventsPerID = 10_000
 )
 
-// Limits say what neither side can be held to.
+// Limits say what the source or the sink may lack without any guarantee being broken.
 type Limits struct {
 	// Omissions and Unordered are the source's; see relay.Range.
-	relay.Omissions
+	Omissions relay.Omissions
 	Unordered bool
 	// Coverage is each destination's.
 	Coverage map[string]relay.Coverage
@@ -36,174 +36,224 @@ type Verdict struct {
 	Parked     int64 `json:"parked"`
 	Replayed   int64 `json:"replayed"`
 	// Dropped are absent from a destination that may have dropped them, and Older are older than the source's history.
-	Dropped int64 `json:"dropped_by_sink"`
-	Older   int64 `json:"older_than_history"`
-	Samples struct {
-		Missing    []Sample `json:"missing"`
-		Extra      []Sample `json:"extra"`
-		Repeated   []Sample `json:"repeated"`
-		OutOfOrder []Sample `json:"out_of_order"`
-	} `json:"samples"`
+	Dropped int64   `json:"dropped_by_sink"`
+	Older   int64   `json:"older_than_history"`
+	Samples Samples `json:"samples"`
 }
 
-// Sound reports that no guarantee was found broken. Delivery is at least once, so repeats are none.
-func (v Verdict) Sound() bool { return v.Missing == 0 && v.Extra == 0 && v.OutOfOrder == 0 }
+// Samples has the first few of each finding.
+type Samples struct {
+	Missing    []Sample `json:"missing"`
+	Extra      []Sample `json:"extra"`
+	Repeated   []Sample `json:"repeated"`
+	OutOfOrder []Sample `json:"out_of_order"`
+}
 
-type judge struct {
-	*Ledger
-	Limits
-	Verdict
-	// arrivals has each event's first delivery, by aggregate and log, and strangers the messages of no known event.
-	arrivals, strangers sorter
+// Passed reports that no guarantee was found broken. Delivery is at least once, so a repeat breaks none.
+func (v Verdict) Passed() bool { return v.Missing == 0 && v.Extra == 0 && v.OutOfOrder == 0 }
+
+// comparison is one call of Compare.
+type comparison struct {
+	ledger  *Ledger
+	limits  Limits
+	verdict Verdict
+	// deliveries has each event's first message, and unknown the messages of no known event.
+	deliveries, unknown sorter
 	// firstKnown has the serial number of each log's first message of a known event.
 	firstKnown []uint64
-
-	// The rest is for one id: its events, how many of them have arrived, and how many more are parked or replayed.
-	id                        [2]uint64
-	events                    []entry
-	arrived, parked, replayed int
+	// current is the id whose entries are being matched.
+	current idTally
+	// last is the newest event that has been delivered in the stream whose order is being checked.
+	last delivery
 }
 
-// Judge uses the ledger up.
-func (l *Ledger) Judge(ctx context.Context, limits Limits) (Verdict, error) {
-	j := &judge{Ledger: l, Limits: limits, firstKnown: make([]uint64, len(l.logs))}
-	j.arrivals.runLength, j.strangers.runLength = l.entries.runLength, l.entries.runLength
-	defer j.arrivals.close()
-	defer j.strangers.close()
-	j.Samples.Missing, j.Samples.Extra, j.Samples.Repeated, j.Samples.OutOfOrder = []Sample{}, []Sample{}, []Sample{}, []Sample{}
-	for i := range j.firstKnown {
-		j.firstKnown[i] = math.MaxUint64
-	}
-	pass := func(entries *sorter, visit func(entry) error) error {
-		return entries.each(func(e entry) error { return errors.Join(context.Cause(ctx), visit(e)) })
-	}
-	err := l.memos.Flush()
-	if err == nil {
-		err = errors.Join(pass(&l.entries, j.match), j.settle())
-	}
-	if err == nil {
-		err = pass(&j.strangers, j.judgeStranger)
-	}
-	if err == nil && !j.Unordered {
-		err = pass(&j.arrivals, j.orderChecker())
-	}
-	return j.Verdict, err
+// idTally has the events that share one id, and counts that id's other entries.
+type idTally struct {
+	idHash                      [2]uint64
+	events                      []entry
+	delivered, parked, replayed int
 }
 
-func (j *judge) fault(count *int64, samples *[]Sample, entries ...entry) error {
-	if *count++; len(*samples) == mostSamples {
+// delivery is an event's first message. Its fields are in the order in which they sort.
+type delivery struct {
+	// stream is a hash of the event's aggregate and the message's log.
+	stream, messageSerial, eventSerial uint64
+	event, message                     detailsRef
+}
+
+func (d delivery) row() row {
+	return row{d.stream, d.messageSerial, d.eventSerial, uint64(d.event), uint64(d.message)}
+}
+
+func deliveryOf(r row) delivery {
+	return delivery{stream: r[0], messageSerial: r[1], eventSerial: r[2], event: detailsRef(r[3]), message: detailsRef(r[4])}
+}
+
+// Compare matches the messages with the events. The ledger cannot be used afterwards.
+func (l *Ledger) Compare(ctx context.Context, limits Limits) (Verdict, error) {
+	c := &comparison{
+		ledger:     l,
+		limits:     limits,
+		verdict:    Verdict{Samples: Samples{Missing: []Sample{}, Extra: []Sample{}, Repeated: []Sample{}, OutOfOrder: []Sample{}}},
+		deliveries: sorter{runLength: l.entries.runLength},
+		unknown:    sorter{runLength: l.entries.runLength},
+		firstKnown: slices.Repeat([]uint64{math.MaxUint64}, len(l.logs)),
+	}
+	defer c.deliveries.close()
+	defer c.unknown.close()
+	pass := func(rows *sorter, visit func(row) error) error {
+		return rows.each(func(r row) error { return errors.Join(context.Cause(ctx), visit(r)) })
+	}
+	err := l.details.writer.Flush()
+	if err == nil {
+		err = errors.Join(pass(&l.entries, c.match), c.finishID())
+	}
+	if err == nil {
+		err = pass(&c.unknown, c.checkUnknown)
+	}
+	if err == nil && !limits.Unordered {
+		err = pass(&c.deliveries, c.checkOrder)
+	}
+	return c.verdict, err
+}
+
+// count adds one to a finding, and a sample if there is room.
+func (c *comparison) count(count *int64, samples *[]Sample, refs ...detailsRef) error {
+	*count++
+	if len(*samples) == maxSamples {
 		return nil
 	}
-	sample, err := j.sample(entries...)
+	sample, err := c.ledger.sample(refs...)
 	*samples = append(*samples, sample)
 	return err
 }
 
-// match pairs the messages of one id with its events, in order, since a writer may use an id twice.
-func (j *judge) match(e entry) error {
-	if id := [2]uint64{e[0], e[1]}; id != j.id {
-		if err := j.settle(); err != nil {
+// match takes the entries in order, so each id's events come before its messages.
+func (c *comparison) match(r row) error {
+	e := entryOf(r)
+	id := &c.current
+	if e.idHash != id.idHash {
+		if err := c.finishID(); err != nil {
 			return err
 		}
-		j.id = id
+		*id = idTally{idHash: e.idHash, events: id.events[:0]}
 	}
-	kind, serial, log := e[2], e[3], e[4]
-	switch kind {
-	case owed, undue:
-		// The two readings of the source may overlap.
-		if kind == undue && len(j.events) > 0 && j.events[0][4] == e[4] {
-			return nil
-		}
-		if j.events = append(j.events, e); len(j.events) > mostNamesakes {
-			return errors.New("more than 10,000 events have the same id, so their messages cannot be told apart")
-		}
-		return nil
-	case parked:
-		j.parked++
+	switch e.kind {
+	case liveMessage, replayedMessage:
+		return c.matchMessage(e)
+	case parkedEvent:
+		id.parked++
 		return nil
 	}
-	if j.Messages++; len(j.events) == 0 {
-		return j.strangers.add(e)
+	if e.kind == optionalEvent && len(id.events) > 0 && id.events[0].group == e.group {
+		return nil // Two readings of the source have overlapped.
 	}
-	if kind == replayed {
-		j.replayed, j.Replayed = j.replayed+1, j.Replayed+1
-		return nil
+	if len(id.events) == maxEventsPerID {
+		return errors.New("more than 10,000 events have the same id, so their messages cannot be told apart")
 	}
-	if j.firstKnown[log] = min(j.firstKnown[log], serial); j.arrived == len(j.events) {
-		return j.fault(&j.Repeated, &j.Samples.Repeated, j.events[0], e)
-	}
-	event := j.events[j.arrived]
-	if j.arrived++; len(j.events) > 1 {
-		return nil // Which of them this is can only be guessed, so its order is not judged.
-	}
-	return j.arrivals.add(entry{maphash.Comparable(j.seeds[0], [2]uint64{event[4], log}), serial, event[3], 0, event[5], e[5]})
+	id.events = append(id.events, e)
+	return nil
 }
 
-// settle judges the events of one id that no live message was found for.
-func (j *judge) settle() error {
-	events, arrived, parked := j.events, j.arrived+j.replayed, j.parked
-	j.events, j.arrived, j.parked, j.replayed = j.events[:0], 0, 0, 0
-	for i, event := range events {
-		if event[2] != owed {
+// matchMessage pairs an id's messages with its events in order, since a writer may use an id twice.
+func (c *comparison) matchMessage(message entry) error {
+	id := &c.current
+	c.verdict.Messages++
+	if len(id.events) == 0 {
+		return c.unknown.add(message.row())
+	}
+	if message.kind == replayedMessage {
+		id.replayed++
+		c.verdict.Replayed++
+		return nil
+	}
+	log := message.group
+	c.firstKnown[log] = min(c.firstKnown[log], message.serial)
+	event := id.events[0]
+	if id.delivered == len(id.events) {
+		return c.count(&c.verdict.Repeated, &c.verdict.Samples.Repeated, event.details, message.details)
+	}
+	id.delivered++
+	if len(id.events) > 1 {
+		return nil // Which event this message is for can only be guessed, so its order is not checked.
+	}
+	stream := maphash.Comparable(c.ledger.seeds[0], [2]uint64{event.group, log})
+	first := delivery{stream: stream, messageSerial: message.serial, eventSerial: event.serial, event: event.details, message: message.details}
+	return c.deliveries.add(first.row())
+}
+
+// finishID counts the current id's expected events, and explains those that have no message.
+func (c *comparison) finishID() error {
+	id := c.current
+	sent := id.delivered + id.replayed
+	for i, event := range id.events {
+		if event.kind != expectedEvent {
 			break
 		}
-		if j.Expected++; i < arrived {
+		c.verdict.Expected++
+		if i < sent {
 			continue
 		}
-		if i < arrived+parked {
-			j.Parked++
+		if i < sent+id.parked {
+			c.verdict.Parked++
 			continue
 		}
-		m, err := j.read(event)
-		if err == nil && j.mayBeDropped(m.lane, m.written) {
-			j.Dropped++
-		} else if err := errors.Join(err, j.fault(&j.Missing, &j.Samples.Missing, event)); err != nil {
+		dropped, err := c.mayBeDropped(event.details)
+		if dropped {
+			c.verdict.Dropped++
+		} else if err == nil {
+			err = c.count(&c.verdict.Missing, &c.verdict.Samples.Missing, event.details)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// mayBeDropped relies on an event's being stored after it was written.
-func (j *judge) mayBeDropped(lane relay.Lane, written time.Time) bool {
-	coverage := j.Coverage[lane.Destination]
-	since, trimmed := coverage.Since[lane]
-	return coverage.Compacted != "" || trimmed && written.Before(since)
+// mayBeDropped reports whether the sink's own rules may have dropped an event. It relies on an event's being stored after it was written.
+func (c *comparison) mayBeDropped(event detailsRef) (bool, error) {
+	d, err := c.ledger.readDetails(event)
+	if err != nil {
+		return false, err
+	}
+	coverage := c.limits.Coverage[d.lane.Destination]
+	since, trimmed := coverage.Since[d.lane]
+	return coverage.Compacted != "" || trimmed && d.written.Before(since), nil
 }
 
-// judgeStranger tells a message that the source never had from one that it has forgotten.
-func (j *judge) judgeStranger(e entry) error {
-	m, err := j.read(e)
+// checkUnknown tells a message that the source never had from one whose event the source has forgotten.
+func (c *comparison) checkUnknown(r row) error {
+	message := entryOf(r)
+	d, err := c.ledger.readDetails(message.details)
 	if err != nil {
 		return err
 	}
-	dated := !m.written.IsZero()
-	leads := e[3] < j.firstKnown[e[4]] || e[2] == replayed
-	forgotten := dated && !m.written.After(j.Gone)
+	omissions := c.limits.Omissions
+	dated := !d.written.IsZero()
+	// A replayed message may be anywhere in its log.
+	leads := message.serial < c.firstKnown[message.group] || message.kind == replayedMessage
+	gone := dated && !d.written.After(omissions.Gone)
 	// Somebody else may have deleted the oldest rows.
-	predates := dated && (j.oldest.IsZero() || m.written.Before(j.oldest))
-	if m.ID != "" && (forgotten || predates && (leads || j.Partial) || leads && j.Partial && !m.written.After(j.Before)) {
-		j.Older++
+	predatesHistory := dated && (c.ledger.oldest.IsZero() || d.written.Before(c.ledger.oldest)) && (leads || omissions.Partial)
+	sentBeforeRange := leads && omissions.Partial && !d.written.After(omissions.Before)
+	if d.sample.ID != "" && (gone || predatesHistory || sentBeforeRange) {
+		c.verdict.Older++
 		return nil
 	}
-	return j.fault(&j.Extra, &j.Samples.Extra, e)
+	return c.count(&c.verdict.Extra, &c.verdict.Samples.Extra, message.details)
 }
 
-// orderChecker takes the arrivals: a group, a message's serial number, its event's, and their memos.
-func (j *judge) orderChecker() func(entry) error {
-	var group, newest uint64
-	return func(e entry) error {
-		if e[0] != group {
-			group, newest = e[0], 0
-		}
-		if e[2] < newest {
-			// If its first delivery may have been dropped, this one may be a repeat.
-			if m, err := j.read(entry{5: e[4]}); err != nil || j.mayBeDropped(m.lane, m.written) {
-				return err
-			}
-			return j.fault(&j.OutOfOrder, &j.Samples.OutOfOrder, entry{5: e[4]}, e)
-		}
-		newest = e[2]
+// checkOrder takes each stream's deliveries in the order of their messages.
+func (c *comparison) checkOrder(r row) error {
+	d := deliveryOf(r)
+	if d.stream != c.last.stream || d.eventSerial >= c.last.eventSerial {
+		c.last = d
 		return nil
 	}
+	// If the event's first message may have been dropped, this one may be a repeat.
+	if dropped, err := c.mayBeDropped(d.event); dropped || err != nil {
+		return err
+	}
+	return c.count(&c.verdict.OutOfOrder, &c.verdict.Samples.OutOfOrder, d.event, d.message)
 }

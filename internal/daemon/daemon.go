@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
@@ -170,7 +171,7 @@ func (d *Daemon) Drain(ctx context.Context) error {
 			}
 		})
 	}
-	running.Go(func() { ReportOrphans(ctx, d.matcher.Config(ctx), d.host.Holder, d.log) })
+	running.Go(func() { admin.ReportOrphans(ctx, d.matcher.Config(ctx), d.host.Holder, d.log) })
 	running.Wait()
 	d.pins.tend(ctx, d.config, d.routes)
 	for _, j := range d.janitors(d.config) {

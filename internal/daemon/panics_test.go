@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 )
 
@@ -33,7 +34,7 @@ func TestPanicInABackgroundTaskIsLogged(t *testing.T) {
 	for _, j := range d.janitors(configuration) {
 		j.sweep(t.Context())
 	}
-	ReportOrphans(t.Context(), configuration, "", d.log)
+	admin.ReportOrphans(t.Context(), configuration, "", d.log)
 	for _, want := range []string{"a bug in pruning", "a bug in listing"} {
 		if !strings.Contains(logged.String(), want) {
 			t.Errorf("the log lacks %q: %s", want, &logged)

@@ -10,10 +10,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/panics"
+	"github.com/relay/relay/internal/route"
 )
 
 // costsEvery is how often the source is asked what unchanged pins cost.
@@ -31,7 +31,7 @@ type pins struct {
 
 // tending is what a route's notes listed when it was last looked at, and when to look again.
 type tending struct {
-	listed []admin.Kept
+	listed []admin.Pin
 	next   time.Time
 }
 
@@ -54,13 +54,13 @@ func newPins(factory promauto.Factory, log *slog.Logger) *pins {
 func (p *pins) tend(ctx context.Context, configuration config.Config, routes []*runner) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	listings, keys := map[string][]admin.Kept{}, map[string]string{}
+	listings, keys := map[string][]admin.Pin{}, map[string]string{}
 	for _, r := range routes {
 		key := r.key.Load()
 		if key == nil {
 			continue
 		}
-		if listed := admin.KeptIn(*key, r.Notes()); listed != nil {
+		if listed := admin.PinsIn(*key, r.Notes()); listed != nil {
 			listings[r.config.Name], keys[r.config.Name] = listed, *key
 		}
 	}
@@ -73,7 +73,7 @@ func (p *pins) tend(ctx context.Context, configuration config.Config, routes []*
 	if len(listings) == 0 {
 		return
 	}
-	for _, line := range admin.All(configuration, p.log) {
+	for _, line := range configuration.Routes() {
 		listed, last := listings[line.Name], p.tended[line.Name]
 		if listed == nil || slices.Equal(listed, last.listed) && time.Now().Before(last.next) {
 			continue
@@ -98,27 +98,20 @@ func (p *pins) forget(route string) {
 	}
 }
 
-func (p *pins) look(ctx context.Context, line admin.Timeline) error {
-	view, err := line.View(ctx)
+func (p *pins) look(ctx context.Context, line route.Config) error {
+	remaining, err := admin.ExpirePins(ctx, line, p.log)
 	if err != nil {
 		return err
 	}
-	rest, failure := view.Expire(ctx)
-	costs := make([]relay.SavepointCost, len(rest))
-	for i, kept := range rest {
-		if costs[i], err = line.Cost(ctx, kept); err != nil {
-			return err
-		}
-	}
 	p.forget(line.Name)
-	for i, kept := range rest {
-		p.lifetime.WithLabelValues(line.Name, kept.Name).Set(max(0, time.Until(kept.Expires).Seconds()))
-		if bytes := costs[i].WALBytes; bytes != nil {
-			p.bytes.WithLabelValues(line.Name, kept.Name).Set(float64(*bytes))
+	for _, each := range remaining {
+		p.lifetime.WithLabelValues(line.Name, each.Pin.Name).Set(max(0, time.Until(each.Pin.Expires).Seconds()))
+		if bytes := each.Cost.WALBytes; bytes != nil {
+			p.bytes.WithLabelValues(line.Name, each.Pin.Name).Set(float64(*bytes))
 		}
-		if rows := costs[i].Rows; rows != nil {
-			p.rows.WithLabelValues(line.Name, kept.Name).Set(float64(*rows))
+		if rows := each.Cost.Rows; rows != nil {
+			p.rows.WithLabelValues(line.Name, each.Pin.Name).Set(float64(*rows))
 		}
 	}
-	return failure
+	return nil
 }

@@ -1,9 +1,11 @@
-// Package doctor examines all that a config depends on, and changes none of it.
+// Package doctor runs the checks of a config's sources, routes and sinks. It runs
+// them side by side, and keeps a check that hangs or panics from hiding the others.
 package doctor
 
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,61 +13,56 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/access"
-	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
 )
 
 // These keep a large config from flooding a database or a broker with connections.
-const pipelinesAtOnce, routesAtOnce, sinksAtOnce = 8, 3, 32
+const (
+	pipelinesAtOnce = 8
+	routesAtOnce    = 3
+	sinksAtOnce     = 32
+)
 
-// grace lets an examination that has met its deadline say what it was waiting for.
+// grace lets a check that has met its deadline say what it was waiting for.
 const grace = time.Second
 
-// Subject is one thing that was examined.
-type Subject struct {
-	// Kind is config, source, route, sink or target.
-	Kind string
-	// Name is a pipeline's, or "pipeline/name".
-	Name     string
-	Findings []relay.Finding
-}
+// deadlineCheck is the Check of the finding that a timeout adds.
+const deadlineCheck = "deadline"
 
-// Examine returns the subjects in the config's order. The timeout is for each.
-func Examine(ctx context.Context, configuration config.Config, timeout time.Duration) []*Subject {
+// RouteCheck checks what is stored for one route.
+type RouteCheck func(ctx context.Context, report *relay.Report, pipeline config.Pipeline, settings route.Config)
+
+// Check changes nothing, and returns the subjects in the config's order. The timeout is for each subject.
+func Check(ctx context.Context, matched config.Config, timeout time.Duration, checkRoute RouteCheck) []*Subject {
 	ctx = access.ReadOnly(ctx)
 	var subjects []*Subject
-	add := func(kind, name string) *Subject {
-		subjects = append(subjects, &Subject{Kind: kind, Name: name})
-		return subjects[len(subjects)-1]
-	}
-	var sources, sinks []func()
-	addSink := func(kind, name string, sink relay.Sink, tuning route.Tuning) {
-		subject := add(kind, name)
-		sinks = append(sinks, func() {
-			subject.examine(ctx, timeout, func(ctx context.Context, report *relay.Report) { examineSink(ctx, report, name, sink, tuning) })
-		})
-	}
-	for _, pipeline := range configuration.Pipelines {
-		source := add("source", pipeline.Name)
-		var routes []func()
-		for _, settings := range pipeline.Routes {
-			subject := add("route", settings.Name)
-			line := admin.Of(pipeline, settings, nil)
-			routes = append(routes, func() { subject.examineRoute(ctx, timeout, line, source) })
-			addSink("sink", settings.Name, settings.Sink, settings.Tuning)
+	var pipelineTasks, sinkTasks []func()
+	for _, pipeline := range matched.Pipelines {
+		source := &Subject{Kind: "source", Name: pipeline.Name}
+		subjects = append(subjects, source)
+		var routeTasks []func()
+		for i, sink := range SinksOf(pipeline) {
+			kind := "target"
+			if i < len(pipeline.Routes) {
+				kind = "sink"
+				subject := &Subject{Kind: "route", Name: sink.Name}
+				subjects = append(subjects, subject)
+				check := func(ctx context.Context, report *relay.Report) { checkRoute(ctx, report, pipeline, pipeline.Routes[i]) }
+				routeTasks = append(routeTasks, func() { subject.Findings = runAfterSource(ctx, timeout, source, check) })
+			}
+			subject := &Subject{Kind: kind, Name: sink.Name}
+			subjects = append(subjects, subject)
+			sinkTasks = append(sinkTasks, func() { subject.Findings = run(ctx, timeout, sink.check).Findings() })
 		}
-		for _, target := range pipeline.Targets {
-			addSink("target", pipeline.Name+"/"+target.Name, target.Sink, target.Tuning)
-		}
-		sources = append(sources, func() {
-			source.examine(ctx, timeout, func(ctx context.Context, report *relay.Report) { examineSource(ctx, report, configuration, pipeline) })
-			runAll(routes, routesAtOnce)
+		pipelineTasks = append(pipelineTasks, func() {
+			source.Findings = run(ctx, timeout, sourceCheck(matched, pipeline)).Findings()
+			runAll(routeTasks, routesAtOnce)
 		})
 	}
 	var running sync.WaitGroup
-	running.Go(func() { runAll(sources, pipelinesAtOnce) })
-	running.Go(func() { runAll(sinks, sinksAtOnce) })
+	running.Go(func() { runAll(pipelineTasks, pipelinesAtOnce) })
+	running.Go(func() { runAll(sinkTasks, sinksAtOnce) })
 	running.Wait()
 	return subjects
 }
@@ -74,16 +71,22 @@ func runAll(tasks []func(), atOnce int) {
 	var group errgroup.Group
 	group.SetLimit(atOnce)
 	for _, task := range tasks {
-		group.Go(func() error { task(); return nil })
+		group.Go(func() error {
+			task()
+			return nil
+		})
 	}
 	_ = group.Wait() // No task has an error.
 }
 
-// examine keeps what was found even if the work panics or never returns.
-func (s *Subject) examine(ctx context.Context, timeout time.Duration, work func(context.Context, *relay.Report)) {
+type checkFunc func(context.Context, *relay.Report)
+
+// run returns what the check has found, even if the check panics or never returns.
+func run(ctx context.Context, timeout time.Duration, check checkFunc) *relay.Report {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	report, done := &relay.Report{}, make(chan struct{})
+	report := &relay.Report{}
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		defer func() {
@@ -91,7 +94,7 @@ func (s *Subject) examine(ctx context.Context, timeout time.Duration, work func(
 				report.Fail("panic", "the examination broke off: %v; report this as a bug in relay", cause)
 			}
 		}()
-		work(ctx, report)
+		check(ctx, report)
 	}()
 	select {
 	case <-done:
@@ -102,42 +105,51 @@ func (s *Subject) examine(ctx context.Context, timeout time.Duration, work func(
 		}
 	}
 	if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) {
-		report.Fail("deadline", "not all was checked within %s; find what is not answering, or raise --timeout", timeout)
+		report.Fail(deadlineCheck, "not all was checked within %s; find what is not answering, or raise --timeout", timeout)
 	}
-	s.Findings = report.Findings()
+	return report
 }
 
-func examineSource(ctx context.Context, report *relay.Report, configuration config.Config, pipeline config.Pipeline) {
-	check := pipeline.Source.Features().Check
-	if check == nil {
-		report.Skip(relay.CheckConnection, "this type of source is checked only through its routes")
-		return
+func sourceCheck(matched config.Config, pipeline config.Pipeline) checkFunc {
+	return func(ctx context.Context, report *relay.Report) {
+		check := pipeline.Source.Features().Check
+		if check == nil {
+			report.Skip(relay.CheckConnection, "this type of source is checked only through its routes")
+			return
+		}
+		usage := relay.Usage{Routes: pipeline.RouteKeys(), WithSlots: matched.AnchoredRoutes()}
+		for _, each := range matched.Pipelines {
+			usage.Known = append(usage.Known, each.RouteKeys()...)
+			if slot := each.Source.Features().TakeoverSlot; slot != "" {
+				usage.TakeoverSlots = append(usage.TakeoverSlots, slot)
+			}
+		}
+		check(ctx, report, usage)
 	}
-	usage := relay.Usage{Routes: pipeline.RouteKeys(), WithSlots: configuration.AnchoredRoutes()}
-	for _, each := range configuration.Routes() {
-		usage.Known = append(usage.Known, each.Key)
+}
+
+// runAfterSource runs a route's check, and does not show again a failure that its source's check has shown.
+func runAfterSource(ctx context.Context, timeout time.Duration, source *Subject, check checkFunc) []relay.Finding {
+	const blocked = "not checked until the source's failures are cured"
+	var shown []string
+	for _, finding := range source.Findings {
+		if finding.Level != relay.LevelFailure {
+			continue
+		}
+		if finding.Check == relay.CheckConnection || finding.Check == relay.CheckState {
+			return []relay.Finding{{Check: relay.CheckState, Level: relay.LevelSkipped, Message: blocked}}
+		}
+		shown = append(shown, finding.Message)
 	}
-	for _, each := range configuration.Pipelines {
-		if slot := each.Source.Features().TakeoverSlot; slot != "" {
-			usage.TakeoverSlots = append(usage.TakeoverSlots, slot)
+	var findings []relay.Finding
+	for _, finding := range run(ctx, timeout, check).Findings() {
+		repeats := slices.ContainsFunc(shown, func(message string) bool { return strings.HasSuffix(finding.Message, message) })
+		if finding.Level == relay.LevelFailure && repeats {
+			finding = relay.Finding{Check: finding.Check, Level: relay.LevelSkipped, Message: blocked}
+		}
+		if !slices.Contains(findings, finding) {
+			findings = append(findings, finding)
 		}
 	}
-	check(ctx, report, usage)
-}
-
-func examineSink(ctx context.Context, report *relay.Report, name string, sink relay.Sink, tuning route.Tuning) {
-	warn := func(kind, message string) { report.Warn(kind, "%s", message) }
-	if check := sink.Features().Check; check != nil {
-		check(ctx, report, relay.WriteOptions{Route: name, Calls: tuning.InFlight, Timeout: tuning.Timeout, Warn: warn})
-		return
-	}
-	// No route has the empty scope, so this fences no running writer.
-	if writer, err := route.Connect(ctx, name, sink, &tuning, "", warn); !report.Failed(relay.CheckConnection, err) {
-		writer.Close()
-		report.Pass(relay.CheckConnection, "connected without sending anything")
-	}
-}
-
-func (s *Subject) has(matches func(relay.Finding) bool) bool {
-	return slices.ContainsFunc(s.Findings, matches)
+	return findings
 }

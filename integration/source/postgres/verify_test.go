@@ -9,6 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
+	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
@@ -65,14 +66,14 @@ func (h hookedArchive) Read(ctx context.Context, options relay.ReadOptions) (rel
 	return h.History.Read(ctx, options)
 }
 
-// timeline stores the checkpoint, and returns the route's timeline.
-func (w *wal) timeline(source relay.Source, sink relay.Sink, checkpoint relay.Checkpoint) admin.Timeline {
-	stores := testkit.Must(postgres.NewStores(postgres.StoresConfig{URL: w.URL}))(w.t).Store
-	store := stores(w.route)
+// client stores the checkpoint, and returns a client for the route.
+func (w *wal) client(source relay.Source, sink relay.Sink, checkpoint relay.Checkpoint) *admin.Client {
+	store := source.Store(w.route)
 	w.t.Cleanup(store.Close)
 	testkit.Check(w.t, store.Reset(w.t.Context(), checkpoint))
-	config := route.Config{Name: w.route, Key: w.route, Source: source, Sink: sink, Store: store, Stores: stores, Tuning: route.Tuning{Timeout: testkit.Patience}}
-	return admin.Timeline{Config: config, Log: slog.New(slog.DiscardHandler)}
+	settings := route.Config{Name: w.route, Key: w.route, Source: source, Sink: sink, Stores: source.Store, Tuning: route.Tuning{Timeout: testkit.Patience}}
+	pipeline := config.Pipeline{Source: source, Routes: []route.Config{settings}}
+	return admin.NewClient(config.Config{Pipelines: []config.Pipeline{pipeline}}, slog.New(slog.DiscardHandler))
 }
 
 // An idle route moves its slot whenever anything in the cluster is written.
@@ -90,8 +91,7 @@ func TestVerifyFindsNoGapWhenTheSlotMovesMeanwhile(t *testing.T) {
 				w.deliver("")
 			}
 		}}
-		view := testkit.Must(w.timeline(source, sink, checkpoint).View(w.t.Context()))(w.t)
-		result := testkit.Must(view.Verify(w.t.Context(), relay.Bound{}, func(string, admin.Progress) {}))(w.t)
+		result := testkit.Must(w.client(source, sink, checkpoint).Verify(w.t.Context(), w.route, "", nil))(w.t)
 		if result.Expected != 2 || result.Missing+result.Extra > 0 {
 			w.t.Errorf("%+v", result)
 		}
@@ -107,7 +107,7 @@ func TestResetPreviewCountsTheEventsThatWereSentPastTheCheckpoint(t *testing.T) 
 		checkpoint.Position = w.at
 		w.Exec(insert("stuck", "sent", "pending"))
 		checkpoint.Settled = marksOf(w.expect("stuck sent pending")[1])
-		plan := testkit.Must(w.timeline(w.source, nil, checkpoint).PlanReset(w.t.Context(), "--to", "earliest"))(w.t)
+		plan := testkit.Must(w.client(w.source, nil, checkpoint).PlanReset(w.t.Context(), w.route, "earliest"))(w.t)
 		if plan.Repeats.Events != 2 || !plan.Repeats.Complete {
 			w.t.Errorf("%+v", plan.Repeats)
 		}
