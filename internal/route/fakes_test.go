@@ -35,7 +35,9 @@ type world struct {
 
 	mutex  sync.Mutex
 	events []*relay.Event
-	read   int // the furthest that a reader has got
+	// committed is closed and replaced at each commit.
+	committed chan struct{}
+	read      int // the furthest that a reader has got
 	// Each hook may be nil. They run without the mutex, so they may block or panic.
 	onOpen, onNext, onConnect, onRenew func() error
 	onEvent                            func(context.Context, *relay.Event) error
@@ -66,6 +68,7 @@ func simulate(t *testing.T, test func(*world)) {
 
 func newWorld(t *testing.T, name string) *world {
 	w := &world{t: t, limits: relay.CallLimits{Events: 1, Bytes: 1 << 20}, parked: map[uint64]relay.ParkedEvent{}, notes: relay.Notes{}}
+	w.committed = make(chan struct{})
 	w.config = route.Config{
 		Name: name, Key: name, Source: modelSource{w}, Sink: modelSink{w}, Store: modelStore{w}, Start: relay.Earliest, LeaseTTL: 3 * time.Second, OnReject: route.Park,
 		Tuning: route.Tuning{
@@ -101,7 +104,14 @@ func (w *world) commit(names ...string) {
 		for _, name := range names {
 			w.events = append(w.events, &relay.Event{ID: name, AggregateID: name[:1], Time: time.Now(), Mark: relay.Mark{Minor: uint64(len(w.events))}})
 		}
+		w.wakeReaders()
 	})
+}
+
+// wakeReaders follows a commit. The caller has the mutex.
+func (w *world) wakeReaders() {
+	close(w.committed)
+	w.committed = make(chan struct{})
 }
 
 func (w *world) commitMany(count int) {
@@ -203,18 +213,24 @@ func (w *world) Reached(at, end relay.Position) bool { return at != "" && index(
 
 func (w *world) Open(_ context.Context, options relay.ReadOptions) (relay.Reader, error) {
 	w.with(func() { w.opens++ })
-	return &modelReader{w, options, index(options.From)}, w.hook(&w.onOpen)
+	return &modelReader{world: w, options: options, at: index(options.From), idleWait: 490 * time.Millisecond}, w.hook(&w.onOpen)
 }
 
 type modelReader struct {
 	*world
 	options relay.ReadOptions
 	at      int
+	// idleWait bounds waitForCommit.
+	idleWait time.Duration
+	caughtUp bool
 }
 
 func (r *modelReader) Next(ctx context.Context) (batch relay.Batch, _ error) {
 	if r.options.Until != "" && r.at >= index(r.options.Until) {
 		return batch, io.EOF
+	}
+	if r.caughtUp {
+		r.waitForCommit(ctx)
 	}
 	if !backoff.Sleep(ctx, 10*time.Millisecond) {
 		return batch, ctx.Err()
@@ -222,7 +238,26 @@ func (r *modelReader) Next(ctx context.Context) (batch relay.Batch, _ error) {
 	if err := r.hook(&r.onNext); err != nil {
 		return batch, err
 	}
-	return r.page(), nil
+	batch = r.page()
+	r.caughtUp = batch.CaughtUp
+	return batch, nil
+}
+
+// waitForCommit spares an idle reader its polling, which would be most of what a test costs.
+func (r *modelReader) waitForCommit(ctx context.Context) {
+	var idle bool
+	var committed chan struct{}
+	r.with(func() {
+		idle = r.at == len(r.events)
+		committed = r.committed
+	})
+	if idle {
+		select {
+		case <-committed:
+		case <-time.After(r.idleWait):
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (r *modelReader) page() (batch relay.Batch) {

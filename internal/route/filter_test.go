@@ -52,6 +52,7 @@ func (w *world) commitWith(name, value string, names ...string) {
 				ID: id, AggregateID: id[:1], Time: time.Now(), Mark: relay.Mark{Minor: uint64(len(w.events))}, Headers: []relay.Header{{Name: name, Value: value}},
 			})
 		}
+		w.wakeReaders()
 	})
 }
 

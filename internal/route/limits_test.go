@@ -24,6 +24,7 @@ func (w *world) commitApart(count int) {
 			id := fmt.Sprint("e", len(w.events))
 			w.events = append(w.events, &relay.Event{ID: id, AggregateID: id, Time: time.Now(), Mark: relay.Mark{Minor: uint64(len(w.events))}})
 		}
+		w.wakeReaders()
 	})
 }
 

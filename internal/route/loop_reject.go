@@ -92,8 +92,9 @@ func (l *loop) park(item ordering.Item, reason error) error {
 		return rejection(event, cmp.Or(reason, errors.New("its aggregate is parked")), fix)
 	}
 	if reason != nil && r.status.due("parked", time.Second) {
-		r.log.Error("parked an event, and its aggregate behind it; see `relay parked list`", "id", state.Abridge(event.ID),
-			"aggregate_type", state.Abridge(event.AggregateType), "aggregate_id", state.Abridge(format.Text(event.AggregateID)), "reason", reason)
+		r.log.Error("parked an event, and its aggregate behind it; see `relay parked list`",
+			"id", state.Abridge(event.ID), "aggregate_type", state.Abridge(event.AggregateType),
+			"aggregate_id", state.Abridge(format.Text(event.AggregateID)), "reason", reason)
 	}
 	return nil
 }

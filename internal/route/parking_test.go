@@ -279,7 +279,7 @@ func TestDeadLetters(t *testing.T) {
 	})
 }
 
-func TestRouteGoesOnAfterReleasingAFullLot(t *testing.T) {
+func TestRouteGoesOnAfterReleasingAllThatItMayPark(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.limits.Events, w.limits.Serial, w.config.Buffer, w.onEvent = 1000, true, 32<<20, failing("a0", errPoison)
 		for n := range 100_010 {

@@ -85,9 +85,7 @@ type sim struct {
 	outages   []blockage
 	// ailments are what the sink answers for an event, every time.
 	ailments map[string]error
-	// committed is closed and replaced at each commit.
-	committed chan struct{}
-	over      bool
+	over     bool
 	ledger
 	trace  []line
 	counts map[string]int
@@ -106,7 +104,7 @@ func newSim(w *world, seed uint64) *sim {
 	random := rand.New(rand.NewPCG(seed, 0))
 	s := &sim{
 		world: w, seed: seed, began: time.Now(), script: random, target: newWorld(w.t, "target"), ledger: newLedger(),
-		odds: map[fault]int{}, ailments: map[string]error{}, committed: make(chan struct{}), counts: map[string]int{},
+		odds: map[fault]int{}, ailments: map[string]error{}, counts: map[string]int{},
 		removing: random.IntN(4) == 0, barriers: random.IntN(6) == 0, mild: random.IntN(6) == 0, aggregates: oneOf(random, 1, 3, 6, 12),
 		scattered: random.IntN(3) == 0,
 	}
@@ -244,8 +242,6 @@ func (s *sim) commitOne(random *rand.Rand) {
 		s.ailments[id] = errDown
 	}
 	s.note("", "commit %s, barrier %t, ailment %v", id, event.Barrier, s.ailments[id])
-	close(s.committed)
-	s.committed = make(chan struct{})
 }
 
 // operate does what an operator might.

@@ -27,10 +27,12 @@ func (m simSource) End(ctx context.Context) (relay.Position, error) {
 func (m simSource) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
 	return exchange(ctx, m.p, sourcePeer, "open", func() (relay.Reader, error) {
 		m.p.sim.checkParkedStubs(m.p, options.Parked)
+		reader := simReader{modelReader: &modelReader{world: m.world, options: options, idleWait: time.Second}, p: m.p}
 		if m.p.sim.removing {
-			return &removingReader{simReader: simReader{modelReader: &modelReader{m.world, options, 0}, p: m.p}, pages: index(options.From)}, nil
+			return &removingReader{simReader: reader, pages: index(options.From)}, nil
 		}
-		return confirmingReader{simReader{modelReader: &modelReader{m.world, options, index(options.From)}, p: m.p}}, nil
+		reader.at = index(options.From)
+		return confirmingReader{reader}, nil
 	})
 }
 
@@ -61,18 +63,9 @@ type simReader struct {
 	p *process
 }
 
-// next waits for a commit, since polling would be most of what a seed costs.
 func (r simReader) next(ctx context.Context, read func() relay.Batch) (relay.Batch, error) {
 	s := r.p.sim
-	var idle bool
-	var committed chan struct{}
-	if s.locked(func() { idle, committed = r.at == len(s.events), s.committed }); idle {
-		select {
-		case <-committed:
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
-	}
+	r.waitForCommit(ctx)
 	return exchange(ctx, r.p, sourcePeer, "read", func() (relay.Batch, error) {
 		batch := read()
 		for i, event := range batch.Events {

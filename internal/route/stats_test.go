@@ -22,7 +22,7 @@ func (i *instance) expectListed(t *testing.T, aggregates int, want string) {
 	}
 }
 
-func TestFiguresListTheLongestParked(t *testing.T) {
+func TestStatsListTheLongestParked(t *testing.T) {
 	simulate(t, func(w *world) {
 		rejected := strings.Fields("a1 a2 b1 c1 d1 e1 f1 g1 h1 i1 j1 k1 l1")
 		reject := func(ids ...string) {

@@ -1,0 +1,185 @@
+package parking_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/parking"
+	"github.com/relay/relay/internal/state"
+	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/ordering"
+)
+
+var (
+	roomy = parking.Limits{Events: 100, Bytes: 1 << 20}
+	now   = time.Unix(1e9, 0)
+)
+
+// script drives an index and plays its store and its window. An event is named by its aggregate's letter and its number, like "a1".
+type script struct {
+	t      *testing.T
+	index  *parking.Index
+	stored map[uint64]relay.ParkedEvent
+	// busy is set while the window has live events.
+	busy bool
+}
+
+func newScript(t *testing.T, parked ...string) *script {
+	s := &script{t: t, index: parking.New(0), stored: map[uint64]relay.ParkedEvent{}}
+	for _, name := range parked {
+		s.index.Park(itemOf(name), "poison", roomy, now)
+	}
+	return s
+}
+
+func (s *script) Has(uint64) bool { return s.busy }
+
+func itemOf(name string) ordering.Item {
+	return ordering.Item{Event: &relay.Event{ID: name, AggregateID: name[:1]}, Aggregate: uint64(name[0])}
+}
+
+func (s *script) store() relay.StoreWrite {
+	write := s.index.TakeChanges()
+	for _, parked := range write.Park {
+		s.stored[parked.Ordinal] = parked
+	}
+	for _, ordinal := range write.Unpark {
+		delete(s.stored, ordinal)
+	}
+	s.index.ForgetStored(s.index.LastOrdinal())
+	return write
+}
+
+// expectRetry carries out the next load, and returns the items for the window.
+func (s *script) expectRetry(want string) (items []ordering.Item) {
+	s.t.Helper()
+	var names []string
+	if load := s.index.NextLoad(s, 1<<20); load != nil {
+		found := load.InMemory
+		for _, ordinal := range load.Ordinals {
+			if parked, isStored := s.stored[ordinal]; isStored {
+				found = append(found, parked)
+			}
+		}
+		loaded := map[uint64]parking.Loaded{}
+		for _, parked := range found {
+			loaded[parked.Ordinal] = parking.Loaded{Item: itemOf(testkit.Must(state.Event(parked))(s.t).ID)}
+		}
+		s.index.FinishLoad()
+		for _, portion := range load.Portions {
+			items = append(items, s.index.Retry(portion, loaded, s)...)
+		}
+	}
+	for _, item := range items {
+		names = append(names, item.Event.ID)
+	}
+	if got := strings.Join(names, " "); got != want {
+		s.t.Fatalf("retried [%s], want [%s]", got, want)
+	}
+	return items
+}
+
+func (s *script) expectHeld(item ordering.Item, want bool) {
+	s.t.Helper()
+	if s.index.Holds().Blocks(item.Event, item.ParkedUnder) != want {
+		s.t.Fatalf("%s is held: %t", item.Event.ID, !want)
+	}
+}
+
+func TestLiveEventsAreHeldUntilAllParkedOnesAreInTheWindow(t *testing.T) {
+	s := newScript(t, "a1", "a2", "a3")
+	s.store()
+	s.expectHeld(itemOf("a4"), true)
+	s.expectHeld(itemOf("b1"), false)
+	s.expectRetry("")
+
+	s.index.RetryAll()
+	s.index.Release(s.expectRetry("a1")[0].Event)
+	s.expectHeld(itemOf("a4"), true)
+	rest := s.expectRetry("a2 a3")
+	s.expectHeld(itemOf("a4"), false)
+	for _, item := range rest {
+		s.index.Release(item.Event)
+	}
+	s.expectRetry("")
+	s.store()
+	if events, bytes := s.index.Size(); events+bytes+len(s.stored) != 0 || s.index.Retrying() {
+		t.Errorf("%d events of %d bytes are left, and %d in the store", events, bytes, len(s.stored))
+	}
+}
+
+func TestFailedRetryHoldsTheRestUntilTheNextRequest(t *testing.T) {
+	s := newScript(t, "a1", "a2")
+	s.index.RetryAll()
+	items := s.expectRetry("a1 a2") // Events that are not stored yet go along.
+	s.index.KeepParked(items[0].Event, "poison again", now)
+	s.expectHeld(items[1], true)
+	s.expectHeld(itemOf("a3"), true)
+	s.index.KeepParked(items[1].Event, "", now)
+	s.expectRetry("")
+	if write := s.store(); len(write.Park) != 2 {
+		t.Errorf("%d events were written, although only the wording of a reason had changed", len(write.Park))
+	}
+	s.index.RetryAll()
+	s.expectRetry("a1")
+}
+
+func TestNewFirstEventIsAmendedWithItsReason(t *testing.T) {
+	s := newScript(t, "a1", "a2")
+	s.store()
+	s.index.RetryAll()
+	s.index.Release(s.expectRetry("a1")[0].Event)
+	s.index.KeepParked(s.expectRetry("a2")[0].Event, "too large", now)
+	write := s.store()
+	oldest, all := s.index.Oldest(10)
+	if len(write.Park) != 1 || !write.Park[0].Amends || all != 1 || oldest[0].First.Reason != "too large" {
+		t.Errorf("wrote %+v, and lists %+v", write, oldest)
+	}
+}
+
+func TestRetryWaitsForTheAggregatesEventsInTheWindow(t *testing.T) {
+	s := newScript(t, "a1")
+	s.index.RetryAll()
+	s.busy = true
+	s.expectRetry("")
+	s.busy = false
+	s.expectRetry("a1")
+}
+
+func TestRecountForgetsOnlySkippedEvents(t *testing.T) {
+	s := newScript(t, "a1", "a2", "b3")
+	s.store()
+	s.index.ExpectSkips()
+	s.index.RetryAll()
+	if load := s.index.NextLoad(s, 1<<20); !load.Recount {
+		t.Fatalf("the load is %+v", load)
+	}
+	// The recount may have missed an event that is stored while it runs.
+	s.index.Park(itemOf("c4"), "poison", roomy, now)
+	s.store()
+	s.index.FinishRecount([]uint64{2})
+	s.expectHeld(itemOf("b5"), false)
+	s.expectHeld(itemOf("c5"), true)
+	s.expectRetry("a2")
+}
+
+func TestLimitsRefuseAnEvent(t *testing.T) {
+	for _, limits := range []parking.Limits{{Events: 1, Bytes: 1 << 20}, {Events: 10, Bytes: 200}} {
+		s := newScript(t, "a1")
+		if s.index.Park(itemOf("b2"), "poison", limits, now) || s.index.LastOrdinal() != 1 {
+			t.Errorf("it was parked beyond %+v", limits)
+		}
+		s.expectHeld(itemOf("b3"), false)
+	}
+}
+
+func TestEventsStayInMemoryUntilAStoredCheckpointCountsThem(t *testing.T) {
+	s := newScript(t, "a1", "b2")
+	both := s.index.UnstoredBytes()
+	s.index.ForgetStored(1)
+	if left := s.index.UnstoredBytes(); left != both/2 {
+		t.Errorf("%d of %d bytes are left", left, both)
+	}
+}
