@@ -23,7 +23,7 @@ func Deadline(event *relay.Event, ttl time.Duration) (at time.Time, unreadable b
 	if ttl > 0 && !event.Time.IsZero() {
 		at = event.Time.Add(ttl)
 	}
-	header := slices.IndexFunc(event.Headers, func(header relay.Header) bool { return header.Name == ExpiresAtHeader })
+	header := slices.IndexFunc(event.Headers, func(h relay.Header) bool { return h.Name == ExpiresAtHeader })
 	if header < 0 {
 		return at, false
 	}

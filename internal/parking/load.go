@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/ordering"
 )
 
-// EventsPerLoad bounds one read of parked events.
-const EventsPerLoad = 200
+// eventsPerLoad bounds one read of parked events.
+const eventsPerLoad = 200
 
 // Window is what the index needs to know of the route's ordering.Window.
 type Window interface {
@@ -67,7 +67,7 @@ func (x *Index) Retrying() bool { return len(x.due) > 0 || len(x.retries) > 0 ||
 
 // NextLoad returns the next read for the retries that are due, or nil. It keeps the retried events to about so many bytes.
 func (x *Index) NextLoad(window Window, mostBytes int) *Load {
-	if len(x.due) == 0 || x.load != nil || len(x.retries) >= EventsPerLoad {
+	if len(x.due) == 0 || x.load != nil || len(x.retries) >= eventsPerLoad {
 		return nil
 	}
 	if x.mayHaveSkips {
@@ -81,7 +81,7 @@ func (x *Index) NextLoad(window Window, mostBytes int) *Load {
 	}
 	load := &Load{}
 	var stillDue []*queue
-	for len(x.due) > 0 && room > 0 && len(load.Ordinals)+len(load.InMemory) < EventsPerLoad && len(stillDue) < 2*EventsPerLoad {
+	for len(x.due) > 0 && room > 0 && len(load.Ordinals)+len(load.InMemory) < eventsPerLoad && len(stillDue) < 2*eventsPerLoad {
 		q := x.due[0]
 		x.due = x.due[1:]
 		failed := q.hold.Retried && !q.retryAsked
@@ -104,7 +104,7 @@ func (x *Index) NextLoad(window Window, mostBytes int) *Load {
 
 // addPortion adds a queue's first events to a load, and returns the bytes that are left of the room.
 func (x *Index) addPortion(load *Load, q *queue, room int) int {
-	most := EventsPerLoad
+	most := eventsPerLoad
 	if q.retryAsked {
 		most = 1 // Most retries fail at the first event, so that goes by itself.
 	}

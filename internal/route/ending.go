@@ -12,8 +12,9 @@ import (
 type endReason uint8
 
 const (
+	notEnded endReason = iota
 	// failed is for an error that a new session may not meet.
-	failed endReason = iota + 1
+	failed
 	// halted is for an error that needs an operator.
 	halted
 	// drained means that the reader has reached ReadOptions.Until.
@@ -26,7 +27,7 @@ const (
 	switchDue
 )
 
-// ending is why a loop or a session ends. The zero value means that it goes on.
+// ending is why a loop or a session ends.
 type ending struct {
 	reason endReason
 	// err is set for failed and halted.

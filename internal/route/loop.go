@@ -235,7 +235,7 @@ func (l *loop) done() bool {
 // finish stops the reading. The first reason stands, except that any other replaces drained.
 func (l *loop) finish(end ending) {
 	l.phase = max(l.phase, finishing)
-	if l.end.reason != 0 && l.end.reason != drained {
+	if l.end.reason != notEnded && l.end.reason != drained {
 		return
 	}
 	l.end = end

@@ -57,7 +57,7 @@ func (l *loop) takeBatch(batch fetchedBatch) {
 	if batch.filtered > 0 {
 		l.route.stats.Update(func(s *routestats.Stats) { s.Counts.Filtered += batch.filtered })
 	}
-	if batch.end.reason == 0 {
+	if batch.end.reason == notEnded {
 		l.window.EndBatch(batch.position, batch.caughtUp)
 		l.progress.moved = true
 		l.read.old = batch.old

@@ -60,8 +60,7 @@ func (s *session) run(ctx context.Context) ending {
 	r := s.route
 	r.stats.Update(func(stats *routestats.Stats) { stats.Leading = true })
 	defer r.stats.Update(func(stats *routestats.Stats) { stats.Leading = false })
-	// The reader may hold something that the next leader needs. It is closed before the lease is given up, even after a panic.
-	defer s.closeReader()
+	defer s.closeReader() // After a panic too, or the reader would keep its slot from the next session.
 
 	// There may be many events to park, so only a stop puts a limit on the last writes together.
 	writing, giveUp := context.WithCancel(context.Background())
@@ -99,6 +98,8 @@ func (s *session) run(ctx context.Context) ending {
 	s.reportEnd(ctx, end)
 
 	err := s.lease.Finish(writing)
+	// The reader may hold something that the next leader needs, so it is closed before the lease is given up.
+	s.closeReader()
 	if err == nil {
 		r.candidate.TermEnded(s.lease)
 		return end
