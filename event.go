@@ -37,8 +37,6 @@ type Event struct {
 	Replay string
 	// Barrier makes the event wait for all before it, and all after it wait for it.
 	Barrier bool
-	// AllHeaders says that a stub has every header of its event, so that a filter can judge it by one that is absent.
-	AllHeaders bool
 	// Fault is set if the event was too large to load or could not be parsed. Such an event is called a stub.
 	Fault *Fault
 	// Origin, if the source sets it, is stored with a parked event. Many events may share one.
@@ -49,12 +47,14 @@ type Event struct {
 // unless there is a copy to park: a Ref, or a Payload with all that the source had.
 // Copies of an event share their Fault, so replace it rather than change it.
 type Fault struct {
-	// Err says what is wrong, and where the event is.
+	// Err says what is wrong, and where the event is. It is never nil.
 	Err error
 	// Ref is set if the source still has the event; see SourceFeatures.Fetch.
 	Ref string
 	// RefOrigin is stored with Ref. It lets the source tell the event from another one that has the same Ref.
 	RefOrigin string
+	// AllHeaders says that the stub has every header of its event, so that a filter can judge it by one that is absent.
+	AllHeaders bool
 }
 
 // Err returns the error of the event's Fault, or nil if it has none.

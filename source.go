@@ -126,7 +126,7 @@ type ParkedStub struct {
 	Ref string
 	// ID is the event's id, cut short so that it can be logged.
 	ID string
-	// Event is the stub as it is stored, without its Payload. It has only Fault.Ref if the stored form cannot be decoded.
+	// Event is the stub as it is stored, without its Payload. It has only its Fault if the stored form cannot be decoded.
 	// A reader is given the same pointer until a retry rewrites the stub.
 	Event *Event
 }

@@ -103,7 +103,7 @@ func (c *Committer) remove(ordinal uint64) {
 func stubOf(parked relay.ParkedEvent) relay.ParkedStub {
 	event, err := state.Event(parked)
 	if err != nil {
-		event = &relay.Event{Fault: &relay.Fault{Ref: parked.Ref}} // The retry of the event reports the error.
+		event = &relay.Event{Fault: &relay.Fault{Err: err, Ref: parked.Ref}} // The retry of the event reports the error.
 	}
 	event.Payload = nil
 	return relay.ParkedStub{Ordinal: parked.Ordinal, Ref: parked.Ref, ID: state.Abridge(event.ID), Event: event}

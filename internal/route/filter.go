@@ -52,7 +52,7 @@ func (f Filter) judge(event *relay.Event) (kept, unsure bool) {
 	}
 	for _, condition := range f.Headers {
 		switch value, found := format.Header(event, condition.Name); {
-		case !found && stub && !event.AllHeaders:
+		case !found && stub && !event.Fault.AllHeaders:
 			unsure = true
 		case !found || !slices.Contains(condition.Values, value):
 			return false, false

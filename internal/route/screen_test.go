@@ -25,7 +25,7 @@ func TestStubReachesTheDeadLetterTargetOnlyIfTheFilterKeepsIt(t *testing.T) {
 		for _, event := range w.events {
 			event.Fault, event.Payload = &relay.Fault{Err: errors.New("malformed")}, []byte("row")
 		}
-		w.events[3].AllHeaders = true
+		w.events[3].Fault.AllHeaders = true
 		w.start("a")
 		pass(2 * time.Second)
 		target.expectSent("a1")

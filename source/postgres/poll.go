@@ -4,14 +4,14 @@ package postgres
 import (
 	"cmp"
 	"errors"
-	"fmt"
+	"strings"
 	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/poll"
-	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/tablequeue"
 )
 
@@ -52,6 +52,16 @@ type PollConfig struct {
 	Retention time.Duration `yaml:"retention"`
 }
 
+// Mark gives the values of the column that `progress: mark` sets. Set both or neither.
+type Mark struct {
+	// Pending is the value of a row that has yet to be sent. The default is NULL for a timestamp, and false, 0 or NULL otherwise.
+	Pending string `yaml:"pending"`
+	// Processed is the value that relay sets. The default is the time, true or 1.
+	Processed string `yaml:"processed"`
+}
+
+const cursor = "cursor"
+
 // NewPoll returns a source that polls an outbox table. It does not connect.
 func NewPoll(config PollConfig) (relay.Source, error) {
 	cursored, queue, err := newPoll(config)
@@ -64,27 +74,52 @@ func NewPoll(config PollConfig) (relay.Source, error) {
 // newPoll returns one of the two sources, as the config's progress says.
 func newPoll(config PollConfig) (*poll.Source, *tablequeue.Source, error) {
 	connection, urlErr := pgdb.ParseLogin(config.URL, pgdb.Login(config.Login))
-	table, tableErr := newSpec(config.Table, config.Preset, config.Columns, config.Constants)
+	spec, specErr := newSpec(config.Table, config.Preset, config.Columns, config.Constants)
 	limits, limitsErr := newLimits(config.BatchSize, config.MaxEventSize, config.Timeout)
 	progress, mark, progressErr := config.progress()
-	interval, slots := cmp.Or(config.PollInterval, 50*time.Millisecond), slot.Registry{Connection: connection, Timeout: limits.Timeout}
 	var captureErr error
 	if config.Capture != "" && config.Capture != "outbox" {
-		captureErr = &relay.ConfigError{Key: "capture", Problem: fmt.Sprintf("polling cannot capture %q; use outbox, or type postgres-wal", config.Capture)}
+		captureErr = keyError("capture", "polling cannot capture %q; use outbox, or type postgres-wal", config.Capture)
 	}
-	if err := errors.Join(urlErr, tableErr, limitsErr, progressErr, captureErr); err != nil {
+	if err := errors.Join(urlErr, specErr, limitsErr, progressErr, captureErr); err != nil {
 		return nil, nil, err
 	}
-	if progress != cursor {
-		return nil, &tablequeue.Source{
-			Registry: slots, Table: table, Progress: progress, Pending: mark.Pending, Processed: mark.Processed,
-			Retention: config.Retention, Interval: interval, Limits: limits,
-		}, nil
+	table := &outbox.Outbox{Connection: connection, Spec: spec, Limits: limits, Retention: config.Retention}
+	interval := cmp.Or(config.PollInterval, 50*time.Millisecond)
+	if progress == cursor {
+		return &poll.Source{Outbox: table, Interval: interval}, nil, nil
 	}
-	return &poll.Source{
-		Retention: outbox.Retention{Connection: connection, Table: table, Age: config.Retention, Timeout: limits.Timeout},
-		Interval:  interval,
-		Limits:    limits,
-		Slots:     slots,
-	}, nil, nil
+	return nil, &tablequeue.Source{Outbox: table, Progress: progress, Pending: mark.Pending, Processed: mark.Processed, Interval: interval}, nil
+}
+
+// progress applies the preset's defaults, and refuses a key that the mode would ignore.
+func (c PollConfig) progress() (tablequeue.Progress, Mark, error) {
+	tool, known := outboxrow.Tools[c.Preset]
+	progress := tablequeue.Progress(cmp.Or(c.Progress, tool.Progress, cursor))
+	mark := c.Mark
+	if mark == (Mark{}) && c.Columns.ProcessedAt == "" {
+		mark = Mark{Pending: tool.Pending, Processed: tool.Processed}
+	}
+	if !known && c.Preset != "" && c.Progress == "" {
+		return progress, mark, nil // The preset would set the mode, and newSpec reports that it is unknown.
+	}
+	if progress != cursor && progress != tablequeue.Delete && progress != tablequeue.Mark {
+		return progress, mark, keyError("progress", "unknown mode %q; use cursor, delete or mark", progress)
+	}
+	const onlyMark = "has no use with progress %s, which sends every row; remove it, or set `progress: mark`"
+	var errs []error
+	if progress != tablequeue.Mark && c.Columns.ProcessedAt != "" {
+		errs = append(errs, keyError("columns.processed_at", onlyMark, progress))
+	}
+	if progress == tablequeue.Delete && c.Retention > 0 {
+		errs = append(errs, keyError("retention", "has no use with progress delete, which keeps no delivered row; remove it, or set `progress: mark`"))
+	}
+	hasTwoValues := mark.Pending != "" && mark.Processed != "" && mark.Pending != mark.Processed
+	switch {
+	case progress != tablequeue.Mark && c.Mark != Mark{}:
+		errs = append(errs, keyError("mark", onlyMark, progress))
+	case mark != Mark{} && (!hasTwoValues || strings.Contains(mark.Pending+mark.Processed, "\x00")):
+		errs = append(errs, keyError("mark", "needs two different values, as in {pending: NEW, processed: SENT}"))
+	}
+	return progress, mark, errors.Join(errs...)
 }

@@ -44,7 +44,9 @@ func (c WALConfig) switchable(source *wal.Source) (relay.Source, error) {
 
 // withProgress returns the source that the config would give with other keys for its progress.
 func (c PollConfig) withProgress(settings tablequeue.Settings) (*tablequeue.Source, error) {
-	c.Progress, c.Columns.ProcessedAt, c.Retention = string(settings.Progress), settings.Column, 0
+	c.Progress = string(settings.Progress)
+	c.Columns.ProcessedAt = settings.Column
+	c.Retention = 0
 	c.Mark = Mark{Pending: settings.Pending, Processed: settings.Processed}
 	_, queue, err := newPoll(c)
 	return queue, err

@@ -13,7 +13,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/wal"
 	walconfig "github.com/relay/relay/source/postgres/internal/wal/config"
 )
@@ -156,7 +156,7 @@ func (c WALConfig) checkKeys(capture walconfig.Capture) error {
 	return errors.Join(faults...)
 }
 
-func (c WALConfig) tables(capture walconfig.Capture, table outbox.Name) ([]walconfig.Table, error) {
+func (c WALConfig) tables(capture walconfig.Capture, table catalog.Name) ([]walconfig.Table, error) {
 	switch {
 	case capture == walconfig.Outbox:
 		return []walconfig.Table{{Name: table}}, nil

@@ -33,6 +33,8 @@ type outbox struct {
 	t          *testing.T
 	source     managedSource
 	batchBytes int
+	// parked is what the route tells its reader.
+	parked []relay.ParkedStub
 }
 
 func newOutbox(t *testing.T) *outbox {

@@ -36,7 +36,9 @@ type remover struct {
 	failed chan error
 }
 
-func (r *remover) Remove(settled []relay.Mark) { r.Commit(relay.Committed{Settled: settled}) }
+func (r *remover) Remove(settled []relay.Mark) {
+	r.Commit(relay.Committed{Settled: settled, Parked: r.outbox.parked})
+}
 
 func (r *remover) Lingering(before relay.Position) []relay.Mark {
 	return r.Features().AwaitingRemoval(before)
@@ -45,7 +47,7 @@ func (r *remover) Lingering(before relay.Position) []relay.Mark {
 func (o *outbox) tryOpenRoute(route string, from relay.Position, settled ...relay.Mark) (*remover, error) {
 	r := &remover{failed: make(chan error, 1)}
 	opened, err := o.source.Open(o.t.Context(), relay.ReadOptions{
-		Route: route, From: from, Settled: settled, Generation: 1, BatchBytes: o.batchBytes,
+		Route: route, From: from, Settled: settled, Parked: o.parked, Generation: 1, BatchBytes: o.batchBytes,
 		Log: slog.New(slog.DiscardHandler), Report: func(relay.Metric, float64) {}, Fail: func(err error) { r.failed <- err },
 	})
 	if err == nil {

@@ -126,6 +126,7 @@ func parkedInRoute(t *testing.T, o *outbox, progress string) (r *remover, stub *
 	o.Exec(insert("huge") + makeHuge)
 	r = o.openRoute()
 	stub = park(o.Database, t, "route", 1, r.expect("huge")[0])
+	o.parked = []relay.ParkedStub{{Ordinal: 1, Ref: stub.Ref(), ID: stub.ID, Event: stub}}
 	settled = r.settled()
 	r.Remove(settled)
 	return r, stub, settled
@@ -149,12 +150,15 @@ func TestRowThatTakesAStubsKeyIsSent(t *testing.T) {
 			o.expectPending("")
 		})
 	})
-	for name, skip := range map[string]string{"stopped": "", "stopped and skipped": "DELETE FROM relay.parked"} {
+	for name, skip := range map[string]bool{"stopped": false, "stopped and skipped": true} {
 		t.Run(name, func(t *testing.T) {
 			inEachMode(t, func(t *testing.T, o *outbox, progress string) {
 				r, stub, settled := parkedInRoute(t, o, progress)
 				r.Close()
-				o.Exec(reuseKey + skip)
+				o.Exec(reuseKey)
+				if skip {
+					o.parked = nil
+				}
 				r = o.openRoute(settled...)
 				if event := r.expect("stranger")[0]; slices.Contains(settled, event.Mark) {
 					t.Errorf("the row has the mark of stub %s", stub.ID)
@@ -193,7 +197,7 @@ func TestRepairedRowStaysWhileItsStubIsParked(t *testing.T) {
 		testkit.Check(t, reload(t, o.source, stub).Err())
 
 		settled = r.settled()
-		o.Exec("DELETE FROM relay.parked")
+		o.parked = nil
 		r = o.openRoute(settled...)
 		r.expect("huge")
 		r.Close()

@@ -42,7 +42,7 @@ func (c Capture) Events(record *Record, generation uint32) []*relay.Event {
 	b.key = b.keyText()
 	switch {
 	case b.values.err != nil:
-		b.add(b.newEvent(), func() []byte { return c.recordCopy(record) })
+		b.add(b.newEvent(), false, func() []byte { return c.recordCopy(record) })
 	case c.Mode == Changes:
 		b.addChange()
 	case c.Mode == Attribute:
@@ -125,7 +125,7 @@ func (b *builder) newEvent() *relay.Event {
 }
 
 // add appends an event. If a value has failed to convert since the last event, it makes a stub, whose payload is the result of copied.
-func (b *builder) add(event *relay.Event, copied func() []byte) {
+func (b *builder) add(event *relay.Event, allHeaders bool, copied func() []byte) {
 	switch {
 	case event.ID != "":
 	case b.record.Origin == FromStreams:
@@ -140,10 +140,9 @@ func (b *builder) add(event *relay.Event, copied func() []byte) {
 			where += fmt.Sprintf(", key %.200q", b.key)
 		}
 		event.Payload = copied()
-		event.SetFault(fmt.Errorf("%s: %w", where, b.values.err))
+		event.Fault = &relay.Fault{Err: fmt.Errorf("%s: %w", where, b.values.err), AllHeaders: allHeaders}
 		b.values.err = nil
 	}
-	event.AllHeaders = event.AllHeaders && event.Fault != nil
 	b.events = append(b.events, event)
 }
 
@@ -156,8 +155,7 @@ func (b *builder) addChange() {
 	if b.record.expired {
 		event.Headers = []relay.Header{{Name: "ttl", Value: "true"}}
 	}
-	event.AllHeaders = true
-	b.add(event, func() []byte { return b.capture.recordCopy(b.record) })
+	b.add(event, true, func() []byte { return b.capture.recordCopy(b.record) })
 }
 
 // entries lists the attribute's one value, or its elements if it is a list.
@@ -206,7 +204,7 @@ func (b *builder) addNewEntries() {
 // addEntry reads a map that has the outbox's column names.
 func (b *builder) addEntry(columns JSON, copied func() []byte) {
 	event := b.newEvent()
-	event.AllHeaders = columns.is('{')
+	allHeaders := columns.is('{')
 	set := func(field *string, value JSON) {
 		if text, present := b.values.text(value); present {
 			*field = text
@@ -226,7 +224,7 @@ func (b *builder) addEntry(columns JSON, copied func() []byte) {
 			event.Payload = b.values.payload(value)
 		case "headers":
 			event.Headers = b.headers(value)
-			event.AllHeaders = b.values.err == nil
+			allHeaders = b.values.err == nil
 		case "created_at":
 			if written, err := time.Parse(time.RFC3339Nano, value.Get("S").Text()); err == nil && written.Year() > 1 && written.UTC().Year() <= 9999 {
 				event.Time = written
@@ -236,7 +234,7 @@ func (b *builder) addEntry(columns JSON, copied func() []byte) {
 	if event.Type == "" {
 		b.values.failf("its event has no event_type")
 	}
-	b.add(event, copied)
+	b.add(event, allHeaders, copied)
 }
 
 func (b *builder) headers(attribute JSON) []relay.Header {

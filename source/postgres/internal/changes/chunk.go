@@ -7,14 +7,15 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/relay/relay"
-	"github.com/relay/relay/source/internal/rowchange"
-
 	"github.com/jackc/pgx/v5"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/internal/outboxrow"
+	"github.com/relay/relay/source/internal/rowchange"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 )
 
 // Range selects rows by their keys, each given as the texts of Table.Key.
@@ -29,7 +30,7 @@ type Range struct {
 
 // Chunk is some of a table's rows, in key order, as one snapshot saw them.
 type Chunk struct {
-	Snapshot outbox.Snapshot
+	Snapshot mvcc.Snapshot
 	Layout   *rowchange.Layout
 	Rows     []relay.Row
 	// Last is the Range's, or else the table's highest key. Rows added beyond it are left to the WAL.
@@ -50,7 +51,7 @@ type Chunk struct {
 // Scanner reads a table in chunks, each in one round trip.
 type Scanner struct {
 	Catalog *Catalog
-	Limits  outbox.Limits
+	Limits  outboxrow.Limits
 	// Bytes roughly bounds the Footprint of a chunk's events.
 	Bytes int
 	// Naming are columns that are loaded up to relay.MaxKeySize, even from a row that is too large.
@@ -59,7 +60,7 @@ type Scanner struct {
 	rows   int   // the next chunk's LIMIT, fitted to the rows seen so far
 	blocks int64 // the next chunk's width, if the table is read by location
 
-	transcoder *outbox.Transcoder
+	transcoder *pgquery.Transcoder
 }
 
 // query is one read of a chunk.
@@ -292,7 +293,7 @@ func (s *Scanner) statements(q query, chunk *Chunk) pgdb.Read {
 		values := rows.RawValues()
 		chunk.rewritten = string(values[1]) != "0"
 		chunk.Files = string(values[2])
-		chunk.Snapshot, err = outbox.ParseSnapshot(string(values[0]))
+		chunk.Snapshot, err = mvcc.ParseSnapshot(string(values[0]))
 		return err
 	}
 	readLast := func(rows pgx.Rows) error {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/internal/rowchange"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 )
 
 // readAsUTF8 reads a chunk. If Postgres cannot convert some value to UTF-8, it reads the chunk again and converts each value itself.
@@ -21,7 +21,7 @@ func (s *Scanner) readAsUTF8(ctx context.Context, q query) (Chunk, error) {
 	if s.transcoder == nil {
 		err := s.Catalog.DB.Do(ctx, s.Limits.Timeout, func(_ context.Context, conn *pgx.Conn) error {
 			encoding := conn.PgConn().ParameterStatus("server_encoding")
-			s.transcoder = &outbox.Transcoder{DB: s.Catalog.DB, Timeout: s.Limits.Timeout, Encoding: encoding}
+			s.transcoder = &pgquery.Transcoder{DB: s.Catalog.DB, Timeout: s.Limits.Timeout, Encoding: encoding}
 			return nil
 		})
 		if err != nil {
@@ -55,7 +55,7 @@ func decodeRaw(values [][]byte, layout *rowchange.Layout) (_ [][]byte, err error
 	values = slices.Clone(values)
 	for i, column := range layout.Columns {
 		if !column.Key && values[i] != nil && err == nil {
-			values[i], err = outbox.DecodeBytea([]byte{}, values[i])
+			values[i], err = pgquery.DecodeBytea([]byte{}, values[i])
 		}
 	}
 	return values, err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/retention"
 	"github.com/relay/relay/source/postgres/internal/slot"
 )
 
@@ -46,7 +46,7 @@ func (c *Checkup) holds(ctx context.Context, known []string) {
 	unused, _ := c.Texts(ctx, "orphaned_routes", `
 		SELECT format('route %1$s reads another table, but a config has named %3$s for it, so no row of that is pruned; '
 			'if the route will not be moved there, end that hold alone with `+"`relay teardown %2$s --yes`"+`', `+pgdb.RouteNameSQL("unused.route")+`, hold, outbox)
-		FROM (`+outbox.UnusedHoldsSQL+`) unused ORDER BY hold LIMIT 100`)
+		FROM (`+retention.UnusedHoldsSQL+`) unused ORDER BY hold LIMIT 100`)
 	if ok {
 		c.Advise("orphaned_routes", append(advice, unused...), "no forgotten route holds rows back")
 	}

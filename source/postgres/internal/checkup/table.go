@@ -3,7 +3,8 @@ package checkup
 import (
 	"context"
 
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
+	"github.com/relay/relay/source/postgres/internal/provision"
 )
 
 // Outbox examines what hangs on an outbox table, whose name is quoted for SQL.
@@ -15,7 +16,7 @@ func (c *Checkup) Outbox(ctx context.Context, table string) {
 
 // openGrants covers relay's own tables, and the outbox unless its name is empty.
 func (c *Checkup) openGrants(ctx context.Context, table string) {
-	advice, err := outbox.OpenGrants(ctx, c.DB, c.slots.Timeout, table)
+	advice, err := provision.OpenGrants(ctx, pgquery.Session{DB: c.DB, Timeout: c.slots.Timeout}, table)
 	c.Failed("open_grants", err)
 	for _, text := range advice {
 		c.Warn("open_grants", "%s", text)

@@ -8,59 +8,83 @@
 package poll
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/outbox"
-	"github.com/relay/relay/source/postgres/internal/slot"
+	"github.com/relay/relay/source/postgres/internal/pollsetup"
+	"github.com/relay/relay/source/postgres/internal/positions"
+	"github.com/relay/relay/source/postgres/internal/rowset"
+	"github.com/relay/relay/source/postgres/internal/serial"
 )
 
-// Source implements relay.Source.
+// Source is the source "postgres-poll" with progress cursor.
 type Source struct {
-	outbox.Retention
+	Outbox *outbox.Outbox
+	// Interval is the longest pause between two polls.
 	Interval time.Duration
-	Limits   outbox.Limits
-	// Slots finds what a route left behind when it read the WAL.
-	Slots slot.Registry
 }
 
-// withTable runs work on a connection that lasts no longer than the call.
-func (s *Source) withTable(ctx context.Context, work func(*pgdb.DB, outbox.Table) error) error {
-	db := pgdb.New(s.Connection)
-	defer db.Close()
-	table, err := outbox.Inspect(ctx, db, s.Table, s.Limits.Timeout)
-	if err != nil {
-		return err
-	}
-	return work(db, table)
+var (
+	_ relay.Source    = (*Source)(nil)
+	_ relay.History   = (*Source)(nil)
+	_ relay.Retention = (*Source)(nil)
+	_ relay.Removals  = (*Source)(nil)
+)
+
+// Features implements relay.Source.
+func (s *Source) Features() relay.SourceFeatures {
+	features := pollsetup.Steps{
+		Outbox:              s.Outbox,
+		ConnectionsPerRoute: 2, // the reader's and the store's
+		CheckTable:          s.checkTable,
+		SetUpTable:          s.setUpTable,
+		Diagnose:            s.diagnose,
+	}.Features()
+	features.History = s
+	features.Retention = s
+	features.Removals = s
+	features.CheckReset = s.checkReset
+	features.Fetch = s.Outbox.Fetch
+	return features
 }
 
-// Locate implements relay.Source.
-func (s *Source) Locate(ctx context.Context, point relay.Point) (relay.Position, error) {
+// Store implements relay.Source.
+func (s *Source) Store(route string) relay.Store { return s.Outbox.Store(route) }
+
+// withChecker runs work on a connection that lasts no longer than the call.
+func (s *Source) withChecker(ctx context.Context, work func(checker) error) error {
+	return s.Outbox.WithCursorTable(ctx, func(table catalog.Table) error {
+		c, err := newChecker(ctx, table)
+		if err != nil {
+			return err
+		}
+		return work(c)
+	})
+}
+
+// Start implements relay.Source.
+func (s *Source) Start(ctx context.Context, _ string, point relay.Point) (relay.Position, error) {
 	if point != relay.Earliest && point != relay.Latest {
 		return "", fmt.Errorf("unknown point %q; use earliest or latest", point)
 	}
-	at := cursor{Kind: cursorKind, Version: cursorVersion}
-	err := s.withTable(ctx, func(db *pgdb.DB, table outbox.Table) error {
-		extent, err := table.Measure(ctx, db, s.Limits.Timeout)
-		at.Origin, at.New, at.High, at.Floor = table.Origin, extent.Snapshot, extent.High, extent.Floor
+	var at cursor
+	err := s.Outbox.WithCursorTable(ctx, func(table catalog.Table) error {
+		extent, err := table.Measure(ctx)
+		if err != nil {
+			return err
+		}
+		at = cursor{Header: positions.New(Kind), Origin: table.Origin, High: extent.High, Floor: extent.Floor}
 		if point == relay.Latest {
-			at.Old, at.New = at.New, ""
+			at.Old = extent.Snapshot
+		} else {
+			at.New = extent.Snapshot
 		}
-		if err != nil {
-			return err
-		}
-		c, err := newChecker(ctx, db, s.Limits.Timeout, table)
-		if err != nil {
-			return err
-		}
-		return c.begin(ctx, &at)
+		return at.complete(ctx, table)
 	})
 	if err != nil {
 		return "", err
@@ -68,58 +92,60 @@ func (s *Source) Locate(ctx context.Context, point relay.Point) (relay.Position,
 	return at.position(), nil
 }
 
+// End implements relay.Source.
+func (s *Source) End(ctx context.Context) (relay.Position, error) {
+	return s.Start(ctx, "", relay.Latest)
+}
+
 // Reached implements relay.Source.
 func (s *Source) Reached(at, end relay.Position) bool {
-	current, err := parseCursor(at)
-	wanted, endErr := parseCursor(end)
-	return err == nil && endErr == nil && current.reached(wanted)
+	current, wanted, valid := parseCursors(at, end)
+	return valid && current.reached(wanted)
 }
 
-// SetupSQL creates the outbox and the schema "relay", and records the outbox's columns. It is safe to repeat.
-func (s *Source) SetupSQL([]string) string {
-	return s.Table.SetupSQL() + s.Table.RecordColumnsSQL()
+// BoundaryOf returns the boundary among the table's rows that a polling position stands for.
+func BoundaryOf(position relay.Position) (rowset.Boundary, error) {
+	at, err := parseCursor(position)
+	return at.boundary(), err
 }
 
-// Setup does what SetupSQL does and registers the routes' holds. It returns advice for the operator.
-func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, err error) {
-	if err := pgdb.Migrate(ctx, s.Connection, s.Table.SetupSQL()); err != nil {
-		return nil, err
-	}
-	err = s.withTable(ctx, func(db *pgdb.DB, table outbox.Table) error {
-		if err := s.Refusal(table); err != nil {
-			return err
-		}
-		triggers, err := s.setUpTriggers(ctx, db, table)
-		if advice = slices.Concat(table.Advice, triggers); err != nil {
-			return err
-		}
-		if err := db.Prepare(ctx, s.Limits.Timeout); err != nil {
-			return err
-		}
-		if err := table.RecordHistory(ctx, db, s.Limits.Timeout); err != nil {
-			return err
-		}
-		return db.Transact(ctx, s.Limits.Timeout, func(batch *pgx.Batch) { outbox.Registration{Init: true}.Queue(batch, table, routes) })
-	})
-	return advice, err
-}
-
-// Teardown releases what is kept for a route, and reports whether there was any.
-func (s *Source) Teardown(ctx context.Context, route string) (bool, error) {
-	dropped, err := s.Slots.Teardown(ctx, route)
+// PositionAt returns the polling position at a boundary that another source type has found in the same table.
+func (s *Source) PositionAt(ctx context.Context, boundary rowset.Boundary) (relay.Position, error) {
+	latest, err := s.End(ctx)
 	if err != nil {
-		return false, err
+		return "", err
 	}
-	held, err := s.Release(ctx, route)
-	return held || dropped, err
+	at, err := parseCursor(latest)
+	// These describe the table as of now, which is later than the boundary. The reader works them out again.
+	at.Numbers = nil
+	at.Partitions = nil
+	if boundary.Old == "" {
+		at.New = cmp.Or(boundary.New, at.Old)
+		at.After = boundary.After
+	}
+	at.Old = boundary.Old
+	at.Origin = cmp.Or(boundary.Origin, at.Origin)
+	at.Floor = cmp.Or(boundary.Floor, at.Floor)
+	return at.position(), err
 }
 
-// Orphans describes the slots that none of the routes owns.
-func (s *Source) Orphans(ctx context.Context, routes []string) ([]string, error) {
-	return s.Slots.Orphans(ctx, routes)
-}
-
-// Reload is part of the adapter's features.
-func (s *Source) Reload(ctx context.Context, stub *relay.Event) (*relay.Event, error) {
-	return outbox.Reload(ctx, s.Connection, s.Table, s.Limits, stub)
+// checkReset refuses a reset that would send rows out of order, or after which the route would halt again.
+func (s *Source) checkReset(ctx context.Context, reset relay.Reset) error {
+	return s.Outbox.WithCursorTable(ctx, func(table catalog.Table) (err error) {
+		rows := serial.ResetRows{Table: table, Order: table.Seq(), Where: "true"}
+		if rows.Order.Sequence == nil {
+			return nil
+		}
+		at, damaged := parseCursor(reset.From)
+		if damaged != nil || at.Origin != table.Origin {
+			return rows.Check(ctx)
+		}
+		rows.High = at.High
+		if reset.Gap != nil && reset.To != relay.Latest {
+			if rows.Newer, err = (checker{table: table}).rowsSinceRestart(ctx, at); err != nil {
+				return err
+			}
+		}
+		return rows.Check(ctx)
+	})
 }

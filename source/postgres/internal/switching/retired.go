@@ -184,6 +184,6 @@ func parkedNeedSlot(ctx context.Context, conn *server.Conn, route string) (neede
 	}
 	err = conn.QueryRow(ctx, `
 		SELECT EXISTS (SELECT FROM unnest($1::text[]) parked (wanted)
-			WHERE NOT EXISTS (SELECT FROM `+table.Log()+` WHERE seq = wanted::bigint))`, seqs).Scan(&needed)
+			WHERE NOT EXISTS (SELECT FROM `+table.NormalizedSQL()+` WHERE seq = wanted::bigint))`, seqs).Scan(&needed)
 	return needed, err
 }

@@ -13,8 +13,9 @@ import (
 	"fmt"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/poll"
+	"github.com/relay/relay/source/postgres/internal/rowset"
 	"github.com/relay/relay/source/postgres/internal/tablequeue"
 	"github.com/relay/relay/source/postgres/internal/wal"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
@@ -110,8 +111,8 @@ func (s *Source) Reached(at, end relay.Position) bool {
 	if current.Kind == tablequeue.Kind {
 		current.Old = current.Listed
 	}
-	done, err := outbox.ParseSnapshot(current.Old)
-	last, endErr := outbox.ParseSnapshot(wanted.Old)
+	done, err := mvcc.ParseSnapshot(current.Old)
+	last, endErr := mvcc.ParseSnapshot(wanted.Old)
 	return err == nil && endErr == nil && done.Covers(last)
 }
 
@@ -180,9 +181,9 @@ func explain(oldType string, err error) error {
 // tableReader wraps the reader that polls for a route that is about to switch.
 type tableReader struct {
 	relay.Reader
-	boundaryOf func(relay.Position) (outbox.Cut, error)
+	boundaryOf func(relay.Position) (rowset.Boundary, error)
 	// sent is the boundary after the last batch. It is the zero value unless that batch had caught up.
-	sent outbox.Cut
+	sent rowset.Boundary
 }
 
 // openTable opens a checkpoint that was made by polling, with any progress. The reader has no end.
@@ -190,7 +191,7 @@ func (s *Source) openTable(ctx context.Context, options relay.ReadOptions) (*tab
 	options.Until = ""
 	if kindOf(options.From) == poll.Kind {
 		opened, err := s.types.Poll.Open(ctx, options)
-		return &tableReader{Reader: opened, boundaryOf: poll.CutOf}, explain("polling", err)
+		return &tableReader{Reader: opened, boundaryOf: poll.BoundaryOf}, explain("polling", err)
 	}
 	settings, err := tablequeue.SettingsOf(options.From)
 	if err != nil {
@@ -201,12 +202,12 @@ func (s *Source) openTable(ctx context.Context, options relay.ReadOptions) (*tab
 		return nil, err
 	}
 	opened, err := queue.Open(ctx, options)
-	return &tableReader{Reader: opened, boundaryOf: tablequeue.CutOf}, explain("`"+queue.Features().ConsumedBy+"`", err)
+	return &tableReader{Reader: opened, boundaryOf: tablequeue.BoundaryOf}, explain("`"+queue.Features().ConsumedBy+"`", err)
 }
 
 // Next implements relay.Reader.
 func (r *tableReader) Next(ctx context.Context) (relay.Batch, error) {
-	r.sent = outbox.Cut{}
+	r.sent = rowset.Boundary{}
 	batch, err := r.Reader.Next(ctx)
 	if err == nil && batch.CaughtUp {
 		r.sent, err = r.boundaryOf(batch.Position)

@@ -10,8 +10,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/poll"
+	"github.com/relay/relay/source/postgres/internal/rowset"
 	"github.com/relay/relay/source/postgres/internal/wal"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
@@ -30,7 +31,7 @@ type walToPolling struct {
 	poll *poll.Source
 	// inRound is set until the reader has passed the round's watermark.
 	inRound bool
-	visible outbox.Snapshot
+	visible mvcc.Snapshot
 	// streamed lists the transactions that came through the stream and that visible does not see.
 	streamed []uint64
 }
@@ -98,7 +99,7 @@ func (r *walToPolling) Switch(ctx context.Context) (relay.Position, error) {
 	at := r.wal.Position()
 	sent := r.visible
 	// Retention goes by the position's snapshot, which may be the later one. Polling would take the pruned rows for a gap.
-	if old, err := outbox.ParseSnapshot(at.Old); err == nil {
+	if old, err := mvcc.ParseSnapshot(at.Old); err == nil {
 		sent = sent.Union(old)
 	}
 	sent = sent.With(r.streamed)
@@ -109,7 +110,7 @@ func (r *walToPolling) Switch(ctx context.Context) (relay.Position, error) {
 			return "", err
 		}
 		if now.Covers(sent) {
-			return r.poll.PositionAt(ctx, outbox.Cut{Old: sent.String(), Floor: at.Floor})
+			return r.poll.PositionAt(ctx, rowset.Boundary{Old: sent.String(), Floor: at.Floor})
 		}
 		if time.Now().After(deadline) || !backoff.Sleep(ctx, 10*time.Millisecond) {
 			return "", errors.New("a transaction that was sent is not visible yet; look for a commit that waits for a synchronous standby")
@@ -129,7 +130,7 @@ func (r *walToPolling) Close() { r.wal.Close() }
 // slotOrigin is for a polling route with no checkpoint. If `relay init` made it a slot for this outbox, the route must be
 // sent every event since then. slotOrigin returns the slot's first position if the slot can be read, and otherwise the
 // boundary among the rows at which the slot was made. It returns neither for a route with no such slot.
-func slotOrigin(ctx context.Context, source *wal.Source, route string, point relay.Point) (_ relay.Position, boundary outbox.Cut, _ error) {
+func slotOrigin(ctx context.Context, source *wal.Source, route string, point relay.Point) (_ relay.Position, boundary rowset.Boundary, _ error) {
 	conn := server.New(source.Config)
 	defer conn.Close()
 	record, err := conn.Record(ctx, route)
@@ -163,18 +164,18 @@ func slotOrigin(ctx context.Context, source *wal.Source, route string, point rel
 }
 
 // boundaryOfSlot returns the boundary among the outbox's rows at which a slot was made.
-func boundaryOfSlot(ctx context.Context, conn *server.Conn, record server.SlotRecord) (outbox.Cut, error) {
+func boundaryOfSlot(ctx context.Context, conn *server.Conn, record server.SlotRecord) (rowset.Boundary, error) {
 	// Only a commit raises the xmax of the server's snapshots to the slot's.
 	if _, err := conn.NewXID(ctx); err != nil {
-		return outbox.Cut{}, err
+		return rowset.Boundary{}, err
 	}
 	now, err := conn.CurrentSnapshot(ctx)
 	if err != nil {
-		return outbox.Cut{}, err
+		return rowset.Boundary{}, err
 	}
 	// A snapshot that is ahead of the server's came from another cluster, so only the whole table is sure to have every event.
 	if covered, err := coversSlot(now, record); !covered {
-		return outbox.Cut{New: now.String()}, err
+		return rowset.Boundary{New: now.String()}, err
 	}
-	return outbox.Cut{Old: record.Snapshot, Floor: record.Plan.Floor}, nil
+	return rowset.Boundary{Old: record.Snapshot, Floor: record.Plan.Floor}, nil
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 	"github.com/relay/relay/source/postgres/internal/wal/publication"
@@ -32,7 +32,7 @@ type tableToWAL struct {
 	stop      context.CancelFunc
 	preparing sync.WaitGroup
 	// beforeSlot sees all that the slot will not give. It is nil until there is a slot.
-	beforeSlot atomic.Pointer[outbox.Snapshot]
+	beforeSlot atomic.Pointer[mvcc.Snapshot]
 	// delayed is set once making the slot has taken longer than the source's timeout.
 	delayed atomic.Bool
 	ready   bool
@@ -86,7 +86,7 @@ func (r *tableToWAL) Next(ctx context.Context) (relay.Batch, error) {
 		return relay.Batch{}, io.EOF
 	}
 	batch, err := r.tableReader.Next(ctx)
-	sent, notCaughtUp := outbox.ParseSnapshot(r.sent.Old)
+	sent, notCaughtUp := mvcc.ParseSnapshot(r.sent.Old)
 	beforeSlot := r.beforeSlot.Load()
 	r.ready = notCaughtUp == nil && beforeSlot != nil && sent.Covers(*beforeSlot)
 	return batch, err
@@ -127,7 +127,7 @@ func (r *tableToWAL) Switch(ctx context.Context) (relay.Position, error) {
 	case found.Reader != 0:
 		return "", fmt.Errorf("slot %s is still in use by the server's process %d", record.Slot, found.Reader)
 	}
-	sent, err := outbox.ParseSnapshot(r.sent.Old)
+	sent, err := mvcc.ParseSnapshot(r.sent.Old)
 	if err != nil {
 		return "", err
 	}
@@ -155,14 +155,14 @@ func (r *tableToWAL) Switch(ctx context.Context) (relay.Position, error) {
 }
 
 // coversSlot reports whether a snapshot sees every transaction that a slot never had.
-func coversSlot(visible outbox.Snapshot, record server.SlotRecord) (bool, error) {
-	beforeSlot, err := outbox.ParseSnapshot(record.Snapshot)
+func coversSlot(visible mvcc.Snapshot, record server.SlotRecord) (bool, error) {
+	beforeSlot, err := mvcc.ParseSnapshot(record.Snapshot)
 	return err == nil && visible.Covers(beforeSlot), err
 }
 
 // prepareSlot gives a route that still polls a slot that can be read. It returns a snapshot
 // that sees every transaction that the slot will not give. It is safe to repeat.
-func prepareSlot(ctx context.Context, cfg *config.Config, route string) (now outbox.Snapshot, err error) {
+func prepareSlot(ctx context.Context, cfg *config.Config, route string) (now mvcc.Snapshot, err error) {
 	conn := server.New(cfg)
 	defer conn.Close()
 	if err := dropUnreadableSlot(ctx, conn, route); err != nil {

@@ -11,8 +11,9 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/catalog"
+	"github.com/relay/relay/source/postgres/internal/pager"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 )
 
 // A mark's Minor is its row's key, as a number. Its Major is the row's xmin, so
@@ -21,8 +22,8 @@ import (
 const anyVersion = 0
 
 // number stands for a key in marks and in memory.
-func (t *shape) number(key []byte) uint64 {
-	if t.key.IsInteger() {
+func (q *queue) number(key []byte) uint64 {
+	if q.key.IsInteger() {
 		value, _ := strconv.ParseInt(string(key), 10, 64) // Postgres wrote it.
 		return uint64(value)
 	}
@@ -41,135 +42,96 @@ type fetched struct {
 	place int64
 }
 
-// fetcher turns listed keys into events.
+// fetcher reads the rows that have some keys.
 type fetcher struct {
-	outbox.Querier
-	table   *shape
-	limits  outbox.Limits
-	options relay.ReadOptions
-
-	query     outbox.Select
-	statement outbox.Statement
-	length    outbox.PageLength
+	queue      *queue
+	pager      *pager.Pager[fetched]
+	generation uint32
 }
 
-func newFetcher(db *pgdb.DB, t *shape, limits outbox.Limits, options relay.ReadOptions) *fetcher {
-	place := t.order.SQL + "::text"
-	if t.order.IsInteger() {
-		place = t.order.SQL + "::bigint"
-	} else if t.order.IsTimestamp() {
-		place = t.order.AsUTCSQL()
+func (q *queue) newFetcher(querier *pgquery.Querier, options relay.ReadOptions) *fetcher {
+	place := q.order.SQL + "::text"
+	if q.order.IsInteger() {
+		place = q.order.SQL + "::bigint"
+	} else if q.order.IsTimestamp() {
+		place = q.order.AsUTCSQL()
 	}
 	// The CASE keeps the planner from walking an index of all the pending rows.
-	query := outbox.Select{
-		Lead:     []string{t.key.SQL + "::text", "xmin", place},
-		Identity: t.Identity(t.key.SQL + "::text"),
-		Rest:     fmt.Sprintf("WHERE %s AND CASE WHEN %s THEN true END ORDER BY %s OFFSET 0", t.among(outbox.ListSQL(t.key.Type)), t.pending, t.sorting(outbox.Column.InOrder)),
+	query := pager.Select{
+		Lead:     []string{q.key.SQL + "::text", "xmin", place},
+		Identity: q.key.SQL + "::text",
+		Rest: fmt.Sprintf("WHERE %s AND CASE WHEN %s THEN true END ORDER BY %s OFFSET 0",
+			q.among(pgquery.ListSQL(q.key.Type)), q.pending, q.sorting(catalog.Column.InOrder)),
 	}
-	return &fetcher{
-		Querier: outbox.Querier{DB: db, Table: t.Name}, table: t, limits: limits, options: options,
-		query: query, statement: t.Statement(query, limits.EventSize), length: outbox.NewPageLength(limits.Rows, options.BatchBytes),
-	}
+	f := &fetcher{queue: q, generation: options.Generation}
+	selector := pager.Selector[fetched]{Select: query, Key: q.key, Decode: f.decode}
+	f.pager = pager.New(querier, q.table, selector, q.source.Outbox.Limits, options.BatchBytes)
+	return f
 }
 
-// fetch reads the first of the keys' rows that are still pending, and returns the keys that it has not got to.
+// readOne returns the zero value unless a pending row has the key.
+func (q *queue) readOne(ctx context.Context, key string) (fetched, error) {
+	rows, _, err := q.newFetcher(q.newQuerier(), relay.ReadOptions{}).fetch(ctx, []string{key})
+	if len(rows) == 0 {
+		return fetched{}, err
+	}
+	return rows[0], nil
+}
+
+// fetch reads the first of the keys' rows that are still pending. It returns the keys that it has not got to, in the memory of keys.
 func (f *fetcher) fetch(ctx context.Context, keys []string) (rows []fetched, left []string, err error) {
-	if rows, left, err = f.read(ctx, keys); err != nil {
-		return nil, nil, err
-	}
-	var stubs []*relay.Event
-	for _, row := range rows {
-		if row.event.Fault != nil {
-			stubs = append(stubs, row.event)
-		}
-	}
-	return rows, left, f.table.Refer(ctx, f.DB, f.limits.Timeout, f.table.key, stubs)
-}
-
-func (f *fetcher) read(ctx context.Context, keys []string) (rows []fetched, left []string, err error) {
-	asked := keys[:min(len(keys), f.length.Rows)]
-	rows = make([]fetched, 0, len(asked))
-	bytes, overflowed := 0, false
-	err = f.SelectListed(ctx, f.limits.Timeout, f.statement, outbox.Array(asked), func(values [][]byte) {
-		if overflowed {
-			return
-		}
-		row := f.decode(&f.statement, values)
-		if overflowed = len(rows) > 0 && bytes+row.event.Footprint() > f.length.Bytes; !overflowed {
-			rows, bytes = append(rows, row), bytes+row.event.Footprint()
-		}
+	page, err := f.pager.Read(ctx, len(keys), func(query pgquery.Query, rows int) pgquery.Query {
+		query.List = pgquery.Array(keys[:rows])
+		return query
 	})
-	switch {
-	case f.length.Shrink(len(asked), err):
-		return f.read(ctx, keys)
-	case pgdb.IsBadEncoding(err):
-		rows, err = f.readRaw(ctx, asked[0])
-		return rows, keys[1:], err
-	case err != nil:
+	if err != nil {
 		return nil, nil, err
 	}
-	if overflowed || len(rows) == f.length.Rows {
-		f.length.Fit(len(rows), bytes)
+	if !page.Overflowed {
+		return page.Rows, keys[page.Asked:], nil
 	}
-	if !overflowed {
-		return rows, keys[len(asked):], nil
-	}
-	taken := make(map[string]bool, len(rows))
-	for _, row := range rows {
+	taken := make(map[string]bool, len(page.Rows))
+	for _, row := range page.Rows {
 		taken[row.key] = true
 	}
-	unread := slices.DeleteFunc(slices.Clone(asked), func(key string) bool { return taken[key] })
-	left = keys[len(asked)-len(unread):]
+	unread := slices.DeleteFunc(slices.Clone(keys[:page.Asked]), func(key string) bool { return taken[key] })
+	left = keys[page.Asked-len(unread):]
 	copy(left, unread)
-	return rows, left, nil
+	return page.Rows, left, nil
 }
 
-// readRaw reads a row that Postgres cannot send as UTF-8, unless it has gone.
-func (f *fetcher) readRaw(ctx context.Context, key string) ([]fetched, error) {
-	query := f.query
-	query.Raw = true
-	statement := f.table.Statement(query, f.limits.EventSize)
-	var row [][]byte
-	err := f.SelectListed(ctx, f.limits.Timeout, statement, outbox.Array([]string{key}), func(values [][]byte) { row = outbox.CopyValues(values) })
-	if err != nil || row == nil {
-		return nil, err
-	}
-	if err := statement.Transcode(ctx, f.table.Transcoder(f.DB, f.limits.Timeout), row[len(query.Lead):]); err != nil {
-		return nil, err
-	}
-	return []fetched{f.decode(&statement, row)}, nil
-}
-
-func (f *fetcher) decode(statement *outbox.Statement, values [][]byte) fetched {
-	t := f.table
+// decode gives the event a sequence from the row's order column, and then from its key to tell equal places apart.
+func (f *fetcher) decode(statement *pager.Statement, values [][]byte) (fetched, *relay.Event) {
+	q := f.queue
 	row := fetched{key: string(values[0]), xmin: binary.BigEndian.Uint32(values[1])}
-	mark := relay.Mark{Major: uint64(row.xmin), Minor: t.number(values[0])}
+	mark := relay.Mark{Major: uint64(row.xmin), Minor: q.number(values[0])}
 	var place uint64
 	var index uint32
 	switch order := values[2]; {
 	case order == nil:
-	case t.order.IsInteger():
-		row.place = outbox.Int64(order)
+	case q.order.IsInteger():
+		row.place = pgquery.Int64(order)
 		place = uint64(max(0, row.place))
-	case t.order.IsTimestamp():
-		place = uint64(outbox.Int64(order)) ^ 1<<63
+	case q.order.IsTimestamp():
+		place = uint64(pgquery.Int64(order)) ^ 1<<63
 	default:
 		place, index = rank(string(order))
 	}
-	if t.order.Name != t.key.Name {
-		if index = uint32(mark.Minor); !t.key.IsInteger() {
-			leading, _ := rank(row.key)
-			index = uint32(leading >> 32)
-		}
+	switch {
+	case q.order.Name == q.key.Name:
+	case q.key.IsInteger():
+		index = uint32(mark.Minor)
+	default:
+		leading, _ := rank(row.key)
+		index = uint32(leading >> 32)
 	}
 	var buffer [relay.SequenceSize]byte
-	event, defect := statement.Decode(values[3:], relay.AppendSequence(buffer[:0], f.options.Generation, relay.PhaseStream, place, index), mark)
-	if defect != nil {
-		event = outbox.Stub(event, fmt.Errorf("%s: %w", t.rowName(row.key), defect))
-		event.Fault.Ref = row.key
+	decoded := statement.Decode(values[3:], relay.AppendSequence(buffer[:0], f.generation, relay.PhaseStream, place, index), mark)
+	row.event = decoded.Event
+	if decoded.Err != nil {
+		row.event = pager.Stub(decoded, row.key, q.rowName(row.key))
 	}
-	row.event = event
-	return row
+	return row, row.event
 }
 
 func contains(ascending []relay.Mark, mark relay.Mark) bool {

@@ -29,18 +29,18 @@ func (e entry) xmin() uint64 {
 	return e.mark.Major
 }
 
-// ledger is what the reader, the route and the remover share.
+// ledger lists the rows that were read and not yet removed. The reader, the route and the remover share it.
 type ledger struct {
 	mutex sync.Mutex
-	// entries are in the order of reading. The reader only appends, so their places hold for a whole sweep.
+	// entries are in the order of reading. The reader only appends, so their indexes hold for a whole sweep.
 	entries []entry
 	// held has the Minor of each entry that is not removed.
 	held map[uint64]struct{}
 	// passed is the last page that the route has settled all of, and overdue how many rows up to there only wait to be removed.
 	passed  uint64
 	overdue int
-	// stored is the settled marks of the last checkpoint that is durable.
-	stored []relay.Mark
+	// committed is the last checkpoint that is durable.
+	committed relay.Committed
 }
 
 func (l *ledger) holds(number uint64) bool {
@@ -69,7 +69,8 @@ func (l *ledger) add(page uint64, rows []fetched) {
 func (l *ledger) pass(page uint64) (marks []relay.Mark) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	l.passed, l.overdue = page, 0
+	l.passed = page
+	l.overdue = 0
 	for _, e := range l.entries {
 		if e.page > page {
 			break
@@ -77,7 +78,8 @@ func (l *ledger) pass(page uint64) (marks []relay.Mark) {
 		if e.removed {
 			continue
 		}
-		if marks = append(marks, e.mark); !e.isStub() {
+		marks = append(marks, e.mark)
+		if !e.isStub() {
 			l.overdue++
 		} else if exact := stubVersionMark(e.stub.xmin.Load(), e.mark.Minor); exact != e.mark {
 			marks = append(marks, exact)
@@ -86,34 +88,36 @@ func (l *ledger) pass(page uint64) (marks []relay.Mark) {
 	return marks
 }
 
-func (l *ledger) store(settled []relay.Mark) {
+func (l *ledger) commit(committed relay.Committed) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	l.stored = settled
+	l.committed = committed
 }
 
-// beginSweep returns the entries, and the places of those that are stored as settled.
-func (l *ledger) beginSweep() (entries []entry, due []int) {
+// beginSweep returns the entries, the indexes of those that the last checkpoint has as settled, and that checkpoint's parked stubs.
+func (l *ledger) beginSweep() (entries []entry, settled []int, parked []relay.ParkedStub) {
 	l.mutex.Lock()
 	l.entries = slices.DeleteFunc(l.entries, func(e entry) bool { return e.removed })
-	entries, settled := l.entries, l.stored
+	entries = l.entries
+	committed := l.committed
 	l.mutex.Unlock()
 	for at, e := range entries {
-		if contains(settled, e.mark) {
-			due = append(due, at)
+		if contains(committed.Settled, e.mark) {
+			settled = append(settled, at)
 		}
 	}
-	return entries, due
+	return entries, settled, committed.Parked
 }
 
-// strike forgets rows that have been removed.
-func (l *ledger) strike(places []int) {
+// forget takes the indexes of rows that have been removed.
+func (l *ledger) forget(indexes []int) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	for _, at := range places {
+	for _, at := range indexes {
 		e := &l.entries[at]
 		delete(l.held, e.mark.Minor)
-		if e.removed = true; e.page <= l.passed && !e.isStub() {
+		e.removed = true
+		if e.page <= l.passed && !e.isStub() {
 			l.overdue--
 		}
 	}

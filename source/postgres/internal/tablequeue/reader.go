@@ -7,19 +7,21 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
+	"github.com/relay/relay/source/postgres/internal/serial"
 )
 
 const (
 	// A listing goes this far past the rows that are held, so that passing over those is a small part of its cost.
 	listedRows, listedBytes = 100_000, 4 << 20
 	// Reading waits while so many settled rows are yet to be removed, which bounds the checkpoint and a stop.
-	mostOverdue = 30_000
-	// mostRemembered bounds a reader that removes nothing. It then waits for the route to remove rows.
-	mostRemembered = 1_000_000
+	maxOverdue = 30_000
+	// maxRemembered bounds a reader that removes nothing. It then waits for the route to remove rows.
+	maxRemembered = 1_000_000
 
 	shortestPause = time.Millisecond
 	overduePause  = 5 * time.Millisecond
@@ -30,48 +32,64 @@ const (
 )
 
 var headScanMetric = relay.Metric{Name: "relay_head_scan_seconds",
-	Help: "How long the last search for pending rows took, with progress delete or mark. It grows with the dead rows that an old snapshot keeps from vacuum."}
+	Help: "How long the last search for pending rows took, with progress delete or mark. " +
+		"It grows with the dead rows that an old snapshot keeps from vacuum."}
 
-// reader gives the pending rows, and by itself changes nothing.
+// reader returns the pending rows, and by itself changes nothing.
 type reader struct {
-	*fetcher
+	options  relay.ReadOptions
 	interval time.Duration
+	queue    *queue
+	querier  *pgquery.Querier
+	fetcher  *fetcher
 	ledger   *ledger
 	listSQL  string
 
-	at    position
-	until *position
+	at       position
+	until    *position
+	finished bool
 	// keys is what is left of the last listing, and listed its snapshot if it reached the end of the table.
 	keys   []string
 	listed string
-
 	// stubKeys has the number of each key that a stub has had since the reader was opened.
-	stubKeys map[uint64]struct{}
-	// parkedAtOpen is loaded when it is first needed; see parkedVersions.
-	parkedAtOpen map[string][]string
+	stubKeys     map[uint64]struct{}
+	parkedAtOpen map[string][]*relay.Event
 
-	watch  *outbox.Watch
-	closer outbox.HoleCloser
+	sequence serial.Watch
+	closer   serial.HoleCloser
 	// rewritten is set by the remover once it has met a row that changed after it was read.
 	rewritten atomic.Bool
 
-	pause            time.Duration
-	listAt, warnedAt time.Time
-	finished         bool
+	pause       time.Duration
+	listAt      time.Time
+	slowWarning rate.Sometimes
 }
 
 // Open implements relay.Source. Only a route's reader removes rows.
-func (s *Source) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
-	db := pgdb.New(s.Connection)
-	opened, err := s.open(ctx, db, options)
-	if err != nil {
-		db.Close()
+func (s *Source) Open(ctx context.Context, options relay.ReadOptions) (opened relay.Reader, err error) {
+	session := s.Outbox.NewSession()
+	r, err := s.newReader(ctx, session, options)
+	switch {
+	case err != nil:
+	case options.Route == "":
+		opened = r
+		err = r.checkHead(ctx)
+	default:
+		opened, err = startRemover(ctx, r)
 	}
-	return opened, err
+	if err != nil {
+		session.DB.Close()
+		return nil, err
+	}
+	return opened, nil
 }
 
-func (s *Source) open(ctx context.Context, db *pgdb.DB, options relay.ReadOptions) (_ relay.Reader, err error) {
-	r := &reader{interval: s.Interval, ledger: &ledger{held: map[uint64]struct{}{}, stored: options.Settled}, stubKeys: map[uint64]struct{}{}}
+func (s *Source) newReader(ctx context.Context, session pgquery.Session, options relay.ReadOptions) (_ *reader, err error) {
+	r := &reader{
+		options: options, interval: s.Interval, slowWarning: rate.Sometimes{Interval: 10 * time.Minute},
+		ledger:   &ledger{held: map[uint64]struct{}{}, committed: relay.Committed{Settled: options.Settled, Parked: options.Parked}},
+		stubKeys: map[uint64]struct{}{}, parkedAtOpen: byRef(options.Parked),
+	}
 	if r.at, err = parsePosition(options.From); err != nil {
 		return nil, err
 	}
@@ -82,45 +100,22 @@ func (s *Source) open(ctx context.Context, db *pgdb.DB, options relay.ReadOption
 		}
 		r.until = &until
 	}
-	table, err := s.inspect(ctx, db)
-	if err == nil {
-		r.at.followRenames(table)
-		err = r.at.check(table)
-	}
-	if err == nil {
-		err = table.CheckReplacedColumns(ctx, db, s.Timeout, table.pending)
-	}
+	table, err := s.Outbox.Describe(ctx, session)
 	if err != nil {
 		return nil, err
 	}
-	r.fetcher = newFetcher(db, table, s.Limits, options)
-	r.listSQL = "SELECT NULL::text, pg_current_snapshot()::text UNION ALL SELECT *, NULL FROM (" + table.headSQL("$1::bigint") + ") head"
+	if r.queue, err = s.newQueue(table); err != nil {
+		return nil, err
+	}
+	r.at.followRenames(r.queue)
+	if err := r.at.check(r.queue); err != nil {
+		return nil, err
+	}
+	r.querier = r.queue.newQuerier()
+	r.fetcher = r.queue.newFetcher(r.querier, options)
+	r.listSQL = "SELECT NULL::text, pg_current_snapshot()::text UNION ALL SELECT *, NULL FROM (" + r.queue.headSQL("$1::bigint") + ") head"
 	r.watchSequence()
-	if options.Route == "" {
-		if err := r.checkHead(ctx); err != nil {
-			return nil, err
-		}
-		return r, nil
-	}
-	advice, err := s.rehearse(ctx, db, table)
-	if err == nil {
-		err = s.claim(ctx, db, table, []string{options.Route}, false)
-	}
-	if err == nil {
-		err = table.RecordHistory(ctx, db, s.Timeout)
-	}
-	// The first query fixes the database that all later ones must find.
-	var boot string
-	if err == nil {
-		err = r.Query(ctx, s.Timeout, "SELECT "+pgdb.Boot, nil, func(values [][]byte) { boot = string(values[0]) })
-	}
-	if err != nil {
-		return nil, err
-	}
-	for _, line := range advice {
-		options.Log.Warn(line)
-	}
-	return startRemover(s, r, boot), nil
+	return r, table.CheckReplacedColumns(ctx, r.queue.pending)
 }
 
 // Next implements relay.Reader.
@@ -129,7 +124,7 @@ func (r *reader) Next(ctx context.Context) (batch relay.Batch, err error) {
 		return batch, io.EOF
 	}
 	held, overdue := r.ledger.count()
-	if overdue > mostOverdue {
+	if overdue > maxOverdue {
 		if !backoff.Sleep(ctx, overduePause) {
 			return batch, ctx.Err()
 		}
@@ -153,7 +148,8 @@ func (r *reader) Next(ctx context.Context) (batch relay.Batch, err error) {
 	}
 	if len(r.keys) == 0 && r.listed != "" {
 		r.closeHoles()
-		r.at.Listed, batch.CaughtUp = r.listed, true
+		r.at.Listed = r.listed
+		batch.CaughtUp = true
 		r.finished = r.until != nil && r.at.reached(*r.until)
 	}
 	batch.Position = r.at.encode()
@@ -161,21 +157,23 @@ func (r *reader) Next(ctx context.Context) (batch relay.Batch, err error) {
 }
 
 func (r *reader) page(ctx context.Context) ([]*relay.Event, error) {
-	rows, left, err := r.fetch(ctx, r.keys)
-	if err == nil {
-		err = r.markStubs(ctx, rows)
+	rows, left, err := r.fetcher.fetch(ctx, r.keys)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = r.checkSequence(rows)
+	r.keys = left
+	if err := r.markStubs(ctx, rows); err != nil {
+		return nil, err
 	}
-	if r.keys = left; len(rows) == 0 || err != nil {
+	if err := r.checkSequence(rows); err != nil || len(rows) == 0 {
 		return nil, err
 	}
 	r.at.Page++
 	r.ledger.add(r.at.Page, rows)
 	events := make([]*relay.Event, len(rows))
 	for i, row := range rows {
-		if events[i] = row.event; r.table.order.Sequence != nil {
+		events[i] = row.event
+		if r.queue.order.Sequence != nil {
 			r.at.High = max(r.at.High, row.place)
 		}
 	}
@@ -190,19 +188,22 @@ func (r *reader) list(ctx context.Context, held int) error {
 	limit := held + listedRows
 	var present map[uint64]bool
 	if r.options.Route == "" {
-		limit, present = min(limit, mostRemembered), make(map[uint64]bool, held)
+		limit = min(limit, maxRemembered)
+		present = make(map[uint64]bool, held)
 	}
-	began, rows, bytes := time.Now(), 0, 0
+	began := time.Now()
+	var rows, bytes int
 	r.keys = nil
-	err := r.Query(ctx, r.limits.Timeout, r.listSQL, []string{strconv.Itoa(limit)}, func(values [][]byte) {
+	err := r.querier.Run(ctx, pgquery.Query{SQL: r.listSQL, Arguments: []string{strconv.Itoa(limit)}}, func(values [][]byte) {
 		key := values[0]
 		if key == nil {
 			r.listed = string(values[1])
 			return
 		}
 		rows++
-		if number := r.table.number(key); !r.ledger.holds(number) {
-			if bytes += len(key); bytes <= listedBytes {
+		if number := r.queue.number(key); !r.ledger.holds(number) {
+			bytes += len(key)
+			if bytes <= listedBytes {
 				r.keys = append(r.keys, string(key))
 			}
 		} else if present != nil {
@@ -224,29 +225,31 @@ func (r *reader) list(ctx context.Context, held int) error {
 
 // pace keeps listings that have grown costly from taking a whole core of the database.
 func (r *reader) pace(took time.Duration) {
-	if r.pause = min(max(2*r.pause, shortestPause), r.interval); len(r.keys) > 0 {
+	r.pause = min(max(2*r.pause, shortestPause), r.interval)
+	if len(r.keys) > 0 {
 		r.pause = 0
 	}
 	rest := r.pause
 	if backlog := r.listed == "" && len(r.keys) > 0; !backlog && took > cheapListing {
 		rest = max(rest, min(restFactor*took, longestRest))
 	}
-	if r.listAt = time.Now().Add(rest); r.options.Route == "" {
+	r.listAt = time.Now().Add(rest)
+	if r.options.Route == "" {
 		return
 	}
 	r.options.Report(headScanMetric, took.Seconds())
-	if took > slowListing && len(r.keys) < listedRows/10 && time.Since(r.warnedAt) > 10*time.Minute {
-		r.warnedAt = time.Now()
-		r.options.Log.Warn("finding the pending rows is slow; look for a missing index, or for an old snapshot that keeps vacuum from the dead rows: "+
-			"SELECT pid, xact_start FROM pg_stat_activity ORDER BY age(backend_xmin) DESC NULLS LAST", "table", r.table.Name, "took", took.Round(time.Millisecond))
+	if took > slowListing && len(r.keys) < listedRows/10 {
+		r.slowWarning.Do(func() {
+			r.options.Log.Warn("finding the pending rows is slow; look for a missing index, "+
+				"or for an old snapshot that keeps vacuum from the dead rows: "+
+				"SELECT pid, xact_start FROM pg_stat_activity ORDER BY age(backend_xmin) DESC NULLS LAST",
+				"table", r.queue.table.Name, "took", took.Round(time.Millisecond))
+		})
 	}
 }
 
-// Close implements relay.Reader.
-func (r *reader) Close() { r.DB.Close() }
+func (r *reader) Close() { r.queue.table.Session.DB.Close() }
 
-// Commit implements relay.Reader. This reader discards nothing.
 func (*reader) Commit(relay.Committed) {}
 
-// Features implements relay.Reader.
 func (*reader) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/testkit/released"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 )
 
 func TestReleasedPositionsOpenWhole(t *testing.T) {
@@ -22,7 +22,7 @@ func TestReleasedNumbersOfKeys(t *testing.T) {
 	}{
 		{"bigint", "42", 42}, {"integer", "-2", 0xfffffffffffffffe}, {"text", "42", 0x73475cb40a568e8d}, {"uuid", "7b1e0000-0000-4000-8000-000000000001", 0x4c2a4e460f8a9663},
 	} {
-		if got := (&shape{key: outbox.Column{Type: c.column}}).number([]byte(c.key)); got != c.want {
+		if got := (&queue{key: catalog.Column{Type: c.column}}).number([]byte(c.key)); got != c.want {
 			t.Errorf("%s %s: got %#x", c.column, c.key, got)
 		}
 	}

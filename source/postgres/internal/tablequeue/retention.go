@@ -5,17 +5,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
+	"github.com/relay/relay/source/postgres/internal/retention"
 )
 
-const (
-	pruneRows = 1000
-	// mostFruitlessPages ends a pass over keys that say nothing of a row's age. The next pass goes on from there.
-	mostFruitlessPages = 50
-)
+// maxFruitlessPages ends a pass over keys that say nothing of a row's age. The next pass goes on from there.
+const maxFruitlessPages = 50
 
 // pruneSQL looks at the next rows from a key on, and deletes those that are marked and old. A row with no time counts as old.
 // It also says whether any row is young, which one that is dated in the future is not.
@@ -27,73 +22,69 @@ const pruneSQL = `
 		DELETE FROM %[1]s WHERE %[2]s = ANY (ARRAY(SELECT key FROM head WHERE marked AND old)) AND %[5]s AND %[6]s
 			AND (SELECT count(*) FROM (%[8]s) holders) = 1 RETURNING 1
 	)
-	SELECT (SELECT count(*) FROM pruned), (SELECT key::text FROM head ORDER BY head.key OFFSET %[4]d - 1), EXISTS (SELECT FROM head WHERE NOT old AND NOT future)`
+	SELECT (SELECT count(*) FROM pruned), (SELECT key::text FROM head ORDER BY head.key OFFSET %[4]d - 1),
+		EXISTS (SELECT FROM head WHERE NOT old AND NOT future)`
 
-// Pruner returns the retention of marked rows, or zero, and a function that prunes whatever is due. It is for one goroutine.
+// Pruner implements relay.Retention. It prunes marked rows.
 func (s *Source) Pruner() (time.Duration, func(context.Context) (int64, string, error)) {
-	p := &pruner{source: s}
-	return s.Retention, func(ctx context.Context) (int64, string, error) {
+	p := &pruner{age: s.Outbox.Retention}
+	return p.age, func(ctx context.Context) (int64, string, error) {
 		p.deleted, p.fruitless = 0, 0
-		err := s.withShape(ctx, func(db *pgdb.DB, t *shape) error { return p.prune(ctx, db, t) })
+		err := s.withQueue(ctx, func(q *queue) error { return p.prune(ctx, q) })
 		return p.deleted, "", err
 	}
 }
 
 type pruner struct {
-	source *Source
+	age    time.Duration
 	origin string
 	// from is the key at which the next pass begins, or nil for the first row.
 	from      *string
-	lookahead outbox.Lookahead
+	lookahead retention.Lookahead
 
 	// deleted and fruitless count the rows and the pages of this pass.
 	deleted   int64
 	fruitless int
 }
 
-func (p *pruner) prune(ctx context.Context, db *pgdb.DB, t *shape) error {
-	if t.Origin != p.origin {
-		*p = pruner{source: p.source, origin: t.Origin}
+func (p *pruner) prune(ctx context.Context, q *queue) error {
+	if q.table.Origin != p.origin {
+		*p = pruner{age: p.age, origin: q.table.Origin}
 	}
-	stopped, young, err := p.run(ctx, db, t, p.from)
-	if p.from = stopped; err != nil || !young {
+	stopped, young, err := p.run(ctx, q, p.from)
+	p.from = stopped
+	if err != nil || !young {
 		return err
 	}
 	p.from = nil
-	return p.lookahead.Pass(ctx, db, *stopped, outbox.Overdue{
-		Table: t.Table, Key: t.key, Condition: t.marked + " AND " + t.old(), Age: p.source.Retention, Timeout: p.source.Timeout,
+	return p.lookahead.Pass(ctx, *stopped, retention.Overdue{
+		Table: q.table, Key: q.key, Condition: q.marked + " AND " + retention.OldSQL(q.age()), Age: p.age,
 		Prune: func(from string) (*string, error) {
-			stopped, _, err := p.run(ctx, db, t, &from)
+			stopped, _, err := p.run(ctx, q, &from)
 			return stopped, err
 		},
 	})
 }
 
-// old is the condition on a row that is past the retention in $2.
-func (t *shape) old() string {
-	return fmt.Sprintf("(%s < now() - $2::bigint * interval '1 ms') IS NOT FALSE", t.age())
-}
-
 // run returns the key at which it stopped, or nil at the end of the table, and whether it stopped for young rows.
-func (p *pruner) run(ctx context.Context, db *pgdb.DB, t *shape, from *string) (stopped *string, young bool, err error) {
-	s := p.source
-	sql := fmt.Sprintf(pruneSQL, t.Name, t.key.SQL, t.key.Type, pruneRows, t.marked, t.old(), t.age(), outbox.HoldersSQL("$3", "$4"))
-	for p.fruitless < mostFruitlessPages {
+func (p *pruner) run(ctx context.Context, q *queue, from *string) (stopped *string, young bool, err error) {
+	sql := fmt.Sprintf(pruneSQL, q.table.Name, q.key.SQL, q.key.Type, retention.PageRows,
+		q.marked, retention.OldSQL(q.age()), q.age(), retention.HoldersSQL("$3", "$4"))
+	for p.fruitless < maxFruitlessPages {
 		var deleted int64
 		var last *string
-		err := db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) {
-			batch.Queue(outbox.PruneSettingsSQL)
-			batch.Queue(sql, from, s.Retention.Milliseconds(), t.Name, t.Origin).QueryRow(func(row pgx.Row) error { return row.Scan(&deleted, &last, &young) })
-		})
+		err := q.table.Session.QueryRowWith(ctx, pgquery.ForPruning, sql, from, p.age.Milliseconds(), q.table.Name, q.table.Origin).
+			Scan(&deleted, &last, &young)
 		if err != nil {
 			return from, false, err
 		}
-		p.deleted, from = p.deleted+deleted, last
+		p.deleted += deleted
+		from = last
 		switch {
 		case last == nil:
 			return nil, false, nil
 		case deleted > 0:
-		case young && t.key.Sequence != nil:
+		case young && q.key.Sequence != nil:
 			// After a serial key's first young page, nearly all rows are young.
 			return last, true, nil
 		default:

@@ -13,16 +13,16 @@ package tablequeue
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"strings"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/outbox"
-	"github.com/relay/relay/source/postgres/internal/slot"
+	"github.com/relay/relay/source/postgres/internal/pollsetup"
+	"github.com/relay/relay/source/postgres/internal/stubref"
 )
 
 // Progress is how a settled row is removed from those that are pending.
@@ -34,60 +34,99 @@ const (
 	Mark   Progress = "mark"
 )
 
-// Source reads a table whose rows are deleted or marked once they are sent.
+// Source is the source "postgres-poll" with progress delete or mark.
 type Source struct {
-	// Registry finds what a route left behind when it read the WAL.
-	slot.Registry
-	Table    outbox.Spec
+	Outbox   *outbox.Outbox
 	Progress Progress
 	// Pending and Processed are the values of the marked column, unless its type implies them.
 	Pending, Processed string
-	// Retention is the age at which marked rows are deleted, or zero.
-	Retention time.Duration
-	Interval  time.Duration
-	Limits    outbox.Limits
+	// Interval is the longest pause between two polls.
+	Interval time.Duration
 }
 
-// ConsumedBy names the setting by which the source uses its events up.
-func (s *Source) ConsumedBy() string { return "progress: " + string(s.Progress) }
+var (
+	_ relay.Source    = (*Source)(nil)
+	_ relay.Retention = (*Source)(nil)
+)
 
-// withShape runs work on a connection that lasts no longer than the call.
-func (s *Source) withShape(ctx context.Context, work func(*pgdb.DB, *shape) error) error {
-	db := pgdb.New(s.Connection)
-	defer db.Close()
-	table, err := s.inspect(ctx, db)
-	if err != nil {
-		return err
-	}
-	return work(db, table)
-}
+// consumedBy names the setting by which the source uses its events up.
+func (s *Source) consumedBy() string { return "progress: " + string(s.Progress) }
 
-// Locate implements relay.Source. A reader gives every pending row wherever it starts, so latest is of use only as an end.
-func (s *Source) Locate(ctx context.Context, point relay.Point) (relay.Position, error) {
-	if point != relay.Earliest && point != relay.Latest {
-		return "", fmt.Errorf("a table with `%s` has no point %q, since it has no history; use earliest", s.ConsumedBy(), point)
+// Features implements relay.Source.
+func (s *Source) Features() relay.SourceFeatures {
+	steps := pollsetup.Steps{
+		Outbox:              s.Outbox,
+		ConsumedBy:          s.consumedBy(),
+		ConnectionsPerRoute: 3, // the reader's, the remover's and the store's
+		Privileges:          []string{"SELECT", "DELETE"},
+		CheckTable:          s.checkTable,
+		SetUpTable:          s.setUpTable,
+		Diagnose:            s.diagnose,
 	}
-	at := position{Kind: positionKind, Version: positionVersion}
-	err := s.withShape(ctx, func(db *pgdb.DB, table *shape) error {
-		if at.Origin, at.Progress, at.Order = table.Origin, table.progress, table.order.Name; point == relay.Earliest {
-			return nil
+	if s.Progress == Mark {
+		name := s.Outbox.Spec.Name.SQL()
+		steps.Privileges = []string{"SELECT", "UPDATE"}
+		steps.NewTableSQL = []string{
+			"ALTER TABLE " + name + " ADD processed_at timestamptz;",
+			"CREATE INDEX ON " + name + " (seq) WHERE processed_at IS NULL;",
 		}
-		return db.Do(ctx, s.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-			return conn.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&at.Listed)
-		})
+	}
+	features := steps.Features()
+	features.Retention = s
+	features.CheckReset = s.checkReset
+	features.Fetch = s.fetch
+	return features
+}
+
+// Store implements relay.Source.
+func (s *Source) Store(route string) relay.Store { return s.Outbox.Store(route) }
+
+// withQueue runs work on a connection that lasts no longer than the call.
+func (s *Source) withQueue(ctx context.Context, work func(*queue) error) error {
+	return s.Outbox.WithTable(ctx, func(table catalog.Table) error {
+		q, err := s.newQueue(table)
+		if err != nil {
+			return err
+		}
+		return work(q)
+	})
+}
+
+// checkPoint refuses all but Earliest, since a reader returns every pending row wherever it starts.
+func (s *Source) checkPoint(point relay.Point) error {
+	switch point {
+	case relay.Earliest:
+		return nil
+	case relay.Latest:
+		return relay.Misconfigured.Wrap(fmt.Errorf("with `%s` every pending row is sent; "+
+			"%s the rows that are to be skipped yourself, and use earliest", s.consumedBy(), s.Progress))
+	}
+	return fmt.Errorf("a table with `%s` has no point %q, since it has no history; use earliest", s.consumedBy(), point)
+}
+
+// Start implements relay.Source.
+func (s *Source) Start(ctx context.Context, _ string, point relay.Point) (start relay.Position, err error) {
+	if err := s.checkPoint(point); err != nil {
+		return "", err
+	}
+	err = s.withQueue(ctx, func(q *queue) error {
+		start = q.start().encode()
+		return nil
+	})
+	return start, err
+}
+
+// End implements relay.Source.
+func (s *Source) End(ctx context.Context) (relay.Position, error) {
+	var at position
+	err := s.withQueue(ctx, func(q *queue) error {
+		at = q.start()
+		return q.table.Session.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&at.Listed)
 	})
 	if err != nil {
 		return "", err
 	}
 	return at.encode(), nil
-}
-
-// Begin is part of the adapter's features, so as to refuse a point that would skip rows.
-func (s *Source) Begin(ctx context.Context, _ string, point relay.Point) (relay.Position, error) {
-	if point == relay.Latest {
-		return "", relay.Misconfigured.Wrap(fmt.Errorf("with `%s` every pending row is sent; %s the rows that are to be skipped yourself, and use earliest", s.ConsumedBy(), s.Progress))
-	}
-	return s.Locate(ctx, point)
 }
 
 // Reached implements relay.Source.
@@ -97,80 +136,30 @@ func (s *Source) Reached(at, end relay.Position) bool {
 	return err == nil && endErr == nil && current.reached(wanted)
 }
 
-// SetupSQL creates the outbox and the schema "relay", and records the outbox's columns. It is safe to repeat.
-func (s *Source) SetupSQL([]string) string {
-	return s.schemaSQL() + s.Table.RecordColumnsSQL()
-}
-
-func (s *Source) schemaSQL() string {
-	var further []string
-	if name := s.Table.Name.SQL(); s.Progress == Mark {
-		further = []string{"ALTER TABLE " + name + " ADD processed_at timestamptz;", "CREATE INDEX ON " + name + " (seq) WHERE processed_at IS NULL;"}
-	}
-	return s.Table.SetupSQL(further...)
-}
-
-// Setup does what SetupSQL does and claims the table for the route. It returns advice for the operator.
-func (s *Source) Setup(ctx context.Context, routes []string) (advice []string, err error) {
-	if err := pgdb.Migrate(ctx, s.Connection, s.schemaSQL()); err != nil {
-		return nil, err
-	}
-	err = s.withShape(ctx, func(db *pgdb.DB, table *shape) error {
-		if advice, err = s.rehearse(ctx, db, table); err != nil {
-			return err
-		}
-		if unsent := table.unsent(); s.Progress == Delete && unsent != "" {
-			advice = append(advice, fmt.Sprintf("relay sends and deletes every row of table %s without regard to its columns %s; to send them along, list them in columns.extra_headers", table.Name, unsent))
-		}
-		if err := s.claim(ctx, db, table, routes, true); err != nil {
-			return err
-		}
-		return s.Table.PrepareForCursor(ctx, db, s.Timeout)
+// fetch reads a stub's row again by its key; see relay.SourceFeatures.Fetch.
+// If the row cannot be read, the result is the stub with the reason, and the only error is the context's.
+func (s *Source) fetch(ctx context.Context, stub *relay.Event) (*relay.Event, error) {
+	var event *relay.Event
+	err := s.withQueue(ctx, func(q *queue) (err error) {
+		event, err = stubref.Lookup{
+			Table: q.table, Key: q.key, RowName: q.rowName,
+			Missing: func(row string) error {
+				return fmt.Errorf("%s is no longer pending; drop it with `relay parked skip`", row)
+			},
+			Read: func(key string) (*relay.Event, error) {
+				row, err := q.readOne(ctx, key)
+				return row.event, err
+			},
+		}.Fetch(ctx, stub)
+		return err
 	})
-	return advice, err
-}
-
-// Hold claims the table for the route.
-func (s *Source) Hold(ctx context.Context, routes []string) error {
-	return s.withShape(ctx, func(db *pgdb.DB, table *shape) error { return s.claim(ctx, db, table, routes, false) })
-}
-
-// claim registers a route unless the table has another, in any config. The refused one leaves no trace.
-func (s *Source) claim(ctx context.Context, db *pgdb.DB, table *shape, routes []string, init bool) error {
-	err := db.Prepare(ctx, s.Timeout)
-	for _, route := range routes {
-		if err != nil {
-			break
-		}
-		var rival *string
-		err = db.Transact(ctx, s.Timeout, func(batch *pgx.Batch) {
-			outbox.Registration{Init: init, Alone: true}.Queue(batch, table.Table, []string{route})
-			batch.Queue("SELECT "+outbox.RivalSQL("$1", "$2", "$3"), table.Name, table.Origin, route).QueryRow(func(row pgx.Row) error { return row.Scan(&rival) })
-		})
-		err = errors.Join(err, s.refuseRival(table, rival))
+	const dataException = "22"
+	switch {
+	case strings.HasPrefix(pgdb.Code(err), dataException):
+		// The key's type refuses a Ref that is no key.
+		return stubref.WithError(stub, stubref.ErrForeignRef), nil
+	case err != nil:
+		return stubref.WithError(stub, stubref.Unreadable(err)), ctx.Err()
 	}
-	return err
-}
-
-func (s *Source) refuseRival(table *shape, rival *string) error {
-	if rival == nil {
-		return nil
-	}
-	return table.Refuse(fmt.Sprintf("is also read by route %[1]s, but with `%[2]s` it can serve only one; "+
-		"use `progress: cursor` or type postgres-wal for both, or, if no config lists that route any longer, see what `relay teardown %[1]s` would drop", *rival, s.ConsumedBy()))
-}
-
-// Teardown releases what is kept for a route, and reports whether there was any.
-func (s *Source) Teardown(ctx context.Context, route string) (bool, error) {
-	dropped, err := s.Registry.Teardown(ctx, route)
-	if err != nil {
-		return false, err
-	}
-	held, err := (&outbox.Retention{Connection: s.Connection, Timeout: s.Timeout}).Release(ctx, route)
-	return held || dropped, err
-}
-
-// OutboxColumns is outbox.Retention's.
-func (s *Source) OutboxColumns(ctx context.Context) (relay.OutboxColumns, error) {
-	return (&outbox.Retention{Connection: s.Connection, Table: s.Table, Timeout: s.Limits.Timeout}).OutboxColumns(ctx)
+	return event, nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/stubref"
 	"github.com/relay/relay/source/postgres/internal/wal/capture"
 	"github.com/relay/relay/source/postgres/internal/wal/columns"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
@@ -56,7 +56,7 @@ func (s *Source) fetchChange(ctx context.Context, stub *relay.Event, form relay.
 	case inTable:
 		event, err = f.fromTable(ctx, row)
 	case cfg.Capture == config.Outbox:
-		return outbox.Reload(ctx, cfg.Connection, cfg.Outbox(), cfg.Limits, stub)
+		return cfg.OutboxTable().Fetch(ctx, stub)
 	default:
 		err = errUncaptured
 	}
@@ -141,7 +141,7 @@ func (f fetcher) fromWAL(ctx context.Context, ref position.ChangeRef) (*relay.Ev
 	}
 	if ref.Seq != "" && f.config.Capture == config.Outbox {
 		f.conn.Close() // The next call makes a connection of its own.
-		if event, err := f.bySeq(ctx, ref, inSlot); err != nil || !inSlot || !errors.Is(event.Err(), outbox.ErrDeleted) {
+		if event, err := f.bySeq(ctx, ref, inSlot); err != nil || !inSlot || !errors.Is(event.Err(), stubref.ErrDeleted) {
 			return event, err
 		}
 	}
@@ -168,7 +168,7 @@ func (f fetcher) fromWAL(ctx context.Context, ref position.ChangeRef) (*relay.Ev
 func (f fetcher) bySeq(ctx context.Context, ref position.ChangeRef, inSlot bool) (*relay.Event, error) {
 	bySeq := *f.stub
 	bySeq.Fault = &relay.Fault{Err: f.stub.Fault.Err, Ref: ref.Seq, RefOrigin: f.stub.Fault.RefOrigin}
-	event, err := outbox.Reload(ctx, f.config.Connection, f.config.Outbox(), f.config.Limits, &bySeq)
+	event, err := f.config.OutboxTable().Fetch(ctx, &bySeq)
 	switch {
 	case err != nil || event.Fault == nil:
 	case inSlot:
@@ -239,7 +239,8 @@ func (f fetcher) fromTable(ctx context.Context, ref position.RowRef) (*relay.Eve
 		event, err = f.capturedRow(ctx, scanner, paged, ref)
 	}
 	if err == nil && event.Fault != nil {
-		event.Fault = &relay.Fault{Err: fmt.Errorf("row %.200q of %s: %w", ref.Key, today.Name, event.Err()), Ref: f.stub.Ref()}
+		event.SetFault(fmt.Errorf("row %.200q of %s: %w", ref.Key, today.Name, event.Err()))
+		event.Fault.Ref = f.stub.Ref()
 	}
 	return event, err
 }
@@ -267,7 +268,7 @@ func (f fetcher) outboxRow(ctx context.Context, scanner *changes.Scanner, table 
 	}
 	fallback := func() (string, time.Time) { return f.stub.ID, f.stub.Time }
 	event := layout.Event(chunk.Rows[0], fallback, []byte(f.stub.Sequence), f.stub.Mark, f.config.Limits.EventSize)
-	if difference := described.Difference(f.stub, event, described.KeyedRowOf(event, table.Key)); difference != "" {
+	if difference := stubref.DifferenceByKey(described, f.stub, event, table.Key); difference != "" {
 		return nil, fmt.Errorf("row %.200q of %s %s, so it is not the parked event", ref.Key, table.Name, difference)
 	}
 	return event, nil

@@ -16,7 +16,7 @@ import (
 func (s *Source) redact(ctx context.Context, events []*relay.Event) ([]*relay.Event, error) {
 	cfg := s.Config
 	if cfg.Capture == config.Outbox {
-		return cfg.Outbox().Redact(ctx, cfg.Connection, cfg.Limits.Timeout, events)
+		return cfg.OutboxTable().Redact(ctx, events)
 	}
 	conn := server.New(cfg)
 	defer conn.Close()

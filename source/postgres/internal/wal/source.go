@@ -121,10 +121,8 @@ func (s *Source) Features() relay.SourceFeatures {
 	}
 	if cfg.Capture == config.Outbox {
 		features.MappingID = cfg.Mapping.ID()
-		features.OutboxColumns = cfg.OutboxRetention().OutboxColumns
-		features.TableShape = func(ctx context.Context) (relay.Shape, error) {
-			return cfg.Outbox().TableShape(ctx, cfg.Connection, cfg.Limits.Timeout)
-		}
+		features.OutboxColumns = cfg.OutboxTable().Columns
+		features.TableShape = cfg.OutboxTable().TableShape
 	}
 	return features
 }
@@ -152,5 +150,5 @@ func (r retention) Hold(ctx context.Context, routes []string) error {
 }
 
 func (r retention) Pruner() (time.Duration, func(context.Context) (int64, string, error)) {
-	return r.config.OutboxRetention().Pruner()
+	return r.config.OutboxTable().Pruner()
 }

@@ -19,8 +19,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/pager"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
+	"github.com/relay/relay/source/postgres/internal/rowset"
 	"github.com/relay/relay/source/postgres/internal/wal/capture"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 	"github.com/relay/relay/source/postgres/internal/wal/server"
@@ -48,7 +49,7 @@ type Backfill struct {
 	progress *position.Backfill
 	meter    *snapshot.Meter
 	// pager is made on first use.
-	pager *outbox.Pager
+	pager *pager.Spans
 	// dueThrough, unless it is nil, is the seq up to which a merge must send rows before the stream goes on.
 	dueThrough *int64
 }
@@ -79,9 +80,9 @@ func (b *Backfill) Page(ctx context.Context) (events []*relay.Event, err error) 
 	case progress.Snapshot == "":
 		events, more, err = b.pageByKey(ctx)
 	case progress.After == nil:
-		events, more, err = b.pageBySeq(ctx, outbox.Span{First: outbox.NoSeq, Last: progress.High})
+		events, more, err = b.pageBySeq(ctx, rowset.Span{First: rowset.NoSeq, Last: progress.High})
 	default:
-		events, more, err = b.pageBySeq(ctx, outbox.Span{First: *progress.After + 1, Last: progress.High})
+		events, more, err = b.pageBySeq(ctx, rowset.Span{First: *progress.After + 1, Last: progress.High})
 	}
 	if err != nil {
 		return nil, err
@@ -99,15 +100,15 @@ func (b *Backfill) count(rows int, more bool) {
 	}
 }
 
-func (b *Backfill) pageBySeq(ctx context.Context, span outbox.Span) (events []*relay.Event, more bool, err error) {
+func (b *Backfill) pageBySeq(ctx context.Context, span rowset.Span) (events []*relay.Event, more bool, err error) {
 	if b.pager == nil {
 		table, err := b.conn.DescribeOutbox(ctx)
 		if err != nil {
 			return nil, false, err
 		}
-		b.pager = outbox.NewPager(b.conn.DB, table, b.conn.Config.Limits, b.options.Read, relay.PhaseBackfill)
+		b.pager = pager.NewSpans(nil, table, b.conn.Config.Limits, b.options.Read, relay.PhaseBackfill)
 	}
-	events, through, err := b.pager.Page(ctx, outbox.Selection{New: b.progress.Snapshot, Floor: b.options.Plan.SeqFloor()}, span)
+	events, through, err := b.pager.Page(ctx, rowset.Selection{New: b.progress.Snapshot, Floor: b.options.Plan.SeqFloor()}, span)
 	b.progress.After = &through
 	return events, through < span.Last, err
 }
@@ -216,7 +217,7 @@ func (b *Backfill) pageOfMerge(ctx context.Context) (events []*relay.Event, err 
 	span := &merge.Spans[0]
 	// After a reset to a time, the backfill begins above the first rows.
 	if progress.After == nil || *progress.After < span.First {
-		events, _, err = b.pageBySeq(ctx, outbox.Span{First: span.First, Last: min(span.Last, due, progress.High)})
+		events, _, err = b.pageBySeq(ctx, rowset.Span{First: span.First, Last: min(span.Last, due, progress.High)})
 		if err != nil {
 			return nil, err
 		}

@@ -10,8 +10,11 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/internal/outboxrow"
+	"github.com/relay/relay/source/postgres/internal/catalog"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
+	"github.com/relay/relay/source/postgres/internal/rowset"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/capture"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
@@ -35,7 +38,7 @@ func Plan(ctx context.Context, conn *server.Conn, at *position.Position, beforeS
 		}
 		return nil
 	}
-	extent, err := table.Measure(ctx, conn.DB, conn.Timeout)
+	extent, err := table.Measure(ctx)
 	at.Origin = table.Origin
 	at.Floor = cmp.Or(at.Floor, extent.Floor)
 	if start == relay.Earliest {
@@ -51,7 +54,7 @@ func ExcludeSlot(ctx context.Context, conn *server.Conn, at *position.Position, 
 	if at.Backfill == nil || at.Backfill.Snapshot == "" {
 		return nil
 	}
-	now, err := outbox.ParseSnapshot(at.Backfill.Snapshot)
+	now, err := mvcc.ParseSnapshot(at.Backfill.Snapshot)
 	if err != nil {
 		return err
 	}
@@ -74,8 +77,8 @@ func ExcludeSlot(ctx context.Context, conn *server.Conn, at *position.Position, 
 type comparison struct {
 	conn  *server.Conn
 	at    *position.Position
-	table outbox.Table
-	now   outbox.Snapshot
+	table catalog.Table
+	now   mvcc.Snapshot
 	inUse bool
 }
 
@@ -126,13 +129,13 @@ func (c comparison) planMerge(ctx context.Context, end position.LSN) error {
 	}
 	merge := &position.Merge{Before: end, Renumbered: lastOfReplaced != 0}
 	c.at.Backfill.Merge = merge
-	after := int64(outbox.NoSeq)
+	after := int64(rowset.NoSeq)
 	if c.at.Backfill.After != nil {
 		after = *c.at.Backfill.After
 	}
 	inSpan := false
 	return c.conn.DB.Read(ctx, fullScanTimeouts*c.conn.Timeout, pgdb.Read{
-		Query:     "SELECT seq::bigint, txid::text::bigint FROM " + c.table.Log() + " WHERE seq > $1::bigint AND seq <= $2::bigint ORDER BY 1",
+		Query:     "SELECT seq::bigint, txid::text::bigint FROM " + c.table.NormalizedSQL() + " WHERE seq > $1::bigint AND seq <= $2::bigint ORDER BY 1",
 		Arguments: []any{after, c.at.Backfill.High},
 		Visit: func(rows pgx.Rows) error {
 			var row rowKey
@@ -148,7 +151,7 @@ func (c comparison) planMerge(ctx context.Context, end position.LSN) error {
 			case inSpan:
 				merge.Spans[len(merge.Spans)-1].Last = row.seq
 			default:
-				merge.Spans = append(merge.Spans, outbox.Span{First: row.seq, Last: row.seq})
+				merge.Spans = append(merge.Spans, rowset.Span{First: row.seq, Last: row.seq})
 			}
 			inSpan = !found
 			return nil
@@ -158,7 +161,7 @@ func (c comparison) planMerge(ctx context.Context, end position.LSN) error {
 
 // listRows returns the sorted keys of the rows that the slot has, and the highest txid among those of a table that the outbox replaced.
 func (c comparison) listRows(ctx context.Context) (keys []rowKey, lastOfReplaced uint64, err error) {
-	isSeq := func(column pgoutput.Column) bool { return column.Name == c.table.Column(outbox.Seq).Name }
+	isSeq := func(column pgoutput.Column) bool { return column.Name == c.table.Column(outboxrow.Seq).Name }
 	seqColumns := map[uint32]int{}
 	err = c.scanSlot(ctx, func(message *pgoutput.Message, txid uint64) {
 		if message.Kind == pgoutput.Describe {
@@ -214,13 +217,13 @@ func (c comparison) narrowSnapshot(ctx context.Context) error {
 }
 
 // snapshotWithout returns a snapshot that sees each of the table's rows that c.now sees and the slot lacks.
-func (c comparison) snapshotWithout(ctx context.Context, inSlot []slotTransaction) (outbox.Snapshot, error) {
+func (c comparison) snapshotWithout(ctx context.Context, inSlot []slotTransaction) (mvcc.Snapshot, error) {
 	// The slot lacks a transaction that is older than its position, or that wrote while the table was not published.
 	// xmax is above all of those, and incomplete has those of which the slot has a part.
 	xmax := inSlot[0].txid
 	incomplete := map[uint64]bool{}
 	err := c.conn.DB.Read(ctx, fullScanTimeouts*c.conn.Timeout, pgdb.Read{
-		Query:     "SELECT txid::text::bigint, count(*) FROM " + c.table.Log() + " WHERE txid >= $1::text::xid8 AND seq > $2::bigint GROUP BY txid",
+		Query:     "SELECT txid::text::bigint, count(*) FROM " + c.table.NormalizedSQL() + " WHERE txid >= $1::text::xid8 AND seq > $2::bigint GROUP BY txid",
 		Arguments: []any{fmt.Sprint(inSlot[0].txid), c.at.SeqFloor()},
 		Visit: func(rows pgx.Rows) error {
 			var inTable slotTransaction
@@ -239,7 +242,7 @@ func (c comparison) snapshotWithout(ctx context.Context, inSlot []slotTransactio
 		},
 	})
 	if err != nil {
-		return outbox.Snapshot{}, err
+		return mvcc.Snapshot{}, err
 	}
 	var interleaved []uint64
 	for _, transaction := range inSlot {
@@ -261,17 +264,17 @@ func (c comparison) snapshotWithout(ctx context.Context, inSlot []slotTransactio
 }
 
 // snapshotBelow returns the snapshot that sees the transactions below xmax, except the open ones.
-func snapshotBelow(xmax uint64, open []uint64) outbox.Snapshot {
+func snapshotBelow(xmax uint64, open []uint64) mvcc.Snapshot {
 	open = slices.DeleteFunc(slices.Sorted(slices.Values(open)), func(txid uint64) bool { return txid >= xmax })
-	return outbox.Snapshot{Xmin: slices.Min(append([]uint64{xmax}, open...)), Xmax: xmax, Open: open}
+	return mvcc.Snapshot{Xmin: slices.Min(append([]uint64{xmax}, open...)), Xmax: xmax, Open: open}
 }
 
 // wouldOvertake reports whether a row that exact sees follows a row of its aggregate that only whole sees.
-func (c comparison) wouldOvertake(ctx context.Context, whole, exact outbox.Snapshot) (overtakes bool, err error) {
+func (c comparison) wouldOvertake(ctx context.Context, whole, exact mvcc.Snapshot) (overtakes bool, err error) {
 	table := c.table
 	aggregate := "NULL"
-	if table.Has(outbox.AggregateID) {
-		aggregate = table.Column(outbox.AggregateID).SQL
+	if table.Has(outboxrow.AggregateID) {
+		aggregate = table.Column(outboxrow.AggregateID).SQL
 	}
 	sql := fmt.Sprintf(`
 		SELECT EXISTS (
@@ -282,7 +285,7 @@ func (c comparison) wouldOvertake(ctx context.Context, whole, exact outbox.Snaps
 			GROUP BY coalesce(%[4]s::text, '')
 			HAVING max(%[2]s) FILTER (WHERE pg_visible_in_snapshot(%[3]s, $2::pg_snapshot))
 				> min(%[2]s) FILTER (WHERE NOT pg_visible_in_snapshot(%[3]s, $2::pg_snapshot)))`,
-		table.Name, table.Column(outbox.Seq).SQL, table.Column(outbox.TxID).SQL, aggregate, table.Log())
+		table.Name, table.Column(outboxrow.Seq).SQL, table.Column(outboxrow.TxID).SQL, aggregate, table.NormalizedSQL())
 	err = c.conn.DB.Transact(ctx, fullScanTimeouts*c.conn.Timeout, func(batch *pgx.Batch) {
 		batch.Queue(sql, whole.String(), exact.String()).QueryRow(func(row pgx.Row) error { return row.Scan(&overtakes) })
 	})

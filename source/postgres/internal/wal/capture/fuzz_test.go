@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/internal/rowchange"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 )
@@ -39,7 +39,7 @@ func FuzzOutboxRow(f *testing.F) {
 				columns = append(columns, rowchange.Column{Name: names[i], Type: relay.ColumnType{Native: oid}})
 				row = append(row, pgoutput.Value{State: pgoutput.Text, Text: []byte(texts[i])})
 			}
-			layout := newOutboxLayout(outbox.Mapping{}.Fit("outbox", names), columns)
+			layout := newOutboxLayout(outboxrow.Mapping{}.Fit("outbox", names), columns)
 			event := layout.Event(row, func() (string, time.Time) { return "id", time.Unix(1, 0) }, make([]byte, relay.SequenceSize), relay.Mark{}, limit)
 			if _, err := event.Time.MarshalText(); utf8.ValidString(key) && event.AggregateID != key || event.Fault == nil && (err != nil || event.Size() > limit+relay.SequenceSize) {
 				t.Errorf("%+v", event)

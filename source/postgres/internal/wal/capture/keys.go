@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 )
@@ -20,7 +20,7 @@ func neverHadPrimaryKey(first position.PrimaryKey) bool {
 
 // widen returns the full id of a transaction near the one at which a key was seen. The stream gives only the low half.
 func widen(xid uint32, key position.PrimaryKey) uint64 {
-	return outbox.Snapshot{Xmax: key.Seen}.Widen(xid)
+	return mvcc.Snapshot{Xmax: key.Seen}.Widen(xid)
 }
 
 // keyNames returns what a key's columns are called in a relation whose columns have these numbers, and false if it lacks one.

@@ -12,8 +12,8 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/jsondepth"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/internal/outline"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 	"github.com/relay/relay/source/postgres/internal/wal/server"
@@ -46,8 +46,7 @@ func (m *Messages) Decode(ctx context.Context, events []*relay.Event, message *p
 	_, _ = naming.Write(message.Outline) // Only one of the two is there.
 	_, _ = naming.Write(message.Content.Text)
 	names, err := m.toUTF8(ctx, naming.Object())
-	stub := outbox.Stub(parseMessage(names, at), outbox.TooLarge(size, limit))
-	stub.AllHeaders = false // The outline may have left them out.
+	stub := outboxrow.Decoded{Event: parseMessage(names, at), Err: outboxrow.TooLarge(size, limit)}.Stub()
 	at.LocateFault(stub)
 	return append(events, stub), err
 }
@@ -71,19 +70,20 @@ func parseMessage(content []byte, at position.Place) *relay.Event {
 	if err != nil {
 		row.Payload = append([]byte{}, content...)
 	}
-	event, rowErr := row.Event(at.AppendSequence(nil), at.Mark())
-	event.AllHeaders = event.AllHeaders && (err == nil || row.Headers != nil)
-	event.SetFault(err)
-	if err == nil && rowErr != nil {
+	decoded := row.Decode(at.AppendSequence(nil), at.Mark())
+	event := decoded.Event
+	if err != nil {
+		event.Fault = &relay.Fault{Err: err, AllHeaders: decoded.AllHeaders && row.Headers != nil}
+	} else if decoded.Err != nil {
 		event.Payload = append([]byte{}, content...)
-		event.SetFault(rowErr)
+		event.Fault = &relay.Fault{Err: decoded.Err, AllHeaders: decoded.AllHeaders}
 	}
 	at.LocateFault(event)
 	return event
 }
 
 // messageRow reads as much as it can, so that even a stub names its aggregate. It returns the first error.
-func messageRow(content []byte, at position.Place) (row outbox.Row, err error) {
+func messageRow(content []byte, at position.Place) (row outboxrow.Row, err error) {
 	var fields map[string]json.RawMessage
 	shallow, tooDeep := jsondepth.Truncate(content)
 	if !utf8.Valid(content) || json.Unmarshal(shallow, &fields) != nil || fields == nil {
@@ -103,7 +103,7 @@ func messageRow(content []byte, at position.Place) (row outbox.Row, err error) {
 		}
 		return nil
 	}
-	row = outbox.Row{
+	row = outboxrow.Row{
 		AggregateType: text("aggregate_type", true),
 		AggregateID:   text("aggregate_id", string(fields["aggregate_id"]) != "null"),
 		EventType:     text("event_type", true),
@@ -123,7 +123,7 @@ func messageRow(content []byte, at position.Place) (row outbox.Row, err error) {
 		}
 	}
 	if written := fields["created_at"]; written != nil {
-		row.Time = outbox.ParseTime(strings.Trim(string(written), `"`), nil)
+		row.Time = outboxrow.ParseTime(strings.Trim(string(written), `"`), nil)
 	}
 	return row, err
 }

@@ -12,8 +12,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/internal/rowchange"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 	"github.com/relay/relay/source/postgres/internal/wal/publication"
@@ -60,12 +61,12 @@ func NewOutbox(options Options, outboxOptions OutboxOptions) *Outbox {
 
 // DescribeMappedOutbox is Conn.DescribeOutbox, but refuses a table that does not fit the config.
 // A mistake in the config must halt the route, and not turn each row into a stub.
-func DescribeMappedOutbox(ctx context.Context, conn *server.Conn) (outbox.Table, error) {
+func DescribeMappedOutbox(ctx context.Context, conn *server.Conn) (catalog.Table, error) {
 	table, err := conn.DescribeOutbox(ctx)
 	if err != nil {
 		return table, err
 	}
-	return table, table.Refuse(table.MappingFlaw())
+	return table, table.Refuse(table.MappingProblem())
 }
 
 // Describe implements Decoder. It finds the columns of an event in a relation of the outbox.
@@ -90,7 +91,7 @@ func (o *Outbox) Describe(ctx context.Context, relation *pgoutput.Relation, _ po
 	}
 	stored.RememberFields(today.Fields())
 	if o.outboxOptions.RecordColumns {
-		if err := today.RecordColumns(ctx, o.conn.DB, o.conn.Timeout); err != nil {
+		if err := today.RecordColumns(ctx); err != nil {
 			return err
 		}
 	}
@@ -129,7 +130,7 @@ func (o *Outbox) fit(ctx context.Context, table string, all []rowchange.Column) 
 	}
 	layout = newOutboxLayout(o.conn.Config.Mapping.Fit(table, names), all)
 	if layout.conversion.NeedsZone() {
-		layout.conversion.Zone, err = outbox.FindZone(ctx, o.conn.DB, o.conn.Config.Outbox(), o.conn.Timeout)
+		layout.conversion.Zone, err = catalog.FindZone(ctx, o.conn.DB, o.conn.Config.Outbox(), o.conn.Timeout)
 	}
 	return layout, err
 }
@@ -168,7 +169,7 @@ func (o *Outbox) Decode(ctx context.Context, events []*relay.Event, message *pgo
 	fallback := func() (string, time.Time) { return at.EventID(), at.Time }
 	event := layout.Event(message.New, fallback, at.AppendSequence(sequence[:0]), at.Mark(), o.conn.Config.Limits.EventSize)
 	at.LocateFault(event)
-	if layout.mapped.Flaw != "" {
+	if layout.mapped.Problem != "" {
 		o.options.leaveInWAL(event) // What the mapping misses may be in a column that it does not name.
 	}
 	if event.Fault == nil || layout.seq < 0 || !o.outboxOptions.HasSeq {
@@ -236,7 +237,7 @@ type moveColumns struct {
 }
 
 // findMoveColumns takes the numbers of a relation's columns.
-func findMoveColumns(ctx context.Context, conn *server.Conn, today outbox.Table, numbers []int16) (found moveColumns, err error) {
+func findMoveColumns(ctx context.Context, conn *server.Conn, today catalog.Table, numbers []int16) (found moveColumns, err error) {
 	var partitioning []string
 	err = conn.QueryRow(ctx, "SELECT ARRAY("+publication.PartitionColumnsSQL("$1")+")", today.Name).Scan(&partitioning)
 	for _, column := range today.Columns {
@@ -247,7 +248,7 @@ func findMoveColumns(ctx context.Context, conn *server.Conn, today outbox.Table,
 		if slices.Contains(partitioning, column.Name) {
 			found.partitioning = append(found.partitioning, i)
 		}
-		if column.Sequence != nil || column.Name == today.Column(outbox.ID).Name || column.Name == today.Column(outbox.Seq).Name {
+		if column.Sequence != nil || column.Name == today.Column(outboxrow.ID).Name || column.Name == today.Column(outboxrow.Seq).Name {
 			found.identifying = append(found.identifying, i)
 		}
 	}

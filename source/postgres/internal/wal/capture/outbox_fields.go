@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
@@ -22,13 +22,13 @@ type fieldMatch struct {
 	today   changes.Definition
 	history map[string][]changes.KnownColumn
 	// fields has today's columns.
-	fields []outbox.Field
+	fields []outboxrow.Field
 	// named has, for each field, the index of the relation's column with the configured name, or -1.
 	named []int
 }
 
 func newFieldMatch(
-	mapping outbox.Mapping, relation *pgoutput.Relation, today changes.Definition, fields []outbox.Field, past map[string][]changes.KnownColumn,
+	mapping outboxrow.Mapping, relation *pgoutput.Relation, today changes.Definition, fields []outboxrow.Field, past map[string][]changes.KnownColumn,
 ) fieldMatch {
 	m := fieldMatch{relation: relation, today: today, history: past, fields: fields}
 	var known []changes.KnownColumn
@@ -46,7 +46,7 @@ func newFieldMatch(
 	byName := mapping.Fields(mapping.Fit(relation.Name, names))
 	for _, field := range fields {
 		index := -1
-		if i := slices.IndexFunc(byName, func(other outbox.Field) bool { return other.Key == field.Key }); i >= 0 {
+		if i := slices.IndexFunc(byName, func(other outboxrow.Field) bool { return other.Key == field.Key }); i >= 0 {
 			index = slices.Index(names, byName[i].Name)
 		}
 		m.named = append(m.named, index)
@@ -70,7 +70,7 @@ func (m fieldMatch) indexes(fieldIndex int) (found []int, problem string) {
 	}
 	if named >= 0 && field.Number == 0 && field.Sent && !field.Accepted {
 		field.Name = m.relation.Columns[named].Name
-		return nil, outbox.MissingColumn(field, m.today.Name(m.numbers[named]))
+		return nil, outboxrow.MissingColumn(field, m.today.Name(m.numbers[named]))
 	}
 	// The name decides, unless that column had the name only during a migration.
 	if named >= 0 && (field.Number == 0 || dropped(m.numbers[named]) || m.hasHeld(field, m.numbers[named])) {
@@ -102,15 +102,15 @@ func (m fieldMatch) indexes(fieldIndex int) (found []int, problem string) {
 }
 
 // belongsToAnother reports whether the route has read a column only for other fields.
-func (m fieldMatch) belongsToAnother(field outbox.Field, number int16) bool {
-	hasRead := func(f outbox.Field) bool {
+func (m fieldMatch) belongsToAnother(field outboxrow.Field, number int16) bool {
+	hasRead := func(f outboxrow.Field) bool {
 		return slices.ContainsFunc(m.history[f.Key], func(column changes.KnownColumn) bool { return column.Number == number })
 	}
 	return !hasRead(field) && slices.ContainsFunc(m.fields, hasRead)
 }
 
 // hasHeld reports whether the route has read the field from that column under the field's present name.
-func (m fieldMatch) hasHeld(field outbox.Field, number int16) bool {
+func (m fieldMatch) hasHeld(field outboxrow.Field, number int16) bool {
 	return slices.Contains(m.history[field.Key], changes.KnownColumn{Number: number, Name: field.Name})
 }
 

@@ -9,9 +9,10 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/internal/rowchange"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
@@ -22,26 +23,26 @@ type OutboxLayout struct {
 	extra                                                                  []int
 
 	columns    []rowchange.Column
-	mapped     *outbox.Layout
-	conversion outbox.Conversion
+	mapped     *outboxrow.Layout
+	conversion catalog.Conversion
 }
 
-func newOutboxLayout(mapped *outbox.Layout, all []rowchange.Column) *OutboxLayout {
+func newOutboxLayout(mapped *outboxrow.Layout, all []rowchange.Column) *OutboxLayout {
 	named := func(name string) int {
 		return slices.IndexFunc(all, func(column rowchange.Column) bool { return column.Name == name })
 	}
-	find := func(part outbox.Part) int { return named(mapped.Columns[part]) }
+	find := func(part outboxrow.Part) int { return named(mapped.Columns[part]) }
 	l := &OutboxLayout{
-		id: find(outbox.ID), aggregateType: find(outbox.AggregateType), aggregateID: find(outbox.AggregateID), eventType: find(outbox.EventType),
-		payload: find(outbox.Payload), headers: find(outbox.Headers), time: find(outbox.CreatedAt), seq: find(outbox.Seq),
+		id: find(outboxrow.ID), aggregateType: find(outboxrow.AggregateType), aggregateID: find(outboxrow.AggregateID), eventType: find(outboxrow.EventType),
+		payload: find(outboxrow.Payload), headers: find(outboxrow.Headers), time: find(outboxrow.CreatedAt), seq: find(outboxrow.Seq),
 		columns: all, mapped: mapped,
 	}
 	for _, extra := range mapped.Extra {
 		l.extra = append(l.extra, named(extra.Column))
 	}
-	l.conversion = outbox.NewConversion(mapped, func(name string) (kind outbox.Kind) {
+	l.conversion = catalog.NewConversion(mapped, func(name string) (kind catalog.Kind) {
 		if i := named(name); i >= 0 {
-			kind = outbox.KindOf(all[i].Type.Native, all[i].Type.Delimiter != 0)
+			kind = catalog.KindOf(all[i].Type.Native, all[i].Type.Delimiter != 0)
 		}
 		return kind
 	})
@@ -50,7 +51,7 @@ func newOutboxLayout(mapped *outbox.Layout, all []rowchange.Column) *OutboxLayou
 
 // ReadOutboxChunk reads outbox rows by their primary key, and returns the layout that makes events of them.
 func ReadOutboxChunk(
-	ctx context.Context, scanner *changes.Scanner, described outbox.Table, table changes.Table, selected changes.Range,
+	ctx context.Context, scanner *changes.Scanner, described catalog.Table, table changes.Table, selected changes.Range,
 ) (changes.Chunk, *OutboxLayout, error) {
 	scanner.Naming = described.Layout.Naming()
 	chunk, err := scanner.Read(ctx, table, func(column string) bool { return !described.Layout.Sends(column) }, selected)
@@ -74,7 +75,7 @@ func (l *OutboxLayout) Event(values relay.Row, fallback func() (string, time.Tim
 		badText = badText || !utf8.Valid(values[i].Text)
 		return values[i].Text
 	}
-	row := outbox.Row{
+	row := outboxrow.Row{
 		ID: text(l.id), AggregateType: text(l.aggregateType), AggregateID: text(l.aggregateID), EventType: text(l.eventType),
 		Payload: text(l.payload), Headers: text(l.headers),
 	}
@@ -94,24 +95,25 @@ func (l *OutboxLayout) Event(values relay.Row, fallback func() (string, time.Tim
 	for i, column := range l.extra {
 		extra[i] = text(column)
 	}
-	event, err := l.mapped.Event(&row, extra, sequence, mark)
+	decoded := l.mapped.Decode(&row, extra, sequence, mark)
 	switch {
 	case badText:
-		l.conversion.DropBadText(event)
-		err = outbox.ErrNotUTF8
-	case l.conversion.Flaw != "":
-		err = fmt.Errorf("when it was written, its table %s", l.conversion.Flaw)
+		l.conversion.DropInvalidText(&decoded)
+	case l.conversion.Problem != "":
+		decoded.Err = fmt.Errorf("when it was written, its table %s", l.conversion.Problem)
 	case conversionErr != nil:
-		err = conversionErr
+		decoded.Err = conversionErr
 	}
-	if size := event.Size() - relay.SequenceSize + omitted; size > limit || omitted > 0 {
-		return outbox.Stub(event, outbox.TooLarge(size, limit))
+	if size := decoded.Event.Size() - relay.SequenceSize + omitted; size > limit || omitted > 0 {
+		decoded.Err = outboxrow.TooLarge(size, limit)
+		return decoded.Stub()
 	}
-	if err != nil {
-		event = outbox.Stub(event, err)
-		event.Payload = l.rowJSON(values)
+	if decoded.Err == nil {
+		return decoded.Event
 	}
-	return event
+	stub := decoded.Stub()
+	stub.Payload = l.rowJSON(values)
+	return stub
 }
 
 // rowJSON has the mapped columns of a row that is no event.

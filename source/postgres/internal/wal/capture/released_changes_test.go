@@ -15,9 +15,9 @@ import (
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/testkit/released"
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/replication"
 	"github.com/relay/relay/source/postgres/internal/wal/columns"
@@ -79,7 +79,7 @@ func (oneFlight) CommitMarker(context.Context, string) error { return nil }
 // readMixedTransaction ends with a snapshot's chunk, which takes its marker's place.
 func readMixedTransaction(t *testing.T, options relay.ChangeOptions) (events []*relay.Event) {
 	cfg := &config.Config{
-		Connection: testkit.Must(pgdb.ParseURL("postgres://127.0.0.1/shop"))(t), Tables: []config.Table{{}}, Limits: outbox.Limits{EventSize: 1000},
+		Connection: testkit.Must(pgdb.ParseURL("postgres://127.0.0.1/shop"))(t), Tables: []config.Table{{}}, Limits: outboxrow.Limits{EventSize: 1000},
 	}
 	decoder := NewChanges(Options{Conn: &server.Conn{Config: cfg}, Changes: options}, snapshot.New(snapshot.Options{}))
 	decoder.layouts = map[uint32]*rowchange.Layout{flights: layoutOf("flights"), crews: layoutOf("crews"), unlisted: nil}

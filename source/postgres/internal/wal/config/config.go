@@ -10,7 +10,10 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/internal/outboxrow"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/retention"
 )
 
 // Capture is what counts as an event.
@@ -25,7 +28,7 @@ const (
 
 // Table is a table to publish: the outbox, or one whose changes are captured.
 type Table struct {
-	Name outbox.Name
+	Name catalog.Name
 	// Include, unless it is empty, lists the only columns to send beside the key.
 	Include, Exclude []string
 }
@@ -42,7 +45,7 @@ type Config struct {
 	Capture    Capture
 	Tables     []Table
 	// Mapping is the outbox's.
-	Mapping outbox.Mapping
+	Mapping outboxrow.Mapping
 	// Prefix marks the logical messages that are events.
 	Prefix string
 	// TopicPrefix names the source in Debezium's change envelope.
@@ -53,19 +56,21 @@ type Config struct {
 	Backfill  bool
 	Failover  bool
 	Retention time.Duration
-	Limits    outbox.Limits
+	Limits    outboxrow.Limits
 }
 
 // Outbox describes the table of the capture Outbox.
-func (c *Config) Outbox() outbox.Spec { return outbox.Spec{Name: c.Tables[0].Name, Mapping: c.Mapping} }
+func (c *Config) Outbox() catalog.Spec {
+	return catalog.Spec{Name: c.Tables[0].Name, Mapping: c.Mapping}
+}
 
-// OutboxRetention returns what prunes the outbox. With another capture it has no table.
-func (c *Config) OutboxRetention() *outbox.Retention {
-	retention := &outbox.Retention{Connection: c.Connection, Age: c.Retention, Timeout: c.Limits.Timeout}
+// OutboxTable returns the features that all sources of an outbox share. With another capture it has no table.
+func (c *Config) OutboxTable() *outbox.Outbox {
+	table := &outbox.Outbox{Connection: c.Connection, Limits: c.Limits, Retention: c.Retention}
 	if c.Capture == Outbox {
-		retention.Table = c.Outbox()
+		table.Spec = c.Outbox()
 	}
-	return retention
+	return table
 }
 
 // HoldRows keeps pruning from deleting the outbox rows that the routes have not checkpointed.
@@ -73,7 +78,7 @@ func (c *Config) HoldRows(ctx context.Context, routes ...string) error {
 	if c.Capture != Outbox {
 		return nil
 	}
-	return c.OutboxRetention().Register(ctx, outbox.Registration{}, routes)
+	return c.OutboxTable().Register(ctx, retention.Registration{}, routes)
 }
 
 // TableNames returns the tables' names, quoted for SQL.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/slot"
+	"github.com/relay/relay/source/postgres/internal/tablehistory"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 	"github.com/relay/relay/source/postgres/internal/wal/reader"
@@ -69,8 +69,8 @@ func (h History) Plan(ctx context.Context, request relay.RangeRequest) (relay.Ra
 
 // Read implements relay.History.
 func (h History) Read(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
-	if _, ofRows := outbox.ExcerptProgress(options.From); ofRows && h.Config.Capture == config.Outbox {
-		return h.Config.OutboxRetention().ReadExcerpt(ctx, h.Config.Limits, relay.PhaseBackfill, options)
+	if _, ofRows := tablehistory.Progress(options.From); ofRows && h.Config.Capture == config.Outbox {
+		return h.Config.OutboxTable().ReadRange(ctx, relay.PhaseBackfill, options)
 	}
 	if at, err := position.Parse(options.From); err == nil && options.Route != "" && at.Range != nil && at.Range.Loose {
 		if err := h.pinReplay(ctx, options.Route, &at); err != nil {
@@ -115,7 +115,7 @@ func (History) Progress(stored relay.Position) float64 {
 	if at, err := position.Parse(stored); err == nil && at.Range != nil {
 		return archive.Fraction(at.LSN, at.Range.First, at.Range.End)
 	}
-	progress, _ := outbox.ExcerptProgress(stored)
+	progress, _ := tablehistory.Progress(stored)
 	return progress
 }
 

@@ -7,7 +7,10 @@ import (
 	"slices"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/internal/outboxrow"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
+	"github.com/relay/relay/source/postgres/internal/rowset"
+	"github.com/relay/relay/source/postgres/internal/tablehistory"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 	"github.com/relay/relay/source/postgres/internal/wal/server"
@@ -17,12 +20,12 @@ import (
 // errNoRows means that there is no table to stand in for the WAL.
 var errNoRows = errors.New("the outbox keeps no rows")
 
-func (p *planner) openRows(ctx context.Context) (*outbox.Past, error) {
+func (p *planner) openRows(ctx context.Context) (*tablehistory.History, error) {
 	if p.conn.Config.Capture != config.Outbox {
 		return nil, errNoRows
 	}
-	past, err := p.conn.Config.OutboxRetention().OpenPast(ctx, "")
-	if errors.Is(err, outbox.ErrUnpageable) {
+	past, err := p.conn.Config.OutboxTable().OpenHistory(ctx, "")
+	if errors.Is(err, tablehistory.ErrUnpageable) {
 		return nil, errNoRows
 	}
 	if err == nil && past.Oldest.IsZero() && past.Gone.IsZero() {
@@ -44,7 +47,7 @@ func (p *planner) planRows(ctx context.Context, start retainedPosition) (planned
 	if request.From.Named == relay.Earliest && start.savepoint != "" && !past.Oldest.Before(start.since) {
 		return planned, errNoRows
 	}
-	var from, to outbox.Cut
+	var from, to rowset.Boundary
 	if request.From.Position != "" {
 		at, _ := position.Parse(request.From.Position) // The search for a slot has checked it.
 		from = boundaryBefore(at, past)
@@ -67,8 +70,8 @@ func (p *planner) planRows(ctx context.Context, start retainedPosition) (planned
 }
 
 // boundaryBefore returns a boundary among the outbox's rows that lies at a position or earlier.
-func boundaryBefore(at position.Position, past *outbox.Past) outbox.Cut {
-	boundary := outbox.Cut{High: past.High, Origin: at.Origin, Floor: at.Floor}
+func boundaryBefore(at position.Position, past *tablehistory.History) rowset.Boundary {
+	boundary := rowset.Boundary{High: past.High, Origin: at.Origin, Floor: at.Floor}
 	if at.Backfill == nil {
 		boundary.Old = at.Old
 		return boundary
@@ -83,7 +86,7 @@ func boundaryBefore(at position.Position, past *outbox.Past) outbox.Cut {
 
 // boundaryAtEnd returns a boundary among the outbox's rows that lies at the request's last point, which is the given
 // position, or later. It is exact if a slot can say which transactions follow that point, and there are not too many.
-func (p *planner) boundaryAtEnd(ctx context.Context, given relay.Position, past *outbox.Past) (_ outbox.Cut, exact bool, _ error) {
+func (p *planner) boundaryAtEnd(ctx context.Context, given relay.Position, past *tablehistory.History) (_ rowset.Boundary, exact bool, _ error) {
 	at, err := position.Parse(given)
 	boundary := boundaryBefore(at, past)
 	if err != nil || at.Backfill != nil && !at.Merging() {
@@ -96,14 +99,14 @@ func (p *planner) boundaryAtEnd(ctx context.Context, given relay.Position, past 
 	if !exact {
 		bound := relay.Bound{Named: relay.Latest}
 		for _, pin := range p.request.Pins {
-			if pin.Position == given && past.Table.Column(outbox.CreatedAt).TimeSQL() != "" {
+			if pin.Position == given && past.Table.Column(outboxrow.CreatedAt).TimeSQL() != "" {
 				bound = relay.Bound{Time: pin.Saved}
 			}
 		}
 		boundary, err = past.End(ctx, bound)
 		return boundary, false, cmp.Or(err, ctx.Err())
 	}
-	visible, err := outbox.ParseSnapshot(past.Snapshot)
+	visible, err := mvcc.ParseSnapshot(past.Snapshot)
 	for _, low := range later {
 		if xid := visible.Widen(low); visible.Sees(xid) {
 			i, _ := slices.BinarySearch(visible.Open, xid)
@@ -163,7 +166,7 @@ func (p *planner) moveByRows(ctx context.Context, stop func() error) (relay.Posi
 // boundary errs towards more rows: it lies earlier for the start of a range, and later for its end.
 func (h History) RowBoundary(
 	ctx context.Context, request relay.RangeRequest, given relay.Position, isEnd bool,
-) (boundary outbox.Cut, exact bool, err error) {
+) (boundary rowset.Boundary, exact bool, err error) {
 	at, err := position.Parse(given)
 	if err != nil {
 		return boundary, false, err
@@ -176,7 +179,7 @@ func (h History) RowBoundary(
 	if err != nil {
 		return boundary, false, err
 	}
-	past, err := h.Config.OutboxRetention().OpenPast(ctx, "")
+	past, err := h.Config.OutboxTable().OpenHistory(ctx, "")
 	if err != nil {
 		return boundary, false, err
 	}

@@ -4,7 +4,6 @@ package position
 
 import (
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -12,14 +11,15 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/positions"
+	"github.com/relay/relay/source/postgres/internal/rowset"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 )
 
 // Kind is the field "kind" of a WAL position.
-const Kind = "postgres-wal"
+const Kind = positions.WAL
 
-const version = 1
+const version = positions.Version
 
 // LSN is an offset in the WAL. Its text is as Postgres writes it.
 type LSN uint64
@@ -68,7 +68,7 @@ type Plan struct {
 	Tables      Tables `json:"tables,omitempty"`
 	// PublicationRow is missing from a checkpoint of the first release.
 	PublicationRow PublicationRow `json:"publication_row,omitzero"`
-	// Origin and Floor are the outbox's; see outbox.Table and outbox.Selection.
+	// Origin and Floor are the outbox's; see catalog.Table and rowset.Selection.
 	Origin string `json:"origin,omitempty"`
 	Floor  *int64 `json:"floor,omitempty"`
 	// Range is set if the position belongs to a relay.Range, and not to a route.
@@ -132,7 +132,7 @@ type KeyRange struct {
 // Merge is the state of a backfill that follows a gap in the publication; see package backfill.
 type Merge struct {
 	// Spans has the rows that the slot lacks and that have not been sent, in ascending order.
-	Spans []outbox.Span `json:"spans"`
+	Spans []rowset.Span `json:"spans"`
 	// Before is where the merge ends. Every unpublished row was committed before it.
 	Before LSN `json:"before"`
 	// Renumbered is set if the outbox replaced a table and has none of its rows. That table's events then go first, whatever their seq.
@@ -192,22 +192,7 @@ func New() Position { return Position{Plan: Plan{Kind: Kind, Version: version}} 
 
 // Parse returns a gap for a position that is damaged, or that another source made.
 func Parse(text relay.Position) (Position, error) {
-	var head struct {
-		Kind    string
-		Version int
-	}
-	if err := json.Unmarshal([]byte(text), &head); err != nil || head.Kind != Kind {
-		return Position{}, relay.Gapf("the checkpoint was not made by reading the Postgres WAL")
-	}
-	if head.Version != version {
-		return Position{}, relay.Misconfigured.Wrap(
-			fmt.Errorf("the checkpoint has format %d, which this release cannot read; upgrade relay", head.Version))
-	}
-	var at Position
-	if err := json.Unmarshal([]byte(text), &at); err != nil {
-		return Position{}, relay.Gapf("the checkpoint is damaged: %w", err)
-	}
-	return at, nil
+	return positions.Decode[Position](text, Kind)
 }
 
 // Encode returns the stored form.
@@ -257,10 +242,10 @@ func (p *Position) RangeFrom(base string) Position {
 	return at
 }
 
-// SeqFloor returns Floor, or outbox.NoSeq if there is none.
+// SeqFloor returns Floor, or rowset.NoSeq if there is none.
 func (p *Plan) SeqFloor() int64 {
 	if p.Floor == nil {
-		return outbox.NoSeq
+		return rowset.NoSeq
 	}
 	return *p.Floor
 }

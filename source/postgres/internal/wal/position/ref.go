@@ -1,20 +1,12 @@
 package position
 
 import (
-	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
-)
-
-// A stub's Ref is an outbox row's seq, or one of these prefixes and then JSON.
-const (
-	changePrefix = outbox.ChangePrefix
-	rowPrefix    = "row:"
+	"github.com/relay/relay/source/postgres/internal/stubref"
 )
 
 // maxRefSize is within what the index on relay.parked takes.
@@ -51,15 +43,17 @@ type RowRef struct {
 	Files string `json:"files,omitempty"`
 }
 
-func (c ChangeRef) String() string { return encodeRef(c, changePrefix) }
+func (c ChangeRef) String() string { return stubref.Encode(stubref.Change, c) }
 
-func (r RowRef) String() string { return encodeRef(r, rowPrefix) }
+func (r RowRef) String() string { return stubref.Encode(stubref.Row, r) }
 
 // ParseChangeRef reports false for a Ref of another kind.
-func ParseChangeRef(text string) (ChangeRef, bool) { return parseRef[ChangeRef](text, changePrefix) }
+func ParseChangeRef(text string) (ChangeRef, bool) {
+	return stubref.Decode[ChangeRef](text, stubref.Change)
+}
 
 // ParseRowRef reports false for a Ref of another kind.
-func ParseRowRef(text string) (RowRef, bool) { return parseRef[RowRef](text, rowPrefix) }
+func ParseRowRef(text string) (RowRef, bool) { return stubref.Decode[RowRef](text, stubref.Row) }
 
 // SlotOf returns the slot that a ChangeRef or a RowRef names, and "" for another Ref.
 func SlotOf(ref string) string {
@@ -68,22 +62,6 @@ func SlotOf(ref string) string {
 	}
 	row, _ := ParseRowRef(ref)
 	return row.Slot
-}
-
-func encodeRef[Ref ChangeRef | RowRef](ref Ref, prefix string) string {
-	text, _ := json.Marshal(ref) // Strings and numbers always encode.
-	return prefix + string(text)
-}
-
-func parseRef[Ref ChangeRef | RowRef](text, prefix string) (Ref, bool) {
-	body, matches := strings.CutPrefix(text, prefix)
-	if !matches {
-		var none Ref
-		return none, false
-	}
-	var ref Ref
-	err := json.Unmarshal([]byte(body), &ref)
-	return ref, err == nil
 }
 
 // LacksCopy reports whether an event is a stub with none of its contents.

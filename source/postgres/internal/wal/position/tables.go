@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
@@ -37,7 +37,7 @@ type TableHistory struct {
 	// Keys has the primary key at the position, and then the later ones that relay has seen.
 	Keys  []PrimaryKey        `json:"keys,omitempty"`
 	Types changes.StoredTypes `json:"types,omitempty"`
-	// Fields has, by outbox.Field.Key, the columns of an outbox that the route has read that field from, latest first.
+	// Fields has, by outboxrow.Field.Key, the columns of an outbox that the route has read that field from, latest first.
 	Fields map[string][]changes.KnownColumn `json:"fields,omitempty"`
 }
 
@@ -79,7 +79,7 @@ func (t *Table) RememberPrimaryKey(today changes.Definition) {
 }
 
 // RememberFields adds today's column for each field to the history of an outbox that fits the config.
-func (t *Table) RememberFields(today []outbox.Field) {
+func (t *Table) RememberFields(today []outboxrow.Field) {
 	const maxPerField = 8
 	fields := map[string][]changes.KnownColumn{}
 	maps.Copy(fields, t.Fields)

@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/columns"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
@@ -104,7 +104,7 @@ func Adopt(ctx context.Context, conn *server.Conn, at *position.Position, start 
 		case known >= 0:
 			at.Tables[i] = before[known]
 		case cfg.Capture == config.Outbox && len(before) > 0:
-			return relay.Gapf("the checkpoint belongs to table %s, not to %s; %s", before[0].Name, listed.Label(), outbox.OldTableAdvice)
+			return relay.Gapf("the checkpoint belongs to table %s, not to %s; %s", before[0].Name, listed.Label(), catalog.OldTableAdvice)
 		default:
 			pending := start == relay.Earliest && cfg.Capture == config.Changes
 			at.Tables[i] = position.Table{OID: found.Tables[i], Member: found.members[i], Pending: pending}
@@ -190,7 +190,7 @@ func rememberDefinitions(ctx context.Context, conn *server.Conn, tables position
 		return nil
 	}
 	table, err := conn.DescribeOutbox(ctx)
-	if err == nil && table.OID() == tables[0].OID && table.MappingFlaw() == "" {
+	if err == nil && table.OID() == tables[0].OID && table.MappingProblem() == "" {
 		tables[0].RememberFields(table.Fields())
 	}
 	return err

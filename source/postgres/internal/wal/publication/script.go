@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/internal/outboxrow"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/server"
@@ -44,7 +45,7 @@ func script(cfg *config.Config, route string, repair bool) string {
 	var tables, literals []string
 	for _, table := range cfg.TableNames() {
 		tables = append(tables, "ONLY "+table)
-		literals = append(literals, outbox.Literal(table))
+		literals = append(literals, pgquery.Literal(table))
 	}
 	sql := "DO $relay$ BEGIN\n"
 	if ofChanges {
@@ -71,11 +72,11 @@ END IF;
 		// Publishing the deletes of an outbox that has no replica identity would make them fail.
 		sql += fmt.Sprintf("IF (SELECT pubupdate <> %t FROM pg_publication WHERE pubname = '%s') THEN RETURN; END IF; "+
 			"-- It was made for another capture.\n", ofChanges, name)
-		stillRead = fmt.Sprintf(stillReadSQL, name, strings.Join(literals, ", "), outbox.Literal(route))
+		stillRead = fmt.Sprintf(stillReadSQL, name, strings.Join(literals, ", "), pgquery.Literal(route))
 	}
 	if len(tables) > 0 {
 		sql += publishGeneratedSQL(name)
-		sql += fmt.Sprintf("EXECUTE concat(%s, %s);\n", outbox.Literal("ALTER PUBLICATION "+name+" SET TABLE "+strings.Join(tables, ", ")), stillRead)
+		sql += fmt.Sprintf("EXECUTE concat(%s, %s);\n", pgquery.Literal("ALTER PUBLICATION "+name+" SET TABLE "+strings.Join(tables, ", ")), stillRead)
 	}
 	if cfg.Capture == config.Outbox {
 		sql += deletesSQL(cfg, slot.DeletesPublication(name))
@@ -103,15 +104,15 @@ func PartitionColumnsSQL(table string) string {
 // movesRowsSQL is the condition that the outbox is partitioned by a column that an application may update.
 func movesRowsSQL(cfg *config.Config) string {
 	var fixed []string
-	for _, part := range []outbox.Part{outbox.Seq, outbox.ID, outbox.TxID, outbox.CreatedAt} {
+	for _, part := range []outboxrow.Part{outboxrow.Seq, outboxrow.ID, outboxrow.TxID, outboxrow.CreatedAt} {
 		for _, name := range []string{cfg.Mapping.Columns[part], cfg.Mapping.Preset.Columns[part], part.String()} {
 			if name != "" {
-				fixed = append(fixed, outbox.Literal(strings.ToLower(name)))
+				fixed = append(fixed, pgquery.Literal(strings.ToLower(name)))
 			}
 		}
 	}
 	return fmt.Sprintf("EXISTS (SELECT FROM (%s) partitioned\n    WHERE lower(attname) NOT IN (%s))",
-		PartitionColumnsSQL(outbox.Literal(cfg.Tables[0].Name.SQL())), strings.Join(fixed, ", "))
+		PartitionColumnsSQL(pgquery.Literal(cfg.Tables[0].Name.SQL())), strings.Join(fixed, ", "))
 }
 
 // hasIdentitySQL is the condition that the table c can have its deletes published. Postgres would otherwise refuse them.
@@ -139,7 +140,7 @@ ELSE
   EXECUTE 'ALTER PUBLICATION %[1]s SET TABLE ' || listed;
 END IF;
 %[5]sEND;
-`, name, outbox.Literal(cfg.Tables[0].Name.SQL()), movesRowsSQL(cfg), hasIdentitySQL, publishGeneratedSQL(name))
+`, name, pgquery.Literal(cfg.Tables[0].Name.SQL()), movesRowsSQL(cfg), hasIdentitySQL, publishGeneratedSQL(name))
 }
 
 // MovedRowsAdvice warns of an outbox in which relay cannot tell a moved row from a new one.
@@ -149,7 +150,7 @@ func MovedRowsAdvice(ctx context.Context, conn *server.Conn) ([]string, error) {
 	}
 	name := conn.Config.Tables[0].Name.SQL()
 	sql := fmt.Sprintf("SELECT %s AND EXISTS (SELECT FROM pg_partition_tree(%s) JOIN pg_class c ON c.oid = relid WHERE isleaf AND NOT %s)",
-		movesRowsSQL(conn.Config), outbox.Literal(name), hasIdentitySQL)
+		movesRowsSQL(conn.Config), pgquery.Literal(name), hasIdentitySQL)
 	var lacksIdentity bool
 	if err := conn.QueryRow(ctx, sql).Scan(&lacksIdentity); err != nil || !lacksIdentity {
 		return nil, err

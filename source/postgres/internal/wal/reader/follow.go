@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
+	"github.com/relay/relay/source/postgres/internal/stubref"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 	"github.com/relay/relay/source/postgres/internal/wal/stream"
@@ -166,7 +166,7 @@ func (r *Reader) referToChange(stub *relay.Event, at position.Place) {
 	}
 	seq := stub.Ref()
 	if seq != "" {
-		stub.Fault.RefOrigin = outbox.Reference{Origin: r.at.Origin, Version: outbox.Version{TxID: at.XID}}.String()
+		stub.Fault.RefOrigin = stubref.Reference{Origin: r.at.Origin, Version: stubref.Version{TxID: at.XID}}.String()
 	}
 	if !position.LacksCopy(stub) {
 		return

@@ -7,7 +7,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/testkit"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/postgres/internal/replication"
 	"github.com/relay/relay/source/postgres/internal/wal/capture"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
@@ -33,7 +33,7 @@ func (f *frames) Next(context.Context) (replication.Frame, bool, error) {
 func TestKeepaliveInsideATransactionIsIgnored(t *testing.T) {
 	begin := append(binary.BigEndian.AppendUint64([]byte("B"), 100), make([]byte, 12)...)
 	message := []byte("M\x01" + "01234567" + "p\x00\x00\x00\x00\x02{}")
-	cfg := &config.Config{Prefix: "p", Limits: outbox.Limits{EventSize: 100}}
+	cfg := &config.Config{Prefix: "p", Limits: outboxrow.Limits{EventSize: 100}}
 	r := &Reader{
 		config:  cfg,
 		options: relay.ReadOptions{BatchBytes: 1 << 20},

@@ -12,7 +12,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/wal/backfill"
 	"github.com/relay/relay/source/postgres/internal/wal/capture"
@@ -199,11 +199,11 @@ func (checked) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }
 func (checked) Close()                         {}
 
 // parsePolled returns the zero snapshot unless the position follows a switch from polling.
-func parsePolled(at position.Position) (outbox.Snapshot, error) {
+func parsePolled(at position.Position) (mvcc.Snapshot, error) {
 	if at.Polled == nil {
-		return outbox.Snapshot{}, nil
+		return mvcc.Snapshot{}, nil
 	}
-	polled, err := outbox.ParseSnapshot(at.Polled.Snapshot)
+	polled, err := mvcc.ParseSnapshot(at.Polled.Snapshot)
 	if err != nil {
 		return polled, relay.Gapf("the checkpoint is damaged: %w", err)
 	}
@@ -349,7 +349,7 @@ func (r *Reader) streamKeylessTablesFromNow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		r.at.Tables[i].StreamedAfter = outbox.Snapshot{Xmin: xid, Xmax: xid}.String()
+		r.at.Tables[i].StreamedAfter = mvcc.Snapshot{Xmin: xid, Xmax: xid}.String()
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/replication"
 	"github.com/relay/relay/source/postgres/internal/slot"
@@ -67,7 +67,7 @@ type Reader struct {
 	// idle is set if the last batch that ended because nothing more had arrived had no events.
 	idle bool
 	// polled is at.Polled's snapshot, and inPolled is set inside a transaction that it sees.
-	polled   outbox.Snapshot
+	polled   mvcc.Snapshot
 	inPolled bool
 	// hasDeletes is set if the stream has the outbox's publication of deletes.
 	hasDeletes bool

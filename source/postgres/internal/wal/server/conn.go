@@ -10,8 +10,10 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
@@ -46,16 +48,8 @@ func (c *Conn) Do(ctx context.Context, work func(context.Context, *pgx.Conn) err
 
 // QueryRow returns a row whose Scan runs the query.
 func (c *Conn) QueryRow(ctx context.Context, sql string, arguments ...any) pgx.Row {
-	return scanFunc(func(into ...any) error {
-		return c.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-			return conn.QueryRow(ctx, sql, arguments...).Scan(into...)
-		})
-	})
+	return c.Session().QueryRow(ctx, sql, arguments...)
 }
-
-type scanFunc func(into ...any) error
-
-func (f scanFunc) Scan(into ...any) error { return f(into...) }
 
 // QueryStructs returns a query's rows, with each column in the field at the same position.
 func QueryStructs[Row any](ctx context.Context, c *Conn, sql string, arguments ...any) (found []Row, err error) {
@@ -71,8 +65,8 @@ func QueryStructs[Row any](ctx context.Context, c *Conn, sql string, arguments .
 func (c *Conn) NewCatalog() *changes.Catalog { return &changes.Catalog{DB: c.DB, Timeout: c.Timeout} }
 
 // DescribeOutbox reads the outbox's definition from the catalog.
-func (c *Conn) DescribeOutbox(ctx context.Context) (outbox.Table, error) {
-	return outbox.Describe(ctx, c.DB, c.Config.Outbox(), c.Timeout)
+func (c *Conn) DescribeOutbox(ctx context.Context) (catalog.Table, error) {
+	return catalog.Describe(ctx, c.DB, c.Config.Outbox(), c.Timeout)
 }
 
 // RouteName returns the name by which commands know the route that is stored under a key.
@@ -107,12 +101,12 @@ func (c *Conn) AwaitFreeSlot(ctx context.Context, name string, patience time.Dur
 }
 
 // CurrentSnapshot returns pg_current_snapshot().
-func (c *Conn) CurrentSnapshot(ctx context.Context) (outbox.Snapshot, error) {
+func (c *Conn) CurrentSnapshot(ctx context.Context) (mvcc.Snapshot, error) {
 	var text string
 	if err := c.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&text); err != nil {
-		return outbox.Snapshot{}, err
+		return mvcc.Snapshot{}, err
 	}
-	return outbox.ParseSnapshot(text)
+	return mvcc.ParseSnapshot(text)
 }
 
 // NewXID returns a transaction id that is higher than that of every transaction that has written so far.
@@ -156,3 +150,6 @@ func (c *Conn) TryReplicating(ctx context.Context) error {
 	}
 	return nil
 }
+
+// Session returns the connection in the form that the shared outbox packages take.
+func (c *Conn) Session() pgquery.Session { return pgquery.Session{DB: c.DB, Timeout: c.Timeout} }

@@ -8,9 +8,10 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/term"
+	"github.com/relay/relay/source/internal/outboxrow"
+	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/checkup"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/capture"
 	"github.com/relay/relay/source/postgres/internal/wal/columns"
@@ -56,19 +57,19 @@ func checkTables(ctx context.Context, conn *server.Conn) (advice []string, err e
 
 func checkOutbox(ctx context.Context, conn *server.Conn) (advice []string, err error) {
 	cfg := conn.Config
-	var table outbox.Table
+	var table catalog.Table
 	if cfg.Retention > 0 {
-		table, err = outbox.Inspect(ctx, conn.DB, cfg.Outbox(), conn.Timeout)
+		table, err = catalog.Inspect(ctx, conn.DB, cfg.Outbox(), conn.Timeout)
 	} else {
 		table, err = capture.DescribeMappedOutbox(ctx, conn)
 	}
 	if table.Name == "" {
 		return nil, err
 	}
-	if err := errors.Join(err, cfg.OutboxRetention().Refusal(table), checkOutboxIsLogged(ctx, conn, table)); err != nil {
+	if err := errors.Join(err, cfg.OutboxTable().CheckAge(table), checkOutboxIsLogged(ctx, conn, table)); err != nil {
 		return nil, err
 	}
-	if !table.Has(outbox.Payload) && cfg.Mapping.Foreign() {
+	if !table.Has(outboxrow.Payload) && cfg.Mapping.Foreign() {
 		advice = append(advice,
 			fmt.Sprintf("table %s has no column payload, so its events have none; name the one that has it in columns.payload", table.Name))
 	}
@@ -80,7 +81,7 @@ func checkOutbox(ctx context.Context, conn *server.Conn) (advice []string, err e
 }
 
 // checkOutboxIsLogged refuses a table of which the WAL would carry only a part.
-func checkOutboxIsLogged(ctx context.Context, conn *server.Conn, described outbox.Table) error {
+func checkOutboxIsLogged(ctx context.Context, conn *server.Conn, described catalog.Table) error {
 	table, err := conn.NewCatalog().Table(ctx, described.Name)
 	if err != nil {
 		return err

@@ -13,7 +13,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
+	"github.com/relay/relay/source/postgres/internal/provision"
+	"github.com/relay/relay/source/postgres/internal/retention"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/publication"
 	"github.com/relay/relay/source/postgres/internal/wal/server"
@@ -26,7 +28,7 @@ var _ relay.Provisioner = Provisioner{}
 
 func schemaSQL(cfg *config.Config) string {
 	if cfg.Capture == config.Outbox {
-		return cfg.Outbox().SetupSQL()
+		return provision.SchemaSQL(cfg.Outbox())
 	}
 	return pgdb.SchemaSQL()
 }
@@ -53,8 +55,8 @@ func (p Provisioner) SetupSQL(routes []string) string {
 func slotSQL(cfg *config.Config, route string) string {
 	var labels, names []string
 	for _, table := range cfg.Tables {
-		labels = append(labels, outbox.Literal(table.Label()))
-		names = append(names, outbox.Literal(table.Name.SQL()))
+		labels = append(labels, pgquery.Literal(table.Label()))
+		names = append(names, pgquery.Literal(table.Name.SQL()))
 	}
 	return fmt.Sprintf(`%[3]s;
 DO $relay$ DECLARE made pg_lsn; BEGIN
@@ -76,7 +78,7 @@ COMMIT;
 %[3]s;
 UPDATE relay.slots SET snapshot = pg_current_snapshot() WHERE route = %[1]s AND snapshot IS NULL;
 COMMIT;
-`, outbox.Literal(route), server.Slots(cfg).Name(route), pgdb.Begin, cfg.Limits.Timeout.Milliseconds(), cfg.Failover,
+`, pgquery.Literal(route), server.Slots(cfg).Name(route), pgdb.Begin, cfg.Limits.Timeout.Milliseconds(), cfg.Failover,
 		strings.Join(labels, ", "), strings.Join(names, ", "))
 }
 
@@ -128,10 +130,10 @@ func (p Provisioner) Setup(ctx context.Context, routes []string) ([]string, erro
 		return nil, err
 	}
 	if cfg.Capture == config.Outbox {
-		if err := cfg.Outbox().PrepareForCursor(ctx, conn.DB, conn.Timeout); err != nil {
+		if err := provision.PrepareForCursor(ctx, conn.Session(), cfg.Outbox()); err != nil {
 			return nil, err
 		}
-		if err := cfg.OutboxRetention().Register(ctx, outbox.Registration{Init: true}, routes); err != nil {
+		if err := cfg.OutboxTable().Register(ctx, retention.Registration{Init: true}, routes); err != nil {
 			return nil, err
 		}
 	}
@@ -171,20 +173,20 @@ func (p Provisioner) CheckSetup(ctx context.Context, routes []string, survey *re
 		serverErr = checkReplicating(ctx, conn, needed.info)
 	}
 	exist, tablesErr := checkTablesForSetup(ctx, conn, routes, survey)
-	if !outbox.CanGoOn(tablesErr) {
+	if !provision.CanContinue(tablesErr) {
 		return errors.Join(serverErr, tablesErr)
 	}
-	script := schemaSQL(cfg) + outbox.TryHoldsSQL + "INSERT INTO relay.slots SELECT * FROM relay.slots WHERE false;\n"
+	script := schemaSQL(cfg) + retention.TryHoldsSQL + "INSERT INTO relay.slots SELECT * FROM relay.slots WHERE false;\n"
 	if exist && tablesErr == nil && needed.info.Version >= server.OldestVersion {
 		for _, route := range routes {
 			script += publication.CreateSQL(cfg, route)
 		}
 	}
-	needs := outbox.SetupNeeds{CreatesTable: cfg.Capture == config.Outbox && !cfg.Outbox().Foreign(), Publishes: needed.slots > 0}
+	needs := provision.Needs{CreatesTable: cfg.Capture == config.Outbox && !cfg.Mapping.Foreign(), Publishes: needed.slots > 0}
 	for _, table := range cfg.Tables {
 		needs.Tables = append(needs.Tables, table.Name)
 	}
-	return needs.Explain(ctx, conn.DB, conn.Timeout, serverErr, tablesErr, pgdb.TryMigration(ctx, cfg.Connection, script))
+	return needs.Explain(ctx, conn.Session(), serverErr, tablesErr, pgdb.TryMigration(ctx, cfg.Connection, script))
 }
 
 // addTo adds the demand to that of the other pipelines. All databases of a server share its slots and senders.
@@ -233,15 +235,15 @@ func checkReplicating(ctx context.Context, conn *server.Conn, before server.Info
 func checkTablesForSetup(ctx context.Context, conn *server.Conn, routes []string, survey *relay.Survey) (exist bool, err error) {
 	cfg := conn.Config
 	if cfg.Capture == config.Outbox {
-		exist = !cfg.Outbox().Foreign()
-		err = cfg.Outbox().CheckSetup(ctx, conn.DB, conn.Timeout, outbox.Readers{Routes: routes}, survey, func(outbox.Location) error {
+		exist = !cfg.Mapping.Foreign()
+		err = provision.CheckOutbox(ctx, conn.Session(), cfg.Outbox(), provision.Readers{Routes: routes}, survey, func(provision.Location) error {
 			exist = true
 			_, err := checkOutbox(ctx, conn)
 			return err
 		})
 		return exist, err
 	}
-	openGrants, err := outbox.OpenGrants(ctx, conn.DB, conn.Timeout, "")
+	openGrants, err := provision.OpenGrants(ctx, conn.Session(), "")
 	if err != nil {
 		return false, err
 	}
@@ -250,7 +252,7 @@ func checkTablesForSetup(ctx context.Context, conn *server.Conn, routes []string
 		return true, nil
 	}
 	for _, table := range cfg.Tables {
-		found, locateErr := table.Name.Locate(ctx, conn.DB, conn.Timeout)
+		found, locateErr := provision.Locate(ctx, conn.Session(), table.Name)
 		if locateErr != nil {
 			break
 		}
@@ -272,6 +274,6 @@ func (p Provisioner) Teardown(ctx context.Context, route string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	held, err := p.Config.OutboxRetention().Release(ctx, route)
+	held, err := p.Config.OutboxTable().Release(ctx, route)
 	return dropped || held, err
 }

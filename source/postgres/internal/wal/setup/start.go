@@ -11,7 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/backfill"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
@@ -77,7 +77,7 @@ func PresentPlan(ctx context.Context, conn *server.Conn, route string) (position
 	if err != nil || !table.Pageable {
 		return at.Plan, err
 	}
-	extent, err := table.Measure(ctx, conn.DB, conn.Timeout)
+	extent, err := table.Measure(ctx)
 	at.Floor = extent.Floor
 	return at.Plan, err
 }
@@ -150,7 +150,7 @@ func firstPosition(
 	} else {
 		streamKeylessTablesFromSlot(at.Tables, record)
 	}
-	before, err := outbox.ParseSnapshot(record.Snapshot)
+	before, err := mvcc.ParseSnapshot(record.Snapshot)
 	if err != nil {
 		return "", err
 	}

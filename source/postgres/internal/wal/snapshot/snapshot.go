@@ -22,7 +22,7 @@ import (
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/wal/columns"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
@@ -67,7 +67,7 @@ type Snapshot struct {
 	// chunk is nil unless one waits for its marker.
 	chunk *chunk
 	// visible is the Postgres snapshot of the latest query, whether or not its chunk could be used.
-	visible outbox.Snapshot
+	visible mvcc.Snapshot
 	// waitingSince is when the first of the latest unusable chunks was read, and retryAt is when the next may be.
 	waitingSince, retryAt time.Time
 	// unsent has the rows that were too large to load, by rowName. Consumers may lack their large values.
@@ -180,7 +180,7 @@ func (s *Snapshot) startTable(oid uint32, key []string, order string) {
 
 // acceptQuery records what a query saw, and reports whether that includes all that the stream has already passed.
 // It may not, because a commit that waits for a synchronous standby is decoded before it is visible.
-func (s *Snapshot) acceptQuery(visible outbox.Snapshot) bool {
+func (s *Snapshot) acceptQuery(visible mvcc.Snapshot) bool {
 	s.visible = visible
 	s.scan.Unseen = slices.DeleteFunc(s.scan.Unseen, visible.Sees)
 	if len(s.scan.Unseen) == 0 && visible.Xmin >= s.scan.NotBefore {
@@ -246,7 +246,7 @@ func (s *Snapshot) noteTruncate(at position.Place) {
 		return
 	}
 	// An earlier truncate may have been followed by rows that were not published.
-	if before, err := outbox.ParseSnapshot(tables.All[i].StreamedAfter); err != nil || before.Sees(before.Widen(at.XID)) {
+	if before, err := mvcc.ParseSnapshot(tables.All[i].StreamedAfter); err != nil || before.Sees(before.Widen(at.XID)) {
 		return
 	}
 	tables.Edit(i).Truncated = true

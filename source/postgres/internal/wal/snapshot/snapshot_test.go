@@ -10,9 +10,10 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/testkit"
+	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/outbox"
+	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/wal/columns"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
@@ -50,7 +51,7 @@ type script struct {
 func newScript(t *testing.T, answers ...changes.Chunk) *script {
 	s := &script{t: t, answers: answers, tables: position.TableEditor{All: position.Tables{{Name: "t", OID: tableOID, Pending: true}}}}
 	s.snapshot = New(Options{
-		Config:     &config.Config{Tables: []config.Table{{}}, Limits: outbox.Limits{EventSize: 1000}},
+		Config:     &config.Config{Tables: []config.Table{{}}, Limits: outboxrow.Limits{EventSize: 1000}},
 		Database:   s,
 		Tables:     &s.tables,
 		Scan:       &position.Scan{Began: 1},
@@ -62,7 +63,7 @@ func newScript(t *testing.T, answers ...changes.Chunk) *script {
 
 // answer is a last chunk, whose query saw the transactions below xmax.
 func answer(xmax uint64, rows ...string) changes.Chunk {
-	read := changes.Chunk{Layout: layout, Snapshot: outbox.Snapshot{Xmin: xmax, Xmax: xmax}}
+	read := changes.Chunk{Layout: layout, Snapshot: mvcc.Snapshot{Xmin: xmax, Xmax: xmax}}
 	for _, text := range rows {
 		read.Rows = append(read.Rows, row(text))
 	}

@@ -14,8 +14,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
-	"github.com/relay/relay/source/postgres/internal/outbox"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/replication"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
@@ -79,7 +79,7 @@ type Stream struct {
 
 	unindexedDeletes bool
 	// transcoder is nil unless relay converts the stream's text to UTF-8.
-	transcoder *outbox.Transcoder
+	transcoder *pgquery.Transcoder
 
 	message pgoutput.Message
 	item    Item
@@ -113,7 +113,7 @@ func Start(ctx context.Context, conn *server.Conn, options Options) (*Stream, er
 	}
 	// If the server converted the text, one bad character would end the stream at every attempt, and the slot could never pass it.
 	encoding := raw.ParameterStatus("server_encoding")
-	unconverted := outbox.CanFailToConvert(encoding)
+	unconverted := pgquery.CanFailToConvert(encoding)
 	if unconverted {
 		if err := raw.Exec(ctx, "SET client_encoding = 'SQL_ASCII'").Close(); err != nil {
 			return nil, errors.Join(err, raw.Close(ctx))
@@ -129,7 +129,7 @@ func Start(ctx context.Context, conn *server.Conn, options Options) (*Stream, er
 	}
 	s := New(link, options)
 	if unconverted && !options.Raw {
-		s.transcoder = &outbox.Transcoder{DB: conn.DB, Timeout: conn.Timeout, Encoding: encoding}
+		s.transcoder = &pgquery.Transcoder{DB: conn.DB, Timeout: conn.Timeout, Encoding: encoding}
 	}
 	return s, nil
 }
