@@ -43,7 +43,7 @@ type body struct {
 	Replay        string      `json:"replay,omitempty"`
 	Headers       [][2]string `json:"headers,omitempty"`
 	Null          bool        `json:"null,omitempty"`
-	Defect        string      `json:"defect,omitempty"`
+	Fault         string      `json:"defect,omitempty"`
 	RefOrigin     string      `json:"ref_origin,omitempty"`
 	// BinaryKey is the aggregate's id if that is not UTF-8. AggregateID then has it in hex.
 	BinaryKey []byte `json:"binary_key,omitempty"`
@@ -53,7 +53,7 @@ type body struct {
 	Change *relay.Change `json:"change,omitempty"`
 }
 
-// Abridge is how a Summary keeps a text.
+// Abridge cuts a text to the length that a Summary keeps.
 func Abridge(text string) string {
 	const longest = 1000
 	return strings.ToValidUTF8(text[:min(len(text), longest)], "")
@@ -77,24 +77,25 @@ func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time)
 		head.RefOrigin = event.Fault.RefOrigin
 	}
 	if err := event.Err(); err != nil {
-		head.Defect = err.Error()
-	}
-	var mapping string
-	if event.Origin != nil {
-		mapping = event.Origin.Mapping
+		head.Fault = err.Error()
 	}
 	line, _ := json.Marshal(head) // Strings and numbers always encode.
 	parked := relay.ParkedEvent{Ordinal: ordinal, Ref: event.Ref(), Body: append(append(line, '\n'), event.Payload...)}
-	parked.Summary, _ = json.Marshal(Summary{ // As does the present time.
-		Version: parkedVersion, Aggregate: ordering.AggregateKey(event), Size: len(parked.Body), ParkedAt: now.UTC(), Reason: Abridge(reason),
-		ID: Abridge(event.ID), AggregateType: Abridge(event.AggregateType), AggregateID: Abridge(head.AggregateID), EventType: Abridge(event.Type),
-		Mapping: mapping,
-	})
+	summary := Summary{
+		Version: parkedVersion, Aggregate: ordering.AggregateKey(event), Size: len(parked.Body), ParkedAt: now.UTC(),
+		ID: Abridge(event.ID), AggregateType: Abridge(event.AggregateType), AggregateID: Abridge(head.AggregateID),
+		EventType: Abridge(event.Type), Reason: Abridge(reason),
+	}
+	if event.Origin != nil {
+		summary.Mapping = event.Origin.Mapping
+	}
+	parked.Summary, _ = json.Marshal(summary) // Strings, numbers and the present time always encode.
 	return parked
 }
 
 func unreadable(p relay.ParkedEvent, cause error) error {
-	return relay.Misconfigured.Wrap(fmt.Errorf("cannot read parked event number %d: %w; upgrade relay, or restore its state from a backup", p.Ordinal, cause))
+	return relay.Misconfigured.Wrap(fmt.Errorf("cannot read parked event number %d: %w; "+
+		"upgrade relay, or restore its state from a backup", p.Ordinal, cause))
 }
 
 // Describe decodes the Summary.
@@ -130,8 +131,8 @@ func Event(p relay.ParkedEvent) (*relay.Event, error) {
 	if !head.Null {
 		event.Payload = payload
 	}
-	if head.Defect != "" || p.Ref != "" {
-		event.Fault = &relay.Fault{Err: errors.New(head.Defect), Ref: p.Ref, RefOrigin: head.RefOrigin}
+	if head.Fault != "" || p.Ref != "" {
+		event.Fault = &relay.Fault{Err: errors.New(head.Fault), Ref: p.Ref, RefOrigin: head.RefOrigin}
 	}
 	return event, nil
 }

@@ -17,7 +17,8 @@ const (
 
 var (
 	// eventAttribute matches the attributes that only an event has, in any common spelling. Other items have id and created_at too.
-	eventAttribute = regexp.MustCompile(`(?i)^(event[-_]?(type|name|data|payload)|detail[-_]?type|specversion|aggregate[-_]?(type|id)|payload|headers)$`)
+	eventAttribute = regexp.MustCompile(
+		`(?i)^(event[-_]?(type|name|data|payload)|detail[-_]?type|specversion|aggregate[-_]?(type|id)|payload|headers)$`)
 	// eventKey matches a key value such as OUTBOX, EVENT#17 or ORDER#1#EVT#2.
 	eventKey = regexp.MustCompile(`(?i)(^|#)(event|evt|outbox)s?(#|$)`)
 	// typeAttribute matches an attribute that names the kind of an item, and eventKind a value of it such as Event or OutboxMessage.

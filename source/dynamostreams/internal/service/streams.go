@@ -57,7 +57,8 @@ func (s *tableStream) checkView(view dbtypes.StreamViewType) error {
 		return nil
 	}
 	return relay.Misconfigured.Wrap(fmt.Errorf("the stream of table %[1]s has the view type %.40[2]s, "+
-		"and capture: %[3]s needs NEW_AND_OLD_IMAGES; a view type cannot be changed, so once the stream's other readers can spare it, run "+
+		"and capture: %[3]s needs NEW_AND_OLD_IMAGES; a view type cannot be changed, "+
+		"so once the stream's other readers can spare it, run "+
 		"`aws dynamodb update-table --table-name %[1]s --stream-specification StreamEnabled=false`, then `relay init`", s.table.Name, view, s.table.Mode))
 }
 

@@ -74,7 +74,7 @@ func (l *lister) list(ctx context.Context, missing []string) (found listing, err
 	switch {
 	case errors.Is(err, ErrGone):
 		// Only ErrUnfed is sticky. Any other gap here lasts by itself, or comes from a mistake in the config and ends with it.
-		reason := fmt.Errorf("the table no longer feeds %s, so later changes are in no stream (%v)", stream, err) //nolint:errorlint // It is a gap now.
+		reason := fmt.Errorf("the table no longer feeds %s, so later changes are in no stream (%s)", stream, err.Error())
 		found.ended = &relay.GapError{Reason: reason, Sticky: errors.Is(err, ErrUnfed)}
 	case current.ID != "" && current.ID != stream:
 		found.ended = relay.Gapf("%s has been replaced by %s, and changes between the two are in neither", stream, current.ID)
