@@ -16,6 +16,8 @@ type SinkFeatures struct {
 	Passive func() Sink
 	// Compaction is for a sink whose topics can be compacted.
 	Compaction Compaction
+	// TypedChanges is set if the sink's format needs row changes in their typed form; see ChangeOptions.
+	TypedChanges bool
 	// Stdout is set if the sink writes to the standard output, so that commands keep their own reports off it.
 	Stdout bool
 }

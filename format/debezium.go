@@ -34,6 +34,7 @@ var UsualColumns = relay.OutboxColumns{
 	Payload: relay.OutboxColumn{Type: "jsonb", Nullable: true},
 }
 
+// connectTypes has Kafka Connect's type, and its logical name, for each Postgres type that is not a plain string there.
 var connectTypes = map[string]struct{ name, logical string }{
 	"smallint": {"int16", ""}, "integer": {"int32", ""}, "bigint": {"int64", ""}, "bytea": {"bytes", ""},
 	"uuid": {"string", "io.debezium.data.Uuid"}, "json": {"string", "io.debezium.data.Json"}, "jsonb": {"string", "io.debezium.data.Json"},
@@ -108,6 +109,7 @@ func (d *debeziumEncoder) EncodeInto(_ context.Context, buffer *Buffer, event *r
 	return message, nil
 }
 
+// convert writes an outbox's payload as a JSON converter does.
 func (d *debeziumEncoder) convert(payload []byte) []byte {
 	// Debezium expands only objects.
 	if d.converter == expandedConverter && d.columns.Payload.Type != "bytea" &&

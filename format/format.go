@@ -100,6 +100,9 @@ func (f Format) NewEncoder(ctx context.Context, options relay.WriteOptions) (Enc
 	return rawEncoder{binding: f.binding}, nil
 }
 
+// NeedsTypedChanges is the value for the sink's feature TypedChanges.
+func (f Format) NeedsTypedChanges() bool { return f.name == DebeziumName }
+
 // SelfContained reports whether a message's body alone identifies its event. Such a body is a JSON object.
 func (f Format) SelfContained() bool {
 	return f.name == EnvelopeName || f.IsCloudEvents() && f.cloudEvents.structured

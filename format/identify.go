@@ -23,38 +23,50 @@ func (i Identity) Receipt(log, offset string) relay.Receipt {
 	return relay.Receipt{ID: i.ID, Replayed: i.Replay != "", Written: i.Time, Log: log, Offset: offset}
 }
 
-// Identify reads a message in any format. The function gives the header of exactly that name, or "". It may be nil.
+// Identify reads a message in any format. The function header returns the header of exactly that name, or "".
+// It is nil for a message without headers.
 func Identify(header func(name string) string, body []byte) Identity {
 	for _, prefix := range []string{"", kafkaPrefix, httpPrefix} {
-		if header == nil || header(prefix+HeaderID) == "" {
-			continue
+		if header != nil && header(prefix+HeaderID) != "" {
+			return identifyByHeaders(header, prefix)
 		}
-		value := func(name string) string {
-			text := header(prefix + name)
-			if prefix != httpPrefix {
-				return text
-			}
-			if decoded, err := url.PathUnescape(text); err == nil {
-				return decoded
-			}
+	}
+	return identifyByBody(body)
+}
+
+func identifyByHeaders(header func(name string) string, prefix string) Identity {
+	value := func(name string) string {
+		text := header(prefix + name)
+		if prefix != httpPrefix {
 			return text
 		}
-		return identity(value(HeaderID), value(HeaderTime), value(HeaderReplay))
+		if decoded, err := url.PathUnescape(text); err == nil {
+			return decoded
+		}
+		return text
 	}
-	// Maps, because a struct's fields would match a writer's header in any letter case.
+	return identity(value(HeaderID), value(HeaderTime), value(HeaderReplay))
+}
+
+// identifyByBody reads a structured CloudEvent or an envelope.
+func identifyByBody(body []byte) Identity {
+	// These are maps because a struct's fields would match a writer's header in any letter case.
 	var members, headers map[string]json.RawMessage
+	if json.Unmarshal(body, &members) != nil {
+		return Identity{}
+	}
 	text := func(value json.RawMessage) (text string) {
 		_ = json.Unmarshal(value, &text) // Anything but a string counts as absent.
 		return text
 	}
-	switch {
-	case json.Unmarshal(body, &members) != nil:
-	case members["specversion"] != nil:
-		return identity(text(members[HeaderID]), text(members[HeaderTime]), text(members[HeaderReplay]))
-	case members[HeaderAggregateID] != nil && members[HeaderSequence] != nil && json.Unmarshal(members["headers"], &headers) == nil:
-		return identity(text(members[HeaderID]), text(members[HeaderTime]), text(headers[HeaderReplay]))
+	id, written := text(members[HeaderID]), text(members[HeaderTime])
+	if members["specversion"] != nil {
+		return identity(id, written, text(members[HeaderReplay]))
 	}
-	return Identity{}
+	if members[HeaderAggregateID] == nil || members[HeaderSequence] == nil || json.Unmarshal(members["headers"], &headers) != nil {
+		return Identity{}
+	}
+	return identity(id, written, text(headers[HeaderReplay]))
 }
 
 func identity(id, written, replay string) Identity {

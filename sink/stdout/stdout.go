@@ -41,7 +41,9 @@ type sink struct {
 	writing chan struct{}
 }
 
-func (*sink) Features() relay.SinkFeatures { return relay.SinkFeatures{Stdout: true} }
+func (s *sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{TypedChanges: s.format.NeedsTypedChanges(), Stdout: true}
+}
 
 func (s *sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
 	encoder, err := s.format.NewEncoder(ctx, options)

@@ -39,7 +39,9 @@ type Sink struct {
 }
 
 // Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+func (s *Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{TypedChanges: s.Bus.Format.NeedsTypedChanges()}
+}
 
 // Connect proves that the bus exists, because PutEvents accepts and drops events for one that does not.
 func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {

@@ -48,7 +48,13 @@ type Sink struct {
 
 // Features implements relay.Sink.
 func (s *Sink) Features() relay.SinkFeatures {
-	return relay.SinkFeatures{DefaultTimeout: s.Timeout, Check: s.check, Passive: s.passive, Compaction: s}
+	return relay.SinkFeatures{
+		DefaultTimeout: s.Timeout,
+		Check:          s.check,
+		Passive:        s.passive,
+		Compaction:     s,
+		TypedChanges:   s.Format.NeedsTypedChanges(),
+	}
 }
 
 // passive returns the same sink, but it creates no topic and fences no writer.

@@ -36,7 +36,9 @@ type Sink struct {
 }
 
 // Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+func (s *Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{TypedChanges: s.Stream.Format.NeedsTypedChanges()}
+}
 
 // Connect proves that the stream exists and uses partition keys, and reads its size limit.
 func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {

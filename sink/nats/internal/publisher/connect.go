@@ -35,7 +35,9 @@ type Sink struct {
 }
 
 // Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+func (s *Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{TypedChanges: s.Format.NeedsTypedChanges()}
+}
 
 // Security reads the TLS and credentials files.
 func (s *Sink) Security() (options []nats.Option, _ error) {

@@ -31,7 +31,9 @@ type Sink struct {
 }
 
 // Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+func (s *Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{TypedChanges: s.Queue.Format.NeedsTypedChanges()}
+}
 
 // Connect proves that the queue exists and reads its size limit.
 func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {

@@ -43,7 +43,9 @@ type Sink struct {
 const defaultTimeout = 15 * time.Second
 
 // Features implements relay.Sink.
-func (*Sink) Features() relay.SinkFeatures { return relay.SinkFeatures{DefaultTimeout: defaultTimeout} }
+func (s *Sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{DefaultTimeout: defaultTimeout, TypedChanges: s.Format.NeedsTypedChanges()}
+}
 
 type writer struct {
 	sink    *Sink
