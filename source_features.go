@@ -40,7 +40,7 @@ type SourceFeatures struct {
 
 	// Fetch reads a parked stub's event again by its Fault.Ref. It returns another stub unless the event was repaired.
 	Fetch func(ctx context.Context, stub *Event) (*Event, error)
-	// FetchChange is set if the source honours ReadOptions.Changes. It is Fetch, with those options.
+	// FetchChange is set if the events are row changes, and the source honours ReadOptions.Changes. It is Fetch, with those options.
 	FetchChange func(ctx context.Context, stub *Event, options ChangeOptions) (*Event, error)
 	// Redact applies the present config to events that were parked, perhaps under another config. For each it returns
 	// the same pointer, or a copy without what may not be sent now. A copy that cannot be sent is a stub.

@@ -178,14 +178,14 @@ func (d *decoder) pipeline(at place) spec.PipelineDraft {
 	}
 	for _, targetAt := range targets {
 		target := d.target(targetAt)
-		target.Source = d.sourceFor(pipeline, source.at, targetAt)
+		target.TypedChanges = d.typedChanges(pipeline.Source, source.at, targetAt)
 		pipeline.Targets = append(pipeline.Targets, target)
 	}
 	targetsUnknown := len(targets) == 0 && d.faults.hasUnread(joinPath(at.path, "targets"))
 	for _, sinkAt := range sinks {
 		sinkAt = d.withDebeziumDefaults(pipeline.Name, source.at, sinkAt)
 		sink := d.sink(sinkAt, source)
-		sink.Source = d.sourceFor(pipeline, source.at, sinkAt)
+		sink.TypedChanges = d.typedChanges(pipeline.Source, source.at, sinkAt)
 		d.checkDeadLetterFormat(source.at, sinkAt, targets)
 		if d.mayBeDebezium(source.at, "preset") || d.mayBeDebezium(sinkAt, "format") {
 			d.skipIfAbsent(sinkAt, "topic") // It would have a default.

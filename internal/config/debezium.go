@@ -8,7 +8,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/spec"
 )
 
 // withDefault gives a sink a value for a key that its type has and that it leaves out or empty.
@@ -35,9 +34,13 @@ func withValue(at place, key, value string) place {
 
 // mayBeDebezium reports whether a key could say "debezium" once its faults are fixed.
 func (d *decoder) mayBeDebezium(at place, key string) bool {
-	return len(d.faults.found) > 0 && (d.faults.hasUnread(joinPath(at.path, key)) || nearest(d.word(at, key), []string{format.DebeziumName}) != nil)
+	if len(d.faults.found) == 0 {
+		return false
+	}
+	return d.faults.hasUnread(joinPath(at.path, key)) || nearest(d.word(at, key), []string{format.DebeziumName}) != nil
 }
 
+// withDebeziumDefaults gives a sink the format and the topic that Debezium would use, where the config implies them.
 func (d *decoder) withDebeziumDefaults(pipeline string, source, sink place) place {
 	preset := d.word(source, "preset") == format.DebeziumName
 	// A headerless sink keeps its envelope under the preset, since in Debezium's format it would send no id.
@@ -53,34 +56,32 @@ func (d *decoder) withDebeziumDefaults(pipeline string, source, sink place) plac
 	return sink
 }
 
+// wantsEnvelopes reports whether the sink sends row changes in Debezium's envelope.
 func (d *decoder) wantsEnvelopes(source, sink place) bool {
 	return d.word(source, "capture") == "changes" && d.word(sink, "format") == format.DebeziumName
 }
 
-// sourceFor returns the pipeline's source as the sink needs it: with typed changes if the sink writes Debezium's change envelope.
-func (d *decoder) sourceFor(pipeline spec.PipelineDraft, sourceAt, sinkAt place) relay.Source {
-	source := pipeline.Source
+// typedChanges reports whether the sink writes Debezium's change envelope, and refuses a source or a converter that cannot give it.
+func (d *decoder) typedChanges(source relay.Source, sourceAt, sinkAt place) bool {
 	if !d.wantsEnvelopes(sourceAt, sinkAt) {
-		return source
+		return false
 	}
-	typed := source != nil && source.Features().FetchChange != nil
 	converter := d.word(sinkAt, "converter")
 	switch {
-	case !typed && source != nil:
+	case source != nil && source.Features().FetchChange == nil:
 		d.refuse(sinkAt, "format", "Debezium's change envelope is only for type postgres-wal; use raw, envelope or cloudevents")
 	case converter != "" && converter != format.JSONConverter:
 		d.refuse(sinkAt, "converter", "changes are written only as the converter json would, without schemas; remove the key")
-	case typed:
-		return format.TypedChanges(source, pipeline.Name)
 	}
-	return source
+	return true
 }
 
 // checkDeadLetterFormat refuses a target that would be handed plain changes where it promises envelopes.
 func (d *decoder) checkDeadLetterFormat(source, sink place, targets []place) {
 	for _, each := range targets {
 		if each.key == d.word(sink, "dead_letter") && d.wantsEnvelopes(source, each) && !d.wantsEnvelopes(source, sink) {
-			d.refuse(sink, "dead_letter", "that target has format debezium, which takes changes only from a sink that has it too; change one of the formats")
+			d.refuse(sink, "dead_letter", "that target has format debezium, which takes changes only from a sink that has it too; "+
+				"change one of the formats")
 		}
 	}
 }

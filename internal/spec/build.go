@@ -59,13 +59,15 @@ func Build(draft Draft) (Config, []Fault) {
 func buildPipeline(at section, draft PipelineDraft, lease time.Duration) Pipeline {
 	draft.Start = startPoint(at.child("source"), draft.Start, relay.Earliest)
 	checkConsumingSource(at, draft)
+	draft.Targets = withSources(draft, draft.Targets)
+	draft.Sinks = withSources(draft, draft.Sinks)
 	pipeline := Pipeline{Name: draft.Name, Source: draft.Source, From: draft.Label, StoreID: draft.StoreID}
 	for _, target := range draft.Targets {
 		targetAt := at.child("targets", target.Name)
 		pipeline.Targets = append(pipeline.Targets, &route.Target{
 			Name:     target.Name,
 			Sink:     withOutboxColumns(target.Sink, draft.Source),
-			Source:   target.Source,
+			Source:   target.source,
 			NoReplay: target.NoReplay,
 			Tuning:   buildTuning(targetAt, target),
 		})
@@ -78,11 +80,24 @@ func buildPipeline(at section, draft PipelineDraft, lease time.Duration) Pipelin
 			config.DeadLetter = pipeline.Targets[i]
 			config.Fingerprint += fmt.Sprint(" ", draft.Targets[i].Digest, config.DeadLetter.Tuning)
 		}
-		checkTemplates(sinkAt, sink, featuresOf(sink.Source).Shape)
+		checkTemplates(sinkAt, sink, featuresOf(sink.source).Shape)
 		pipeline.Routes = append(pipeline.Routes, config)
 		pipeline.To = append(pipeline.To, sink.Label)
 	}
 	return pipeline
+}
+
+// withSources gives each sink the pipeline's source, with typed changes if the source has them and the sink's format needs them.
+func withSources(pipeline PipelineDraft, sinks []SinkDraft) []SinkDraft {
+	sinks = slices.Clone(sinks)
+	for i, sink := range sinks {
+		sinks[i].source = pipeline.Source
+		needsTyped := sink.TypedChanges || sink.Sink != nil && sink.Sink.Features().TypedChanges
+		if needsTyped && featuresOf(pipeline.Source).FetchChange != nil {
+			sinks[i].source = format.TypedChanges(pipeline.Source, pipeline.Name)
+		}
+	}
+	return sinks
 }
 
 func buildRoute(at section, pipeline PipelineDraft, sink SinkDraft, lease time.Duration) route.Config {
@@ -90,7 +105,7 @@ func buildRoute(at section, pipeline PipelineDraft, sink SinkDraft, lease time.D
 	config := route.Config{
 		Name:     name,
 		Key:      name,
-		Source:   sink.Source,
+		Source:   sink.source,
 		Sink:     withOutboxColumns(sink.Sink, pipeline.Source),
 		Identity: sink.Identity,
 		Tuning:   buildTuning(at, sink),
@@ -178,7 +193,7 @@ func checkFilter(at section, sink SinkDraft) route.Filter {
 			filter.Headers = append(filter.Headers, condition)
 		}
 	}
-	if key, problem := filter.Unmatched(featuresOf(sink.Source).Shape); key != "" {
+	if key, problem := filter.Unmatched(featuresOf(sink.source).Shape); key != "" {
 		at.refuse("filter."+key, "%s", problem)
 	}
 	return filter
@@ -186,7 +201,7 @@ func checkFilter(at section, sink SinkDraft) route.Filter {
 
 // targetShape is the shape of the events that a target can get. Dead letters have their route's headers, and some of their own.
 func targetShape(target SinkDraft, sinks []SinkDraft) relay.Shape {
-	shape := featuresOf(target.Source).Shape
+	shape := featuresOf(target.source).Shape
 	if shape.Headers == nil {
 		return shape
 	}
@@ -195,7 +210,7 @@ func targetShape(target SinkDraft, sinks []SinkDraft) relay.Shape {
 		if sink.DeadLetter != target.Name {
 			continue
 		}
-		maps.Copy(shape.Headers, featuresOf(sink.Source).Shape.Headers)
+		maps.Copy(shape.Headers, featuresOf(sink.source).Shape.Headers)
 		for _, name := range route.DeadLetterHeaders() {
 			shape.Headers[name] = nil
 		}

@@ -32,7 +32,7 @@ type PipelineDraft struct {
 	StoreID string
 	// Digest changes with the source's settings. A reload restarts the routes whose digests have changed.
 	Digest string
-	// Targets use only Name, Sink, Source, Tuning, NoReplay, Templates and Digest.
+	// Targets use only Name, Sink, TypedChanges, Tuning, NoReplay, Templates and Digest.
 	Sinks, Targets []SinkDraft
 }
 
@@ -41,12 +41,12 @@ type SinkDraft struct {
 	Name string
 	// Sink is nil if it could not be built.
 	Sink relay.Sink
-	// Source is the pipeline's, with its events in the shape that the sink's format needs.
-	Source   relay.Source
-	Start    relay.Point
-	Tuning   route.Tuning
-	Filter   route.Filter
-	OnReject route.Policy
+	// TypedChanges has the effect of the sink's feature of that name, even if Sink is nil.
+	TypedChanges bool
+	Start        relay.Point
+	Tuning       route.Tuning
+	Filter       route.Filter
+	OnReject     route.Policy
 	// DeadLetter is the name of a target.
 	DeadLetter string
 	NoReplay   bool
@@ -56,6 +56,9 @@ type SinkDraft struct {
 	Identity  identity.Fingerprint
 	// Digest changes with the sink's own settings.
 	Digest string
+
+	// source is the pipeline's, as this sink reads it. Build sets it.
+	source relay.Source
 }
 
 // NewFilter takes the wanted values of each header by its name.

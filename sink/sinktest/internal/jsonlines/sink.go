@@ -43,7 +43,9 @@ type sink struct {
 	format  format.Format
 }
 
-func (s *sink) Features() relay.SinkFeatures { return relay.SinkFeatures{} }
+func (s *sink) Features() relay.SinkFeatures {
+	return relay.SinkFeatures{TypedChanges: s.format.NeedsTypedChanges()}
+}
 
 // Connect proves that the server can be reached.
 func (s *sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {

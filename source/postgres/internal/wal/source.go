@@ -115,9 +115,11 @@ func (s *Source) Features() relay.SourceFeatures {
 		Shape:         s.shape(),
 		TableShape:    func(context.Context) (relay.Shape, error) { return s.shape(), nil },
 		OutboxColumns: func(context.Context) (relay.OutboxColumns, error) { return format.UsualColumns, nil },
-		FetchChange:   s.fetchChange,
 		SlotPerRoute:  true,
 		TakeoverSlot:  cfg.TakeOver,
+	}
+	if cfg.Capture == config.Changes {
+		features.FetchChange = s.fetchChange
 	}
 	if cfg.Capture == config.Outbox {
 		features.MappingID = cfg.Mapping.ID()
