@@ -92,7 +92,7 @@ func (a *app) start(command *cobra.Command, _ []string) error {
 }
 
 // parse reads the config, and connects to nothing.
-func (a *app) parse(command *cobra.Command) (config.Config, error) {
+func (a *app) parse(command *cobra.Command) (config.File, error) {
 	if a.usesShorthand(command) {
 		return config.Shorthand(a.source, a.sinks, a.adapters)
 	}
@@ -109,7 +109,7 @@ func (a *app) withClient(run clientFunc) func(*cobra.Command, []string) error {
 		if err != nil {
 			return err
 		}
-		return run(command.Context(), admin.NewClient(configuration, a.log), arguments)
+		return run(command.Context(), admin.NewClient(configuration.Config, a.log), arguments)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/internal/admin"
-	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/spec"
 	"github.com/relay/relay/internal/term"
 )
 
@@ -113,7 +113,7 @@ On a polled table it holds back retention. A DynamoDB stream keeps its records f
 	}
 	command.Flags().StringVar(&expires, "expires", "24h", "have a running relay drop it after this `DURATION`")
 	command.PreRunE = func(*cobra.Command, []string) (err error) {
-		if lifetime, err = config.ParseDuration(expires); err != nil {
+		if lifetime, err = spec.ParseDuration(expires); err != nil {
 			return admin.Usagef("--expires: give a duration like 90m, 24h or 7d")
 		}
 		return nil

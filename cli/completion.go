@@ -82,7 +82,7 @@ func (a *app) names(command *cobra.Command) (routes, targets []string) {
 	if a.usesShorthand(command) {
 		// Completing parses the flags twice, which repeats each sink.
 		configuration, _ := config.Shorthand(a.source, slices.Compact(slices.Sorted(slices.Values(a.sinks))), a.adapters)
-		return admin.NewClient(configuration, nil).RouteNames(), nil
+		return admin.NewClient(configuration.Config, nil).RouteNames(), nil
 	}
 	// Reading a pipe would hang the shell.
 	if info, err := os.Stat(a.configFile); err != nil || !info.Mode().IsRegular() {

@@ -56,7 +56,7 @@ any password, and keeps their routes' names and so their checkpoints.`
 		if err != nil {
 			return err
 		}
-		client := admin.NewClient(configuration, a.log)
+		client := admin.NewClient(configuration.Config, a.log)
 		if !printOnly {
 			return a.initialize(command.Context(), client, len(configuration.Pipelines) > 1)
 		}

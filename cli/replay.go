@@ -60,8 +60,8 @@ If a replay is interrupted, the same command goes on from where it was.
 			return err
 		}
 		ctx := command.Context()
-		return a.againAfterRotation(ctx, configuration, func(configuration config.Config) error {
-			client := admin.NewClient(configuration, a.log)
+		return a.againAfterRotation(ctx, configuration, func(configuration config.File) error {
+			client := admin.NewClient(configuration.Config, a.log)
 			if dryRun {
 				return a.previewReplay(ctx, client, request)
 			}

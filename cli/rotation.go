@@ -10,7 +10,7 @@ import (
 
 // againAfterRotation runs work again if it fails and a file of ${file:PATH} has changed since it began.
 // work must carry on from where it stopped.
-func (a *app) againAfterRotation(ctx context.Context, configuration config.Config, work func(config.Config) error) error {
+func (a *app) againAfterRotation(ctx context.Context, configuration config.File, work func(config.File) error) error {
 	for {
 		err := work(configuration)
 		if err == nil || ctx.Err() != nil || errors.Is(err, relay.ErrGap) {
@@ -26,7 +26,6 @@ func (a *app) againAfterRotation(ctx context.Context, configuration config.Confi
 			return err
 		}
 		a.log.Info("files that the config names have changed, so the command carries on with their new values", "after", err)
-		next.Listen = configuration.Listen // A flag may have set it.
 		configuration = next
 	}
 }

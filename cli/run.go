@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -13,7 +12,7 @@ import (
 
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/daemon"
+	"github.com/relay/relay/internal/standalone"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -54,12 +53,13 @@ or if it is interrupted.`,
 		if err != nil {
 			return err
 		}
-		var file *daemon.File
-		// A pipe, such as /dev/stdin, cannot be read a second time.
-		if info, err := os.Stat(a.configFile); err == nil && info.Mode().IsRegular() && !a.usesShorthand(command) {
-			file = &daemon.File{Path: a.configFile, Loaded: configuration.Text, Listen: configuration.Listen, Hangups: hangups}
+		options := standalone.Options{
+			Log: a.log, Version: buildVersion().Version, Listen: listen, Shorthand: a.usesShorthand(command), Hangups: hangups,
 		}
-		configuration.Listen = cmp.Or(listen, configuration.Listen)
+		// A pipe, such as /dev/stdin, cannot be read a second time.
+		if info, err := os.Stat(a.configFile); err == nil && info.Mode().IsRegular() && !options.Shorthand {
+			options.Path = a.configFile
+		}
 
 		ctx := command.Context()
 		if timeout > 0 {
@@ -69,17 +69,10 @@ or if it is interrupted.`,
 		}
 		a.log.Info("starting", "version", buildVersion().Version, "routes", len(configuration.Routes()))
 		defer context.AfterFunc(ctx, func() { a.log.Info("finishing the calls in flight", "reason", context.Cause(ctx)) })()
-		newDaemon := func(configuration config.Config) *daemon.Daemon {
-			d := daemon.New(configuration, a.log)
-			if d.Version, d.Shorthand = buildVersion().Version, a.usesShorthand(command); file != nil {
-				d.ConfigPath = file.Path
-			}
-			return d
-		}
 		if drain {
-			err = a.againAfterRotation(ctx, configuration, func(configuration config.Config) error { return newDaemon(configuration).Drain(ctx) })
+			err = a.againAfterRotation(ctx, configuration, func(file config.File) error { return standalone.Drain(ctx, file, options) })
 		} else {
-			err = newDaemon(configuration).Run(ctx, file)
+			err = standalone.Run(ctx, configuration, options)
 		}
 		if err != nil {
 			return err

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
+	"github.com/relay/relay/internal/spec"
 	"github.com/relay/relay/internal/statuspage"
 )
 
@@ -41,9 +41,9 @@ func latencies(quick, slow uint64) []routestats.Bucket {
 func newStage(pipelines, sinks int) *stage {
 	s := &stage{mux: http.NewServeMux(), now: time.Now(), seen: statuspage.Observation{Instance: "host:1:abc", Version: "v1", ConfigPath: "relay.yaml", Pool: resilience.Usage{Size: 256}}}
 	for p := range pipelines {
-		pipeline := config.Pipeline{Name: fmt.Sprint("p", p), From: config.Label{Type: "postgres-wal", Name: "outbox"}}
+		pipeline := spec.Pipeline{Name: fmt.Sprint("p", p), From: spec.Label{Type: "postgres-wal", Name: "outbox"}}
 		for sink := range sinks {
-			pipeline.To = append(pipeline.To, config.Label{Type: "kafka", Name: "events"})
+			pipeline.To = append(pipeline.To, spec.Label{Type: "kafka", Name: "events"})
 			s.seen.Routes = append(s.seen.Routes, healthy(fmt.Sprintf("p%d/s%d", p, sink)))
 		}
 		s.seen.Pipelines = append(s.seen.Pipelines, pipeline)

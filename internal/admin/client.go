@@ -17,19 +17,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/matching"
+	"github.com/relay/relay/internal/spec"
 )
 
 // Client acts on the routes of one config. It keeps no connection between calls, and any goroutine may use it.
 type Client struct {
 	// config is as it was parsed, so a renamed route does not have its key yet. Each call finds the keys again.
-	config config.Config
+	config spec.Config
 	log    *slog.Logger
 }
 
 // NewClient does not connect. The client logs warnings that do not fail a call.
-func NewClient(configuration config.Config, log *slog.Logger) *Client {
+func NewClient(configuration spec.Config, log *slog.Logger) *Client {
 	return &Client{config: configuration, log: log}
 }
 
@@ -45,19 +45,19 @@ func (c *Client) RouteNames() []string {
 func (c *Client) hasRoute(name string) bool { return slices.Contains(c.RouteNames(), name) }
 
 // matchAll returns the config with each route's key, or with Unmatched set in a pipeline whose store cannot be read.
-func (c *Client) matchAll(ctx context.Context) config.Config {
+func (c *Client) matchAll(ctx context.Context) spec.Config {
 	return matching.New(c.config).Config(ctx)
 }
 
 // findRoute matches only the route's own pipeline, so that another pipeline's database cannot hold the call up.
-func (c *Client) findRoute(ctx context.Context, name string) (*storedRoute, config.Pipeline, error) {
+func (c *Client) findRoute(ctx context.Context, name string) (*storedRoute, spec.Pipeline, error) {
 	for _, pipeline := range c.config.Pipelines {
 		if at := slices.Index(pipeline.RouteNames(), name); at >= 0 {
 			pipeline = matching.New(c.config).Pipeline(ctx, pipeline)
 			return c.newRoute(pipeline, pipeline.Routes[at]), pipeline, nil
 		}
 	}
-	return nil, config.Pipeline{}, Usagef("no route %q; the routes are %s", name, strings.Join(c.RouteNames(), ", "))
+	return nil, spec.Pipeline{}, Usagef("no route %q; the routes are %s", name, strings.Join(c.RouteNames(), ", "))
 }
 
 // loadRoute finds a route and loads its record and its pins.
@@ -85,7 +85,7 @@ func (c *Client) findRoutes(ctx context.Context, names []string) ([]*storedRoute
 	return routes, nil
 }
 
-func (c *Client) routesOf(matched config.Config) []*storedRoute {
+func (c *Client) routesOf(matched spec.Config) []*storedRoute {
 	var routes []*storedRoute
 	for _, pipeline := range matched.Pipelines {
 		for _, settings := range pipeline.Routes {
@@ -116,10 +116,10 @@ func (c *Client) findRouteOrReplay(ctx context.Context, name string) (*storedRou
 }
 
 // possibleOwners returns the pipeline of a route that may be gone from the config, or all pipelines if that one is gone too.
-func (c *Client) possibleOwners(routeName string) []config.Pipeline {
+func (c *Client) possibleOwners(routeName string) []spec.Pipeline {
 	for _, pipeline := range c.config.Pipelines {
 		if strings.HasPrefix(routeName, pipeline.Name+"/") {
-			return []config.Pipeline{pipeline}
+			return []spec.Pipeline{pipeline}
 		}
 	}
 	return c.config.Pipelines
@@ -130,7 +130,7 @@ func (c *Client) nothingStored(name string) error {
 }
 
 // unmatchedError joins the errors of the pipelines whose stores could not be read.
-func unmatchedError(matched config.Config) error {
+func unmatchedError(matched spec.Config) error {
 	var failures []error
 	for _, pipeline := range matched.Pipelines {
 		if pipeline.Unmatched != nil {

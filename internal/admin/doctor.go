@@ -8,11 +8,11 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/access"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/doctor"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/routestats"
+	"github.com/relay/relay/internal/spec"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
 )
@@ -29,7 +29,7 @@ func (c *Client) Doctor(ctx context.Context, timeout time.Duration) (doctor.Resu
 	for _, warning := range c.capacityWarnings() {
 		report.Warn("readers", "%s", warning)
 	}
-	checkRoute := func(ctx context.Context, report *relay.Report, pipeline config.Pipeline, settings route.Config) {
+	checkRoute := func(ctx context.Context, report *relay.Report, pipeline spec.Pipeline, settings route.Config) {
 		r := c.newRoute(pipeline, settings)
 		report.Failed(relay.CheckState, r.withConfig(func(settings route.Config) error { return r.check(ctx, report, settings) }))
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/access"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/doctor"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 )
 
 // CreatedObject is something that Init has created in a database or a broker.
@@ -58,7 +58,7 @@ func (c *Client) Init(ctx context.Context) ([]CreatedObject, error) {
 type setup struct {
 	client *Client
 	// config is matched.
-	config  config.Config
+	config  spec.Config
 	survey  relay.Survey
 	created []CreatedObject
 }
@@ -115,7 +115,7 @@ func isMisconfigured(sinkErr error) bool {
 	return relay.ResultOf(sinkErr).Outcome == relay.Misconfigured && !errors.Is(sinkErr, format.ErrNeedsColumns)
 }
 
-func (s *setup) createSource(ctx context.Context, pipeline config.Pipeline) error {
+func (s *setup) createSource(ctx context.Context, pipeline spec.Pipeline) error {
 	provisioner := pipeline.Source.Features().Provisioner
 	if provisioner == nil {
 		return nil

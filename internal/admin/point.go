@@ -7,8 +7,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/archive"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -51,7 +51,7 @@ func fixedPoint(text string) (relay.Bound, bool) {
 	if written, err := time.Parse(time.RFC3339Nano, text); err == nil && written.Year() > 1 && written.UTC().Year() <= 9999 {
 		return relay.Bound{Time: written.UTC()}, true
 	}
-	ago, err := config.ParseDuration(text)
+	ago, err := spec.ParseDuration(text)
 	return relay.Bound{Time: time.Now().Add(-ago).UTC()}, err == nil
 }
 

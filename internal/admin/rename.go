@@ -7,9 +7,9 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/access"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/matching"
+	"github.com/relay/relay/internal/spec"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -34,7 +34,7 @@ func (p *RenamePlan) NewNameHasRun() bool {
 func (c *Client) PlanRename(ctx context.Context, from, to string) (*RenamePlan, error) {
 	ctx = access.AcceptReadOnly(ctx)
 	switch {
-	case !config.IsRouteName(to):
+	case !spec.IsRouteName(to):
 		return nil, Usagef("%.200q is not a usable name; write it as pipeline/sink, each of up to 100 letters, digits, _ . and -", to)
 	case from == to:
 		return nil, Usagef("the two names are the same")

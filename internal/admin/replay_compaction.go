@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 )
 
 // A compacted topic keeps the last record that was written for each key. If a route writes that topic, a replay
@@ -23,7 +23,7 @@ type otherRoute struct {
 	sameSource bool
 }
 
-func (c *Client) otherRoutes(owner config.Pipeline, replayed route.Config) []otherRoute {
+func (c *Client) otherRoutes(owner spec.Pipeline, replayed route.Config) []otherRoute {
 	var others []otherRoute
 	for _, pipeline := range c.config.Pipelines {
 		for _, other := range pipeline.Routes {

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 )
 
 // ReplayRequest asks for a route's history to be sent again. A request with the same
@@ -91,7 +91,7 @@ type replayDestination struct {
 }
 
 // replayDestinations lists a pipeline's targets, which a replay has to itself, and its sinks, of whose limits it gets a quarter.
-func replayDestinations(pipeline config.Pipeline) []replayDestination {
+func replayDestinations(pipeline spec.Pipeline) []replayDestination {
 	var all []replayDestination
 	for _, target := range pipeline.Targets {
 		all = append(all, replayDestination{
@@ -109,7 +109,7 @@ func replayDestinations(pipeline config.Pipeline) []replayDestination {
 	return all
 }
 
-func findReplayDestination(pipeline config.Pipeline, request ReplayRequest) (replayDestination, error) {
+func findReplayDestination(pipeline spec.Pipeline, request ReplayRequest) (replayDestination, error) {
 	prefix := pipeline.Name + "/"
 	wanted := prefix + strings.TrimPrefix(cmp.Or(request.Into, request.Route), prefix)
 	var names []string

@@ -5,9 +5,9 @@ import (
 	"log/slog"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 )
 
 // storedRoute is one route as its store and its source show it. It connects to the store for each use.
@@ -24,12 +24,12 @@ type storedRoute struct {
 	rangesForReset bool
 }
 
-func (c *Client) newRoute(pipeline config.Pipeline, settings route.Config) *storedRoute {
+func (c *Client) newRoute(pipeline spec.Pipeline, settings route.Config) *storedRoute {
 	return &storedRoute{config: settings, log: c.log, unmatched: pipeline.Unmatched}
 }
 
 // newUnlistedRoute is for a route that need not be in the config, and whose state is in the pipeline's store.
-func (c *Client) newUnlistedRoute(pipeline config.Pipeline, name, key string) *storedRoute {
+func (c *Client) newUnlistedRoute(pipeline spec.Pipeline, name, key string) *storedRoute {
 	return c.newRoute(pipeline, route.Config{Name: name, Key: key, Source: pipeline.Source, LeaseTTL: pipeline.Routes[0].LeaseTTL})
 }
 

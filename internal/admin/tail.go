@@ -10,9 +10,9 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/access"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 )
 
 // TailRequest asks for events as they commit.
@@ -53,7 +53,7 @@ func (c *Client) tailedRoutes(ctx context.Context, names []string) ([]*storedRou
 		}
 	}
 	for _, name := range names {
-		at := slices.IndexFunc(c.config.Pipelines, func(pipeline config.Pipeline) bool { return pipeline.Name == name })
+		at := slices.IndexFunc(c.config.Pipelines, func(pipeline spec.Pipeline) bool { return pipeline.Name == name })
 		if at >= 0 {
 			routes = append(routes, c.wholePipeline(matching.New(c.config).Pipeline(ctx, c.config.Pipelines[at])))
 			continue
@@ -68,7 +68,7 @@ func (c *Client) tailedRoutes(ctx context.Context, names []string) ([]*storedRou
 }
 
 // wholePipeline returns the pipeline's first route without its filter.
-func (c *Client) wholePipeline(pipeline config.Pipeline) *storedRoute {
+func (c *Client) wholePipeline(pipeline spec.Pipeline) *storedRoute {
 	r := c.newRoute(pipeline, pipeline.Routes[0])
 	r.config.Filter = route.Filter{}
 	return r

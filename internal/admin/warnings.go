@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/panics"
+	"github.com/relay/relay/internal/spec"
 )
 
 // LogCapacityWarnings logs each resource that more routes read than it serves well. It does not connect.
@@ -44,7 +44,7 @@ func (c *Client) capacityWarnings() []string {
 
 // ReportOrphans logs and counts the replication slots that no route of a matched config reads. It also
 // logs the stored routes that a new route may have been meant to continue; see identity.RenameAdvice.
-func ReportOrphans(ctx context.Context, configuration config.Config, holder string, log *slog.Logger) int {
+func ReportOrphans(ctx context.Context, configuration spec.Config, holder string, log *slog.Logger) int {
 	for _, settings := range configuration.Routes() {
 		for _, advice := range identity.RenameAdvice(settings.Name, settings.Beside, holder) {
 			log.Warn(advice)

@@ -14,7 +14,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/spec"
 )
 
@@ -24,32 +23,16 @@ const DefaultListen = "127.0.0.1:9642"
 // ListenOff is the value of "listen" that serves nothing.
 const ListenOff = "off"
 
-// Config is a checked config file.
-type Config struct {
+// File is a checked config file: what to run, and what only a process of its own needs.
+type File struct {
+	spec.Config
 	// Listen is empty if the file does not set it.
 	Listen string
 	// Text is the content of the file that Load read.
 	Text []byte
 	// Origin makes the config again when its file or one of its secrets changes. Parse sets it even with an error.
 	Origin Origin
-	// InFlight caps the calls of all routes together.
-	InFlight  int
-	Pipelines []Pipeline
 }
-
-// TEMPORARY
-type (
-	Pipeline = spec.Pipeline
-	Label    = spec.Label
-)
-
-func (c Config) Routes() []route.Config { return spec.Config{Pipelines: c.Pipelines}.Routes() }
-func (c Config) AnchoredRoutes() []string {
-	return spec.Config{Pipelines: c.Pipelines}.AnchoredRoutes()
-}
-func IsRouteName(name string) bool { return spec.IsRouteName(name) }
-
-// END TEMPORARY
 
 type fileKeys struct {
 	// Listen is the address for metrics, health and the status page, or "off"; see docs/operations.md#http. The default is
@@ -106,7 +89,7 @@ func CheckListen(address string) error {
 }
 
 // config returns every fault that it can see, joined.
-func (d *decoder) config(root place) (Config, error) {
+func (d *decoder) config(root place) (File, error) {
 	d.sections = map[string]sectionKeys{}
 	var keys fileKeys
 	d.decode(root, &keys)
@@ -121,7 +104,7 @@ func (d *decoder) config(root place) (Config, error) {
 		routes += len(pipeline.Sinks)
 		if routes > maxRoutes {
 			d.overflow(at, fmt.Sprintf("more than %d routes; split them over several files and processes", maxRoutes))
-			return Config{}, d.faults.err()
+			return File{}, d.faults.err()
 		}
 	}
 	built, faults := spec.Build(draft)
@@ -133,9 +116,9 @@ func (d *decoder) config(root place) (Config, error) {
 		d.refuse(section, fault.Key, fault.Problem)
 	}
 	if err := d.faults.err(); err != nil {
-		return Config{}, err
+		return File{}, err
 	}
-	return Config{Listen: keys.Listen, InFlight: built.InFlight, Pipelines: built.Pipelines}, nil
+	return File{Config: built, Listen: keys.Listen}, nil
 }
 
 // named returns the entries of a mapping whose keys are names that the user chose.
@@ -178,15 +161,14 @@ func (d *decoder) pipeline(at place) spec.PipelineDraft {
 	}
 	for _, targetAt := range targets {
 		target := d.target(targetAt)
-		target.TypedChanges = d.typedChanges(pipeline.Source, source.at, targetAt)
+		target.TypedChanges = d.needsTypedChanges(source.at, targetAt)
 		pipeline.Targets = append(pipeline.Targets, target)
 	}
 	targetsUnknown := len(targets) == 0 && d.faults.hasUnread(joinPath(at.path, "targets"))
 	for _, sinkAt := range sinks {
 		sinkAt = d.withDebeziumDefaults(pipeline.Name, source.at, sinkAt)
 		sink := d.sink(sinkAt, source)
-		sink.TypedChanges = d.typedChanges(pipeline.Source, source.at, sinkAt)
-		d.checkDeadLetterFormat(source.at, sinkAt, targets)
+		sink.TypedChanges = d.needsTypedChanges(source.at, sinkAt)
 		if d.mayBeDebezium(source.at, "preset") || d.mayBeDebezium(sinkAt, "format") {
 			d.skipIfAbsent(sinkAt, "topic") // It would have a default.
 		}

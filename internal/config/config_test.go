@@ -53,7 +53,7 @@ var adapters = config.NewAdapters(
 
 const secret = `hunter2: #{"]`
 
-func parse(text string) (config.Config, error) {
+func parse(text string) (config.File, error) {
 	return config.Parse("relay.yaml", []byte(text), adapters, func(name string) (string, bool) {
 		value, set := map[string]string{"URL": "postgres://db/app", "BROKERS": "a:1, b:2", "SECRET": secret, "EMPTY": "", "N": "8"}[name]
 		return value, set
@@ -132,7 +132,7 @@ var spellings = map[string]string{
 }
 
 func TestEverySpellingReadsTheSame(t *testing.T) {
-	routesOf := func(configuration config.Config) []route.Config {
+	routesOf := func(configuration config.File) []route.Config {
 		routes := configuration.Routes()
 		for i := range routes {
 			routes[i].Stores = nil // No two functions are equal.

@@ -6,7 +6,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 )
 
@@ -61,27 +60,13 @@ func (d *decoder) wantsEnvelopes(source, sink place) bool {
 	return d.word(source, "capture") == "changes" && d.word(sink, "format") == format.DebeziumName
 }
 
-// typedChanges reports whether the sink writes Debezium's change envelope, and refuses a source or a converter that cannot give it.
-func (d *decoder) typedChanges(source relay.Source, sourceAt, sinkAt place) bool {
-	if !d.wantsEnvelopes(sourceAt, sinkAt) {
+// needsTypedChanges is wantsEnvelopes, and refuses a converter that cannot write those envelopes.
+func (d *decoder) needsTypedChanges(source, sink place) bool {
+	if !d.wantsEnvelopes(source, sink) {
 		return false
 	}
-	converter := d.word(sinkAt, "converter")
-	switch {
-	case source != nil && source.Features().FetchChange == nil:
-		d.refuse(sinkAt, "format", "Debezium's change envelope is only for type postgres-wal; use raw, envelope or cloudevents")
-	case converter != "" && converter != format.JSONConverter:
-		d.refuse(sinkAt, "converter", "changes are written only as the converter json would, without schemas; remove the key")
+	if converter := d.word(sink, "converter"); converter != "" && converter != format.JSONConverter {
+		d.refuse(sink, "converter", "changes are written only as the converter json would, without schemas; remove the key")
 	}
 	return true
-}
-
-// checkDeadLetterFormat refuses a target that would be handed plain changes where it promises envelopes.
-func (d *decoder) checkDeadLetterFormat(source, sink place, targets []place) {
-	for _, each := range targets {
-		if each.key == d.word(sink, "dead_letter") && d.wantsEnvelopes(source, each) && !d.wantsEnvelopes(source, sink) {
-			d.refuse(sink, "dead_letter", "that target has format debezium, which takes changes only from a sink that has it too; "+
-				"change one of the formats")
-		}
-	}
 }

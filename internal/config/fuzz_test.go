@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/relay/relay/internal/spec"
 )
 
 func FuzzValues(f *testing.F) {
@@ -21,7 +23,7 @@ func FuzzValues(f *testing.F) {
 				t.Errorf("%q is the size %d, and then %d: %v", text, size, again, err)
 			}
 		}
-		if duration, err := ParseDuration(text); err == nil && duration <= 0 {
+		if duration, err := spec.ParseDuration(text); err == nil && duration <= 0 {
 			t.Errorf("%q is the duration %s", text, duration)
 		}
 	})

@@ -42,11 +42,11 @@ func (e *Error) Error() string {
 }
 
 // Load reads a file. The error joins an *Error for each fault.
-func Load(path string, adapters Adapters) (Config, error) {
+func Load(path string, adapters Adapters) (File, error) {
 	data, err := ReadFile(path)
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		const fix = "name the config with -c FILE, start one with `relay init --write-config`, or give --source URL and --sink URL"
-		return Config{}, &Error{File: path, Problem: fmt.Sprintf("%v; %s", cause.Err, fix)}
+		return File{}, &Error{File: path, Problem: fmt.Sprintf("%v; %s", cause.Err, fix)}
 	}
 	config, err := Parse(path, data, adapters, os.LookupEnv)
 	config.Text = data
@@ -66,11 +66,11 @@ func readAtMost(path string, size int64) ([]byte, error) {
 }
 
 // Parse reads a file's content. The error joins an *Error for each fault.
-func Parse(file string, data []byte, adapters Adapters, lookupEnv func(string) (string, bool)) (Config, error) {
+func Parse(file string, data []byte, adapters Adapters, lookupEnv func(string) (string, bool)) (File, error) {
 	return Origin{file: file, text: data, adapters: adapters, lookupEnv: lookupEnv}.parse()
 }
 
-func (o Origin) parse() (config Config, err error) {
+func (o Origin) parse() (config File, err error) {
 	d := &decoder{file: o.file, adapters: o.adapters, variables: variables{lookup: o.lookupEnv, files: secretFiles{given: o.Secrets}}}
 	root, err := d.parse(o.text)
 	if err == nil {

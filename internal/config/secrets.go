@@ -82,7 +82,7 @@ type Origin struct {
 }
 
 // WithSecrets parses the same text with other values for some of its files. It does not read the config file.
-func (o Origin) WithSecrets(changed Secrets) (Config, error) {
+func (o Origin) WithSecrets(changed Secrets) (File, error) {
 	secrets := Secrets{}
 	maps.Copy(secrets, o.Secrets)
 	maps.Copy(secrets, changed)
@@ -91,7 +91,7 @@ func (o Origin) WithSecrets(changed Secrets) (Config, error) {
 }
 
 // WithText parses another text. A file that both texts name keeps its value if it has none now, or one that the text cannot use.
-func (o Origin) WithText(text []byte) (Config, error) {
+func (o Origin) WithText(text []byte) (File, error) {
 	o.text = text
 	changed := o.Secrets.Changed()
 	config, err := o.WithSecrets(changed)

@@ -23,7 +23,7 @@ func secretFile(t *testing.T, content string) string {
 	return path
 }
 
-func sourceURL(loaded config.Config) string { return loaded.Routes()[0].Source.(sourceKeys).keys.URL }
+func sourceURL(loaded config.File) string { return loaded.Routes()[0].Source.(sourceKeys).keys.URL }
 
 func FuzzPasswordFromAFile(f *testing.F) {
 	for _, seed := range []string{"plain", `p@ss/w:o#r%d' "x\`, " a b ", "%41+&=?,", "${URL}", "'", "a\nb", "é\u00a0\v", "x host=other", "x;Host=other"} {

@@ -17,7 +17,7 @@ import (
 const shorthandPipeline = "default"
 
 // Shorthand builds one pipeline, on the defaults, from --source and --sink.
-func Shorthand(source string, sinks []string, adapters Adapters) (Config, error) {
+func Shorthand(source string, sinks []string, adapters Adapters) (File, error) {
 	var faults []error
 	if !strings.HasPrefix(source, "postgres://") && !strings.HasPrefix(source, "postgresql://") {
 		faults = append(faults, &Error{File: "--source", Problem: "give a URL like postgres://user@host:5432/database"})
@@ -51,7 +51,7 @@ func Shorthand(source string, sinks []string, adapters Adapters) (Config, error)
 		faults = append(faults, &Error{File: flag, Key: key, Problem: fault.Problem})
 	}
 	if len(faults) > 0 {
-		return Config{}, errors.Join(faults...)
+		return File{}, errors.Join(faults...)
 	}
 	return config, nil
 }

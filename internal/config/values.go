@@ -9,17 +9,17 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/relay/relay/internal/spec"
 )
 
 // Each error of this file completes a sentence that begins with the value: `"x" is …`.
 var (
-	errBool     = errors.New("neither true nor false; write one of those")
-	errFloat    = errors.New("not a number; write one like 0.5, or leave the key out")
-	errSize     = errors.New("not a size above zero; write one like 512KiB or 32MiB, or leave the key out")
-	errDuration = errors.New("not a duration above zero; write one like 50ms, 10s, 1h30m or 7d, or leave the key out")
+	errBool  = errors.New("neither true nor false; write one of those")
+	errFloat = errors.New("not a number; write one like 0.5, or leave the key out")
+	errSize  = errors.New("not a size above zero; write one like 512KiB or 32MiB, or leave the key out")
 )
 
 // setScalar parses a text into a value that is zero.
@@ -77,7 +77,7 @@ func parseWholeNumber(text string, t reflect.Type, isSize, isPointer bool) (int6
 	case isPointer && zeroWithUnit.MatchString(text):
 		return 0, nil
 	case t == durationType:
-		duration, err := ParseDuration(text)
+		duration, err := spec.ParseDuration(text)
 		return int64(duration), err
 	case isSize:
 		size, err := parseSize(text)
@@ -140,26 +140,4 @@ func parseSize(text string) (int64, error) {
 		return 0, errSize
 	}
 	return int64(size), nil
-}
-
-var daysPattern = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?)d(.*)$`)
-
-// ParseDuration is time.ParseDuration with days, for values above zero.
-func ParseDuration(text string) (time.Duration, error) {
-	const longest = 100 * 365 * 24 * time.Hour
-	text = strings.ReplaceAll(text, " ", "")
-	var days time.Duration
-	if match := daysPattern.FindStringSubmatch(text); match != nil {
-		hours, err := time.ParseDuration(match[1] + "h")
-		if err != nil || hours > longest/24 {
-			return 0, errDuration
-		}
-		days = 24 * hours
-		text = "0s" + match[2]
-	}
-	rest, err := time.ParseDuration(text)
-	if err != nil || rest > longest || days+rest <= 0 {
-		return 0, errDuration
-	}
-	return days + rest, nil
 }

@@ -1,10 +1,8 @@
 package daemon
 
 import (
-	"cmp"
+	"context"
 	"fmt"
-	"log/slog"
-	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -13,50 +11,26 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	dto "github.com/prometheus/client_model/go"
 
-	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/statuspage"
 )
 
-// serve starts the read-only HTTP endpoints. Unless the port is required,
-// finding it taken costs only a warning, so that a standby can share a host.
-func (d *Daemon) serve(required bool) (stop func(), err error) {
-	address := cmp.Or(d.config.Listen, config.DefaultListen)
-	if address == config.ListenOff {
-		return func() {}, nil
-	}
-	listener, err := net.Listen("tcp", address) //nolint:noctx // Binding does not wait.
-	if err != nil {
-		err = fmt.Errorf("cannot serve metrics and health: %w; choose another address with --listen or the key listen", err)
-		if required {
-			return nil, err
-		}
-		d.log.Warn(err.Error())
-		return func() {}, nil
-	}
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.GathererFunc(d.gather), promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok\n") })
-	mux.HandleFunc("GET /readyz", d.serveReadiness)
-	stopPage := statuspage.Serve(mux, d.observe)
-	server := &http.Server{
-		Handler:        mux,
-		ReadTimeout:    10 * time.Second,
-		WriteTimeout:   30 * time.Second,
-		IdleTimeout:    2 * time.Minute,
-		MaxHeaderBytes: 16 << 10,
-		ErrorLog:       slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
-	}
-	go func() { _ = server.Serve(listener) }() // It retries what it can, and otherwise ends with Close.
-	d.log.Info("serving the status page, /metrics, /healthz and /readyz", "address", listener.Addr().String())
-	return func() {
-		_ = server.Close()
-		stopPage()
-	}, nil
+func (d *Daemon) registerEndpoints() {
+	d.mux = http.NewServeMux()
+	d.mux.Handle("GET /metrics", promhttp.HandlerFor(d, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	d.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok\n") })
+	d.mux.HandleFunc("GET /readyz", d.serveReadiness)
+	d.page = statuspage.New(d.mux, d.observe)
 }
 
-func (d *Daemon) gather() ([]*dto.MetricFamily, error) {
-	all := prometheus.Gatherers{d.registry}
-	for _, r := range d.currentRoutes() {
+// ServeHTTP serves the status page, /metrics, /healthz and /readyz. All are read-only, and none reaches a database.
+func (d *Daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.mux.ServeHTTP(w, r) }
+
+// Gather implements prometheus.Gatherer, for the Registry and the current routes.
+func (d *Daemon) Gather() ([]*dto.MetricFamily, error) {
+	all := prometheus.Gatherers{d.Registry}
+	for _, r := range d.current.Load().runners {
 		all = append(all, r.registry)
 	}
 	return all.Gather()
@@ -65,8 +39,8 @@ func (d *Daemon) gather() ([]*dto.MetricFamily, error) {
 func (d *Daemon) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 	code := http.StatusOK
 	var body strings.Builder
-	for _, r := range d.currentRoutes() {
-		status := r.Status()
+	for _, r := range d.current.Load().runners {
+		status := r.route.Status()
 		if !status.Ready() {
 			code = http.StatusServiceUnavailable
 		}
@@ -86,5 +60,34 @@ func writeText(w http.ResponseWriter, code int, text string) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(code)
-	_, _ = w.Write([]byte(text)) // The client has gone.
+	_, _ = w.Write([]byte(text)) // An error means that the client has gone.
+}
+
+func (d *Daemon) observe() statuspage.Observation {
+	set := d.current.Load()
+	seen := statuspage.Observation{
+		Instance:      d.host.Holder,
+		Version:       d.options.Version,
+		Pool:          d.host.Pool.Usage(),
+		Pipelines:     set.config.Pipelines,
+		Pins:          d.pins.retainedWAL(),
+		ConfigPath:    d.options.ConfigPath,
+		Shorthand:     d.options.Shorthand,
+		ConfigRefused: d.ConfigRefused.Load(),
+		OrphanedSlots: int(d.orphans.Load()),
+	}
+	for _, r := range set.runners {
+		seen.Routes = append(seen.Routes, r.route.Stats())
+	}
+	return seen
+}
+
+// samplePage keeps the history for the status page's plots, until ctx ends.
+func (d *Daemon) samplePage(ctx context.Context) {
+	for {
+		panics.Log(d.log, "sampling for the status page", func() { d.page.Sample(time.Now()) })
+		if !backoff.Sleep(ctx, statuspage.SampleEvery) {
+			return
+		}
+	}
 }

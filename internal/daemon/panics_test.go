@@ -9,7 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
-	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/spec"
 )
 
 // buggySource panics in each of its background tasks.
@@ -29,10 +29,10 @@ func (buggySource) orphans(context.Context, relay.Usage) ([]string, error) { pan
 
 func TestPanicInABackgroundTaskIsLogged(t *testing.T) {
 	var logged strings.Builder
-	configuration := config.Config{InFlight: 1, Pipelines: []config.Pipeline{{Name: "p", Source: buggySource{}}}}
-	d := New(configuration, slog.New(slog.NewTextHandler(&logged, nil)))
-	for _, j := range d.janitors(configuration) {
-		j.sweep(t.Context())
+	configuration := spec.Config{InFlight: 1, Pipelines: []spec.Pipeline{{Name: "p", Source: buggySource{}}}}
+	d := New(configuration, Options{Log: slog.New(slog.NewTextHandler(&logged, nil))})
+	for _, p := range d.pruners(d.current.Load()) {
+		p.pruneOnce(t.Context())
 	}
 	admin.ReportOrphans(t.Context(), configuration, "", d.log)
 	for _, want := range []string{"a bug in pruning", "a bug in listing"} {

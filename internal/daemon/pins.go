@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -11,7 +12,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/relay/relay/internal/admin"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/route"
 )
@@ -19,26 +19,33 @@ import (
 // costsEvery is how often the source is asked what unchanged pins cost.
 const costsEvery = 15 * time.Second
 
-// pins drops the saved checkpoints and interrupted replays that have expired, and shows
-// what the others cost. It learns of them from the routes' notes, so none costs nothing.
+// pins drops the savepoints and interrupted replays that have expired, and shows what the source keeps
+// for the others. It learns of them from the routes' notes, so a route without pins costs no query.
 type pins struct {
 	log                   *slog.Logger
 	bytes, rows, lifetime *prometheus.GaugeVec
 
-	mutex  sync.Mutex
-	tended map[string]tending
+	// refreshing guards checks, which is by route. It is held during queries.
+	refreshing sync.Mutex
+	checks     map[string]pinCheck
+
+	// mutex guards walBytes, which is by route and pin. An inner map does not change once it is stored.
+	mutex    sync.Mutex
+	walBytes map[string]map[string]float64
 }
 
-// tending is what a route's notes listed when it was last looked at, and when to look again.
-type tending struct {
+// pinCheck is what a route's notes listed at the last check, and when the next check is due.
+type pinCheck struct {
 	listed []admin.Pin
-	next   time.Time
+	due    time.Time
 }
 
 func newPins(factory promauto.Factory, log *slog.Logger) *pins {
 	labels := []string{"route", "name"}
 	return &pins{
-		log: log, tended: map[string]tending{},
+		log:      log,
+		checks:   map[string]pinCheck{},
+		walBytes: map[string]map[string]float64{},
 		bytes: factory.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "relay_pin_retained_bytes", Help: "WAL that a saved checkpoint keeps on the server's disk.",
 		}, labels),
@@ -51,67 +58,80 @@ func newPins(factory promauto.Factory, log *slog.Logger) *pins {
 	}
 }
 
-func (p *pins) tend(ctx context.Context, configuration config.Config, routes []*runner) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	listings, keys := map[string][]admin.Pin{}, map[string]string{}
-	for _, r := range routes {
-		key := r.key.Load()
+// refresh checks each route whose pins have changed or are due.
+func (p *pins) refresh(ctx context.Context, set *routeSet) {
+	p.refreshing.Lock()
+	defer p.refreshing.Unlock()
+	hasPins := map[string]bool{}
+	// A runner's own config may be from before a reload.
+	for i, settings := range set.config.Routes() {
+		key := set.runners[i].key.Load()
 		if key == nil {
 			continue
 		}
-		if listed := admin.PinsIn(*key, r.Notes()); listed != nil {
-			listings[r.config.Name], keys[r.config.Name] = listed, *key
+		settings.Key = *key
+		if listed := admin.PinsIn(*key, set.runners[i].route.Notes()); listed != nil {
+			hasPins[settings.Name] = true
+			p.checkIfDue(ctx, settings, listed)
 		}
 	}
-	for name := range p.tended {
-		if listings[name] == nil {
-			p.forget(name)
-			delete(p.tended, name)
+	for name := range p.checks {
+		if !hasPins[name] {
+			p.show(name, nil)
+			delete(p.checks, name)
 		}
 	}
-	if len(listings) == 0 {
+}
+
+func (p *pins) checkIfDue(ctx context.Context, settings route.Config, listed []admin.Pin) {
+	now := time.Now()
+	if last := p.checks[settings.Name]; slices.Equal(listed, last.listed) && now.Before(last.due) {
 		return
 	}
-	for _, line := range configuration.Routes() {
-		listed, last := listings[line.Name], p.tended[line.Name]
-		if listed == nil || slices.Equal(listed, last.listed) && time.Now().Before(last.next) {
-			continue
-		}
-		line.Key = keys[line.Name]
-		next := time.Now().Add(costsEvery)
-		for _, kept := range listed {
-			if kept.Expires.After(time.Now()) && kept.Expires.Before(next) {
-				next = kept.Expires
-			}
-		}
-		p.tended[line.Name] = tending{listed, next}
-		if err := panics.Catch(func() error { return p.look(ctx, line) }); err != nil && ctx.Err() == nil {
-			p.log.Warn("cannot tend the saved checkpoints", "route", line.Name, "reason", err)
+	due := now.Add(costsEvery)
+	for _, pin := range listed {
+		if pin.Expires.After(now) && pin.Expires.Before(due) {
+			due = pin.Expires
 		}
 	}
-}
-
-func (p *pins) forget(route string) {
-	for _, gauges := range []*prometheus.GaugeVec{p.bytes, p.rows, p.lifetime} {
-		gauges.DeletePartialMatch(prometheus.Labels{"route": route})
-	}
-}
-
-func (p *pins) look(ctx context.Context, line route.Config) error {
-	remaining, err := admin.ExpirePins(ctx, line, p.log)
-	if err != nil {
+	p.checks[settings.Name] = pinCheck{listed: listed, due: due}
+	err := panics.Catch(func() error {
+		remaining, err := admin.ExpirePins(ctx, settings, p.log)
+		if err == nil {
+			p.show(settings.Name, remaining)
+		}
 		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		p.log.Warn("cannot tend the saved checkpoints", "route", settings.Name, "reason", err)
 	}
-	p.forget(line.Name)
-	for _, each := range remaining {
-		p.lifetime.WithLabelValues(line.Name, each.Pin.Name).Set(max(0, time.Until(each.Pin.Expires).Seconds()))
+}
+
+// show replaces what the metrics and the status page say of a route's pins.
+func (p *pins) show(routeName string, costs []admin.PinCost) {
+	for _, gauges := range []*prometheus.GaugeVec{p.bytes, p.rows, p.lifetime} {
+		gauges.DeletePartialMatch(prometheus.Labels{"route": routeName})
+	}
+	walBytes := map[string]float64{}
+	for _, each := range costs {
+		name := each.Pin.Name
+		p.lifetime.WithLabelValues(routeName, name).Set(max(0, time.Until(each.Pin.Expires).Seconds()))
 		if bytes := each.Cost.WALBytes; bytes != nil {
-			p.bytes.WithLabelValues(line.Name, each.Pin.Name).Set(float64(*bytes))
+			walBytes[name] = float64(*bytes)
+			p.bytes.WithLabelValues(routeName, name).Set(walBytes[name])
 		}
 		if rows := each.Cost.Rows; rows != nil {
-			p.rows.WithLabelValues(line.Name, each.Pin.Name).Set(float64(*rows))
+			p.rows.WithLabelValues(routeName, name).Set(float64(*rows))
 		}
 	}
-	return nil
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.walBytes[routeName] = walBytes
+}
+
+// retainedWAL returns the bytes of WAL that each pin keeps, by route and pin. It does not wait for a query.
+func (p *pins) retainedWAL() map[string]map[string]float64 {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return maps.Clone(p.walBytes)
 }

@@ -8,99 +8,106 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/panics"
+	"github.com/relay/relay/internal/spec"
 )
 
-// holds registers every route of the config before anything is pruned, since
-// two pipelines may reach one table by different URLs.
+// holds tells every source of the config which routes need its events. That comes before
+// any pipeline is pruned, since two pipelines may reach one table by different URLs.
 type holds struct {
 	mutex   sync.Mutex
 	matcher *matching.Matcher
-	pending []config.Pipeline
+	pending []spec.Pipeline
 }
 
+// register carries on from the pipeline at which it last failed.
 func (h *holds) register(ctx context.Context) error {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	for ; len(h.pending) > 0; h.pending = h.pending[1:] {
-		pipeline := h.pending[0]
-		if source := pipeline.Source.Features().Retention; source != nil {
-			pipeline = h.matcher.Pipeline(ctx, pipeline)
-			err := pipeline.Unmatched
-			if err == nil {
-				err = source.Hold(ctx, pipeline.RouteKeys())
-			}
-			if err != nil {
-				return fmt.Errorf("pipeline %s has not yet said which rows it needs: %w", pipeline.Name, err)
-			}
+	for len(h.pending) > 0 {
+		if err := h.hold(ctx, h.pending[0]); err != nil {
+			return fmt.Errorf("pipeline %s has not yet said which rows it needs: %w", h.pending[0].Name, err)
 		}
+		h.pending = h.pending[1:]
 	}
 	return nil
 }
 
-// janitor applies one pipeline's retention.
-type janitor struct {
-	holds  *holds
-	prune  func(context.Context) (int64, string, error)
-	await  func(context.Context) bool
-	log    *slog.Logger
-	pruned prometheus.Counter
-	// obstacle is what last kept rows from being pruned, and when that began and was last logged.
-	obstacle      string
-	since, logged time.Time
+func (h *holds) hold(ctx context.Context, pipeline spec.Pipeline) error {
+	retention := pipeline.Source.Features().Retention
+	if retention == nil {
+		return nil
+	}
+	matched := h.matcher.Pipeline(ctx, pipeline)
+	if matched.Unmatched != nil {
+		return matched.Unmatched
+	}
+	return retention.Hold(ctx, matched.RouteKeys())
 }
 
-func (d *Daemon) janitors(configuration config.Config) []*janitor {
-	shared := &holds{matcher: d.matcher, pending: configuration.Pipelines}
-	var janitors []*janitor
-	for _, pipeline := range configuration.Pipelines {
+// pruner applies one pipeline's retention.
+type pruner struct {
+	pipeline string
+	period   time.Duration
+	holds    *holds
+	prune    func(context.Context) (rows int64, holder string, err error)
+	pruned   prometheus.Counter
+	log      *slog.Logger
+	warnings rate.Sometimes
+	// holder is the route that has kept all rows from being pruned since heldSince.
+	holder    string
+	heldSince time.Time
+}
+
+// pruners returns one for each pipeline that has a retention.
+func (d *Daemon) pruners(set *routeSet) (pruners []*pruner) {
+	shared := &holds{matcher: set.matcher, pending: set.config.Pipelines}
+	for _, pipeline := range set.config.Pipelines {
 		source := pipeline.Source.Features().Retention
 		if source == nil {
 			continue
 		}
 		if retention, prune := source.Pruner(); retention > 0 {
-			janitors = append(janitors, &janitor{
-				holds: shared, prune: prune,
-				await: func(ctx context.Context) bool {
-					return d.awaitTick(ctx, min(max(retention/4, time.Second), time.Minute), pipeline.Name)
-				},
-				log: d.log.With("pipeline", pipeline.Name), pruned: d.pruned.WithLabelValues(pipeline.Name),
+			pruners = append(pruners, &pruner{
+				pipeline: pipeline.Name,
+				period:   min(max(retention/4, time.Second), time.Minute),
+				holds:    shared,
+				prune:    prune,
+				pruned:   d.pruned.WithLabelValues(pipeline.Name),
+				log:      d.log.With("pipeline", pipeline.Name),
+				warnings: rate.Sometimes{Interval: 10 * time.Minute},
 			})
 		}
 	}
-	return janitors
+	return pruners
 }
 
-func (j *janitor) run(ctx context.Context) {
-	for j.sweep(ctx); j.await(ctx); {
-		j.sweep(ctx)
-	}
-}
-
-func (j *janitor) sweep(ctx context.Context) {
+func (p *pruner) pruneOnce(ctx context.Context) {
 	var rows int64
-	var obstacle string
-	err := panics.Catch(func() (err error) {
-		if err = j.holds.register(ctx); err == nil {
-			rows, obstacle, err = j.prune(ctx)
+	var holder string
+	err := panics.Catch(func() error {
+		err := p.holds.register(ctx)
+		if err == nil {
+			rows, holder, err = p.prune(ctx)
 		}
 		return err
 	})
-	j.pruned.Add(float64(rows))
-	if obstacle != j.obstacle || rows > 0 {
-		j.obstacle, j.since = obstacle, time.Now()
+	p.pruned.Add(float64(rows))
+	if holder != p.holder || rows > 0 {
+		p.holder = holder
+		p.heldSince = time.Now()
 	}
 	switch {
-	case ctx.Err() != nil, time.Since(j.logged) < 10*time.Minute:
+	case ctx.Err() != nil:
 	case err != nil:
-		j.logged = time.Now()
-		j.log.Warn("cannot prune", "reason", err)
-	case obstacle != "" && time.Since(j.since) > time.Minute:
-		j.logged = time.Now()
-		j.log.Warn("rows past their retention are kept for a route that has not passed them; "+
-			"look for a stuck sink or a long transaction, or run `relay teardown` if the route is gone for good", "route", obstacle)
+		p.warnings.Do(func() { p.log.Warn("cannot prune", "reason", err) })
+	case holder != "" && time.Since(p.heldSince) > time.Minute:
+		p.warnings.Do(func() {
+			p.log.Warn("rows past their retention are kept for a route that has not passed them; "+
+				"look for a stuck sink or a long transaction, or run `relay teardown` if the route is gone for good", "route", holder)
+		})
 	}
 }

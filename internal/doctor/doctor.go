@@ -13,8 +13,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/access"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 )
 
 // These keep a large config from flooding a database or a broker with connections.
@@ -31,10 +31,10 @@ const grace = time.Second
 const deadlineCheck = "deadline"
 
 // RouteCheck checks what is stored for one route.
-type RouteCheck func(ctx context.Context, report *relay.Report, pipeline config.Pipeline, settings route.Config)
+type RouteCheck func(ctx context.Context, report *relay.Report, pipeline spec.Pipeline, settings route.Config)
 
 // Check changes nothing, and returns the subjects in the config's order. The timeout is for each subject.
-func Check(ctx context.Context, matched config.Config, timeout time.Duration, checkRoute RouteCheck) []*Subject {
+func Check(ctx context.Context, matched spec.Config, timeout time.Duration, checkRoute RouteCheck) []*Subject {
 	ctx = access.ReadOnly(ctx)
 	var subjects []*Subject
 	var pipelineTasks, sinkTasks []func()
@@ -110,7 +110,7 @@ func run(ctx context.Context, timeout time.Duration, check checkFunc) *relay.Rep
 	return report
 }
 
-func sourceCheck(matched config.Config, pipeline config.Pipeline) checkFunc {
+func sourceCheck(matched spec.Config, pipeline spec.Pipeline) checkFunc {
 	return func(ctx context.Context, report *relay.Report) {
 		check := pipeline.Source.Features().Check
 		if check == nil {

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 	"github.com/relay/relay/source/sourcetest"
 )
 
@@ -25,11 +25,11 @@ func (s scripted) Features() relay.SinkFeatures {
 }
 
 func checkTargets(works ...func(*relay.Report)) Result {
-	pipeline := config.Pipeline{Name: "app", Source: &sourcetest.MemorySource{}}
+	pipeline := spec.Pipeline{Name: "app", Source: &sourcetest.MemorySource{}}
 	for i, work := range works {
 		pipeline.Targets = append(pipeline.Targets, &route.Target{Name: fmt.Sprint(i), Sink: scripted{work: work}})
 	}
-	return Summarize(Check(context.Background(), config.Config{Pipelines: []config.Pipeline{pipeline}}, time.Minute, nil)[1:])
+	return Summarize(Check(context.Background(), spec.Config{Pipelines: []spec.Pipeline{pipeline}}, time.Minute, nil)[1:])
 }
 
 func TestHangsAndPanicsCostOneDeadlineAndHideNothingElse(t *testing.T) {

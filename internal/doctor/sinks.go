@@ -6,8 +6,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 )
 
 // Sink is a route's sink or a target.
@@ -19,7 +19,7 @@ type Sink struct {
 }
 
 // SinksOf lists the sinks of a pipeline's routes, in the routes' order, and then its targets.
-func SinksOf(pipeline config.Pipeline) []Sink {
+func SinksOf(pipeline spec.Pipeline) []Sink {
 	var sinks []Sink
 	for _, settings := range pipeline.Routes {
 		sinks = append(sinks, Sink{Pipeline: pipeline.Name, Name: settings.Name, Sink: settings.Sink, Tuning: settings.Tuning})

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/panics"
+	"github.com/relay/relay/internal/spec"
 )
 
 // pipelinesAtOnce keeps a large config from flooding a database with connections.
@@ -23,8 +23,8 @@ type Result struct {
 	Matches map[string]identity.Match
 }
 
-// Read matches a pipeline's routes with its store. It changes nothing.
-func Read(ctx context.Context, configuration config.Config, pipeline config.Pipeline, names ...string) (Result, error) {
+// Read matches a pipeline's routes with its store. It also looks up any further names, and changes nothing.
+func Read(ctx context.Context, configuration spec.Config, pipeline spec.Pipeline, names ...string) (Result, error) {
 	if len(pipeline.Routes) == 0 {
 		return Result{}, nil
 	}
@@ -33,7 +33,8 @@ func Read(ctx context.Context, configuration config.Config, pipeline config.Pipe
 	for _, each := range configuration.Pipelines {
 		for _, settings := range each.Routes {
 			if each.StoreID == pipeline.StoreID {
-				routes, names = append(routes, settings.Naming()), append(names, settings.Name)
+				routes = append(routes, settings.Naming())
+				names = append(names, settings.Name)
 			} else {
 				others = append(others, settings.Name)
 			}
@@ -54,8 +55,8 @@ func Read(ctx context.Context, configuration config.Config, pipeline config.Pipe
 
 // Matcher reads each store once, so that all the routes of a config act on the same matches.
 type Matcher struct {
-	configuration config.Config
-	// readings are by config.Pipeline.StoreID.
+	configuration spec.Config
+	// readings are by spec.Pipeline.StoreID.
 	readings map[string]*reading
 }
 
@@ -65,7 +66,7 @@ type reading struct {
 }
 
 // New does not connect.
-func New(configuration config.Config) *Matcher {
+func New(configuration spec.Config) *Matcher {
 	m := &Matcher{configuration: configuration, readings: map[string]*reading{}}
 	for _, pipeline := range configuration.Pipelines {
 		m.readings[pipeline.StoreID] = &reading{}
@@ -73,8 +74,8 @@ func New(configuration config.Config) *Matcher {
 	return m
 }
 
-// Read is the function Read, until that has succeeded once. Any goroutine may call it.
-func (m *Matcher) Read(ctx context.Context, pipeline config.Pipeline) (Result, error) {
+// Read calls the function Read until that has succeeded once, and then returns the same result. Any goroutine may call it.
+func (m *Matcher) Read(ctx context.Context, pipeline spec.Pipeline) (Result, error) {
 	r := m.readings[pipeline.StoreID]
 	r.mutex.Lock()
 	known := r.result
@@ -96,13 +97,14 @@ func (m *Matcher) Read(ctx context.Context, pipeline config.Pipeline) (Result, e
 }
 
 // Pipeline returns a copy in which each route has its key and store, or else in which Unmatched is set.
-func (m *Matcher) Pipeline(ctx context.Context, pipeline config.Pipeline) config.Pipeline {
+func (m *Matcher) Pipeline(ctx context.Context, pipeline spec.Pipeline) spec.Pipeline {
 	var result Result
 	err := panics.Catch(func() (err error) {
 		result, err = m.Read(ctx, pipeline)
 		return err
 	})
-	if pipeline.Unmatched = err; err != nil {
+	pipeline.Unmatched = err
+	if err != nil {
 		return pipeline
 	}
 	pipeline.Routes = slices.Clone(pipeline.Routes)
@@ -112,8 +114,8 @@ func (m *Matcher) Pipeline(ctx context.Context, pipeline config.Pipeline) config
 	return pipeline
 }
 
-// Config is Pipeline for each of the config's.
-func (m *Matcher) Config(ctx context.Context) config.Config {
+// Config returns a copy of the config in which each pipeline is the result of Pipeline.
+func (m *Matcher) Config(ctx context.Context) spec.Config {
 	matched := m.configuration
 	matched.Pipelines = slices.Clone(matched.Pipelines)
 	var reading errgroup.Group

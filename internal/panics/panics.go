@@ -28,7 +28,10 @@ func Catch(work func() error) (err error) {
 
 // Log runs a task that has no caller to return an error to. It logs a panic, and reports whether there was one.
 func Log(log *slog.Logger, task string, work func()) (panicked bool) {
-	err := Catch(func() error { work(); return nil })
+	err := Catch(func() error {
+		work()
+		return nil
+	})
 	if err != nil {
 		log.Error("a task failed because of a bug in relay; please report it", "task", task, "reason", err)
 	}
@@ -38,8 +41,9 @@ func Log(log *slog.Logger, task string, work func()) (panicked bool) {
 // Restart runs a task again after each panic, with a growing pause, until it returns or ctx ends.
 func Restart(ctx context.Context, log *slog.Logger, task string, work func()) {
 	pauses := backoff.Policy{Base: time.Second, Max: time.Minute}
-	for failures := 1; Log(log, task, work); failures++ {
-		if !backoff.Sleep(ctx, pauses.Delay(failures)) {
+	for failures := 1; ; failures++ {
+		panicked := Log(log, task, work)
+		if !panicked || !backoff.Sleep(ctx, pauses.Delay(failures)) {
 			return
 		}
 	}

@@ -2,14 +2,11 @@ package spec
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/route"
 )
 
@@ -59,45 +56,32 @@ func Build(draft Draft) (Config, []Fault) {
 func buildPipeline(at section, draft PipelineDraft, lease time.Duration) Pipeline {
 	draft.Start = startPoint(at.child("source"), draft.Start, relay.Earliest)
 	checkConsumingSource(at, draft)
-	draft.Targets = withSources(draft, draft.Targets)
-	draft.Sinks = withSources(draft, draft.Sinks)
 	pipeline := Pipeline{Name: draft.Name, Source: draft.Source, From: draft.Label, StoreID: draft.StoreID}
 	for _, target := range draft.Targets {
 		targetAt := at.child("targets", target.Name)
+		draft.checkTypedChanges(targetAt, target)
 		pipeline.Targets = append(pipeline.Targets, &route.Target{
 			Name:     target.Name,
 			Sink:     withOutboxColumns(target.Sink, draft.Source),
-			Source:   target.source,
+			Source:   draft.sourceFor(target),
 			NoReplay: target.NoReplay,
 			Tuning:   buildTuning(targetAt, target),
 		})
-		checkTemplates(targetAt, target, targetShape(target, draft.Sinks))
+		checkTemplates(targetAt, target, draft.targetShape(target))
 	}
 	for _, sink := range draft.Sinks {
 		sinkAt := at.child("sinks", sink.Name)
+		draft.checkTypedChanges(sinkAt, sink)
 		config := buildRoute(sinkAt, draft, sink, lease)
-		if i := findDeadLetterTarget(sinkAt, sink, draft.Targets); i >= 0 {
+		if i := draft.findDeadLetterTarget(sinkAt, sink); i >= 0 {
 			config.DeadLetter = pipeline.Targets[i]
 			config.Fingerprint += fmt.Sprint(" ", draft.Targets[i].Digest, config.DeadLetter.Tuning)
 		}
-		checkTemplates(sinkAt, sink, featuresOf(sink.source).Shape)
+		checkTemplates(sinkAt, sink, draft.shapeFor(sink))
 		pipeline.Routes = append(pipeline.Routes, config)
 		pipeline.To = append(pipeline.To, sink.Label)
 	}
 	return pipeline
-}
-
-// withSources gives each sink the pipeline's source, with typed changes if the source has them and the sink's format needs them.
-func withSources(pipeline PipelineDraft, sinks []SinkDraft) []SinkDraft {
-	sinks = slices.Clone(sinks)
-	for i, sink := range sinks {
-		sinks[i].source = pipeline.Source
-		needsTyped := sink.TypedChanges || sink.Sink != nil && sink.Sink.Features().TypedChanges
-		if needsTyped && featuresOf(pipeline.Source).FetchChange != nil {
-			sinks[i].source = format.TypedChanges(pipeline.Source, pipeline.Name)
-		}
-	}
-	return sinks
 }
 
 func buildRoute(at section, pipeline PipelineDraft, sink SinkDraft, lease time.Duration) route.Config {
@@ -105,11 +89,11 @@ func buildRoute(at section, pipeline PipelineDraft, sink SinkDraft, lease time.D
 	config := route.Config{
 		Name:     name,
 		Key:      name,
-		Source:   sink.source,
+		Source:   pipeline.sourceFor(sink),
 		Sink:     withOutboxColumns(sink.Sink, pipeline.Source),
 		Identity: sink.Identity,
 		Tuning:   buildTuning(at, sink),
-		Filter:   checkFilter(at, sink),
+		Filter:   checkFilter(at, sink, pipeline.shapeFor(sink)),
 		Start:    startPoint(at, sink.Start, pipeline.Start),
 		LeaseTTL: lease,
 		OnReject: cmp.Or(sink.OnReject, route.Park),
@@ -137,7 +121,7 @@ func startPoint(at section, given, fallback relay.Point) relay.Point {
 }
 
 // findDeadLetterTarget returns the index of the sink's dead-letter target, or -1 if the sink has none.
-func findDeadLetterTarget(at section, sink SinkDraft, targets []SinkDraft) int {
+func (p PipelineDraft) findDeadLetterTarget(at section, sink SinkDraft) int {
 	if sink.DeadLetter == "" && sink.Tuning.TTL > 0 {
 		at.refuse("ttl", "needs a place for expired events; add one under the pipeline's `targets`, and name it in dead_letter")
 		return -1
@@ -145,9 +129,12 @@ func findDeadLetterTarget(at section, sink SinkDraft, targets []SinkDraft) int {
 	if sink.DeadLetter == "" && sink.OnReject != route.DeadLetter {
 		return -1
 	}
-	index := slices.IndexFunc(targets, func(target SinkDraft) bool { return target.Name == sink.DeadLetter })
+	index := slices.IndexFunc(p.Targets, func(target SinkDraft) bool { return target.Name == sink.DeadLetter })
 	if index < 0 {
 		at.refuse("dead_letter", "must name one of the pipeline's targets; add one under `targets`, written like a sink")
+	} else if p.wantsTypedChanges(p.Targets[index]) && !p.wantsTypedChanges(sink) {
+		at.refuse("dead_letter", "that target has format debezium, which takes changes only from a sink that has it too; "+
+			"change one of the formats")
 	}
 	return index
 }
@@ -172,94 +159,4 @@ func checkConsumingSource(at section, pipeline PipelineDraft) {
 		startAt.refuse("start", "with `%s` every pending row is sent; remove the key, "+
 			"and first delete or mark any rows that are to be skipped", setting)
 	}
-}
-
-// NoValues is the problem of a filter's condition that is present but empty, as when a variable is.
-// To send everything then would be a bad guess, and so would to send nothing.
-const NoValues = "has no values; list those to send, or remove the key"
-
-// checkFilter returns the sink's filter without the conditions that it has refused.
-func checkFilter(at section, sink SinkDraft) route.Filter {
-	filter := sink.Filter
-	filter.Headers = nil
-	for _, condition := range sink.Filter.Headers {
-		headerAt := at.child("filter", "header", condition.Name)
-		switch {
-		case format.Reserved(condition.Name):
-			headerAt.refuse("", "is one of relay's own headers; name one of the writer's, or use filter.aggregate_type or filter.event_type")
-		case len(condition.Values) == 0:
-			headerAt.refuse("", NoValues)
-		default:
-			filter.Headers = append(filter.Headers, condition)
-		}
-	}
-	if key, problem := filter.Unmatched(featuresOf(sink.source).Shape); key != "" {
-		at.refuse("filter."+key, "%s", problem)
-	}
-	return filter
-}
-
-// targetShape is the shape of the events that a target can get. Dead letters have their route's headers, and some of their own.
-func targetShape(target SinkDraft, sinks []SinkDraft) relay.Shape {
-	shape := featuresOf(target.source).Shape
-	if shape.Headers == nil {
-		return shape
-	}
-	shape.Headers = maps.Clone(shape.Headers)
-	for _, sink := range sinks {
-		if sink.DeadLetter != target.Name {
-			continue
-		}
-		maps.Copy(shape.Headers, featuresOf(sink.source).Shape.Headers)
-		for _, name := range route.DeadLetterHeaders() {
-			shape.Headers[name] = nil
-		}
-	}
-	return shape
-}
-
-// checkTemplates refuses a placeholder for a header that no event of the shape has.
-func checkTemplates(at section, sink SinkDraft, shape relay.Shape) {
-	for _, template := range sink.Templates {
-		for _, header := range format.HeadersIn(template.Text) {
-			if reason := format.MissingHeader(shape, header); reason != "" {
-				at.refuse(template.Key, "no event can fill its placeholder: %s; use {aggregate_type} or {event_type} instead", reason)
-			}
-		}
-	}
-}
-
-// featuresOf allows for a source that could not be built.
-func featuresOf(source relay.Source) relay.SourceFeatures {
-	if source == nil {
-		return relay.SourceFeatures{}
-	}
-	return source.Features()
-}
-
-// sinkWithColumns gives a sink its source's OutboxColumns in the options of every Connect.
-type sinkWithColumns struct {
-	sink    relay.Sink
-	columns func(context.Context) (relay.OutboxColumns, error)
-}
-
-func withOutboxColumns(sink relay.Sink, source relay.Source) relay.Sink {
-	columns := featuresOf(source).OutboxColumns
-	if sink == nil || columns == nil {
-		return sink
-	}
-	return sinkWithColumns{sink: sink, columns: columns}
-}
-
-func (s sinkWithColumns) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
-	options.OutboxColumns = s.columns
-	return s.sink.Connect(ctx, options)
-}
-
-func (s sinkWithColumns) Features() relay.SinkFeatures {
-	features := s.sink.Features()
-	if passive := features.Passive; passive != nil {
-		features.Passive = func() relay.Sink { return sinkWithColumns{sink: passive(), columns: s.columns} }
-	}
-	return features
 }

@@ -41,7 +41,8 @@ type SinkDraft struct {
 	Name string
 	// Sink is nil if it could not be built.
 	Sink relay.Sink
-	// TypedChanges has the effect of the sink's feature of that name, even if Sink is nil.
+	// TypedChanges says that the config asks for row changes in Debezium's envelope. Unlike
+	// the sink's feature of that name, it is known even if Sink or the source is nil.
 	TypedChanges bool
 	Start        relay.Point
 	Tuning       route.Tuning
@@ -56,9 +57,6 @@ type SinkDraft struct {
 	Identity  identity.Fingerprint
 	// Digest changes with the sink's own settings.
 	Digest string
-
-	// source is the pipeline's, as this sink reads it. Build sets it.
-	source relay.Source
 }
 
 // NewFilter takes the wanted values of each header by its name.

@@ -5,9 +5,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
+	"github.com/relay/relay/internal/spec"
 )
 
 // Observation is a process at one moment.
@@ -15,7 +15,7 @@ type Observation struct {
 	Instance, Version string
 	Pool              resilience.Usage
 	// Of Pipelines, only the names and labels are shown. Routes has the statistics of all their routes, in order.
-	Pipelines []config.Pipeline
+	Pipelines []spec.Pipeline
 	Routes    []routestats.Stats
 	// Pins has the bytes of WAL that each saved checkpoint holds, by route and name.
 	Pins map[string]map[string]float64
@@ -45,14 +45,14 @@ type report struct {
 }
 
 type pipelineReport struct {
-	Name   string       `json:"name"`
-	Source config.Label `json:"source"`
+	Name   string     `json:"name"`
+	Source spec.Label `json:"source"`
 }
 
 type routeReport struct {
 	routestats.Status
 	Pipeline  string                  `json:"pipeline"`
-	Sink      config.Label            `json:"sink"`
+	Sink      spec.Label              `json:"sink"`
 	Leader    string                  `json:"leader,omitempty"`
 	Delivered float64                 `json:"delivered"`
 	Rate      measure                 `json:"rate"`

@@ -4,19 +4,14 @@ package statuspage
 
 import (
 	"compress/gzip"
-	"context"
 	"embed"
 	"encoding/json"
 	"io"
-	"log/slog"
 	"net/http"
 	"path"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/panics"
 )
 
 //go:embed assets
@@ -43,22 +38,7 @@ type Page struct {
 	reporting chan struct{}
 }
 
-// Serve adds the page to mux, and keeps the history for its plots until stop is called. Any goroutine may call observe.
-func Serve(mux *http.ServeMux, observe func() Observation) (stop func()) {
-	page := New(mux, observe)
-	ctx, stop := context.WithCancel(context.Background())
-	go func() {
-		for {
-			panics.Log(slog.Default(), "sampling for the status page", func() { page.Sample(time.Now()) })
-			if !backoff.Sleep(ctx, SampleEvery) {
-				return
-			}
-		}
-	}()
-	return stop
-}
-
-// New adds the page to mux. Unlike Serve, it leaves the calls of Sample to the caller.
+// New adds the page to mux. The caller calls Sample every SampleEvery. Any goroutine may call observe.
 func New(mux *http.ServeMux, observe func() Observation) *Page {
 	p := &Page{observe: observe, started: time.Now().UTC(), reporting: make(chan struct{}, maxReports)}
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { serveAsset(w, r, "index.html") })

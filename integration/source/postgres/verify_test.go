@@ -9,8 +9,8 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
-	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/route"
+	"github.com/relay/relay/internal/spec"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/source/postgres"
 )
@@ -72,8 +72,8 @@ func (w *wal) client(source relay.Source, sink relay.Sink, checkpoint relay.Chec
 	w.t.Cleanup(store.Close)
 	testkit.Check(w.t, store.Reset(w.t.Context(), checkpoint))
 	settings := route.Config{Name: w.route, Key: w.route, Source: source, Sink: sink, Stores: source.Store, Tuning: route.Tuning{Timeout: testkit.Patience}}
-	pipeline := config.Pipeline{Source: source, Routes: []route.Config{settings}}
-	return admin.NewClient(config.Config{Pipelines: []config.Pipeline{pipeline}}, slog.New(slog.DiscardHandler))
+	pipeline := spec.Pipeline{Source: source, Routes: []route.Config{settings}}
+	return admin.NewClient(spec.Config{Pipelines: []spec.Pipeline{pipeline}}, slog.New(slog.DiscardHandler))
 }
 
 // An idle route moves its slot whenever anything in the cluster is written.
