@@ -44,7 +44,7 @@ func withEnd(position, end relay.Position) relay.Position {
 
 func (s *historySource) locate(ctx context.Context, request relay.RangeRequest, bound relay.Bound) relay.Position {
 	position := request.Position(bound)
-	if position == "" {
+	if position == "" && bound.Named != "" {
 		position, _ = s.Start(ctx, "", bound.Named)
 	}
 	return position
