@@ -10,7 +10,8 @@ var (
 	// urlStart matches up to the end of the last scheme in a URL, or in a list of URLs with commas between them.
 	urlStart = regexp.MustCompile(`(?s)^\s*(?:[A-Za-z][\w+.:-]*://.*,\s*)?([A-Za-z][\w+.:-]*)://`)
 	// keywordsBefore matches the whole parameters at the start of a libpq keyword string, and then the next one's name.
-	keywordsBefore = regexp.MustCompile(`(?s)^(?:\s*[\w.:-]+\s*=\s*(?:'(?:[^'\\]|\\.)*'|(?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*\s))*\s*[\w.:-]+\s*=\s*`)
+	keywordsBefore = regexp.MustCompile(
+		`(?s)^(?:\s*[\w.:-]+\s*=\s*(?:'(?:[^'\\]|\\.)*'|(?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*\s))*\s*[\w.:-]+\s*=\s*`)
 	// openValue matches the start of a keyword's value, with or without a quote.
 	openValue      = regexp.MustCompile(`(?s)^(?:'(?:[^'\\]|\\.)*|(?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*)?$`)
 	keywordSpecial = regexp.MustCompile(`[\s\v'\\]`)
