@@ -37,7 +37,9 @@ func replayIsRunning(pin Pin, held error) error {
 
 // pollRecord loads a key's record until done accepts it or the timeout has passed.
 // It returns what there is of a damaged record without an error, since such a record can still be dropped.
-func (r *storedRoute) pollRecord(ctx context.Context, key string, timeout time.Duration, done func(relay.RouteRecord) bool) (relay.RouteRecord, error) {
+func (r *storedRoute) pollRecord(
+	ctx context.Context, key string, timeout time.Duration, done func(relay.RouteRecord) bool,
+) (relay.RouteRecord, error) {
 	store := r.config.Source.Store(key)
 	defer store.Close()
 	deadline := time.Now().Add(timeout)

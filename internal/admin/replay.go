@@ -115,16 +115,13 @@ func (p *replay) begin(ctx context.Context) (err error) {
 
 // resume waits for the lease of an earlier run that was killed. It fails if that run is still going.
 func (p *replay) resume(ctx context.Context) error {
-	deadline := time.Now().Add(p.route.config.LeaseTTL + time.Second)
-	for runner := p.pin.runner; runner != ""; {
-		if time.Now().After(deadline) || !backoff.Sleep(ctx, pollEvery) {
-			return fmt.Errorf("this replay is already being run by %s", runner)
-		}
-		record, err := p.route.loadRecord(ctx, p.pin.key)
-		if err != nil {
-			return err
-		}
-		runner = record.Holder
+	isFree := func(record relay.RouteRecord) bool { return record.Holder == "" }
+	record, err := p.route.pollRecord(ctx, p.pin.key, p.route.config.LeaseTTL+time.Second, isFree)
+	if !isFree(record) {
+		return fmt.Errorf("this replay is already being run by %s", record.Holder)
+	}
+	if err != nil {
+		return err
 	}
 	p.route.log.Info("resuming the replay; to start afresh instead, first run "+p.dropCommand(), "begun", p.pin.Created.Format(time.RFC3339))
 	return nil

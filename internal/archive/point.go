@@ -25,7 +25,7 @@ func Token(position relay.Position) string {
 	}
 	var packed bytes.Buffer
 	writer := zlib.NewWriter(&packed)
-	_, _ = writer.Write([]byte(position)) // A buffer takes everything.
+	_, _ = writer.Write([]byte(position)) // Writing to a buffer cannot fail.
 	_ = writer.Close()
 	return tokenPrefix + base64.RawURLEncoding.EncodeToString(packed.Bytes())
 }

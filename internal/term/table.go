@@ -37,7 +37,8 @@ func (s Screen) Table(rows [][]Cell) string {
 	for n, row := range rows {
 		var line strings.Builder
 		for i, cell := range row {
-			if line.WriteString(s.Paint(cell.Style, cell.Text)); i < len(row)-1 {
+			line.WriteString(s.Paint(cell.Style, cell.Text))
+			if i < len(row)-1 {
 				line.WriteString(strings.Repeat(" ", widths[i]-Width(cell.Text)+2))
 			}
 		}
@@ -50,7 +51,7 @@ func (s Screen) Table(rows [][]Cell) string {
 func Width(text string) (count int) {
 	for _, char := range Printable(text) {
 		switch kind := width.LookupRune(char).Kind(); {
-		case unicode.In(char, unicode.Mn, unicode.Me):
+		case unicode.In(char, unicode.Mn, unicode.Me): // A combining mark takes no column.
 		case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
 			count += 2
 		default:

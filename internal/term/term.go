@@ -1,4 +1,4 @@
-// Package term lays reports out for a terminal or a pipe, and keeps their text from being obeyed.
+// Package term lays reports out for a terminal or a pipe, and escapes the control characters in their text.
 package term
 
 import (
@@ -29,7 +29,7 @@ type Screen struct {
 	Live, Colour bool
 }
 
-// Of honours NO_COLOR and TERM=dumb.
+// Of says what a file can show. It honours NO_COLOR and TERM=dumb.
 func Of(file *os.File) Screen {
 	info, err := file.Stat()
 	null, _ := os.Stat(os.DevNull)
@@ -39,13 +39,14 @@ func Of(file *os.File) Screen {
 
 // Paint escapes a text, and styles it if the screen has colour.
 func (s Screen) Paint(style Style, text string) string {
-	if text = Printable(text); !s.Colour || style == Plain || text == "" {
+	text = Printable(text)
+	if !s.Colour || style == Plain || text == "" {
 		return text
 	}
 	return "\x1b[" + string(style) + "m" + text + "\x1b[0m"
 }
 
-// Printable escapes what a terminal would obey, line ends and tabs too.
+// Printable escapes control characters, which a terminal would act on. That includes line ends and tabs.
 func Printable(text string) string {
 	var escaped strings.Builder
 	for _, char := range text {
