@@ -7,7 +7,7 @@ builds:
   - &build
     id: linux-amd64
     main: ./cmd/relay
-    env: [CGO_ENABLED=0]
+    env: [CGO_ENABLED=0, GOWORK=off]
     targets: [linux_amd64]
     flags: [-trimpath, -buildvcs=true]
     ldflags: [-s -w]

@@ -1,8 +1,10 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null)
 FUZZTIME ?= 10s
+# integration/ is a module of its own. It comes first, because its tests take longest.
+PACKAGES := ./integration/... ./...
 
-.PHONY: build demo screenshot test sim chaos planted fuzz lint docs bench packages test-packages lint-deploy
+.PHONY: build demo screenshot test test-short sim chaos planted fuzz lint docs bench packages test-packages lint-deploy
 
 build: ## Compile bin/relay.
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/relay ./cmd/relay
@@ -16,10 +18,13 @@ screenshot: ## Take docs/status-page.png again, and leave dark and phone views i
 
 test: ## Run every test that this machine can, and list the others.
 	@skips=$$(mktemp); \
-	RELAY_TEST_SKIP_LIST=$$skips go test -count=1 -timeout=30m -parallel=3 $(TESTFLAGS) ./...; status=$$?; \
+	RELAY_TEST_SKIP_LIST=$$skips go test -count=1 -timeout=30m -parallel=3 $(TESTFLAGS) $(PACKAGES); status=$$?; \
 	if [ -s $$skips ]; then echo; echo "Not tested in full on this machine:"; sort -u $$skips | sed 's/^/  /'; \
 	else echo "Nothing was skipped."; fi; \
 	rm -f $$skips; exit $$status
+
+test-short: ## Run the tests that need no service.
+	go test -short $(TESTFLAGS) ./...
 
 sim: ## Simulate faults for SEEDS seeds starting at FROM, or trace one SEED.
 	@go test -C internal/route -timeout=1h -run '^TestSimulation$$' -seeds $(or $(SEEDS),3000) -from $(or $(FROM),1) -seed $(or $(SEED),0)
@@ -36,8 +41,8 @@ fuzz: ## Run each fuzz test for FUZZTIME.
 	done
 
 lint: ## Type-check and lint all code, tests too.
-	go vet ./...
-	go run $(GOLANGCI_LINT) run
+	go vet $(PACKAGES)
+	go run $(GOLANGCI_LINT) run $(PACKAGES)
 
 docs: ## Generate docs/reference from the code, and add new names to the list of released ones.
 	go test -count=1 ./integration/reference -run 'TestReferencesAreCurrent|TestReleasedNamesStay' -update

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rogpeppe/go-internal/diff"
-
 	"github.com/relay/relay"
 )
 
@@ -38,11 +36,17 @@ func Read(t testing.TB, name string) string {
 	return string(text)
 }
 
-// Expect compares text with a file's.
+// Expect compares text with a file's, and reports the first line that differs.
 func Expect(t testing.TB, name, text string) {
 	t.Helper()
-	if promised := Read(t, name); promised != text {
-		t.Errorf("%s", diff.Diff(name, []byte(promised), "now", []byte(text)))
+	const end = "(the end)"
+	promised := append(strings.Split(Read(t, name), "\n"), end)
+	present := append(strings.Split(text, "\n"), end)
+	for i := range min(len(promised), len(present)) {
+		if promised[i] != present[i] {
+			t.Errorf("%s:%d has\n%s\nbut the line is now\n%s", name, i+1, promised[i], present[i])
+			return
+		}
 	}
 }
 
