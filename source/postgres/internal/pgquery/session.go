@@ -96,6 +96,16 @@ func (s Session) Texts(ctx context.Context, sql string, arguments ...any) (texts
 	return texts, err
 }
 
+// Structs returns a query's rows, with each column in the field at the same position.
+func Structs[Row any](ctx context.Context, s Session, sql string, arguments ...any) (found []Row, err error) {
+	err = s.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		rows, _ := conn.Query(ctx, sql, arguments...) // CollectRows returns the error.
+		found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Row])
+		return err
+	})
+	return found, err
+}
+
 // Into returns a callback that scans the row of a queued query.
 func Into(values ...any) func(pgx.Row) error {
 	return func(row pgx.Row) error { return row.Scan(values...) }

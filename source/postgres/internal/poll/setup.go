@@ -39,17 +39,17 @@ func (s *Source) setUpTable(ctx context.Context, table catalog.Table, routes []s
 
 func (s *Source) diagnose(ctx context.Context, c *checkup.Checkup, table catalog.Table, _ []string) {
 	err := table.CheckCursor(s.Outbox.Retention > 0)
-	if !c.Failed("table", err) {
-		c.Pass("table", "%s has the columns and the sequence that polling needs", table.Name)
+	if !c.Report.Failed("table", err) {
+		c.Report.Pass("table", "%s has the columns and the sequence that polling needs", table.Name)
 	}
 	if err == nil || len(table.Advice) > 0 {
-		c.Advise("polling", table.Advice, "every poll can use an index, and reads in the order of writing")
+		c.Report.Advise("polling", table.Advice, "every poll can use an index, and reads in the order of writing")
 	}
-	needed := []checkup.Right{{Privilege: "SELECT", Purpose: "polling"}}
+	needed := []checkup.Privilege{{Name: "SELECT", Purpose: "polling"}}
 	if s.Outbox.Retention > 0 {
-		needed = append(needed, checkup.Right{Privilege: "DELETE", Purpose: "retention"})
+		needed = append(needed, checkup.Privilege{Name: "DELETE", Purpose: "retention"})
 	}
-	c.Rights(ctx, []string{table.Name}, needed...)
+	c.Privileges(ctx, table.Name, needed...)
 	c.Outbox(ctx, table.Name)
 	if table.Pageable && table.HasState {
 		checkDeletes(ctx, c.Report, table)

@@ -108,14 +108,14 @@ func (p Steps) Teardown(ctx context.Context, name string) (bool, error) {
 }
 
 func (p Steps) check(ctx context.Context, report *relay.Report, usage relay.Usage) {
-	c := checkup.New(report, p.slots())
-	defer c.DB.Close()
+	c := &checkup.Checkup{Report: report, Session: p.Outbox.NewSession(), Slots: p.slots()}
+	defer c.Session.DB.Close()
 	if !c.Server(ctx, p.ConnectionsPerRoute*len(usage.Routes)) {
 		return
 	}
 	c.State(ctx, usage)
-	table, err := catalog.Describe(ctx, c.DB, p.Outbox.Spec, p.Outbox.Limits.Timeout)
-	if !c.Failed("table", err) {
+	table, err := catalog.Describe(ctx, c.Session.DB, p.Outbox.Spec, p.Outbox.Limits.Timeout)
+	if !c.Report.Failed("table", err) {
 		p.Diagnose(ctx, c, table, usage.Routes)
 	}
 }

@@ -7,10 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 )
 
@@ -25,20 +24,15 @@ type idleSlot struct {
 	Pinned bool
 }
 
-func (r Registry) idleSlots(ctx context.Context) (idle []idleSlot, err error) {
-	db := pgdb.New(r.Connection)
-	defer db.Close()
-	err = db.Do(ctx, r.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		rows, _ := conn.Query(ctx, `
-			SELECT slot_name::text, coalesce(route, ''), coalesce(`+pgdb.RouteNameSQL("slots.route")+`, ''),
-				pg_size_pretty(coalesce(pg_current_wal_lsn() - restart_lsn, 0)),
-				EXISTS (SELECT FROM relay.slots pin WHERE starts_with(pin.route, slots.route || '@'))
-			FROM pg_replication_slots LEFT JOIN relay.slots ON slot = slot_name
-			WHERE database = current_database() AND starts_with(slot_name, 'relay_') AND NOT active ORDER BY 1`) // CollectRows returns the error.
-		idle, err = pgx.CollectRows(rows, pgx.RowToStructByPos[idleSlot])
-		return err
-	})
-	return idle, err
+func (r Registry) idleSlots(ctx context.Context) ([]idleSlot, error) {
+	session := r.NewSession()
+	defer session.DB.Close()
+	return pgquery.Structs[idleSlot](ctx, session, `
+		SELECT slot_name::text, coalesce(route, ''), coalesce(`+pgdb.RouteNameSQL("slots.route")+`, ''),
+			pg_size_pretty(coalesce(pg_current_wal_lsn() - restart_lsn, 0)),
+			EXISTS (SELECT FROM relay.slots pin WHERE starts_with(pin.route, slots.route || '@'))
+		FROM pg_replication_slots LEFT JOIN relay.slots ON slot = slot_name
+		WHERE database = current_database() AND starts_with(slot_name, 'relay_') AND NOT active ORDER BY 1`)
 }
 
 // Orphans describes relay's slots in this database that none of the routes owns and nobody is reading.
@@ -72,12 +66,12 @@ func (r Registry) Orphans(ctx context.Context, routes []string) (advice []string
 // OrphansOfPolling is relay.SourceFeatures' Orphans for a source that polls. It adds the Leftovers of that source's routes.
 func (r Registry) OrphansOfPolling(ctx context.Context, usage relay.Usage) ([]string, error) {
 	unowned, orphansErr := r.Orphans(ctx, usage.Known)
-	unread, leftoversErr := Leftovers(ctx, r, usage.Routes)
+	unread, leftoversErr := r.Leftovers(ctx, usage.Routes)
 	return append(unowned, unread...), errors.Join(orphansErr, leftoversErr)
 }
 
 // Leftovers describes the slots of routes that poll. The routes are in use, so the advice removes only the slot.
-func Leftovers(ctx context.Context, r Registry, polling []string) (advice []string, _ error) {
+func (r Registry) Leftovers(ctx context.Context, polling []string) (advice []string, _ error) {
 	idle, err := r.idleSlots(ctx)
 	if err != nil {
 		return nil, err

@@ -17,6 +17,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 )
 
@@ -24,6 +25,11 @@ import (
 type Registry struct {
 	Connection *pgdb.Config
 	Timeout    time.Duration
+}
+
+// NewSession does not connect. The caller closes its DB.
+func (r Registry) NewSession() pgquery.Session {
+	return pgquery.Session{DB: pgdb.New(r.Connection), Timeout: r.Timeout}
 }
 
 var notNameChars = regexp.MustCompile(`[^a-z0-9]+`)

@@ -14,6 +14,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/panics"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
@@ -30,14 +31,14 @@ const releaseWait = 2 * time.Second
 func retireSlot(ctx context.Context, cfg *config.Config, route string) error {
 	conn := server.New(cfg)
 	defer conn.Close()
-	return conn.DB.Transact(ctx, conn.Timeout, func(batch *pgx.Batch) {
+	return conn.Transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(`UPDATE relay.slots SET plan = coalesce(plan, '{}') || '{"retired": true}' WHERE route = $1`, route)
 	})
 }
 
 // keepSlot undoes retireSlot. Once it has returned, dropRetired has either dropped the slot or will leave it.
 func keepSlot(ctx context.Context, conn *server.Conn, route string) error {
-	return conn.DB.Transact(ctx, conn.Timeout, func(batch *pgx.Batch) {
+	return conn.Transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue("SELECT pg_advisory_xact_lock"+server.RouteLockKey, route)
 		batch.Queue("UPDATE relay.slots SET plan = plan - 'retired' WHERE route = $1", route)
 	})
@@ -126,13 +127,13 @@ func dropRetired(ctx context.Context, conn *server.Conn, route string, log *slog
 	}
 	var dropped, notOwner bool
 	// The route's lock is taken for one transaction, because a polling route's URL may name a pooler.
-	err = conn.DB.Transact(ctx, conn.Timeout, func(batch *pgx.Batch) {
+	err = conn.Transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue("SELECT pg_advisory_xact_lock"+server.RouteLockKey, route)
 		batch.Queue(`
 			WITH retired (name, in_use, copied) AS MATERIALIZED (`+retiredSQL+`)
 			SELECT count(pg_drop_replication_slot(slot_name)::text) > 0 FROM pg_replication_slots JOIN retired ON name = slot_name
 			WHERE database = current_database() AND NOT in_use`, route).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&dropped) })
+			QueryRow(pgquery.Into(&dropped))
 		batch.Queue(`
 			WITH retired (name, in_use, copied) AS MATERIALIZED (`+retiredSQL+`), forgotten AS (
 				DELETE FROM relay.slots USING retired WHERE route = $1 AND NOT in_use AND NOT copied RETURNING name
@@ -141,7 +142,7 @@ func dropRetired(ctx context.Context, conn *server.Conn, route string, log *slog
 			)
 			SELECT EXISTS (SELECT FROM forgotten), EXISTS (SELECT FROM published WHERE NOT owned),
 				set_config('relay.publication', coalesce((SELECT pubname::text FROM published WHERE owned), ''), true)`, route).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&done, &notOwner, nil) })
+			QueryRow(pgquery.Into(&done, &notOwner, nil))
 		batch.Queue(`DO $$ DECLARE name text := current_setting('relay.publication'); BEGIN
 			IF name <> '' THEN
 				EXECUTE format('DROP PUBLICATION IF EXISTS %I, %I', name, name || '` + slot.DeletesPublication("") + `');
@@ -155,7 +156,8 @@ func dropRetired(ctx context.Context, conn *server.Conn, route string, log *slog
 		log.Info("dropped the replication slot, which polling does not need", "slot", name)
 	}
 	if notOwner {
-		log.Info(fmt.Sprintf("publication %[1]s is no longer needed and keeps no WAL; its owner can remove it with DROP PUBLICATION %[1]s", name))
+		log.Info(fmt.Sprintf("publication %[1]s is no longer needed and keeps no WAL; "+
+			"its owner can remove it with DROP PUBLICATION %[1]s", name))
 	}
 	return done, nil
 }

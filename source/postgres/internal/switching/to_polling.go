@@ -130,7 +130,9 @@ func (r *walToPolling) Close() { r.wal.Close() }
 // slotOrigin is for a polling route with no checkpoint. If `relay init` made it a slot for this outbox, the route must be
 // sent every event since then. slotOrigin returns the slot's first position if the slot can be read, and otherwise the
 // boundary among the rows at which the slot was made. It returns neither for a route with no such slot.
-func slotOrigin(ctx context.Context, source *wal.Source, route string, point relay.Point) (_ relay.Position, boundary rowset.Boundary, _ error) {
+func slotOrigin(
+	ctx context.Context, source *wal.Source, route string, point relay.Point,
+) (_ relay.Position, boundary rowset.Boundary, _ error) {
 	conn := server.New(source.Config)
 	defer conn.Close()
 	record, err := conn.Record(ctx, route)
@@ -145,7 +147,8 @@ func slotOrigin(ctx context.Context, source *wal.Source, route string, point rel
 	if err != nil {
 		return "", boundary, err
 	}
-	if tables := record.Plan.Tables; len(tables) > 0 && tables[0].OID != published.Tables[0] && tables[0].Name != conn.Config.Tables[0].Label() {
+	tables := record.Plan.Tables
+	if len(tables) > 0 && tables[0].OID != published.Tables[0] && tables[0].Name != conn.Config.Tables[0].Label() {
 		return "", boundary, nil
 	}
 	first, err := setup.Start(ctx, conn, route, point)
@@ -174,8 +177,8 @@ func boundaryOfSlot(ctx context.Context, conn *server.Conn, record server.SlotRe
 		return rowset.Boundary{}, err
 	}
 	// A snapshot that is ahead of the server's came from another cluster, so only the whole table is sure to have every event.
-	if covered, err := coversSlot(now, record); !covered {
-		return rowset.Boundary{New: now.String()}, err
+	if !mvcc.Covers(now.String(), record.Snapshot) {
+		return rowset.Boundary{New: now.String()}, nil
 	}
 	return rowset.Boundary{Old: record.Snapshot, Floor: record.Plan.Floor}, nil
 }

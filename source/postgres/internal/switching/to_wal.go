@@ -127,12 +127,8 @@ func (r *tableToWAL) Switch(ctx context.Context) (relay.Position, error) {
 	case found.Reader != 0:
 		return "", fmt.Errorf("slot %s is still in use by the server's process %d", record.Slot, found.Reader)
 	}
-	sent, err := mvcc.ParseSnapshot(r.sent.Old)
-	if err != nil {
-		return "", err
-	}
-	if covered, err := coversSlot(sent, record); !covered {
-		return "", cmp.Or(err, fmt.Errorf("slot %s was replaced during the switch", record.Slot))
+	if !mvcc.Covers(r.sent.Old, record.Snapshot) {
+		return "", fmt.Errorf("slot %s was replaced during the switch", record.Slot)
 	}
 	info, err := conn.Info(ctx)
 	if err != nil {
@@ -152,12 +148,6 @@ func (r *tableToWAL) Switch(ctx context.Context) (relay.Position, error) {
 	at.Polled = &position.Polled{Snapshot: r.sent.Old}
 	at.Polled.Before, err = conn.EmitWatermark(ctx)
 	return at.Encode(), err
-}
-
-// coversSlot reports whether a snapshot sees every transaction that a slot never had.
-func coversSlot(visible mvcc.Snapshot, record server.SlotRecord) (bool, error) {
-	beforeSlot, err := mvcc.ParseSnapshot(record.Snapshot)
-	return err == nil && visible.Covers(beforeSlot), err
 }
 
 // prepareSlot gives a route that still polls a slot that can be read. It returns a snapshot
@@ -187,8 +177,8 @@ func prepareSlot(ctx context.Context, cfg *config.Config, route string) (now mvc
 	if now, err = conn.CurrentSnapshot(ctx); err != nil {
 		return now, err
 	}
-	if covered, err := coversSlot(now, record); !covered {
-		return now, cmp.Or(err, setup.ErrNotVisible)
+	if !mvcc.Covers(now.String(), record.Snapshot) {
+		return now, setup.ErrNotVisible
 	}
 	return now, nil
 }

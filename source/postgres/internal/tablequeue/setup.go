@@ -55,29 +55,29 @@ func (s *Source) setUpTable(ctx context.Context, table catalog.Table, routes []s
 
 func (s *Source) diagnose(ctx context.Context, c *checkup.Checkup, table catalog.Table, routes []string) {
 	q, err := s.newQueue(table)
-	usable := !c.Failed("table", err)
+	usable := !c.Report.Failed("table", err)
 	if usable {
-		c.Pass("table", "%s has the columns that `%s` needs", table.Name, s.consumedBy())
+		c.Report.Pass("table", "%s has the columns that `%s` needs", table.Name, s.consumedBy())
 	}
-	needed := []checkup.Right{{Privilege: "SELECT", Purpose: "polling"}}
+	needed := []checkup.Privilege{{Name: "SELECT", Purpose: "polling"}}
 	if s.Progress == Mark {
-		needed = append(needed, checkup.Right{Privilege: "UPDATE", Purpose: s.consumedBy()})
+		needed = append(needed, checkup.Privilege{Name: "UPDATE", Purpose: s.consumedBy()})
 	}
 	if s.Progress == Delete {
-		needed = append(needed, checkup.Right{Privilege: "DELETE", Purpose: s.consumedBy()})
+		needed = append(needed, checkup.Privilege{Name: "DELETE", Purpose: s.consumedBy()})
 	} else if s.Outbox.Retention > 0 {
-		needed = append(needed, checkup.Right{Privilege: "DELETE", Purpose: "retention"})
+		needed = append(needed, checkup.Privilege{Name: "DELETE", Purpose: "retention"})
 	}
-	c.Rights(ctx, []string{table.Name}, needed...)
+	c.Privileges(ctx, table.Name, needed...)
 	c.Outbox(ctx, table.Name)
 	if !c.Prepared || !usable {
 		return
 	}
-	if advice, err := q.explain(ctx); !c.Failed("polling", err) {
-		c.Advise("polling", advice, "every poll can use an index, and reads in the order of writing")
+	if advice, err := q.explain(ctx); !c.Report.Failed("polling", err) {
+		c.Report.Advise("polling", advice, "every poll can use an index, and reads in the order of writing")
 	}
 	for _, route := range routes {
-		c.Failed("table", q.checkOnlyHolder(ctx, route))
+		c.Report.Failed("table", q.checkOnlyHolder(ctx, route))
 	}
 }
 

@@ -63,7 +63,8 @@ func (s *Source) fetchChange(ctx context.Context, stub *relay.Event, form relay.
 	if err != nil {
 		// An error would stop the whole route, and a stub holds back only its aggregate.
 		event = new(*stub)
-		event.SetFault(fmt.Errorf("it was too large, and cannot be read again: %w; if that cannot be cured, drop it with `relay parked skip`", err))
+		event.SetFault(fmt.Errorf("it was too large, and cannot be read again: %w; "+
+			"if that cannot be cured, drop it with `relay parked skip`", err))
 	}
 	event.Sequence = stub.Sequence
 	return event, ctx.Err()
@@ -274,7 +275,9 @@ func (f fetcher) outboxRow(ctx context.Context, scanner *changes.Scanner, table 
 	return event, nil
 }
 
-func (f fetcher) capturedRow(ctx context.Context, scanner *changes.Scanner, paged columns.PagedTable, ref position.RowRef) (*relay.Event, error) {
+func (f fetcher) capturedRow(
+	ctx context.Context, scanner *changes.Scanner, paged columns.PagedTable, ref position.RowRef,
+) (*relay.Event, error) {
 	chunk, err := paged.Read(ctx, scanner, changes.Range{Keys: [][]string{ref.Key}})
 	switch {
 	case err != nil:

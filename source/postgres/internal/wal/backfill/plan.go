@@ -14,6 +14,7 @@ import (
 	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/mvcc"
 	"github.com/relay/relay/source/postgres/internal/pgoutput"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/rowset"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/capture"
@@ -135,7 +136,8 @@ func (c comparison) planMerge(ctx context.Context, end position.LSN) error {
 	}
 	inSpan := false
 	return c.conn.DB.Read(ctx, fullScanTimeouts*c.conn.Timeout, pgdb.Read{
-		Query:     "SELECT seq::bigint, txid::text::bigint FROM " + c.table.NormalizedSQL() + " WHERE seq > $1::bigint AND seq <= $2::bigint ORDER BY 1",
+		Query: "SELECT seq::bigint, txid::text::bigint FROM " + c.table.NormalizedSQL() +
+			" WHERE seq > $1::bigint AND seq <= $2::bigint ORDER BY 1",
 		Arguments: []any{after, c.at.Backfill.High},
 		Visit: func(rows pgx.Rows) error {
 			var row rowKey
@@ -223,7 +225,8 @@ func (c comparison) snapshotWithout(ctx context.Context, inSlot []slotTransactio
 	xmax := inSlot[0].txid
 	incomplete := map[uint64]bool{}
 	err := c.conn.DB.Read(ctx, fullScanTimeouts*c.conn.Timeout, pgdb.Read{
-		Query:     "SELECT txid::text::bigint, count(*) FROM " + c.table.NormalizedSQL() + " WHERE txid >= $1::text::xid8 AND seq > $2::bigint GROUP BY txid",
+		Query: "SELECT txid::text::bigint, count(*) FROM " + c.table.NormalizedSQL() +
+			" WHERE txid >= $1::text::xid8 AND seq > $2::bigint GROUP BY txid",
 		Arguments: []any{fmt.Sprint(inSlot[0].txid), c.at.SeqFloor()},
 		Visit: func(rows pgx.Rows) error {
 			var inTable slotTransaction
@@ -280,14 +283,15 @@ func (c comparison) wouldOvertake(ctx context.Context, whole, exact mvcc.Snapsho
 		SELECT EXISTS (
 			SELECT FROM %[1]s
 			WHERE %[2]s >= (
-					SELECT min(seq) FROM (SELECT seq FROM %[5]s WHERE txid = ANY (ARRAY(SELECT pg_snapshot_xip($2::pg_snapshot))) OFFSET 0) hidden)
+					SELECT min(seq) FROM (SELECT seq FROM %[5]s
+						WHERE txid = ANY (ARRAY(SELECT pg_snapshot_xip($2::pg_snapshot))) OFFSET 0) hidden)
 				AND pg_visible_in_snapshot(%[3]s, $1::pg_snapshot)
 			GROUP BY coalesce(%[4]s::text, '')
 			HAVING max(%[2]s) FILTER (WHERE pg_visible_in_snapshot(%[3]s, $2::pg_snapshot))
 				> min(%[2]s) FILTER (WHERE NOT pg_visible_in_snapshot(%[3]s, $2::pg_snapshot)))`,
 		table.Name, table.Column(outboxrow.Seq).SQL, table.Column(outboxrow.TxID).SQL, aggregate, table.NormalizedSQL())
 	err = c.conn.DB.Transact(ctx, fullScanTimeouts*c.conn.Timeout, func(batch *pgx.Batch) {
-		batch.Queue(sql, whole.String(), exact.String()).QueryRow(func(row pgx.Row) error { return row.Scan(&overtakes) })
+		batch.Queue(sql, whole.String(), exact.String()).QueryRow(pgquery.Into(&overtakes))
 	})
 	return overtakes, err
 }

@@ -91,7 +91,9 @@ func (c *Changes) Describe(ctx context.Context, relation *pgoutput.Relation, at 
 	}
 	columns.Mark(past, key, hidden)
 	for i, column := range relation.Columns {
-		past[i].NotNull = slices.ContainsFunc(today.Columns, func(now changes.TableColumn) bool { return now.Number == numbers[i] && now.NotNull })
+		past[i].NotNull = slices.ContainsFunc(today.Columns, func(now changes.TableColumn) bool {
+			return now.Number == numbers[i] && now.NotNull
+		})
 		past[i].Type = c.options.Catalog.ColumnType(column.Type, column.Modifier)
 	}
 	c.layouts[relation.ID] = &rowchange.Layout{

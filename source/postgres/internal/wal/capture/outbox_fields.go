@@ -28,7 +28,8 @@ type fieldMatch struct {
 }
 
 func newFieldMatch(
-	mapping outboxrow.Mapping, relation *pgoutput.Relation, today changes.Definition, fields []outboxrow.Field, past map[string][]changes.KnownColumn,
+	mapping outboxrow.Mapping, relation *pgoutput.Relation, today changes.Definition,
+	fields []outboxrow.Field, past map[string][]changes.KnownColumn,
 ) fieldMatch {
 	m := fieldMatch{relation: relation, today: today, history: past, fields: fields}
 	var known []changes.KnownColumn

@@ -33,7 +33,8 @@ func newOutboxLayout(mapped *outboxrow.Layout, all []rowchange.Column) *OutboxLa
 	}
 	find := func(part outboxrow.Part) int { return named(mapped.Columns[part]) }
 	l := &OutboxLayout{
-		id: find(outboxrow.ID), aggregateType: find(outboxrow.AggregateType), aggregateID: find(outboxrow.AggregateID), eventType: find(outboxrow.EventType),
+		id: find(outboxrow.ID), aggregateType: find(outboxrow.AggregateType),
+		aggregateID: find(outboxrow.AggregateID), eventType: find(outboxrow.EventType),
 		payload: find(outboxrow.Payload), headers: find(outboxrow.Headers), time: find(outboxrow.CreatedAt), seq: find(outboxrow.Seq),
 		columns: all, mapped: mapped,
 	}

@@ -25,7 +25,8 @@ func Check(listed config.Table, today changes.Table) (position.Table, error) {
 			return stored, relay.Misconfigured.Wrap(fmt.Errorf("%s; take it out of include_columns", unsentColumn(today, column)))
 		}
 		if today.Number(column) == 0 {
-			problems = append(problems, relay.Misconfigured.Wrap(fmt.Errorf("table %s has no column %q; correct include_columns", today.Name, column)))
+			problems = append(problems,
+				relay.Misconfigured.Wrap(fmt.Errorf("table %s has no column %q; correct include_columns", today.Name, column)))
 		}
 	}
 	problems = append(problems, RememberExcluded(listed, today, &stored))

@@ -7,11 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/changes"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 )
@@ -84,16 +83,16 @@ func (p PagedTable) MissingSelect(ctx context.Context, catalog *changes.Catalog)
 	}
 	var user, denied string
 	var hasSome bool
-	err := catalog.DB.Do(ctx, catalog.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, `
-			SELECT quote_ident(current_user), has_any_column_privilege($1::oid, 'SELECT'), coalesce(string_agg(quote_ident(name), ', '), '')
-			FROM unnest($2::text[]) name WHERE NOT has_column_privilege($1::oid, name, 'SELECT')`, table.OID, needed).Scan(&user, &hasSome, &denied)
-	})
+	err := pgquery.Session{DB: catalog.DB, Timeout: catalog.Timeout}.QueryRow(ctx, `
+		SELECT quote_ident(current_user), has_any_column_privilege($1::oid, 'SELECT'), coalesce(string_agg(quote_ident(name), ', '), '')
+		FROM unnest($2::text[]) name WHERE NOT has_column_privilege($1::oid, name, 'SELECT')`, table.OID, needed).
+		Scan(&user, &hasSome, &denied)
 	if err != nil || denied == "" {
 		return "", err
 	}
 	if !hasSome && !p.listed.LimitsColumns() {
-		return fmt.Sprintf("user %[1]s lacks SELECT on %[2]s, which a snapshot needs; run GRANT SELECT ON %[2]s TO %[1]s", user, table.Name), nil
+		return fmt.Sprintf("user %[1]s lacks SELECT on %[2]s, which a snapshot needs; run GRANT SELECT ON %[2]s TO %[1]s",
+			user, table.Name), nil
 	}
 	return fmt.Sprintf("user %[1]s lacks SELECT on columns of %[2]s that a snapshot reads; run GRANT SELECT (%[3]s) ON %[2]s TO %[1]s",
 		user, table.Name, denied), nil

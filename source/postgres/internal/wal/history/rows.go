@@ -86,7 +86,9 @@ func boundaryBefore(at position.Position, past *tablehistory.History) rowset.Bou
 
 // boundaryAtEnd returns a boundary among the outbox's rows that lies at the request's last point, which is the given
 // position, or later. It is exact if a slot can say which transactions follow that point, and there are not too many.
-func (p *planner) boundaryAtEnd(ctx context.Context, given relay.Position, past *tablehistory.History) (_ rowset.Boundary, exact bool, _ error) {
+func (p *planner) boundaryAtEnd(
+	ctx context.Context, given relay.Position, past *tablehistory.History,
+) (_ rowset.Boundary, exact bool, _ error) {
 	at, err := position.Parse(given)
 	boundary := boundaryBefore(at, past)
 	if err != nil || at.Backfill != nil && !at.Merging() {

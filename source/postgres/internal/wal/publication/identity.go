@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay/internal/pgdb"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
@@ -49,7 +50,7 @@ func IdentityProblems(ctx context.Context, conn *server.Conn, slotName string) (
 	if conn.Config.Capture == config.Outbox {
 		name = slot.DeletesPublication(slotName)
 	}
-	problems, err := server.QueryStructs[IdentityProblem](ctx, conn, identityProblemsSQL, name)
+	problems, err := pgquery.Structs[IdentityProblem](ctx, conn.Session, identityProblemsSQL, name)
 	return slices.CompactFunc(problems, func(a, b IdentityProblem) bool { return a.Table == b.Table && a.Virtual == b.Virtual }), err
 }
 
@@ -81,7 +82,7 @@ func (p IdentityProblem) String() string {
 func PublishGenerated(ctx context.Context, conn *server.Conn, name string) (before, after position.PublicationRow, err error) {
 	const rowSQL = "SELECT xmin::text::bigint, pubowner FROM pg_publication WHERE pubname = $1"
 	const repairable = " AND pubupdate AND pubgencols <> 's' AND pg_has_role(pubowner, 'USAGE')"
-	found, err := server.QueryStructs[position.PublicationRow](ctx, conn, rowSQL+repairable, name)
+	found, err := pgquery.Structs[position.PublicationRow](ctx, conn.Session, rowSQL+repairable, name)
 	if err != nil || len(found) == 0 {
 		return before, after, err
 	}
@@ -89,7 +90,7 @@ func PublishGenerated(ctx context.Context, conn *server.Conn, name string) (befo
 		batch := &pgx.Batch{}
 		batch.Queue(pgdb.Begin)
 		batch.Queue("ALTER PUBLICATION " + pgx.Identifier{name}.Sanitize() + " SET (publish_generated_columns = stored)")
-		batch.Queue(rowSQL, name).QueryRow(func(row pgx.Row) error { return row.Scan(&after.Xmin, &after.Owner) })
+		batch.Queue(rowSQL, name).QueryRow(pgquery.Into(&after.Xmin, &after.Owner))
 		batch.Queue("COMMIT")
 		return raw.SendBatch(ctx, batch).Close()
 	})

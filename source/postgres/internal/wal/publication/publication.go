@@ -11,6 +11,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/source/postgres/internal/catalog"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/columns"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
@@ -67,7 +68,8 @@ func (s State) Drift(capture config.Capture, expected *position.Plan) error {
 		case table.Member == 0:
 			return relay.Misconfigured.Wrap(fmt.Errorf("table %s is not in publication %s; run `relay init`", table.Name, expected.Slot))
 		case s.members[i] != table.Member:
-			return relay.Gapf("table %s left publication %s or was given a filter there, so changes went unpublished", table.Name, expected.Slot)
+			return relay.Gapf("table %s left publication %s or was given a filter there, so changes went unpublished",
+				table.Name, expected.Slot)
 		}
 	}
 	return nil
@@ -235,11 +237,12 @@ func refuseOverlap(ctx context.Context, conn *server.Conn) error {
 	for i, table := range cfg.Tables {
 		limited[i] = table.LimitsColumns()
 	}
-	overlaps, err := server.QueryStructs[struct{ Part, Whole int }](ctx, conn, `
+	overlaps, err := pgquery.Structs[struct{ Part, Whole int }](ctx, conn.Session, `
 		WITH listed AS (
 			SELECT to_regclass(name) AS id, limited, n::int - 1 AS n FROM unnest($1::text[], $2::bool[]) WITH ORDINALITY t (name, limited, n))
 		SELECT part.n, whole.n FROM listed part, LATERAL (SELECT part.id UNION SELECT relid FROM pg_partition_ancestors(part.id)) above (id)
-		JOIN listed whole ON whole.id = above.id WHERE part.n <> whole.n AND (part.limited OR whole.limited) LIMIT 1`, cfg.TableNames(), limited)
+		JOIN listed whole ON whole.id = above.id WHERE part.n <> whole.n AND (part.limited OR whole.limited) LIMIT 1`,
+		cfg.TableNames(), limited)
 	if err != nil || len(overlaps) == 0 {
 		return err
 	}

@@ -76,7 +76,8 @@ END IF;
 	}
 	if len(tables) > 0 {
 		sql += publishGeneratedSQL(name)
-		sql += fmt.Sprintf("EXECUTE concat(%s, %s);\n", pgquery.Literal("ALTER PUBLICATION "+name+" SET TABLE "+strings.Join(tables, ", ")), stillRead)
+		sql += fmt.Sprintf("EXECUTE concat(%s, %s);\n",
+			pgquery.Literal("ALTER PUBLICATION "+name+" SET TABLE "+strings.Join(tables, ", ")), stillRead)
 	}
 	if cfg.Capture == config.Outbox {
 		sql += deletesSQL(cfg, slot.DeletesPublication(name))
@@ -156,6 +157,8 @@ func MovedRowsAdvice(ctx context.Context, conn *server.Conn) ([]string, error) {
 		return nil, err
 	}
 	return []string{fmt.Sprintf("table %s has a partition with no replica identity, or with REPLICA IDENTITY FULL and a virtual column, "+
-		"so an event is sent again if an UPDATE moves its row out of that partition; if the application updates a column of the partition key, "+
-		"give the table a primary key that includes the event's id, give the partition REPLICA IDENTITY DEFAULT, and run `relay init` again", name)}, nil
+		"so an event is sent again if an UPDATE moves its row out of that partition; "+
+		"if the application updates a column of the partition key, "+
+		"give the table a primary key that includes the event's id, "+
+		"give the partition REPLICA IDENTITY DEFAULT, and run `relay init` again", name)}, nil
 }

@@ -323,7 +323,8 @@ func (r *Reader) prepareCapture(ctx context.Context, info server.Info) error {
 		})
 		r.decoder = r.outbox
 		r.backfill = backfill.New(backfill.Options{
-			Conn: r.conn, Scanner: scanner, Read: r.options, Plan: r.at.Plan, Progress: r.at.Backfill, Seq: r.outbox.Seq, ReferToRow: r.at.ReferToRow,
+			Conn: r.conn, Scanner: scanner, Read: r.options, Plan: r.at.Plan, Progress: r.at.Backfill,
+			Seq: r.outbox.Seq, ReferToRow: r.at.ReferToRow,
 		})
 	case config.Changes:
 		if err := r.streamKeylessTablesFromNow(ctx); err != nil {

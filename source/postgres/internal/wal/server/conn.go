@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/mvcc"
@@ -21,11 +20,9 @@ import (
 
 // Conn is at most one connection to a source's database, made on demand. Concurrent calls take turns.
 type Conn struct {
+	pgquery.Session
 	Config *config.Config
 	Slots  slot.Registry
-	DB     *pgdb.DB
-	// Timeout bounds one query.
-	Timeout time.Duration
 }
 
 // Slots returns the registry of a source's replication slots.
@@ -35,31 +32,11 @@ func Slots(cfg *config.Config) slot.Registry {
 
 // New does not connect.
 func New(cfg *config.Config) *Conn {
-	return &Conn{Config: cfg, Slots: Slots(cfg), DB: pgdb.New(cfg.Connection), Timeout: cfg.Limits.Timeout}
+	return &Conn{Config: cfg, Slots: Slots(cfg), Session: Slots(cfg).NewSession()}
 }
 
 // Close drops the connection.
 func (c *Conn) Close() { c.DB.Close() }
-
-// Do is DB.Do with the source's timeout.
-func (c *Conn) Do(ctx context.Context, work func(context.Context, *pgx.Conn) error) error {
-	return c.DB.Do(ctx, c.Timeout, work)
-}
-
-// QueryRow returns a row whose Scan runs the query.
-func (c *Conn) QueryRow(ctx context.Context, sql string, arguments ...any) pgx.Row {
-	return c.Session().QueryRow(ctx, sql, arguments...)
-}
-
-// QueryStructs returns a query's rows, with each column in the field at the same position.
-func QueryStructs[Row any](ctx context.Context, c *Conn, sql string, arguments ...any) (found []Row, err error) {
-	err = c.Do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		rows, _ := conn.Query(ctx, sql, arguments...) // CollectRows returns the error.
-		found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Row])
-		return err
-	})
-	return found, err
-}
 
 // NewCatalog returns a catalog with an empty cache of types.
 func (c *Conn) NewCatalog() *changes.Catalog { return &changes.Catalog{DB: c.DB, Timeout: c.Timeout} }
@@ -123,7 +100,7 @@ const markerSQL = "SELECT pg_logical_emit_message(true, $1, $2::text)"
 
 // CommitMarker commits a logical message, which also flushes all the WAL before it.
 func (c *Conn) CommitMarker(ctx context.Context, content string) error {
-	return c.DB.Transact(ctx, c.Timeout, func(batch *pgx.Batch) { batch.Queue(markerSQL, MarkerPrefix, content) })
+	return c.Transact(ctx, func(batch *pgx.Batch) { batch.Queue(markerSQL, MarkerPrefix, content) })
 }
 
 // EmitWatermark returns an LSN that follows every commit so far, and that a stream can reach without waiting for further writes.
@@ -132,8 +109,8 @@ func (c *Conn) EmitWatermark(ctx context.Context) (position.LSN, error) {
 		return 0, err
 	}
 	var flushed uint64
-	err := c.DB.Transact(ctx, c.Timeout, func(batch *pgx.Batch) {
-		batch.Queue("SELECT pg_current_wal_flush_lsn() - '0/0'").QueryRow(func(row pgx.Row) error { return row.Scan(&flushed) })
+	err := c.Transact(ctx, func(batch *pgx.Batch) {
+		batch.Queue("SELECT pg_current_wal_flush_lsn() - '0/0'").QueryRow(pgquery.Into(&flushed))
 		// The flushed WAL may end inside a record. This second commit flushes the rest of it.
 		batch.Queue(markerSQL, MarkerPrefix, "")
 	})
@@ -150,6 +127,3 @@ func (c *Conn) TryReplicating(ctx context.Context) error {
 	}
 	return nil
 }
-
-// Session returns the connection in the form that the shared outbox packages take.
-func (c *Conn) Session() pgquery.Session { return pgquery.Session{DB: c.DB, Timeout: c.Timeout} }

@@ -12,6 +12,7 @@ import (
 	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/changes"
 	"github.com/relay/relay/source/postgres/internal/checkup"
+	"github.com/relay/relay/source/postgres/internal/pgquery"
 	"github.com/relay/relay/source/postgres/internal/slot"
 	"github.com/relay/relay/source/postgres/internal/wal/capture"
 	"github.com/relay/relay/source/postgres/internal/wal/columns"
@@ -108,8 +109,7 @@ const connectionsPerRoute = 2
 func (p Provisioner) Check(ctx context.Context, report *relay.Report, usage relay.Usage) {
 	conn := server.New(p.Config)
 	defer conn.Close()
-	c := checkup.New(report, conn.Slots)
-	c.DB = conn.DB
+	c := &checkup.Checkup{Report: report, Session: conn.Session, Slots: conn.Slots}
 	if !c.Server(ctx, connectionsPerRoute*len(usage.Routes)) {
 		return
 	}
@@ -161,11 +161,11 @@ func reportOutbox(ctx context.Context, conn *server.Conn, c *checkup.Checkup) {
 	if advice, err := checkOutbox(ctx, conn); !c.Report.Failed("table", err) {
 		c.Report.Advise("table", advice, table.Name+" can be published")
 	}
-	privileges := []checkup.Right{{Privilege: "SELECT", Purpose: "a backfill or a replay", Optional: conn.Config.Retention == 0}}
+	privileges := []checkup.Privilege{{Name: "SELECT", Purpose: "a backfill or a replay", Optional: conn.Config.Retention == 0}}
 	if conn.Config.Retention > 0 {
-		privileges = append(privileges, checkup.Right{Privilege: "DELETE", Purpose: "retention"})
+		privileges = append(privileges, checkup.Privilege{Name: "DELETE", Purpose: "retention"})
 	}
-	c.Rights(ctx, []string{table.Name}, privileges...)
+	c.Privileges(ctx, table.Name, privileges...)
 	c.Outbox(ctx, table.Name)
 }
 
@@ -257,7 +257,7 @@ func reportIdentities(ctx context.Context, conn *server.Conn, report *relay.Repo
 }
 
 func reportPins(ctx context.Context, conn *server.Conn, report *relay.Report, route string) {
-	unsynced, err := server.QueryStructs[slot.UnsyncedPin](ctx, conn, slot.UnsyncedPinsSQL, route)
+	unsynced, err := pgquery.Structs[slot.UnsyncedPin](ctx, conn.Session, slot.UnsyncedPinsSQL, route)
 	report.Failed("failover", err)
 	for _, pin := range unsynced {
 		report.Warn("failover", "the standby that uses slot %s cannot synchronize slot %s, which keeps the WAL for %s, "+

@@ -130,7 +130,7 @@ func (p Provisioner) Setup(ctx context.Context, routes []string) ([]string, erro
 		return nil, err
 	}
 	if cfg.Capture == config.Outbox {
-		if err := provision.PrepareForCursor(ctx, conn.Session(), cfg.Outbox()); err != nil {
+		if err := provision.PrepareForCursor(ctx, conn.Session, cfg.Outbox()); err != nil {
 			return nil, err
 		}
 		if err := cfg.OutboxTable().Register(ctx, retention.Registration{Init: true}, routes); err != nil {
@@ -186,7 +186,7 @@ func (p Provisioner) CheckSetup(ctx context.Context, routes []string, survey *re
 	for _, table := range cfg.Tables {
 		needs.Tables = append(needs.Tables, table.Name)
 	}
-	return needs.Explain(ctx, conn.Session(), serverErr, tablesErr, pgdb.TryMigration(ctx, cfg.Connection, script))
+	return needs.Explain(ctx, conn.Session, serverErr, tablesErr, pgdb.TryMigration(ctx, cfg.Connection, script))
 }
 
 // addTo adds the demand to that of the other pipelines. All databases of a server share its slots and senders.
@@ -236,14 +236,14 @@ func checkTablesForSetup(ctx context.Context, conn *server.Conn, routes []string
 	cfg := conn.Config
 	if cfg.Capture == config.Outbox {
 		exist = !cfg.Mapping.Foreign()
-		err = provision.CheckOutbox(ctx, conn.Session(), cfg.Outbox(), provision.Readers{Routes: routes}, survey, func(provision.Location) error {
+		err = provision.CheckOutbox(ctx, conn.Session, cfg.Outbox(), provision.Readers{Routes: routes}, survey, func(provision.Location) error {
 			exist = true
 			_, err := checkOutbox(ctx, conn)
 			return err
 		})
 		return exist, err
 	}
-	openGrants, err := provision.OpenGrants(ctx, conn.Session(), "")
+	openGrants, err := provision.OpenGrants(ctx, conn.Session, "")
 	if err != nil {
 		return false, err
 	}
@@ -252,7 +252,7 @@ func checkTablesForSetup(ctx context.Context, conn *server.Conn, routes []string
 		return true, nil
 	}
 	for _, table := range cfg.Tables {
-		found, locateErr := provision.Locate(ctx, conn.Session(), table.Name)
+		found, locateErr := provision.Locate(ctx, conn.Session, table.Name)
 		if locateErr != nil {
 			break
 		}

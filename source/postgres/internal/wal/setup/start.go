@@ -216,7 +216,8 @@ func refuseLateTables(ctx context.Context, conn *server.Conn, own server.SlotRec
 	}
 	for i, listed := range conn.Config.Tables {
 		if own.Plan.Tables.IndexOfOID(found.Tables[i]) < 0 {
-			return relay.Misconfigured.Wrap(fmt.Errorf("table %s was added after the route's slot was made, so taking over could lose its changes; "+
+			return relay.Misconfigured.Wrap(fmt.Errorf("table %s was added after the route's slot was made, "+
+				"so taking over could lose its changes; "+
 				"run `relay teardown ROUTE --yes` and `relay init`, and let Debezium pass the new slot", listed.Label()))
 		}
 	}

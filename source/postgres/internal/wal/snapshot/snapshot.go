@@ -149,7 +149,8 @@ func (s *Snapshot) tryKeylessChunk(ctx context.Context, paged columns.PagedTable
 		return err
 	}
 	if s.scan.AfterKey != nil && s.scan.Files != read.Files {
-		s.options.Read.Log.Warn("a table without a key was rewritten during its snapshot, which moved its rows, so the snapshot sends them again",
+		s.options.Read.Log.Warn("a table without a key was rewritten during its snapshot, which moved its rows, "+
+			"so the snapshot sends them again",
 			"table", stored.Name)
 		s.startTable(s.scan.Table, s.scan.Key, s.scan.Order)
 		return s.tryKeylessChunk(ctx, paged, stored)
