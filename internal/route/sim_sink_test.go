@@ -22,8 +22,8 @@ type simSink struct {
 // answerOf is a sink's onEvent, and so runs with the turn.
 func (s *sim) answerOf(sink *world) func(context.Context, *relay.Event) error {
 	return func(_ context.Context, event *relay.Event) error {
-		// The target rejects some of what the sink does.
-		if err := s.ailments[event.ID]; err != nil && (sink == s.world || len(event.ID)%2 == 0) {
+		// The target rejects half of what the sink does.
+		if err := s.ailments[event.ID]; err != nil && (sink == s.world || event.Mark.Minor%2 == 0) {
 			return err
 		}
 		switch random := s.dice(event.ID); {
