@@ -97,7 +97,9 @@ func newSpec(table, preset string, c Columns, constants Constants) (catalog.Spec
 			outboxrow.Payload: c.Payload, outboxrow.Headers: c.Headers, outboxrow.CreatedAt: c.CreatedAt,
 		},
 		Constants: outboxrow.Names{
-			outboxrow.AggregateType: constants.AggregateType, outboxrow.AggregateID: constants.AggregateID, outboxrow.EventType: constants.EventType,
+			outboxrow.AggregateType: constants.AggregateType,
+			outboxrow.AggregateID:   constants.AggregateID,
+			outboxrow.EventType:     constants.EventType,
 		},
 		Extra:    extra,
 		Accepted: c.AcceptChanges,

@@ -112,7 +112,8 @@ func (c PollConfig) progress() (tablequeue.Progress, Mark, error) {
 		errs = append(errs, keyError("columns.processed_at", onlyMark, progress))
 	}
 	if progress == tablequeue.Delete && c.Retention > 0 {
-		errs = append(errs, keyError("retention", "has no use with progress delete, which keeps no delivered row; remove it, or set `progress: mark`"))
+		errs = append(errs, keyError("retention",
+			"has no use with progress delete, which keeps no delivered row; remove it, or set `progress: mark`"))
 	}
 	hasTwoValues := mark.Pending != "" && mark.Processed != "" && mark.Pending != mark.Processed
 	switch {

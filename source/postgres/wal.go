@@ -18,7 +18,7 @@ import (
 	walconfig "github.com/relay/relay/source/postgres/internal/wal/config"
 )
 
-const mostTables = 1000
+const maxTables = 1000
 
 var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
 
@@ -114,8 +114,8 @@ func newWAL(config WALConfig) (*wal.Source, error) {
 
 // checkKeys refuses a key that the capture would ignore.
 func (c WALConfig) checkKeys(capture walconfig.Capture) error {
-	var faults []error
-	refuse := func(key, problem string) { faults = append(faults, &relay.ConfigError{Key: key, Problem: problem}) }
+	var errs []error
+	refuse := func(key, problem string) { errs = append(errs, &relay.ConfigError{Key: key, Problem: problem}) }
 	known := capture == walconfig.Outbox || capture == walconfig.Messages || capture == walconfig.Changes
 	if !known {
 		refuse("capture", fmt.Sprintf("unknown capture %q; use outbox, messages or changes", capture))
@@ -126,23 +126,30 @@ func (c WALConfig) checkKeys(capture walconfig.Capture) error {
 		capture walconfig.Capture
 	}{
 		// The default table is let through, so that switching the capture is one edit.
-		{"table", c.Table != "" && c.Table != defaultTable, walconfig.Outbox}, {"backfill", c.Backfill, walconfig.Outbox}, {"retention", c.Retention != 0, walconfig.Outbox},
+		{"table", c.Table != "" && c.Table != defaultTable, walconfig.Outbox},
+		{"backfill", c.Backfill, walconfig.Outbox},
+		{"retention", c.Retention != 0, walconfig.Outbox},
 		// Debezium's preset also picks the format of changes.
 		{"preset", c.Preset != "" && (c.Preset != "debezium" || capture != walconfig.Changes), walconfig.Outbox},
-		{"columns", !reflect.ValueOf(c.Columns).IsZero(), walconfig.Outbox}, {"constants", c.Constants != Constants{}, walconfig.Outbox},
-		{"prefix", c.Prefix != "", walconfig.Messages}, {"topic_prefix", c.TopicPrefix != "", walconfig.Changes},
-		{"tables", c.Tables != nil, walconfig.Changes}, {"include_columns", c.IncludeColumns != nil, walconfig.Changes}, {"exclude_columns", c.ExcludeColumns != nil, walconfig.Changes},
+		{"columns", !reflect.ValueOf(c.Columns).IsZero(), walconfig.Outbox},
+		{"constants", c.Constants != Constants{}, walconfig.Outbox},
+		{"prefix", c.Prefix != "", walconfig.Messages},
+		{"topic_prefix", c.TopicPrefix != "", walconfig.Changes},
+		{"tables", c.Tables != nil, walconfig.Changes},
+		{"include_columns", c.IncludeColumns != nil, walconfig.Changes},
+		{"exclude_columns", c.ExcludeColumns != nil, walconfig.Changes},
 	} {
 		if known && key.set && key.capture != capture {
-			cure := "remove it"
+			fix := "remove it"
 			if key.name == "table" && capture == walconfig.Changes {
-				cure = "list it in `tables`"
+				fix = "list it in `tables`"
 			}
-			refuse(key.name, fmt.Sprintf("has no use with capture %s; %s, or set `capture: %s`", capture, cure, key.capture))
+			refuse(key.name, fmt.Sprintf("has no use with capture %s; %s, or set `capture: %s`", capture, fix, key.capture))
 		}
 	}
 	if c.Columns.ProcessedAt != "" {
-		refuse("columns.processed_at", "has no use on the WAL, which sends every row and marks none; remove it, or use type postgres-poll with `progress: mark`")
+		refuse("columns.processed_at", "has no use on the WAL, which sends every row and marks none; "+
+			"remove it, or use type postgres-poll with `progress: mark`")
 	}
 	if len(c.TopicPrefix) > 200 || strings.ContainsFunc(c.TopicPrefix, func(char rune) bool { return !format.IsNameChar(char) }) {
 		refuse("topic_prefix", "use up to 200 of A-Z a-z 0-9 . _ -, as in Debezium's topic.prefix")
@@ -153,7 +160,7 @@ func (c WALConfig) checkKeys(capture walconfig.Capture) error {
 	if strings.HasPrefix(c.Prefix, "relay.") || len(c.Prefix) > 200 {
 		refuse("prefix", `use up to 200 bytes that do not start with "relay.", which is relay's own`)
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func (c WALConfig) tables(capture walconfig.Capture, table catalog.Name) ([]walconfig.Table, error) {
@@ -162,28 +169,32 @@ func (c WALConfig) tables(capture walconfig.Capture, table catalog.Name) ([]walc
 		return []walconfig.Table{{Name: table}}, nil
 	case capture != walconfig.Changes:
 		return nil, nil
-	case len(c.Tables) == 0 || len(c.Tables) > mostTables:
-		return nil, &relay.ConfigError{Key: "tables", Problem: fmt.Sprintf("required; list 1 to %d tables, like [flights, billing.invoices]", mostTables)}
+	case len(c.Tables) == 0 || len(c.Tables) > maxTables:
+		return nil, keyError("tables", "required; list 1 to %d tables, like [flights, billing.invoices]", maxTables)
 	}
 	tables := make([]walconfig.Table, len(c.Tables))
-	var faults []error
+	var errs []error
 	for i, text := range c.Tables {
 		name, err := parseTable("tables", text)
 		if err != nil {
-			faults = append(faults, err)
+			errs = append(errs, err)
 		} else if slices.ContainsFunc(tables, func(table walconfig.Table) bool { return slices.Equal(table.Name, name) }) {
-			faults = append(faults, &relay.ConfigError{Key: "tables", Problem: fmt.Sprintf("%q is listed twice; remove one", text)})
+			errs = append(errs, keyError("tables", "%q is listed twice; remove one", text))
 		}
 		tables[i].Name = name
 	}
-	includeErr := c.assign("include_columns", c.IncludeColumns, func(table int, column string) { tables[table].Include = append(tables[table].Include, column) })
-	excludeErr := c.assign("exclude_columns", c.ExcludeColumns, func(table int, column string) { tables[table].Exclude = append(tables[table].Exclude, column) })
-	return tables, errors.Join(append(faults, includeErr, excludeErr)...)
+	includeErr := c.assign("include_columns", c.IncludeColumns, func(table int, column string) {
+		tables[table].Include = append(tables[table].Include, column)
+	})
+	excludeErr := c.assign("exclude_columns", c.ExcludeColumns, func(table int, column string) {
+		tables[table].Exclude = append(tables[table].Exclude, column)
+	})
+	return tables, errors.Join(append(errs, includeErr, excludeErr)...)
 }
 
 // assign gives each entry to the listed table with the longest name that begins it.
 func (c WALConfig) assign(key string, entries []string, add func(table int, column string)) error {
-	var faults []error
+	var errs []error
 	for _, entry := range entries {
 		best := -1
 		for i, table := range c.Tables {
@@ -192,10 +203,10 @@ func (c WALConfig) assign(key string, entries []string, add func(table int, colu
 			}
 		}
 		if best < 0 {
-			faults = append(faults, &relay.ConfigError{Key: key, Problem: fmt.Sprintf("%q names no listed table; write it like %s.column", entry, c.Tables[0])})
+			errs = append(errs, keyError(key, "%q names no listed table; write it like %s.column", entry, c.Tables[0]))
 			continue
 		}
 		add(best, entry[len(c.Tables[best])+1:])
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }

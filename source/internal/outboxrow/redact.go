@@ -141,7 +141,8 @@ func (m Mapping) withoutUnmapped(event *relay.Event, used usedColumns, present *
 	if used.Envelope == Watermill {
 		from[Headers] = from[Payload]
 		if unmapped(from[Payload]) {
-			from[ID], from[AggregateType] = from[Payload], from[Payload]
+			from[ID] = from[Payload]
+			from[AggregateType] = from[Payload]
 		}
 	}
 	if used.Envelope == Eventuate && unmapped(from[Headers]) {
@@ -171,7 +172,8 @@ func (m Mapping) withoutUnmapped(event *relay.Event, used usedColumns, present *
 	for _, part := range []Part{ID, AggregateType, AggregateID, EventType, Payload, CreatedAt} {
 		switch {
 		case !unmapped(from[part]):
-		case layout.fixed[part] != nil && layout.fromHeader[part] == "" && (m.Constants[part] != "" || present != nil && present.Columns[part] == ""):
+		case layout.fixed[part] != nil && layout.fromHeader[part] == "" &&
+			(m.Constants[part] != "" || present != nil && present.Columns[part] == ""):
 			changed = changed || *texts[part] != string(layout.fixed[part])
 			*texts[part] = string(layout.fixed[part])
 		default:

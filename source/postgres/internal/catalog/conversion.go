@@ -183,7 +183,8 @@ func (c *Conversion) SetTime(row *outboxrow.Row, text []byte) {
 	case kind == timestamptzKind || kind == timestampKind:
 		c.setTimestamp(row, parsePrinted(text))
 	default:
-		if text = bytes.TrimRight(text, " "); len(text) < longestTime {
+		text = bytes.TrimRight(text, " ")
+		if len(text) < longestTime {
 			row.Time = outboxrow.ParseTime(string(text), c.Zone)
 		}
 	}

@@ -161,7 +161,8 @@ const lostValuesSQL = `
 	WITH migration AS (SELECT min(age(xmin)) AS ended, max(age(xmin)) FILTER (WHERE attnum = %[5]d) AS retired
 			FROM pg_attribute WHERE attrelid = '%[4]d'::oid AND attnum IN (%[5]d, %[6]d)),
 		rows AS NOT MATERIALIZED (SELECT age(source.xmin) AS age, %[7]s AS unread, %[2]s IS NULL OR coalesce(ARRAY[%[2]s]::text =
-			(SELECT attmissingval::text FROM pg_attribute WHERE attrelid = source.tableoid AND attname = %[3]s), false) AS empty FROM %[1]s AS source)
+			(SELECT attmissingval::text FROM pg_attribute WHERE attrelid = source.tableoid AND attname = %[3]s), false) AS empty
+			FROM %[1]s AS source)
 	SELECT CASE WHEN ended >= 0 AND EXISTS (SELECT FROM rows WHERE unread AND age > ended AND empty)
 		THEN NOT (%[8]t AND EXISTS (SELECT FROM rows WHERE age >= retired AND NOT empty)) ELSE false END FROM migration`
 

@@ -98,7 +98,8 @@ const openGrantsSQL = `
 	FROM (
 		SELECT format('%I.%I', nspname, relname) AS name, ` + pgdb.GranteeSQL + ` AS role, is_outbox
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
-			LATERAL (SELECT coalesce(c.oid = to_regclass($1) OR c.oid IN (SELECT relid FROM pg_partition_tree(to_regclass($1))), false)) o (is_outbox),
+			LATERAL (SELECT coalesce(c.oid = to_regclass($1) OR c.oid IN (SELECT relid FROM pg_partition_tree(to_regclass($1))), false))
+				o (is_outbox),
 			LATERAL (SELECT relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped) a (acl), aclexplode(acl)
 		WHERE (is_outbox OR nspname = 'relay') AND relkind IN ('r', 'p') AND NOT relrowsecurity AND grantee <> relowner
 			AND privilege_type IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE') AND ` + pgdb.OpenGranteeSQL + `

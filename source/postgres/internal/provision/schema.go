@@ -93,7 +93,8 @@ type Location struct {
 func Locate(ctx context.Context, session pgquery.Session, name catalog.Name) (found Location, err error) {
 	err = session.QueryRow(ctx, `
 		SELECT name,
-			concat_ws('/', (SELECT system_identifier FROM pg_control_system()), extract(epoch FROM pg_postmaster_start_time()), current_database(), name),
+			concat_ws('/', (SELECT system_identifier FROM pg_control_system()), extract(epoch FROM pg_postmaster_start_time()),
+				current_database(), name),
 			to_regclass($1) IS NOT NULL, EXISTS (SELECT FROM pg_tables WHERE schemaname = 'relay' AND tablename = 'holds')
 		FROM format('%I.%I', coalesce(
 			(SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)),

@@ -178,7 +178,8 @@ func (c *storageCheck) checkGone(ctx context.Context, was Partition) error {
 	err := c.table.Session.Search(ctx, `
 		SELECT (SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class
 			WHERE oid = $1::bigint::oid AND relfilenode = $2::bigint::oid
-				AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT'))`, int64(was.OID), int64(was.File)).Scan(&name)
+				AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT'))`,
+		int64(was.OID), int64(was.File)).Scan(&name)
 	if err != nil {
 		return err
 	}

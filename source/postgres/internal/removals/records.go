@@ -173,7 +173,8 @@ const dropRecordsSQL = `
 			SELECT id FROM relay.removals r WHERE CASE
 				WHEN origin <> $1 THEN origin NOT IN (SELECT origin FROM (` + statesql.Readers + `) stored WHERE origin IS NOT NULL)
 				ELSE NOT pg_visible_in_snapshot(removed_by, (SELECT pg_current_snapshot()))
-					OR NOT EXISTS (SELECT FROM readers WHERE NOT pg_visible_in_snapshot(removed_by, since) AND (removed_at > lost_at) IS NOT TRUE) END
+					OR NOT EXISTS (SELECT FROM readers WHERE NOT pg_visible_in_snapshot(removed_by, since)
+						AND (removed_at > lost_at) IS NOT TRUE) END
 			LIMIT 10000 FOR UPDATE SKIP LOCKED) RETURNING origin
 	), dropped_fallback AS (
 		DELETE FROM relay.removals_fallback WHERE id IN (
@@ -181,7 +182,8 @@ const dropRecordsSQL = `
 				WHEN origin <> split_part($1, '/', 3)
 				THEN origin NOT IN (SELECT split_part(origin, '/', 3) FROM (` + statesql.Readers + `) stored WHERE origin IS NOT NULL)
 				ELSE NOT pg_visible_in_snapshot(removed_by, (SELECT pg_current_snapshot()))
-					OR NOT EXISTS (SELECT FROM readers WHERE NOT pg_visible_in_snapshot(removed_by, since) AND (removed_at > lost_at) IS NOT TRUE) END
+					OR NOT EXISTS (SELECT FROM readers WHERE NOT pg_visible_in_snapshot(removed_by, since)
+						AND (removed_at > lost_at) IS NOT TRUE) END
 			LIMIT 10000 FOR UPDATE SKIP LOCKED) RETURNING origin
 	)
 	SELECT (SELECT count(*) FROM relay.removals WHERE origin = $1) > (SELECT count(*) FROM dropped WHERE origin = $1)

@@ -76,7 +76,8 @@ const triggerNamesSQL = `'relay_delete', 'relay_truncate', '` + deleteRowTrigger
 
 // signatureSQL is a value that changes when the Storage of table $1 does. Every poll computes it.
 func signatureSQL(t catalog.Table) string {
-	tables, recorded := "oid = $1::regclass", "false"
+	tables := "oid = $1::regclass"
+	recorded := "false"
 	if t.HasState {
 		recorded = "has_table_privilege(to_regclass('relay.removals'), 'SELECT') AND " +
 			"has_table_privilege(to_regclass('relay.removals_fallback'), 'SELECT')"
@@ -106,7 +107,8 @@ const relationsSQL = `
 			bool_or(works AND tgname = '` + deleteRowTrigger + `') AS rows_watched,
 			min(age(pg_trigger.xmin)) FILTER (WHERE works AND tgname = '` + lateInsertTrigger + `') AS inserts_age
 		FROM pg_trigger, LATERAL (SELECT tgenabled = 'A' AND tgargs =
-			convert_to($2::text, getdatabaseencoding()) || '\x00'::bytea || convert_to($3::text, getdatabaseencoding()) || '\x00'::bytea AS works) state
+			convert_to($2::text, getdatabaseencoding()) || '\x00'::bytea ||
+			convert_to($3::text, getdatabaseencoding()) || '\x00'::bytea AS works) state
 		WHERE tgrelid = c.oid AND tgname IN (` + triggerNamesSQL + `)) triggers, LATERAL (
 		SELECT max(substring(bound FROM 'FROM \(''?(-?[0-9]+)''?\) TO')::bigint) FILTER (WHERE attname = $2::text) AS first,
 			min(substring(bound FROM 'TO \(''?(-?[0-9]+)''?\)$')::bigint) FILTER (WHERE attname = $2::text) AS below,

@@ -127,7 +127,8 @@ func (s Storage) letOwnerAddTriggers(ctx context.Context) error {
 		err := conn.QueryRow(ctx, `
 			SELECT coalesce(min(format('GRANT EXECUTE ON FUNCTION relay.record_removal() TO %s', relowner::regrole)), '')
 			FROM pg_class, pg_proc WHERE pg_class.oid = $1::regclass AND pg_proc.oid = to_regprocedure('relay.record_removal()')
-				AND pg_has_role(proowner, 'USAGE') AND NOT has_function_privilege(relowner, pg_proc.oid, 'EXECUTE')`, s.relations[0].Name).Scan(&grant)
+				AND pg_has_role(proowner, 'USAGE') AND NOT has_function_privilege(relowner, pg_proc.oid, 'EXECUTE')`,
+			s.relations[0].Name).Scan(&grant)
 		if err == nil && grant != "" {
 			_, err = conn.Exec(ctx, grant)
 		}

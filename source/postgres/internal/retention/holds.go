@@ -40,7 +40,8 @@ func HoldersSQL(name, origin string) string {
 				min(h.route) FILTER (WHERE %[4]s <> '' AND outbox NOT IN ('current', 'left') AND (%[4]s = %[2]s OR outbox = %[1]s)) AS next
 			FROM relay.holds h GROUP BY 1
 		) holds LEFT JOIN %[5]s USING (route),
-			LATERAL (SELECT coalesce(checkpoint, current) = %[2]s OR named AND coalesce(checkpoint = current, checkpoint <> '', true) AS reads) reads
+			LATERAL (SELECT coalesce(checkpoint, current) = %[2]s
+				OR named AND coalesce(checkpoint = current, checkpoint <> '', true) AS reads) reads
 		WHERE registered AND (reads OR next IS NOT NULL)`,
 		name+"::text", "split_part("+origin+"::text, '/', 3)", holdOwnerSQL, holdOIDSQL, statesql.Checkpoints)
 }
@@ -53,7 +54,8 @@ func OtherHolderSQL(name, origin, route string) string {
 
 // UnusedHoldsSQL selects the route, the hold and the table for each hold on a table that the route's checkpoint does not belong to.
 const UnusedHoldsSQL = `
-	SELECT route, hold, outbox FROM (SELECT ` + holdOwnerSQL + ` AS route, h.route AS hold, ` + holdOIDSQL + ` AS oid, outbox FROM relay.holds h) holds
+	SELECT route, hold, outbox FROM (SELECT ` + holdOwnerSQL + ` AS route, h.route AS hold, ` + holdOIDSQL + ` AS oid, outbox
+		FROM relay.holds h) holds
 	JOIN ` + statesql.Checkpoints + ` USING (route) WHERE oid <> '' AND outbox NOT IN ('current', 'left', 'next') AND oid <> checkpoint`
 
 // Registration says how routes are registered as readers of a table.
@@ -67,7 +69,8 @@ type Registration struct {
 // registrationSteps run in order, each with the routes in "given".
 var registrationSteps = []string{
 	// Remove the rows that an earlier release's teardown left behind.
-	`DELETE FROM relay.holds h USING given WHERE ` + holdOwnerSQL + ` = given.route AND NOT EXISTS (SELECT FROM relay.holds WHERE route = given.route)`,
+	`DELETE FROM relay.holds h USING given WHERE ` + holdOwnerSQL + ` = given.route
+		AND NOT EXISTS (SELECT FROM relay.holds WHERE route = given.route)`,
 	`INSERT INTO relay.holds SELECT route, name FROM given ON CONFLICT DO NOTHING`,
 	// End the hold on a table that the checkpoint has left.
 	`, moved AS (

@@ -40,7 +40,8 @@ func FindRows(ctx context.Context, t catalog.Table, key catalog.Column, stubs []
 	}
 	sql := fmt.Sprintf(`
 		SELECT relay_number, found.* FROM unnest($1::%[3]s[], $2::text[]) WITH ORDINALITY stubs (relay_key, relay_id, relay_number), LATERAL (
-			SELECT (%[4]s::text <> '') IS TRUE, (%[7]s) IS TRUE, %[5]s, coalesce(%[6]s::xid8, '0'), xmin, coalesce(pg_relation_filenode(tableoid), 0)
+			SELECT (%[4]s::text <> '') IS TRUE, (%[7]s) IS TRUE, %[5]s, coalesce(%[6]s::xid8, '0'), xmin,
+				coalesce(pg_relation_filenode(tableoid), 0)
 			FROM %[1]s WHERE %[2]s = relay_key LIMIT 1) found`,
 		t.Name, key.SQL, key.Type, id, t.Column(outboxrow.CreatedAt).TimeValueSQL(), txid, sameID)
 	keys, ids := make([]string, len(stubs)), make([]string, len(stubs))

@@ -96,7 +96,8 @@ func (q *queue) chooseMark(pending, processed string) (problem string) {
 	case column.IsInteger():
 		condition, value = "coalesce("+column.SQL+", 0) = 0", "1"
 	default:
-		return fmt.Sprintf("has a %s in column %s; say what its values mean, as in `mark: {pending: NEW, processed: SENT}`", column.Type, column.SQL)
+		return fmt.Sprintf("has a %s in column %s; say what its values mean, as in `mark: {pending: NEW, processed: SENT}`",
+			column.Type, column.SQL)
 	}
 	q.pending = condition
 	q.removal = fmt.Sprintf("UPDATE %s SET %s = %s", q.table.Name, column.SQL, value)

@@ -17,7 +17,8 @@ import (
 
 const (
 	// A listing goes this far past the rows that are held, so that passing over those is a small part of its cost.
-	listedRows, listedBytes = 100_000, 4 << 20
+	listedRows  = 100_000
+	listedBytes = 4 << 20
 	// Reading waits while so many settled rows are yet to be removed, which bounds the checkpoint and a stop.
 	maxOverdue = 30_000
 	// maxRemembered bounds a reader that removes nothing. It then waits for the route to remove rows.
@@ -26,7 +27,9 @@ const (
 	shortestPause = time.Millisecond
 	overduePause  = 5 * time.Millisecond
 	// After a listing that took longer than cheapListing, the database is left alone for restFactor times as long.
-	cheapListing, restFactor, longestRest = 10 * time.Millisecond, 3, 5 * time.Second
+	cheapListing = 10 * time.Millisecond
+	restFactor   = 3
+	longestRest  = 5 * time.Second
 	// slowListing is worth a warning if it found little.
 	slowListing = 500 * time.Millisecond
 )

@@ -29,7 +29,8 @@ const pruneSQL = `
 func (s *Source) Pruner() (time.Duration, func(context.Context) (int64, string, error)) {
 	p := &pruner{age: s.Outbox.Retention}
 	return p.age, func(ctx context.Context) (int64, string, error) {
-		p.deleted, p.fruitless = 0, 0
+		p.deleted = 0
+		p.fruitless = 0
 		err := s.withQueue(ctx, func(q *queue) error { return p.prune(ctx, q) })
 		return p.deleted, "", err
 	}

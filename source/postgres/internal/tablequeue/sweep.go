@@ -17,7 +17,10 @@ import (
 const (
 	rowsPerRemoval = 5000
 
-	lockNotAvailable, deadlockDetected, raisedException, divisionByZero = "55P03", "40P01", "P0001", "22012"
+	lockNotAvailable = "55P03"
+	deadlockDetected = "40P01"
+	raisedException  = "P0001"
+	divisionByZero   = "22012"
 )
 
 // sweep removes the rows that the stored checkpoint has as settled.
