@@ -68,6 +68,12 @@ type connectError struct {
 func (e *connectError) Error() string { return e.text }
 func (e *connectError) Unwrap() error { return e.cause }
 
+// IsConnectError reports whether err is a failure to connect or to log in.
+func IsConnectError(err error) bool {
+	_, found := errors.AsType[*connectError](err)
+	return found
+}
+
 func describeConnectError(config *pgx.ConnConfig, err error) error {
 	text := err.Error()
 	if errors.Is(err, ErrReadOnly) {

@@ -85,7 +85,7 @@ func (n Needs) Explain(ctx context.Context, session pgquery.Session, failures ..
 
 // CanContinue reports whether further checks can follow one with this result. They cannot if the database did not answer.
 func CanContinue(err error) bool {
-	return err == nil || relay.ResultOf(err).Outcome == relay.Misconfigured && !strings.HasPrefix(err.Error(), "cannot connect")
+	return err == nil || relay.ResultOf(err).Outcome == relay.Misconfigured && !pgdb.IsConnectError(err)
 }
 
 // openGrantsSQL covers the outbox $1, its partitions and relay's own tables, with grants on single columns too.
