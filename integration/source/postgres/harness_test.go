@@ -68,6 +68,9 @@ func insertMany(count int) string {
 
 func (o *outbox) locate(point relay.Point) relay.Position {
 	o.t.Helper()
+	if point == relay.Latest {
+		return testkit.Must(o.source.End(o.t.Context()))(o.t) // Delete and mark cannot start there.
+	}
 	return testkit.Must(o.source.Start(o.t.Context(), "", point))(o.t)
 }
 
