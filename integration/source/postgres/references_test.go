@@ -216,6 +216,11 @@ func TestOnlyItsOwnRowReplacesAStubOfTheWAL(t *testing.T) {
 
 		w.Exec("TRUNCATE outbox RESTART IDENTITY;" + insert("huge"))
 		expectStillParked(w.t, w.source, stub, "max_event_size")
+		if got := reload(w.t, polled, stub); len(got.Payload) != 5000 {
+			w.t.Errorf("got a payload of %d bytes and the fault %v; want the event that the slot still has", len(got.Payload), got.Err())
+		}
+		w.close()
+		testkit.Must(w.source.Teardown(w.t.Context(), w.route))(w.t)
 		expectStillParked(w.t, polled, stub, "is not the parked event")
 	})
 }
