@@ -28,6 +28,8 @@ func configPage(daemon program) (string, error) {
 	shared("## Every sink and target", "targetKeys")
 	shared("## Every sink, but no target", "sinkKeys")
 	p.adapters(k, registered(daemon, "Sink"))
+	// Only a source outside this module has these keys.
+	k.rows(daemon[module+"/source/postgres"].Types.Scope().Lookup("StoresConfig").Type(), "")
 	p.faults = k.finish()
 	return p.result()
 }

@@ -11,17 +11,28 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/diff"
+	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/cli"
 	"github.com/relay/relay/internal/testkit"
 	"github.com/relay/relay/internal/testkit/released"
+	"github.com/relay/relay/sink/kafka"
+	"github.com/relay/relay/sink/sqs"
+	"github.com/relay/relay/sink/stdout"
+	"github.com/relay/relay/source/postgres"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/reference, and add to the list of released names")
 
+// commands has the adapters on which some flags and examples depend.
+func commands() *cobra.Command {
+	return cli.NewCommand(
+		cli.Source("postgres-poll", postgres.NewPoll), cli.Sink("stdout", stdout.New), cli.Sink("kafka", kafka.New), cli.Sink("sqs", sqs.New))
+}
+
 // TestReferencesAreCurrent is also the generator.
 func TestReferencesAreCurrent(t *testing.T) {
-	pages, err := Pages(cli.NewCommand())
+	pages, err := Pages(commands())
 	if err != nil {
 		t.Error(err)
 	}
@@ -53,7 +64,7 @@ func manual(t *testing.T) (pages []string) {
 func TestReleasedNamesStay(t *testing.T) {
 	path := released.Path("names.txt")
 	promised := strings.Split(strings.TrimSpace(string(testkit.Must(os.ReadFile(path))(t))), "\n")
-	present := testkit.Must(Names(cli.NewCommand(), manual(t)))(t)
+	present := testkit.Must(Names(commands(), manual(t)))(t)
 	for _, name := range promised {
 		if !slices.Contains(present, name) {
 			t.Errorf("this was released, and has gone or changed: %s", name)
