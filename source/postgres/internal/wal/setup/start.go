@@ -93,7 +93,6 @@ func makeSlot(
 		return record, err
 	}
 	origin := slot.Origin{LSN: found.Confirmed}
-	var checkpoint relay.Checkpoint
 	if !found.Exists {
 		if err := info.Check(1); err != nil {
 			return record, err
@@ -102,19 +101,18 @@ func makeSlot(
 			return record, err
 		}
 		slog.Info("created a replication slot, which keeps WAL until the route has read it or is torn down", "route", route, "slot", name)
-		// The events that the route has parked so far did not come through the new slot.
-		if checkpoint, err = slots.Checkpoint(ctx, route); err != nil {
-			return record, err
-		}
 	}
+	// The events that the route has parked so far did not come through a new slot. The statement reads their count itself:
+	// the route's Store would need another connection, and if that failed, the new slot's snapshot would be lost.
 	_, err = locked.Exec(ctx, `
 		INSERT INTO relay.slots (route, slot, lsn, snapshot, publication, plan)
 		VALUES ($1, $2::text, $3::pg_lsn, coalesce(nullif($4, ''), pg_current_snapshot()::text),
 			(SELECT oid FROM pg_publication WHERE pubname = $2 AND $4 <> ''),
-			$5::jsonb || jsonb_strip_nulls(jsonb_build_object('parked_before', nullif($6::bigint, 0))))
+			$5::jsonb || jsonb_strip_nulls(jsonb_build_object('parked_before',
+				(SELECT nullif(last_parked, 0) FROM relay.routes WHERE route = $1 AND $6::boolean))))
 		ON CONFLICT (route) DO UPDATE
 		SET slot = excluded.slot, lsn = excluded.lsn, snapshot = excluded.snapshot, publication = excluded.publication, plan = excluded.plan`,
-		route, name, origin.LSN.String(), origin.Snapshot, present.JSON(), checkpoint.LastParked)
+		route, name, origin.LSN.String(), origin.Snapshot, present.JSON(), !found.Exists)
 	if err != nil {
 		return record, err
 	}
