@@ -46,6 +46,15 @@ func Encode[T any](position T) relay.Position {
 	return relay.Position(text)
 }
 
+// KindOf returns a position's kind, or "" if it names none. It also knows a position that Decode would refuse.
+func KindOf(text relay.Position) string {
+	var header struct{ Kind string }
+	if json.Unmarshal([]byte(text), &header) != nil {
+		return ""
+	}
+	return header.Kind
+}
+
 // Decode reads a position of a kind. It returns a gap for a position that is damaged or of another kind.
 func Decode[T any](text relay.Position, kind string) (T, error) {
 	var header Header

@@ -10,6 +10,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/pgdb"
 	"github.com/relay/relay/source/postgres/internal/pgquery"
+	"github.com/relay/relay/source/postgres/internal/positions"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 )
 
@@ -85,7 +86,7 @@ func (r Registry) Leftovers(ctx context.Context, polling []string) (advice []str
 			return nil, err
 		}
 		// A route with no checkpoint begins where its slot does, and one whose checkpoint is in the WAL needs the slot to finish its switch.
-		if _, notInWAL := position.Parse(checkpoint.Position); checkpoint.Position == "" || notInWAL == nil {
+		if kind := positions.KindOf(checkpoint.Position); kind == "" || kind == positions.WAL {
 			continue
 		}
 		parked, err := r.ParkedStubs(ctx, found.Owner)
