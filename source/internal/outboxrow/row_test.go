@@ -17,7 +17,7 @@ func convertRow(envelope Envelope, payload, headers, trace string) (*relay.Event
 	return decoded.Event, decoded.Err
 }
 
-func TestRowThatIsNotWatermillsIsADefect(t *testing.T) {
+func TestRowThatIsNotWatermillsIsAStub(t *testing.T) {
 	for _, payload := range []string{``, `secret`, `{"uuid": "secret"}`, `{"destination_topic": "a", "payload": "secret!"}`} {
 		if _, err := convertRow(Watermill, payload, "", ""); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: %v", payload, err)

@@ -2,12 +2,11 @@ package rowchange
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
 	"unicode/utf8"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
+	"github.com/relay/relay/source/internal/outboxrow"
 )
 
 // Change is what happened to one row, as a source has decoded it. Its rows follow a Layout, and may
@@ -50,9 +49,9 @@ func (l *Layout) Event(change Change, limit int) *relay.Event {
 	size := event.Size() + len(payload) + omitted
 	switch {
 	case size > limit || omitted > 0:
-		event.SetFault(fmt.Errorf("it has at least %d bytes and max_event_size is %d", size, limit))
+		event.SetFault(outboxrow.TooLarge(size, limit))
 	case !utf8.Valid(payload):
-		event.SetFault(errors.New("its text cannot be read as UTF-8"))
+		event.SetFault(outboxrow.ErrNotUTF8)
 	default:
 		event.Payload = payload
 	}

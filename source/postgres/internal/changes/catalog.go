@@ -47,8 +47,8 @@ type Table struct {
 	// Inherited is set if it has children other than partitions, UnloggedPart if a
 	// partition is unlogged, and MixedIdentity if one has a lesser replica identity.
 	Inherited, UnloggedPart, MixedIdentity bool
-	// Flaw says why the table's changes cannot be published, and how to fix that.
-	Flaw string
+	// Problem says why the table's changes cannot be published, and how to fix that.
+	Problem string
 }
 
 // TableColumn is a column that the WAL carries.
@@ -91,15 +91,15 @@ const tableSQL = `
 	FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, (SELECT current_setting('server_version_num')::int >= 180000) version (v18)
 	WHERE c.oid = to_regclass($1)`
 
-// UnloggedPartFlaw is the Flaw of a table with an UnloggedPart.
-const UnloggedPartFlaw = "has an unlogged partition, whose rows are not in the WAL; run ALTER TABLE on it with SET LOGGED"
+// UnloggedPartProblem is the Problem of a table with an UnloggedPart.
+const UnloggedPartProblem = "has an unlogged partition, whose rows are not in the WAL; run ALTER TABLE on it with SET LOGGED"
 
 // Table describes a table, whose name must be quoted for SQL.
 func (c *Catalog) Table(ctx context.Context, name string) (table Table, err error) {
 	err = c.DB.Do(ctx, c.Timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, tableSQL, name).Scan(&table.OID, &table.Name, &table.Partitioned, &table.FullIdentity,
 			&table.Inherited, &table.UnloggedPart, &table.MixedIdentity,
-			&table.Columns, &table.Unsent, &table.Identity, &table.Primary, &table.Rows, &table.Flaw)
+			&table.Columns, &table.Unsent, &table.Identity, &table.Primary, &table.Rows, &table.Problem)
 	})
 	if slices.Contains(table.Numbers(table.Primary), 0) {
 		table.Primary = nil // It has a generated column.
@@ -111,16 +111,16 @@ func (c *Catalog) Table(ctx context.Context, name string) (table Table, err erro
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return table, relay.Misconfigured.Wrap(fmt.Errorf("table %s does not exist; correct the source's tables, in exact letter case", name))
-	case table.Flaw != "":
+	case table.Problem != "":
 	case table.UnloggedPart:
-		table.Flaw = UnloggedPartFlaw
+		table.Problem = UnloggedPartProblem
 	case table.MixedIdentity:
-		table.Flaw = "has a partition with another REPLICA IDENTITY than its own; give them all the same"
+		table.Problem = "has a partition with another REPLICA IDENTITY than its own; give them all the same"
 	case len(table.Key) == 0 && !table.FullIdentity:
-		table.Flaw = "has no primary key, or a deferrable one, so publishing it would fail the application's updates; " +
+		table.Problem = "has no primary key, or a deferrable one, so publishing it would fail the application's updates; " +
 			"add a primary key, name a unique index with REPLICA IDENTITY USING INDEX, or set REPLICA IDENTITY FULL"
 	case slices.ContainsFunc(table.Key, func(name string) bool { return table.Number(name) == 0 }):
-		table.Flaw = "has a generated column in its key, which the WAL does not carry; name another index with REPLICA IDENTITY USING INDEX"
+		table.Problem = "has a generated column in its key, which the WAL does not carry; name another index with REPLICA IDENTITY USING INDEX"
 	}
 	return table, err
 }
@@ -165,10 +165,10 @@ func (t *Table) SetKey(key []string) {
 	}
 }
 
-// Refusal is the Flaw as an error, or nil.
+// Refusal is the Problem as an error, or nil.
 func (t Table) Refusal() error {
-	if t.Flaw == "" {
+	if t.Problem == "" {
 		return nil
 	}
-	return relay.Misconfigured.Wrap(fmt.Errorf("table %s %s", t.Name, t.Flaw))
+	return relay.Misconfigured.Wrap(fmt.Errorf("table %s %s", t.Name, t.Problem))
 }

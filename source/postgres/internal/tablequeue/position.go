@@ -17,7 +17,7 @@ const Kind = positions.Queue
 // position is the stored form of a relay.Position. It does not say which rows are left; the table does.
 type position struct {
 	positions.Header
-	// Origin is an catalog.Table's, and Progress says what makes a row pending.
+	// Origin is a catalog.Table's, and Progress says what makes a row pending.
 	Origin   string `json:"origin"`
 	Progress string `json:"progress"`
 	// Mark is set with progress mark, so that a route can still find the pending rows after its config has changed to another type.

@@ -87,17 +87,17 @@ func checkOutboxIsLogged(ctx context.Context, conn *server.Conn, described catal
 	if err != nil {
 		return err
 	}
-	table.Flaw = "" // An outbox needs no replica identity.
+	table.Problem = "" // An outbox needs no replica identity.
 	for _, column := range described.Columns {
 		if described.Layout.Sends(column.Name) && table.Number(column.Name) == 0 {
-			table.Flaw = fmt.Sprintf("generates its column %s, which the WAL does not carry; make it a plain column, or use type postgres-poll",
+			table.Problem = fmt.Sprintf("generates its column %s, which the WAL does not carry; make it a plain column, or use type postgres-poll",
 				column.SQL)
 		}
 	}
 	if table.UnloggedPart {
-		table.Flaw = changes.UnloggedPartFlaw
+		table.Problem = changes.UnloggedPartProblem
 	} else if table.Inherited {
-		table.Flaw = "has children by INHERITS, whose rows would not be sent; use declarative partitions, or type postgres-poll"
+		table.Problem = "has children by INHERITS, whose rows would not be sent; use declarative partitions, or type postgres-poll"
 	}
 	return table.Refusal()
 }
