@@ -124,7 +124,7 @@ func TestMappingThatDoesNotFitIsRefusedAndNothingIsAltered(t *testing.T) {
 	t.Parallel()
 	o, _, _ := existingTable(t, `CREATE TABLE outbox (seq serial, txid xid8 NOT NULL DEFAULT pg_current_xact_id(), aggregate_id text, "Kind" text, "KIND" text, payload text)`, postgres.PollConfig{})
 	kind := postgres.Columns{EventType: "Kind"}
-	for cure, config := range map[string]postgres.PollConfig{
+	for fix, config := range map[string]postgres.PollConfig{
 		"give a value in constants.event_type":  {},
 		`no column "kind"`:                      {Columns: postgres.Columns{EventType: "kind"}},
 		"correct columns.extra_headers":         {Columns: postgres.Columns{EventType: "Kind", ExtraHeaders: []string{"tenant"}}},
@@ -133,7 +133,7 @@ func TestMappingThatDoesNotFitIsRefusedAndNothingIsAltered(t *testing.T) {
 		"does not make a table that has a pres": {Columns: kind, Table: "missing"},
 	} {
 		_, err := o.trySetUp(config)
-		expectRefusal(t, err, cure)
+		expectRefusal(t, err, fix)
 	}
 	advice := testkit.Must(o.trySetUp(postgres.PollConfig{Columns: kind}))(t)
 	expectRefusal(t, errors.New(advice), "CREATE INDEX CONCURRENTLY ON public.outbox (seq)", "CREATE INDEX CONCURRENTLY ON public.outbox (txid)")
@@ -185,7 +185,7 @@ func TestStubHasNoAggregateTypeIfThatCouldNotBeRead(t *testing.T) {
 		o, _, err := existingTable(t, table, config)
 		testkit.Check(t, err)
 		if stub := o.openRoute().catchUp()[0]; stub.Fault == nil || stub.AggregateType != "" {
-			t.Errorf("got the type %q, with the defect %v", stub.AggregateType, stub.Err())
+			t.Errorf("got the type %q, with the fault %v", stub.AggregateType, stub.Err())
 		}
 	}
 }

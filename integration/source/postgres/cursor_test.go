@@ -292,7 +292,7 @@ func TestRestoredDumpIsAGapAndThenReadsWhole(t *testing.T) {
 	earliest.expect("first second third fourth local")
 	latest.expect("")
 	o.Exec(insert("small"))
-	latest.expect("small") // This one now reads by glances.
+	latest.expect("small") // This one now reads each window in one query.
 	// The cluster now passes the ids of the restored rows, which must not come up again.
 	o.Exec("DO $$ BEGIN FOR i IN 1..500 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$")
 	o.Exec(insert("new"))

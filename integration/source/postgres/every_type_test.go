@@ -183,7 +183,7 @@ func TestReloadedRowEqualsPolledRow(t *testing.T) {
 		fetch := o.source.Features().Fetch
 		for i, want := range o.open(o.locate(relay.Earliest)).expect("e e") {
 			if got := testkit.Must(fetch(t.Context(), stubs[i]))(t); showEvent(got) != showEvent(want) || stubs[i].AggregateID != want.AggregateID || stubs[i].Fault == nil {
-				t.Errorf("progress %s: got %.200s, with the defect %v", progress, showEvent(got), got.Err())
+				t.Errorf("progress %s: got %.200s, with the fault %v", progress, showEvent(got), got.Err())
 			}
 		}
 	}

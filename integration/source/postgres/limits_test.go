@@ -41,11 +41,11 @@ func TestLimitsOnHeaders(t *testing.T) {
 		long = "json_build_object('h', repeat('x', %d))::text"
 	)
 	rows := insertHeaders(fmt.Sprintf(many, 1000), fmt.Sprintf(many, 1001), fmt.Sprintf(deep, 1000), fmt.Sprintf(deep, 1001), fmt.Sprintf(long, 60_000), fmt.Sprintf(long, 1_000_000))
-	defects := []string{"<nil>", "more than 1000 headers", "<nil>", "nested more than 1000 deep", "<nil>", "max_event_size is 65536"}
+	faults := []string{"<nil>", "more than 1000 headers", "<nil>", "nested more than 1000 deep", "<nil>", "max_event_size is 65536"}
 	onEachRowSource(t, postgres.Columns{}, rows, func(t *testing.T, events []*relay.Event) {
-		for i, want := range defects {
+		for i, want := range faults {
 			if event := events[i]; !strings.Contains(fmt.Sprint(event.Err()), want) || event.AggregateID != "1" || (event.Fault == nil) != (event.Ref() == "") {
-				t.Errorf("got the defect %v and the ref %q, want %s", event.Err(), event.Ref(), want)
+				t.Errorf("got the fault %v and the ref %q, want %s", event.Err(), event.Ref(), want)
 			}
 		}
 	})
@@ -63,7 +63,7 @@ func TestStubTakesTheTablesNameOnlyIfItsHeadersHaveNoType(t *testing.T) {
 		// The WAL loads more than a query does.
 		for i, allowed := range [][2]string{{"", "seat"}, {"", ""}, {"seat", "seat"}, {"seat", "seat"}, {"outbox", "outbox"}} {
 			if stub := events[i]; stub.Fault == nil || stub.AggregateType != allowed[0] && stub.AggregateType != allowed[1] {
-				t.Errorf("row %d has the type %q, with the defect %v", i+1, stub.AggregateType, stub.Err())
+				t.Errorf("row %d has the type %q, with the fault %v", i+1, stub.AggregateType, stub.Err())
 			}
 		}
 	})
@@ -76,7 +76,7 @@ func TestRowWrittenBeforeItsTypesColumnExistedHasNoType(t *testing.T) {
 	w.Exec("ALTER TABLE outbox DROP aggregate_type; INSERT INTO outbox (aggregate_id, event_type) VALUES ('1', 'a'); ALTER TABLE outbox ADD kind text")
 	w.configure(postgres.WALConfig{Columns: postgres.Columns{AggregateType: "kind", AcceptChanges: []string{"aggregate_type"}}})
 	if stub := w.expect("a")[0]; stub.Fault == nil || stub.AggregateType != "" {
-		t.Errorf("got the type %q, with the defect %v", stub.AggregateType, stub.Err())
+		t.Errorf("got the type %q, with the fault %v", stub.AggregateType, stub.Err())
 	}
 }
 
@@ -102,7 +102,7 @@ func TestMessageNestedTooDeepStillNamesItsAggregate(t *testing.T) {
 		w.Exec(emit(true, "outbox", content))
 		event := w.expect("deep")[0]
 		if refused := strings.Contains(fmt.Sprint(event.Err()), "nested more than 1000 deep"); refused != (depth > 1000) || event.AggregateID != "42" || refused && string(event.Payload) != content {
-			t.Errorf("%d deep: aggregate %q, %d bytes, defect %v", depth, event.AggregateID, len(event.Payload), event.Err())
+			t.Errorf("%d deep: aggregate %q, %d bytes, fault %v", depth, event.AggregateID, len(event.Payload), event.Err())
 		}
 	}
 }

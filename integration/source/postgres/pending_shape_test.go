@@ -29,9 +29,9 @@ func TestEachKindOfMark(t *testing.T) {
 	} {
 		o.Exec(`DROP TABLE outbox; CREATE TABLE outbox (id serial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text, payload text, "Sent" ` + c.column + ");" + insert("a", "b"))
 		config := postgres.PollConfig{Progress: "mark", Columns: postgres.Columns{ProcessedAt: "sent"}, Mark: c.mark}
-		cure := "CREATE INDEX CONCURRENTLY ON public.outbox (id) WHERE " + c.index
-		expectRefusal(t, errors.New(testkit.Must(o.trySetUp(config))(t)), cure)
-		if o.Exec(cure); testkit.Must(o.trySetUp(config))(t) != "" {
+		fix := "CREATE INDEX CONCURRENTLY ON public.outbox (id) WHERE " + c.index
+		expectRefusal(t, errors.New(testkit.Must(o.trySetUp(config))(t)), fix)
+		if o.Exec(fix); testkit.Must(o.trySetUp(config))(t) != "" {
 			t.Errorf("%s: the index that was suggested does not serve", c.column)
 		}
 		r := o.openRoute()
@@ -54,8 +54,8 @@ func TestTableThatCannotKeepOrderIsNamedWithTheCure(t *testing.T) {
 	} {
 		o.Exec("DROP TABLE outbox; CREATE TABLE outbox (aggregate_type text, aggregate_id text, event_type text, payload text, " + columns + ");" + insertMany(100))
 		advice := testkit.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t)
-		cure := "ALTER TABLE public.outbox ADD seq bigint GENERATED ALWAYS AS IDENTITY UNIQUE"
-		expectRefusal(t, errors.New(advice), "cannot keep the order promise", reason, cure, "postgres-wal")
+		fix := "ALTER TABLE public.outbox ADD seq bigint GENERATED ALWAYS AS IDENTITY UNIQUE"
+		expectRefusal(t, errors.New(advice), "cannot keep the order promise", reason, fix, "postgres-wal")
 
 		r := o.openRoute()
 		events := r.catchUp()
@@ -67,9 +67,9 @@ func TestTableThatCannotKeepOrderIsNamedWithTheCure(t *testing.T) {
 		if r.finish(events...); len(events) != 100 || o.Number("SELECT count(*) FROM outbox") != 0 {
 			t.Errorf("%s: read %d rows, and not all are gone", columns, len(events))
 		}
-		o.Exec(cure + ";" + insert("a", "b", "c", "d", "e"))
+		o.Exec(fix + ";" + insert("a", "b", "c", "d", "e"))
 		if advice := testkit.Must(o.trySetUp(postgres.PollConfig{Progress: "delete"}))(t); advice != "" {
-			t.Errorf("%s, once cured: %s", columns, advice)
+			t.Errorf("%s, once fixed: %s", columns, advice)
 		}
 		o.openRoute().expect("a b c d e")
 	}
@@ -79,16 +79,16 @@ func TestUnsafePendingTableIsRefusedWithTheCure(t *testing.T) {
 	t.Parallel()
 	o, _, _ := existingTable(t, plainOutbox+"CREATE ROLE marker LOGIN", postgres.PollConfig{Progress: "mark"})
 	for _, c := range []struct {
-		change, cure string
-		config       postgres.PollConfig
+		change, fix string
+		config      postgres.PollConfig
 	}{
-		{change: "ALTER SEQUENCE outbox_id_seq CACHE 20", cure: "CACHE 1"},
-		{change: "ALTER TABLE outbox DROP id", cure: "tells its rows apart"},
-		{change: "ALTER TABLE outbox DROP payload", cure: "columns.payload"},
-		{change: "ALTER TABLE outbox SET UNLOGGED", cure: "SET LOGGED"},
-		{change: "ALTER TABLE outbox DROP processed_at", cure: "ADD processed_at timestamptz"},
-		{change: "ALTER TABLE outbox ALTER processed_at SET NOT NULL", cure: "no row would be pending"},
-		{change: "ALTER TABLE outbox ALTER processed_at TYPE text", cure: "say what its values mean"},
+		{change: "ALTER SEQUENCE outbox_id_seq CACHE 20", fix: "CACHE 1"},
+		{change: "ALTER TABLE outbox DROP id", fix: "tells its rows apart"},
+		{change: "ALTER TABLE outbox DROP payload", fix: "columns.payload"},
+		{change: "ALTER TABLE outbox SET UNLOGGED", fix: "SET LOGGED"},
+		{change: "ALTER TABLE outbox DROP processed_at", fix: "ADD processed_at timestamptz"},
+		{change: "ALTER TABLE outbox ALTER processed_at SET NOT NULL", fix: "no row would be pending"},
+		{change: "ALTER TABLE outbox ALTER processed_at TYPE text", fix: "say what its values mean"},
 		{"", "cannot be marked", postgres.PollConfig{Mark: postgres.Mark{Pending: "epoch", Processed: "SENT"}}},
 		{"", "for its events", postgres.PollConfig{Columns: postgres.Columns{ProcessedAt: "id"}}},
 		{"ALTER TABLE outbox DROP processed_at, ADD processed_at boolean", "a row's age", postgres.PollConfig{Retention: time.Hour}},
@@ -102,7 +102,7 @@ func TestUnsafePendingTableIsRefusedWithTheCure(t *testing.T) {
 		if err == nil {
 			_, err = o.tryOpenRoute("route", from)
 		}
-		if expectRefusal(t, err, c.cure); relay.ResultOf(err).Outcome != relay.Misconfigured {
+		if expectRefusal(t, err, c.fix); relay.ResultOf(err).Outcome != relay.Misconfigured {
 			t.Errorf("%v does not halt the route", err)
 		}
 	}

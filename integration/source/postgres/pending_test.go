@@ -185,7 +185,7 @@ func TestLockedRowHoldsUpNoOther(t *testing.T) {
 func TestTriggerThatKeepsRowsPendingHalts(t *testing.T) {
 	inEachMode(t, func(t *testing.T, o *outbox, _ string) {
 		o.Exec(insert("a"))
-		for body, cure := range map[string]string{
+		for body, fix := range map[string]string{
 			"RETURN NULL": "sent for ever",
 			"IF TG_OP = 'UPDATE' THEN RETURN OLD; END IF; RETURN NULL": "sent for ever",
 			"RAISE 'append only'": "append only",
@@ -196,12 +196,12 @@ func TestTriggerThatKeepsRowsPendingHalts(t *testing.T) {
 			settled := marksOf(r.expect("a")...)
 			r.Remove(settled)
 			err := r.failure()
-			if expectRefusal(t, err, cure); relay.ResultOf(err).Outcome != relay.Misconfigured {
+			if expectRefusal(t, err, fix); relay.ResultOf(err).Outcome != relay.Misconfigured {
 				t.Errorf("%v does not halt the route", err)
 			}
 			// The next attempt knows the row as settled, and halts before it gives any event.
 			_, err = o.openRoute(settled...).Next(t.Context())
-			expectRefusal(t, err, cure)
+			expectRefusal(t, err, fix)
 		}
 	})
 }

@@ -46,7 +46,7 @@ func expectStillParked(t *testing.T, source relay.Source, stub *relay.Event, rea
 	t.Helper()
 	got := reload(t, source, stub)
 	if got.ID != stub.ID || got.AggregateID != stub.AggregateID || got.Ref() != stub.Ref() || !strings.Contains(fmt.Sprint(got.Err()), reason) {
-		t.Errorf("got event %s of aggregate %s with the defect %v; want the stub, with %q", got.Type, got.AggregateID, got.Err(), reason)
+		t.Errorf("got event %s of aggregate %s with the fault %v; want the stub, with %q", got.Type, got.AggregateID, got.Err(), reason)
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 
 func TestUnsafeTableIsRefusedWithTheCure(t *testing.T) {
 	o := newOutbox(t)
-	for change, cure := range map[string]string{
+	for change, fix := range map[string]string{
 		"ALTER TABLE outbox ALTER seq SET CACHE 20":                                                                 "CACHE 1",
 		"ALTER TABLE outbox ALTER seq SET CYCLE":                                                                    "NO CYCLE",
 		"ALTER TABLE outbox ALTER txid DROP NOT NULL":                                                               "SET NOT NULL",
@@ -28,7 +28,7 @@ func TestUnsafeTableIsRefusedWithTheCure(t *testing.T) {
 	} {
 		from := o.locate(relay.Latest)
 		o.Exec(change)
-		if _, err := o.tryOpen(from, ""); relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), cure) {
+		if _, err := o.tryOpen(from, ""); relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), fix) {
 			t.Errorf("after %s: %v", change, err)
 		}
 		o.Exec("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
@@ -126,7 +126,7 @@ func TestUnreadableRowBecomesAStub(t *testing.T) {
 	o.configure(postgres.PollConfig{MaxEventSize: 1000})
 	o.Exec("ALTER TABLE outbox ALTER aggregate_type DROP NOT NULL")
 	r := o.open(o.locate(relay.Latest))
-	for change, defect := range map[string]string{
+	for change, fault := range map[string]string{
 		"payload = to_jsonb(repeat('x', 5000000))":                              "at least 5000002 bytes",
 		"aggregate_id = repeat('x', 5000000)":                                   "at least 5000000 bytes",
 		"aggregate_id = repeat('x', 600), payload = to_jsonb(repeat('x', 600))": "max_event_size is 1000",
@@ -135,8 +135,8 @@ func TestUnreadableRowBecomesAStub(t *testing.T) {
 		o.Exec(insert("bad") + "UPDATE outbox SET " + change + " WHERE txid = pg_current_xact_id();" + insert("good"))
 		events := r.expect("bad good")
 		where := fmt.Sprintf("row seq=%d of public.outbox", events[0].Mark.Minor)
-		if got := fmt.Sprint(events[0].Err()); !strings.Contains(got, defect) || !strings.Contains(got, where) || events[0].Size() > 2000 || events[1].Fault != nil {
-			t.Errorf("%s: %d bytes, defect %s", change, events[0].Size(), got)
+		if got := fmt.Sprint(events[0].Err()); !strings.Contains(got, fault) || !strings.Contains(got, where) || events[0].Size() > 2000 || events[1].Fault != nil {
+			t.Errorf("%s: %d bytes, fault %s", change, events[0].Size(), got)
 		}
 	}
 }

@@ -68,7 +68,7 @@ func TestLargeObjectColumnIsRefused(t *testing.T) {
 	stub := w.expect("e")[0]
 	fetch := w.source.Features().Fetch
 	if event := testkit.Must(fetch(t.Context(), stub))(t); stub.Fault == nil || event.Fault != nil || string(event.Payload) != "content" {
-		t.Errorf("the stub has the defect %v, and became %s", stub.Err(), showEvent(event))
+		t.Errorf("the stub has the fault %v, and became %s", stub.Err(), showEvent(event))
 	}
 }
 

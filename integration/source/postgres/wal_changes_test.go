@@ -100,10 +100,10 @@ func TestColumnLists(t *testing.T) {
 	onWAL(t, `CREATE TABLE a (id int PRIMARY KEY, name text, secret text); CREATE TABLE b (LIKE a INCLUDING ALL);
 		ALTER TABLE a REPLICA IDENTITY FULL; INSERT INTO a VALUES (1, 'n', 's'); INSERT INTO b TABLE a`, func(w *wal) {
 		config := changesOf("a", "b")
-		for column, cure := range map[string]string{"a.secrte": "correct exclude_columns. If the column was dropped", "a.id": "is in the key"} {
+		for column, fix := range map[string]string{"a.secrte": "correct exclude_columns. If the column was dropped", "a.id": "is in the key"} {
 			config.ExcludeColumns = []string{column}
 			_, err := w.trySetUp(config)
-			expectRefusal(w.t, err, cure)
+			expectRefusal(w.t, err, fix)
 		}
 		config.ExcludeColumns, config.IncludeColumns, config.MaxEventSize = []string{"a.secret"}, []string{"b.name"}, 1000
 		w.begin(config, relay.Earliest)
@@ -140,11 +140,11 @@ func TestTableThatPublishingWouldBreakIsRefused(t *testing.T) {
 		CREATE TABLE parted (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TABLE part PARTITION OF parted DEFAULT; ALTER TABLE part REPLICA IDENTITY NOTHING;
 		CREATE UNLOGGED TABLE fleeting (n int PRIMARY KEY);
 		CREATE TABLE indexed (id int PRIMARY KEY, code text NOT NULL UNIQUE); ALTER TABLE indexed REPLICA IDENTITY USING INDEX indexed_code_key`, func(w *wal) {
-		for table, cure := range map[string]string{
+		for table, fix := range map[string]string{
 			"keyless": "add a primary key", "deferred": "deferrable", "nothing": "IDENTITY NOTHING", "parted": "partition", "fleeting": "logged", "absent": "does not exist",
 		} {
 			_, err := w.trySetUp(changesOf(table))
-			expectRefusal(w.t, err, cure)
+			expectRefusal(w.t, err, fix)
 		}
 		w.configure(changesOf("keyless"))
 		script := w.source.SetupSQL([]string{walRoute})

@@ -70,7 +70,7 @@ func TestKeyThatGainsAHiddenColumnIsNotSent(t *testing.T) {
 				w.expectNoEmail(events)
 				for i, id := range []string{"1", "1", "2", test.deleted, "7"} {
 					if events[i].AggregateID != id || (events[i].Fault != nil) != (id == "") {
-						w.t.Errorf("event %d has the key %q and the defect %v", i, events[i].AggregateID, events[i].Err())
+						w.t.Errorf("event %d has the key %q and the fault %v", i, events[i].AggregateID, events[i].Err())
 					}
 				}
 				if test.deleted != "" {

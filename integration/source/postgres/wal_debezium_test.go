@@ -15,10 +15,10 @@ func TestTakingOverBeginsExactlyAtTheOtherSlot(t *testing.T) {
 	onWAL(t, "CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (0)", func(w *wal) {
 		config, other := changesOf("a"), "other_"+w.Name
 		config.TakeOver = other
-		refused := func(cure string) {
+		refused := func(fix string) {
 			w.t.Helper()
 			_, err := w.source.Start(w.t.Context(), walRoute, relay.Earliest)
-			expectRefusal(w.t, err, cure)
+			expectRefusal(w.t, err, fix)
 		}
 		w.Exec(fmt.Sprintf("SELECT pg_create_logical_replication_slot('%s', 'pgoutput')", other))
 		w.Exec("INSERT INTO a VALUES (1)")
@@ -105,13 +105,13 @@ func TestDeleteThatIsTooLargeKeepsItsTombstone(t *testing.T) {
 }
 
 func TestDebeziumKeysAreChecked(t *testing.T) {
-	for cure, config := range map[string]postgres.WALConfig{
+	for fix, config := range map[string]postgres.WALConfig{
 		"topic_prefix: has no use with capture outbox": {TopicPrefix: "app"},
 		"topic_prefix: use up to 200":                  {Capture: "changes", Tables: []string{"a"}, TopicPrefix: "my app"},
 		"take_over: not a slot's name":                 {TakeOver: "My-Slot"},
 	} {
 		config.URL = "postgres://db/app"
 		_, err := postgres.NewWAL(config)
-		expectRefusal(t, err, cure)
+		expectRefusal(t, err, fix)
 	}
 }

@@ -162,7 +162,7 @@ func (w *wal) expectChanges(want ...string) []*relay.Event {
 	var got []string
 	for _, event := range events {
 		if got = append(got, fmt.Sprintf("%s %s %s", event.Type, event.AggregateID, event.Payload)); event.Fault != nil {
-			w.t.Errorf("defect: %v", event.Err())
+			w.t.Errorf("fault: %v", event.Err())
 		}
 	}
 	if got, want := strings.Join(got, "\n"), strings.Join(want, "\n"); got != want {
@@ -181,11 +181,11 @@ func (w *wal) expectGap(reason string) {
 	}
 }
 
-func expectRefusal(t *testing.T, err error, cures ...string) {
+func expectRefusal(t *testing.T, err error, fixes ...string) {
 	t.Helper()
-	for _, cure := range cures {
-		if err == nil || !strings.Contains(err.Error(), cure) {
-			t.Fatalf("got %v, want a refusal that says %q", err, cure)
+	for _, fix := range fixes {
+		if err == nil || !strings.Contains(err.Error(), fix) {
+			t.Fatalf("got %v, want a refusal that says %q", err, fix)
 		}
 	}
 }

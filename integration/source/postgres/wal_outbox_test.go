@@ -145,13 +145,13 @@ func TestRestoredRowsAreBackfilledAfterTheClusterHasPassedTheirIDs(t *testing.T)
 
 func TestOutboxThatTheWALCarriesOnlyInPartIsRefused(t *testing.T) {
 	const table = "CREATE TABLE outbox (aggregate_type text, aggregate_id text, event_type text"
-	for statements, cure := range map[string]string{
+	for statements, fix := range map[string]string{
 		table + "); CREATE TABLE child () INHERITS (outbox)":                                               "INHERITS",
 		table + ") PARTITION BY LIST (event_type); CREATE UNLOGGED TABLE part PARTITION OF outbox DEFAULT": "SET LOGGED",
 	} {
 		onWAL(t, statements, func(w *wal) {
 			_, err := w.trySetUp(postgres.WALConfig{})
-			expectRefusal(w.t, err, cure)
+			expectRefusal(w.t, err, fix)
 		})
 	}
 	onWAL(t, table+", payload text GENERATED ALWAYS AS (event_type) STORED)", func(w *wal) {
@@ -208,7 +208,7 @@ func TestLargeRowsPassOrBecomeStubs(t *testing.T) {
 		for i, event := range w.expect("1500000 3000000 20000000 1") {
 			stub := strings.Contains(fmt.Sprint(event.Err()), "max_event_size is 2097152")
 			if stub != (i == 1 || i == 2) || event.AggregateID != "k" || stub != (event.Ref() != "") || stub && event.Size() > 200 || i == 0 && len(event.Payload) != 1_500_002 {
-				w.t.Errorf("%s: %d bytes, defect %v", event.Type, event.Size(), event.Err())
+				w.t.Errorf("%s: %d bytes, fault %v", event.Type, event.Size(), event.Err())
 			}
 		}
 	})
@@ -246,7 +246,7 @@ func TestMessages(t *testing.T) {
 func TestInvalidMessageBecomesAStub(t *testing.T) {
 	onWAL(t, "", func(w *wal) {
 		w.begin(postgres.WALConfig{Capture: "messages", MaxEventSize: 1000}, relay.Earliest)
-		for content, defect := range map[string]string{
+		for content, fault := range map[string]string{
 			"":                          "not a JSON object",
 			"null":                      "not a JSON object",
 			`{"aggregate_type": "f"}`:   "aggregate_id is missing",
@@ -257,7 +257,7 @@ func TestInvalidMessageBecomesAStub(t *testing.T) {
 			w.Exec(emit(true, "outbox", content) + emit(true, "outbox", message("good")))
 			events := w.catchUp()
 			kept := len(content) > 1000 || string(events[0].Payload) == content
-			if len(events) != 2 || !strings.Contains(fmt.Sprint(events[0].Err()), defect) || !kept || events[1].Fault != nil {
+			if len(events) != 2 || !strings.Contains(fmt.Sprint(events[0].Err()), fault) || !kept || events[1].Fault != nil {
 				w.t.Errorf("%.50q: %v, payload %.50q", content, events[0].Err(), events[0].Payload)
 			}
 		}

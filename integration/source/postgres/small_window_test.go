@@ -17,7 +17,7 @@ func (o *outbox) trickling() *reader {
 	return r
 }
 
-func TestGlanceKeepsOrderAndFindsLateCommits(t *testing.T) {
+func TestSmallWindowReadKeepsOrderAndFindsLateCommits(t *testing.T) {
 	o := newOutbox(t)
 	late, early := o.Session(), o.Session()
 	late.Exec("BEGIN;" + insert("late"))
@@ -30,7 +30,7 @@ func TestGlanceKeepsOrderAndFindsLateCommits(t *testing.T) {
 	r.expect("")
 }
 
-func TestGlanceLeavesNothingOfALargerWindow(t *testing.T) {
+func TestSmallWindowReadLeavesNothingOfALargerWindow(t *testing.T) {
 	o := newOutbox(t)
 	for _, count := range []int{63, 64, 65, 500} {
 		r := o.trickling()
@@ -41,7 +41,7 @@ func TestGlanceLeavesNothingOfALargerWindow(t *testing.T) {
 	}
 }
 
-func TestGlanceIsBoundedInBytes(t *testing.T) {
+func TestSmallWindowReadIsBoundedInBytes(t *testing.T) {
 	o := newOutbox(t)
 	o.batchBytes = 100_000
 	r := o.trickling()
@@ -52,7 +52,7 @@ func TestGlanceIsBoundedInBytes(t *testing.T) {
 	r.expect("b c")
 }
 
-func TestGlanceNeedsNoTemporaryFile(t *testing.T) {
+func TestSmallWindowReadNeedsNoTemporaryFile(t *testing.T) {
 	o := newOutbox(t)
 	o.Exec("ALTER DATABASE " + o.Name + " SET temp_file_limit = '1MB'")
 	r := o.trickling()
@@ -60,7 +60,7 @@ func TestGlanceNeedsNoTemporaryFile(t *testing.T) {
 	r.expect("a b c")
 }
 
-func TestGlanceThatWaitedForALockSeesThatTheTableChanged(t *testing.T) {
+func TestSmallWindowReadThatWaitedForALockSeesThatTheTableChanged(t *testing.T) {
 	for name, change := range map[string]string{
 		"truncated": "TRUNCATE outbox RESTART IDENTITY;",
 		"replaced":  "ALTER TABLE outbox RENAME TO old; CREATE TABLE outbox (LIKE old INCLUDING ALL);",
@@ -88,7 +88,7 @@ func TestGlanceThatWaitedForALockSeesThatTheTableChanged(t *testing.T) {
 	}
 }
 
-func TestGlanceDoesNotRepeatARowWithTheSameSeq(t *testing.T) {
+func TestSmallWindowReadDoesNotRepeatARowWithTheSameSeq(t *testing.T) {
 	o := newOutbox(t)
 	o.Exec("ALTER TABLE outbox DROP CONSTRAINT outbox_pkey; CREATE INDEX ON outbox (seq); ALTER TABLE outbox ALTER seq SET INCREMENT BY 2")
 	r := o.trickling()
@@ -96,10 +96,10 @@ func TestGlanceDoesNotRepeatARowWithTheSameSeq(t *testing.T) {
 	r.expect("twin")
 }
 
-func TestGlanceGivesWayAtTextThatIsNotUTF8(t *testing.T) {
+func TestSmallWindowReadGivesWayAtTextThatIsNotUTF8(t *testing.T) {
 	database := testbed.NewDatabase(t, testbed.SharedPostgres(t))
-	database.Exec("CREATE DATABASE raw_glance ENCODING SQL_ASCII TEMPLATE template0")
-	database.URL = database.Server.URL("raw_glance")
+	database.Exec("CREATE DATABASE raw_text ENCODING SQL_ASCII TEMPLATE template0")
+	database.URL = database.Server.URL("raw_text")
 	o := outboxIn(t, database)
 	r := o.trickling()
 	o.Exec(insert("a", "bad", "b") + `UPDATE outbox SET aggregate_id = convert_from('\xff', 'SQL_ASCII') WHERE event_type = 'bad'`)
