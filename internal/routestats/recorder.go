@@ -29,7 +29,7 @@ func NewRecorder(route string) *Recorder {
 			BreakerTransitions: map[string]int{string(resilience.Open): 0},
 		},
 		Histograms: Histograms{
-			Latency:     newHistogram(latencyBounds),
+			Latency:     newHistogram(latencyBounds[:]),
 			Concurrency: newHistogram(concurrencyBounds),
 			CallTime:    map[relay.Outcome]*Histogram{},
 		},
@@ -107,8 +107,9 @@ func (r *Recorder) CallStarted(events []*relay.Event, concurrency int) {
 
 // CallEnded counts a call under the outcome of its first event that failed.
 func (r *Recorder) CallEnded(events []*relay.Event, results []relay.Result, began, now time.Time) {
-	// The work for each event is done before the lock is taken.
-	latency := newHistogram(latencyBounds)
+	// The work for each event is done before the lock is taken. The counts are an array so that a call allocates nothing.
+	var counts [len(latencyBounds) + 1]uint64
+	latency := Histogram{bounds: latencyBounds[:], counts: counts[:]}
 	outcome := relay.Accepted
 	for i, result := range results {
 		if result.Outcome == relay.Accepted {

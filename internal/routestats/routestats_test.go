@@ -87,3 +87,14 @@ func TestStatsLeaveOutWhatTheStateHasOutdated(t *testing.T) {
 		t.Errorf("they are %+v", s)
 	}
 }
+
+func TestCallEndedAllocatesNothing(t *testing.T) {
+	recorder := routestats.NewRecorder("p/s")
+	now := time.Now()
+	events := []*relay.Event{{AggregateID: "a", Time: now}}
+	results := []relay.Result{{Outcome: relay.Accepted}}
+	allocations := testing.AllocsPerRun(100, func() { recorder.CallEnded(events, results, now, now) })
+	if allocations > 0 {
+		t.Errorf("it makes %v allocations", allocations)
+	}
+}
