@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state"
@@ -22,8 +23,8 @@ type Committer struct {
 	stale  bool
 	// retryNote is the Retry note from before the stubs were last compared with the store. Every skip changes that note.
 	retryNote string
-	// unverified is set if stubs has one that may have been skipped although the note has not changed since.
-	unverified bool
+	// unverified is set if stubs has one that may have left the store although the note has not changed since.
+	unverified atomic.Bool
 }
 
 // NewCommitter takes the stored checkpoint, and reads the parked stubs with these ordinals.
@@ -48,6 +49,14 @@ func (w *Writer) Attach(committer *Committer, reader relay.Reader) {
 
 // Detach undoes Attach.
 func (w *Writer) Detach() { w.committer.Store(nil) }
+
+// RecheckStubs has the next renewal compare the reader's stubs with the store.
+// It is for a parked event that has left the store with no Retry note, such as one that was deleted by hand.
+func (w *Writer) RecheckStubs() {
+	if c := w.committer.Load(); c != nil {
+		c.unverified.Store(true)
+	}
+}
 
 // Stubs returns the stubs that count, by ordinal. It never changes a slice that it has returned.
 func (c *Committer) Stubs() []relay.ParkedStub {
@@ -83,7 +92,7 @@ func (c *Committer) apply(write relay.StoreWrite) {
 			continue
 		}
 		if _, known := c.stubs[parked.Ordinal]; parked.Amends && !known {
-			c.unverified = true // The store has ignored the write if the stub was skipped.
+			c.unverified.Store(true) // The store has ignored the write if the stub was skipped.
 		}
 		c.stubs[parked.Ordinal] = stubOf(parked)
 		c.stale = true
@@ -113,8 +122,13 @@ func stubOf(parked relay.ParkedEvent) relay.ParkedStub {
 // a successful write, so the store counts the same events as the committer does.
 func (w *Writer) commitSkips(ctx context.Context) {
 	c := w.committer.Load()
+	if c == nil {
+		return
+	}
 	note := w.Control().Retry
-	if c == nil || note == c.retryNote && !c.unverified {
+	// The flag is cleared before the listing, so that a RecheckStubs during the listing leads to another.
+	unverified := c.unverified.Swap(false)
+	if note == c.retryNote && !unverified {
 		return
 	}
 	var skipped []uint64
@@ -123,7 +137,8 @@ func (w *Writer) commitSkips(ctx context.Context) {
 		if len(page) == 0 || page[len(page)-1].Ordinal < stub.Ordinal {
 			var err error
 			if page, err = w.ListParked(ctx, stub.Ordinal-1); err != nil {
-				return // The next renewal tries again.
+				c.unverified.Store(true) // The next renewal tries again.
+				return
 			}
 		}
 		if !slices.ContainsFunc(page, func(parked relay.ParkedEvent) bool { return parked.Ordinal == stub.Ordinal }) {
@@ -131,7 +146,6 @@ func (w *Writer) commitSkips(ctx context.Context) {
 		}
 	}
 	c.retryNote = note
-	c.unverified = false
 	if len(skipped) > 0 {
 		c.apply(relay.StoreWrite{Unpark: skipped})
 		c.commit()

@@ -38,6 +38,8 @@ type world struct {
 	// committed is closed and replaced at each commit.
 	committed chan struct{}
 	read      int // the furthest that a reader has got
+	// committedStubs are those of the last call of a reader's Commit.
+	committedStubs []relay.ParkedStub
 	// Each hook may be nil. They run without the mutex, so they may block or panic.
 	onOpen, onNext, onConnect, onRenew func() error
 	onEvent                            func(context.Context, *relay.Event) error
@@ -272,6 +274,8 @@ func (r *modelReader) page() (batch relay.Batch) {
 
 func (*modelReader) Close() {}
 
-func (*modelReader) Commit(relay.Committed) {}
+func (r *modelReader) Commit(committed relay.Committed) {
+	r.with(func() { r.committedStubs = committed.Parked })
+}
 
 func (*modelReader) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }

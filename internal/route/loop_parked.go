@@ -70,6 +70,9 @@ func (l *loop) loadForRetry(load *parking.Load) {
 			return
 		}
 		l.parked.FinishLoad()
+		if len(loaded) < len(load.Ordinals)+len(load.InMemory) {
+			l.lease.RecheckStubs() // The store no longer has some event, so the source need not keep it either.
+		}
 		for _, portion := range load.Portions {
 			for _, item := range l.parked.Retry(portion, loaded, l.window) {
 				l.window.Add(item)

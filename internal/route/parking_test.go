@@ -416,6 +416,22 @@ func TestRepairedEventThatIsRejectedStaysAStub(t *testing.T) {
 	})
 }
 
+func TestStubThatIsDeletedByHandIsDroppedAtTheNextRetry(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.config.Parked.RetryEvery = 10 * time.Second
+		w.commitStubs(2)
+		w.start("a")
+		pass(time.Second)
+		w.with(func() { delete(w.parked, 1) })
+		pass(3 * w.config.Parked.RetryEvery)
+		w.with(func() {
+			if len(w.committedStubs) != 1 || w.committedStubs[0].Ordinal != 2 {
+				t.Errorf("the reader is told to keep %+v", w.committedStubs)
+			}
+		})
+	})
+}
+
 func TestSlowReloadHoldsBackOnlyItsAggregate(t *testing.T) {
 	simulate(t, func(w *world) {
 		source := w.commitStubs(1)
