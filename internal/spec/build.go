@@ -67,7 +67,7 @@ func buildPipeline(at section, draft PipelineDraft, lease time.Duration) Pipelin
 			NoReplay: target.NoReplay,
 			Tuning:   buildTuning(targetAt, target),
 		})
-		checkTemplates(targetAt, target, draft.targetShape(target))
+		draft.checkTemplates(targetAt, target, draft.targetShape(target))
 	}
 	for _, sink := range draft.Sinks {
 		sinkAt := at.child("sinks", sink.Name)
@@ -77,7 +77,7 @@ func buildPipeline(at section, draft PipelineDraft, lease time.Duration) Pipelin
 			config.DeadLetter = pipeline.Targets[i]
 			config.Fingerprint += fmt.Sprint(" ", draft.Targets[i].Digest, config.DeadLetter.Tuning)
 		}
-		checkTemplates(sinkAt, sink, draft.shapeFor(sink))
+		draft.checkTemplates(sinkAt, sink, draft.shapeFor(sink))
 		pipeline.Routes = append(pipeline.Routes, config)
 		pipeline.To = append(pipeline.To, sink.Label)
 	}
@@ -93,7 +93,7 @@ func buildRoute(at section, pipeline PipelineDraft, sink SinkDraft, lease time.D
 		Sink:     withOutboxColumns(sink.Sink, pipeline.Source),
 		Identity: sink.Identity,
 		Tuning:   buildTuning(at, sink),
-		Filter:   checkFilter(at, sink, pipeline.shapeFor(sink)),
+		Filter:   pipeline.checkFilter(at, sink),
 		Start:    startPoint(at, sink.Start, pipeline.Start),
 		LeaseTTL: lease,
 		OnReject: cmp.Or(sink.OnReject, route.Park),

@@ -29,8 +29,14 @@ func (p PipelineDraft) shapeFor(sink SinkDraft) relay.Shape {
 	return featuresOf(p.sourceFor(sink)).Shape
 }
 
+// lacksTypedChanges reports whether the config asks for typed changes from a source that has none, or that could not be built.
+// That is a fault already. The shape of the sink's events is then unknown, so no setting is checked against it.
+func (p PipelineDraft) lacksTypedChanges(sink SinkDraft) bool {
+	return sink.TypedChanges && featuresOf(p.Source).FetchChange == nil
+}
+
 func (p PipelineDraft) checkTypedChanges(at section, sink SinkDraft) {
-	if sink.TypedChanges && p.Source != nil && p.Source.Features().FetchChange == nil {
+	if p.Source != nil && p.lacksTypedChanges(sink) {
 		at.refuse("format", "Debezium's change envelope is only for type postgres-wal; use raw, envelope or cloudevents")
 	}
 }
@@ -40,7 +46,7 @@ func (p PipelineDraft) checkTypedChanges(at section, sink SinkDraft) {
 const NoValues = "has no values; list those to send, or remove the key"
 
 // checkFilter returns the sink's filter without the conditions that it has refused.
-func checkFilter(at section, sink SinkDraft, shape relay.Shape) route.Filter {
+func (p PipelineDraft) checkFilter(at section, sink SinkDraft) route.Filter {
 	filter := sink.Filter
 	filter.Headers = nil
 	for _, condition := range sink.Filter.Headers {
@@ -54,7 +60,7 @@ func checkFilter(at section, sink SinkDraft, shape relay.Shape) route.Filter {
 			filter.Headers = append(filter.Headers, condition)
 		}
 	}
-	if key, problem := filter.Unmatched(shape); key != "" {
+	if key, problem := filter.Unmatched(p.shapeFor(sink)); key != "" && !p.lacksTypedChanges(sink) {
 		at.refuse("filter."+key, "%s", problem)
 	}
 	return filter
@@ -80,7 +86,10 @@ func (p PipelineDraft) targetShape(target SinkDraft) relay.Shape {
 }
 
 // checkTemplates refuses a placeholder for a header that no event of the shape has.
-func checkTemplates(at section, sink SinkDraft, shape relay.Shape) {
+func (p PipelineDraft) checkTemplates(at section, sink SinkDraft, shape relay.Shape) {
+	if p.lacksTypedChanges(sink) {
+		return
+	}
 	for _, template := range sink.Templates {
 		for _, header := range format.HeadersIn(template.Text) {
 			if reason := format.MissingHeader(shape, header); reason != "" {

@@ -35,3 +35,15 @@ func TestOnlyASinkWithDebeziumsFormatReadsTypedChanges(t *testing.T) {
 		}
 	}
 }
+
+func TestAFaultySourceIsNotBlamedOnTheHeadersOfItsChanges(t *testing.T) {
+	sink := SinkDraft{
+		Name:         "rows",
+		TypedChanges: true,
+		Templates:    []Template{{Key: "topic", Text: "app.{header." + format.HeaderChangeTable + "}"}},
+		Filter:       NewFilter(nil, nil, map[string][]string{format.HeaderChangeTable: {"public.flights"}}),
+	}
+	if _, faults := Build(Draft{Pipelines: []PipelineDraft{{Name: "app", Sinks: []SinkDraft{sink}}}}); len(faults) > 0 {
+		t.Errorf("the sink of a source that could not be built has faults: %v", faults)
+	}
+}
