@@ -23,7 +23,7 @@ const (
 
 // Keys are the config keys that every sink shares. Embed them with the tag `yaml:",inline"`.
 type Keys struct {
-	// Format is "raw" (the default), "envelope", "cloudevents" or "debezium".
+	// Format is "raw", "envelope", "cloudevents" or "debezium". The default is "raw", or "envelope" with NoHeaders.
 	Format string `yaml:"format"`
 	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
 	// "string" (the default), "json", "json-expanded" or "json-schema".

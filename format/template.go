@@ -82,12 +82,14 @@ func (t Template) Pattern() *regexp.Regexp {
 }
 
 // Append appends the event's destination. The values are not escaped, so the
-// sink must check the result against its own rules.
+// sink must check the result against its own rules. If the event lacks a header
+// that the template names, the error has the outcome relay.Rejected.
 func (t Template) Append(buffer []byte, event *relay.Event) ([]byte, error) {
 	for _, part := range t {
 		value, found := part.value(event)
 		if !found {
-			return buffer, fmt.Errorf("it has no header %q, which the destination's name needs", part.placeholder[len(headerPrefix):])
+			header := part.placeholder[len(headerPrefix):]
+			return buffer, relay.Rejected.Wrap(fmt.Errorf("it has no header %q, which the destination's name needs", header))
 		}
 		buffer = append(buffer, value...)
 	}

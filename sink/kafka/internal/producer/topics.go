@@ -60,7 +60,7 @@ func (t *topicState) markFresh() {
 func (w *writer) Lane(ctx context.Context, event *relay.Event) (relay.Lane, error) {
 	var err error
 	if w.name, err = w.sink.Topic.Append(w.name[:0], event); err != nil {
-		return relay.Lane{}, relay.Rejected.Wrap(err)
+		return relay.Lane{}, err
 	}
 	topic, err := w.topic(ctx, w.name)
 	if errors.Is(err, errTopicName) {

@@ -57,7 +57,7 @@ func (w *writer) Limits() relay.CallLimits {
 func (w *writer) Lane(_ context.Context, event *relay.Event) (relay.Lane, error) {
 	var err error
 	if w.name, err = w.sink.Subject.Append(w.name[:0], event); err != nil {
-		return relay.Lane{}, relay.Rejected.Wrap(err)
+		return relay.Lane{}, err
 	}
 	subject, known := w.subjects[string(w.name)]
 	if !known {
