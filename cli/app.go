@@ -96,7 +96,7 @@ func (a *app) parse(command *cobra.Command) (config.File, error) {
 	if a.usesShorthand(command) {
 		return config.Shorthand(a.source, a.sinks, a.adapters)
 	}
-	return config.Load(a.configFile, a.adapters)
+	return config.Load(a.configFile, a.adapters, a.missingConfigFix())
 }
 
 // clientFunc is the body of a command that acts on the config's routes.

@@ -31,6 +31,13 @@ func TestHelpOffersOnlyWhatTheAdaptersAllow(t *testing.T) {
 			command.SetArgs(arguments)
 			testkit.Check(t, command.Execute())
 		}
+		check := NewCommand(test.adapters...)
+		check.SetArgs([]string{"check", "-c", "absent.yaml"})
+		err := check.Execute()
+		if err == nil {
+			t.Fatal("check passed without a config")
+		}
+		help.WriteString(err.Error())
 		for _, text := range test.present {
 			if !strings.Contains(help.String(), text) {
 				t.Errorf("%q is missing from\n%s", text, &help)

@@ -38,6 +38,18 @@ func (a *app) hasSink(name string) bool {
 // hasStarter reports whether the binary can run the config that `init --write-config` writes by default.
 func (a *app) hasStarter() bool { return a.hasSource("postgres-poll") && a.hasSink("stdout") }
 
+// missingConfigFix lists the ways in which this binary can get a config.
+func (a *app) missingConfigFix() string {
+	fix := "name the config with -c FILE"
+	if a.hasStarter() {
+		fix += ", start one with `relay init --write-config`"
+	}
+	if len(a.shorthandSinks()) > 0 {
+		fix += ", or give --source URL and --sink URL"
+	}
+	return fix
+}
+
 func (a *app) addShorthandFlags(flags *pflag.FlagSet) {
 	forms := a.shorthandSinks()
 	if len(forms) == 0 {

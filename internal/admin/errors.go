@@ -8,7 +8,8 @@ import (
 )
 
 // ErrNoHistory is for a source that keeps nothing of what it has delivered.
-var ErrNoHistory = errors.New("this source keeps no history that relay can read again; that takes `progress: cursor`, the WAL or DynamoDB")
+var ErrNoHistory = errors.New("this source keeps no history that relay can read again; " +
+	"that takes `progress: cursor`, the WAL, DynamoDB, or a custom source with the feature History")
 
 // UsageError is a request that is wrong in itself, such as one for an unknown route. Trying it again cannot help.
 type UsageError struct{ error }

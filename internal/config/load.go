@@ -41,12 +41,11 @@ func (e *Error) Error() string {
 	return where + ": " + e.Problem
 }
 
-// Load reads a file. The error joins an *Error for each fault.
-func Load(path string, adapters Adapters) (File, error) {
+// Load reads a file. The error joins an *Error for each fault. If the file cannot be read, the error ends with unreadableFix.
+func Load(path string, adapters Adapters, unreadableFix string) (File, error) {
 	data, err := ReadFile(path)
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		const fix = "name the config with -c FILE, start one with `relay init --write-config`, or give --source URL and --sink URL"
-		return File{}, &Error{File: path, Problem: fmt.Sprintf("%v; %s", cause.Err, fix)}
+		return File{}, &Error{File: path, Problem: fmt.Sprintf("%v; %s", cause.Err, unreadableFix)}
 	}
 	config, err := Parse(path, data, adapters, os.LookupEnv)
 	config.Text = data
