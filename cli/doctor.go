@@ -33,8 +33,8 @@ func (a *app) doctorCommand() *cobra.Command {
 	var timeout time.Duration
 	command := &cobra.Command{
 		Use:   "doctor",
-		Short: "Test every connection, right and risky setting, and give the cure for each finding",
-		Long: `Test every connection, right and risky setting, and give the cure for each finding.
+		Short: "Test every connection, privilege and risky setting, and give the fix for each finding",
+		Long: `Test every connection, privilege and risky setting, and give the fix for each finding.
 
 It changes nothing and sends no event, so it is safe beside a running daemon. Run it
 with the daemon's credentials. It exits 1 on a failure, and 0 on warnings alone.`,

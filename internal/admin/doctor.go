@@ -122,7 +122,7 @@ func checkParked(ctx context.Context, report *relay.Report, settings route.Confi
 	if report.Failed("parked", err) {
 		return
 	}
-	fix := fmt.Sprintf("see `relay parked list %[1]s`, then cure the cause and run `relay parked retry %[1]s`, or skip the event", settings.Name)
+	fix := fmt.Sprintf("see `relay parked list %[1]s`, then fix the cause and run `relay parked retry %[1]s`, or skip the event", settings.Name)
 	switch {
 	case events == 0:
 		report.Pass("parked", "nothing is parked")

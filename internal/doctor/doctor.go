@@ -130,7 +130,7 @@ func sourceCheck(matched spec.Config, pipeline spec.Pipeline) checkFunc {
 
 // runAfterSource runs a route's check, and does not show again a failure that its source's check has shown.
 func runAfterSource(ctx context.Context, timeout time.Duration, source *Subject, check checkFunc) []relay.Finding {
-	const blocked = "not checked until the source's failures are cured"
+	const blocked = "not checked until the source's failures are fixed"
 	var shown []string
 	for _, finding := range source.Findings {
 		if finding.Level != relay.LevelFailure {
