@@ -38,7 +38,7 @@ type SourceFeatures struct {
 	// type made both positions. The sequences of two types cannot be compared.
 	SameType func(a, b Position) bool
 
-	// Fetch reads a parked stub's event again by its Fault.Ref. It returns another stub unless the event was repaired.
+	// Fetch reads a parked stub's event again by its Fault.Ref. The result has the stub's Sequence, and is a stub until it is repaired.
 	Fetch func(ctx context.Context, stub *Event) (*Event, error)
 	// FetchChange is set if the events are row changes, and the source honours ReadOptions.Changes. It is Fetch, with those options.
 	FetchChange func(ctx context.Context, stub *Event, options ChangeOptions) (*Event, error)

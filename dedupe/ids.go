@@ -10,7 +10,7 @@ import (
 )
 
 // EventID derives an id for an event whose writer gave it none. The parts must
-// describe the change itself, not where or when it was read. The result is a
+// be the same each time that the event is read, as its place in a log is. The result is a
 // version 8 UUID, and equal parts give the same one in every release.
 func EventID(parts ...string) string {
 	sum := digest("event", parts)

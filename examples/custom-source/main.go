@@ -18,7 +18,7 @@ func main() {
 // Config has the keys of the source "jsonl".
 type Config struct {
 	// Path is the file to follow. Required.
-	Path string `yaml:"path"`
+	Path string `yaml:"path" relay:"reads"`
 	// A file cannot keep checkpoints and leases, so the key "url" names a Postgres database for them.
 	postgres.StoresConfig `yaml:",inline"`
 }
