@@ -31,18 +31,6 @@ const (
 	origin Kind = 'O'
 )
 
-// Value is one column of a row, or the content of a logical message. Its Text is not nil if its State is Text.
-// It is the contract's type, so that a decoded row needs no conversion.
-type Value = relay.Value
-
-// The states of a Value. The first three are the tags of the protocol. Omitted is not Postgres's own; see Shrink.
-const (
-	Null      = relay.ValueNull
-	Text      = relay.ValueText
-	Unchanged = relay.ValueUnchanged
-	Omitted   = relay.ValueOmitted
-)
-
 // Column is a part of a Relation.
 type Column struct {
 	Name string
@@ -82,7 +70,7 @@ type Message struct {
 
 	// Table is the Relation.ID of an Insert, Update or Delete. A row that was not sent is empty.
 	Table    uint32
-	Old, New []Value
+	Old, New []relay.Value
 	// WholeOld is false if only Old's identity columns mean anything.
 	WholeOld bool
 
@@ -90,8 +78,8 @@ type Message struct {
 
 	Transactional bool // Logical
 	Prefix        []byte
-	Content       Value
-	// Outline is what Shrink kept of Content, if that is Omitted.
+	Content       relay.Value
+	// Outline is what Shrink kept of Content, if Shrink omitted it.
 	Outline []byte
 }
 
@@ -127,9 +115,11 @@ func (m *Message) Decode(data []byte) error {
 		in.take(8)
 		m.Transactional, m.Prefix = flags&transactionalFlag != 0, in.string()
 		if size := int(in.uint32()); flags&omittedFlag == 0 {
-			m.Content, m.Outline = Value{State: Text, Text: in.take(size)}, nil
+			m.Content = relay.Value{State: relay.ValueText, Text: in.take(size)}
+			m.Outline = nil
 		} else {
-			m.Content, m.Outline = Value{State: Omitted, Size: size}, in.take(len(in.rest))
+			m.Content = relay.Value{State: relay.ValueOmitted, Size: size}
+			m.Outline = in.take(len(in.rest))
 		}
 	case Type:
 		m.TypeName = TypeName{OID: in.uint32(), Schema: string(in.string()), Name: string(in.string())}
@@ -200,15 +190,16 @@ func (in *input) relation() *Relation {
 	return relation
 }
 
-func (in *input) row(values []Value) []Value {
+// row reads a tuple. The states of a relay.Value are the protocol's tags, apart from ValueOmitted, which Shrink writes.
+func (in *input) row(values []relay.Value) []relay.Value {
 	for count := in.uint16(); count > 0 && !in.failed; count-- {
-		value := Value{State: relay.ValueState(in.byte())}
+		value := relay.Value{State: relay.ValueState(in.byte())}
 		switch value.State {
-		case Text:
+		case relay.ValueText:
 			value.Text = in.take(int(in.uint32()))
-		case Omitted:
+		case relay.ValueOmitted:
 			value.Size = int(in.uint32())
-		case Null, Unchanged:
+		case relay.ValueNull, relay.ValueUnchanged:
 		default:
 			in.failed = true
 		}

@@ -53,7 +53,7 @@ func TestShrinkOmitsOnlyWhatDoesNotFitAndCannotBeAKey(t *testing.T) {
 	}
 	for i, value := range message.New {
 		// The room for keys ends before the last of them.
-		if omitted := i == 1 || i == 18; (value.State == Omitted) != omitted || value.Size+len(value.Text) != sizes[i] {
+		if omitted := i == 1 || i == 18; (value.State == relay.ValueOmitted) != omitted || value.Size+len(value.Text) != sizes[i] {
 			t.Errorf("value %d has %d bytes kept and %d omitted", i, len(value.Text), value.Size)
 		}
 	}
@@ -71,7 +71,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		for _, value := range append(message.Old, message.New...) {
-			if value.State == Omitted {
+			if value.State == relay.ValueOmitted {
 				return // Postgres never sends it.
 			}
 		}

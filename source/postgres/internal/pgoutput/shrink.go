@@ -21,7 +21,7 @@ const roomForKeys = 16 * relay.MaxKeySize
 const Small = 1024
 
 // Shrink reads one message, which ends where source does, and returns it with
-// every value that would take it past the limit marked as Omitted. Small values
+// every value that would take it past the limit marked as omitted. Small values
 // are always kept, so that the row can still be named, as is a logical message's outline.
 func Shrink(source io.Reader, limit int) ([]byte, error) {
 	s := shrinker{source: source, limit: limit}
@@ -84,8 +84,8 @@ func (s *shrinker) row() {
 		s.err = errMalformed
 	}
 	for ; count > 0 && s.err == nil; count-- {
-		if at := len(s.kept); relay.ValueState(s.keep(1)[0]) == Text && !s.value(io.Discard) {
-			s.kept[at] = byte(Omitted)
+		if at := len(s.kept); relay.ValueState(s.keep(1)[0]) == relay.ValueText && !s.value(io.Discard) {
+			s.kept[at] = byte(relay.ValueOmitted)
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/internal/rowchange"
-	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/wal/position"
 )
 
@@ -37,7 +36,7 @@ func FuzzOutboxRow(f *testing.F) {
 			var row relay.Row
 			for i, oid := range []uint32{pgtype.TextOID, pgtype.TextOID, pgtype.ByteaOID, pgtype.TextOID, timeType} {
 				columns = append(columns, rowchange.Column{Name: names[i], Type: relay.ColumnType{Native: oid}})
-				row = append(row, pgoutput.Value{State: pgoutput.Text, Text: []byte(texts[i])})
+				row = append(row, relay.Value{State: relay.ValueText, Text: []byte(texts[i])})
 			}
 			layout := newOutboxLayout(outboxrow.Mapping{}.Fit("outbox", names), columns)
 			event := layout.Event(row, func() (string, time.Time) { return "id", time.Unix(1, 0) }, make([]byte, relay.SequenceSize), relay.Mark{}, limit)

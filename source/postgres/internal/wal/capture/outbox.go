@@ -139,10 +139,10 @@ func (o *Outbox) fit(ctx context.Context, table string, all []rowchange.Column) 
 func (r *outboxRelation) layoutOf(row relay.Row) *OutboxLayout {
 	layout := r.layout
 	for _, pair := range r.replacing {
-		if row[pair[0]].State != pgoutput.Null {
+		if row[pair[0]].State != relay.ValueNull {
 			return r.layout
 		}
-		if row[pair[1]].State != pgoutput.Null {
+		if row[pair[1]].State != relay.ValueNull {
 			layout = r.second
 		}
 	}

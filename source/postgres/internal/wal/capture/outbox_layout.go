@@ -13,7 +13,6 @@ import (
 	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/catalog"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/pgoutput"
 )
 
 // OutboxLayout makes events of outbox rows that have one list of columns.
@@ -80,7 +79,7 @@ func (l *OutboxLayout) Event(values relay.Row, fallback func() (string, time.Tim
 		ID: text(l.id), AggregateType: text(l.aggregateType), AggregateID: text(l.aggregateID), EventType: text(l.eventType),
 		Payload: text(l.payload), Headers: text(l.headers),
 	}
-	row.HeadersUnread = l.headers >= 0 && values[l.headers].State == pgoutput.Omitted
+	row.HeadersUnread = l.headers >= 0 && values[l.headers].State == relay.ValueOmitted
 	conversionErr := l.conversion.Apply(&row)
 	if l.time >= 0 {
 		l.conversion.SetTime(&row, values[l.time].Text)
@@ -121,7 +120,7 @@ func (l *OutboxLayout) Event(values relay.Row, fallback func() (string, time.Tim
 func (l *OutboxLayout) rowJSON(values relay.Row) []byte {
 	texts := map[string]string{}
 	for i, value := range values {
-		if value.State == pgoutput.Text && l.mapped.Sends(l.columns[i].Name) {
+		if value.State == relay.ValueText && l.mapped.Sends(l.columns[i].Name) {
 			texts[l.columns[i].Name] = format.Text(string(value.Text))
 		}
 	}

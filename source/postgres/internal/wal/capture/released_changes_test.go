@@ -18,7 +18,6 @@ import (
 	"github.com/relay/relay/source/internal/outboxrow"
 	"github.com/relay/relay/source/internal/rowchange"
 	"github.com/relay/relay/source/postgres/internal/changes"
-	"github.com/relay/relay/source/postgres/internal/pgoutput"
 	"github.com/relay/relay/source/postgres/internal/replication"
 	"github.com/relay/relay/source/postgres/internal/wal/columns"
 	"github.com/relay/relay/source/postgres/internal/wal/config"
@@ -70,7 +69,7 @@ func (oneFlight) Table(context.Context, config.Table) (changes.Table, error) {
 }
 
 func (oneFlight) ReadChunk(context.Context, columns.PagedTable, changes.Range) (changes.Chunk, error) {
-	row := relay.Row{{State: pgoutput.Text, Text: []byte("4")}, {State: pgoutput.Text, Text: []byte("{}")}}
+	row := relay.Row{{State: relay.ValueText, Text: []byte("4")}, {State: relay.ValueText, Text: []byte("{}")}}
 	return changes.Chunk{Layout: layoutOf("flights"), Rows: []relay.Row{row}}, nil
 }
 

@@ -29,9 +29,9 @@ var layout = &rowchange.Layout{Table: "t", KeyOrder: []string{"id"}, Columns: []
 func row(text string) (values relay.Row) {
 	for value := range strings.FieldsSeq(text) {
 		if value == "?" {
-			values = append(values, relay.Value{State: pgoutput.Unchanged})
+			values = append(values, relay.Value{State: relay.ValueUnchanged})
 		} else {
-			values = append(values, relay.Value{State: pgoutput.Text, Text: []byte(value)})
+			values = append(values, relay.Value{State: relay.ValueText, Text: []byte(value)})
 		}
 	}
 	return values

@@ -260,7 +260,7 @@ func (s *Stream) Fill(ctx context.Context) error {
 
 // transcode converts a message's names and values to UTF-8.
 func (s *Stream) transcode(ctx context.Context, message *pgoutput.Message) (err error) {
-	for _, row := range [...][]pgoutput.Value{message.Old, message.New} {
+	for _, row := range [...][]relay.Value{message.Old, message.New} {
 		for i := range row {
 			if row[i].Text, err = s.transcoder.ToUTF8(ctx, row[i].Text); err != nil {
 				return err
