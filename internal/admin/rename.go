@@ -10,7 +10,6 @@ import (
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/matching"
 	"github.com/relay/relay/internal/spec"
-	"github.com/relay/relay/internal/state"
 )
 
 // RenamePlan is a checked move of a route's state to another name that has not been made yet.
@@ -125,5 +124,5 @@ func (p *RenamePlan) rename(ctx context.Context) error {
 	// The fingerprint stays, so that the route's next leader sees what else has changed.
 	after := before.As(identity.Naming{Name: p.newName, Fingerprint: before.Fingerprint})
 	after.Renamed = true
-	return p.route.setNote(ctx, state.Identity, after.Encode())
+	return p.route.setNote(ctx, relay.IdentityNote, after.Encode())
 }

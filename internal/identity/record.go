@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/relay/relay"
-	"github.com/relay/relay/internal/state"
 )
 
 // The store returns a route's record with each renewal of the lease, so these limits keep the record small.
@@ -18,7 +17,7 @@ type Naming struct {
 	Fingerprint
 }
 
-// Record is a route's state.Identity note.
+// Record is a route's relay.IdentityNote.
 type Record struct {
 	Naming
 	// Former has the route's earlier names, the latest first. A config that is rolled back finds the route by them.
@@ -40,7 +39,7 @@ func Parse(key, note string) Record {
 }
 
 // In is Parse for a route's notes.
-func In(key string, notes relay.Notes) Record { return Parse(key, notes[state.Identity]) }
+func In(key string, notes relay.Notes) Record { return Parse(key, notes[relay.IdentityNote]) }
 
 // Encode is the reverse of Parse.
 func (r Record) Encode() string {

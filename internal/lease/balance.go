@@ -64,7 +64,7 @@ func (c *Candidate) Bid(ctx context.Context, notes relay.Notes) {
 		return
 	}
 	c.lastBidAt = time.Now()
-	bid := fmt.Sprintf(bidFormat, ours, c.Holder, rand.Text(), identity.Hash(notes[state.Identity]))
+	bid := fmt.Sprintf(bidFormat, ours, c.Holder, rand.Text(), identity.Hash(notes[relay.IdentityNote]))
 	_ = c.Store.Note(ctx, state.Bid, bid) // It is made again in a moment.
 }
 
@@ -74,7 +74,7 @@ func (c *Candidate) AcceptsBid(notes relay.Notes) bool {
 	var theirs int64
 	var bidder, nonce, compared string
 	_, err := fmt.Sscanf(notes[state.Bid], bidFormat, &theirs, &bidder, &nonce, &compared)
-	if err != nil || compared != identity.Hash(notes[state.Identity]) {
+	if err != nil || compared != identity.Hash(notes[relay.IdentityNote]) {
 		return false
 	}
 	maps.DeleteFunc(c.yieldedAt, func(_ string, at time.Time) bool { return time.Since(at) >= yieldAgainAfter })

@@ -23,10 +23,10 @@ func Register(ctx context.Context, config Config) error {
 	if err := noteEarliest(ctx, config, store, relay.Position(record.Notes[state.Earliest])); err != nil {
 		return err
 	}
-	if record.Notes[state.Identity] != "" {
+	if record.Notes[relay.IdentityNote] != "" {
 		return nil
 	}
-	return store.Note(ctx, state.Identity, identity.NewRecord(config.Naming(), config.Beside).Encode())
+	return store.Note(ctx, relay.IdentityNote, identity.NewRecord(config.Naming(), config.Beside).Encode())
 }
 
 // noteEarliest stores the earliest position for a route that has not run. It replaces the note of an

@@ -7,7 +7,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/identity"
-	"github.com/relay/relay/internal/state"
 )
 
 // storeIdentity records the route's name and fingerprint before the session sends anything.
@@ -16,7 +15,7 @@ func (s *session) storeIdentity(ctx context.Context) error {
 	if !s.config.Identity.Known() {
 		return nil
 	}
-	note := s.lease.Notes()[state.Identity]
+	note := s.lease.Notes()[relay.IdentityNote]
 	before := identity.Parse(s.config.Key, note)
 	after := before.As(s.config.Naming())
 	if note == "" && s.stored.Position == "" {
@@ -33,7 +32,7 @@ func (s *session) storeIdentity(ctx context.Context) error {
 		}
 	}
 	note = after.Encode()
-	if err := s.lease.SetNote(ctx, state.Identity, note); err != nil {
+	if err := s.lease.SetNote(ctx, relay.IdentityNote, note); err != nil {
 		return err
 	}
 	s.identityNote.Store(&note)
@@ -45,8 +44,8 @@ func (s *session) storeIdentity(ctx context.Context) error {
 
 // restoreIdentity undoes an earlier leader's note that arrived late.
 func (s *session) restoreIdentity() {
-	if own := s.identityNote.Load(); own != nil && *own != s.lease.Notes()[state.Identity] {
-		s.lease.TrySetNote(state.Identity, *own)
+	if own := s.identityNote.Load(); own != nil && *own != s.lease.Notes()[relay.IdentityNote] {
+		s.lease.TrySetNote(relay.IdentityNote, *own)
 	}
 }
 

@@ -18,8 +18,6 @@ const (
 	Began relay.NoteKey = "began"
 	// Earliest is where a route that has not run yet would have begun when `relay init` first saw it.
 	Earliest relay.NoteKey = "earliest"
-	// Identity is the route's present name, and what it reads and sends.
-	Identity = relay.IdentityNote
 	// Reserved says that the lease's holder is between two attempts, and who may take the lease from it.
 	Reserved relay.NoteKey = "reserved"
 	// Conflict is left by a standby whose config gives the route's name another meaning than the leader's.
