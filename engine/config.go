@@ -150,7 +150,9 @@ func (c Config) build() (spec.Config, error) {
 }
 
 func (p Pipeline) draft() spec.PipelineDraft {
-	draft := spec.PipelineDraft{Name: p.Name, Source: p.Source, Start: p.Start, Label: spec.Label{Type: adapterType}, StoreID: p.Name}
+	draft := spec.PipelineDraft{
+		Name: p.Name, Source: p.Source, Start: p.Start, Label: spec.Label{Type: adapterType}, StoreID: p.Name, SourceUnknown: true,
+	}
 	for _, sink := range p.Sinks {
 		draft.Sinks = append(draft.Sinks, sink.draft(p.Name))
 	}

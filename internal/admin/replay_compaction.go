@@ -19,7 +19,7 @@ import (
 // otherRoute is a route of the config other than the one that is replayed.
 type otherRoute struct {
 	config route.Config
-	// sameSource is set if both routes read the same events.
+	// sameSource is set if both routes may read the same events.
 	sameSource bool
 }
 
@@ -28,7 +28,8 @@ func (c *Client) otherRoutes(owner spec.Pipeline, replayed route.Config) []other
 	for _, pipeline := range c.config.Pipelines {
 		for _, other := range pipeline.Routes {
 			if other.Name != replayed.Name {
-				sameSource := pipeline.StoreID == owner.StoreID && other.Identity.Reads == replayed.Identity.Reads
+				sameReads := pipeline.StoreID == owner.StoreID && other.Identity.Reads == replayed.Identity.Reads
+				sameSource := sameReads || pipeline.SourceUnknown
 				others = append(others, otherRoute{config: other, sameSource: sameSource})
 			}
 		}

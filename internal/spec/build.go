@@ -56,7 +56,7 @@ func Build(draft Draft) (Config, []Fault) {
 func buildPipeline(at section, draft PipelineDraft, lease time.Duration) Pipeline {
 	draft.Start = startPoint(at.child("source"), draft.Start, relay.Earliest)
 	checkConsumingSource(at, draft)
-	pipeline := Pipeline{Name: draft.Name, Source: draft.Source, From: draft.Label, StoreID: draft.StoreID}
+	pipeline := Pipeline{Name: draft.Name, Source: draft.Source, From: draft.Label, StoreID: draft.StoreID, SourceUnknown: draft.SourceUnknown}
 	for _, target := range draft.Targets {
 		targetAt := at.child("targets", target.Name)
 		draft.checkTypedChanges(targetAt, target)

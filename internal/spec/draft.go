@@ -28,8 +28,9 @@ type PipelineDraft struct {
 	Source relay.Source
 	Start  relay.Point
 	Label  Label
-	// StoreID becomes the Pipeline's.
-	StoreID string
+	// StoreID and SourceUnknown become the Pipeline's.
+	StoreID       string
+	SourceUnknown bool
 	// Digest changes with the source's settings. A reload restarts the routes whose digests have changed.
 	Digest string
 	// Targets use only Name, Sink, TypedChanges, Tuning, NoReplay, Templates and Digest.

@@ -27,6 +27,8 @@ type Pipeline struct {
 	To   []Label
 	// StoreID is equal for pipelines that are known to share a store. It may hold a password.
 	StoreID string
+	// SourceUnknown is set if relay cannot see what the source reads, as in an engine. Any other pipeline may then read the same.
+	SourceUnknown bool
 	// Unmatched is why the routes could not be matched with their stored state. Their keys must not be used then.
 	Unmatched error
 }

@@ -68,9 +68,6 @@ func testExpiredContext(s *session) {
 }
 
 func testOutage(s *session) {
-	if s.subject.Hang == nil {
-		s.t.Skipf("the Subject has no Hang")
-	}
 	w := s.connect()
 	events, want := newEvents("a", "a"), "e1 e2"
 	if w.limits.Serial && w.limits.Events >= 2 {
@@ -128,9 +125,6 @@ func testClose(s *session) {
 }
 
 func testCloseInOutage(s *session) {
-	if s.subject.Hang == nil {
-		s.t.Skipf("the Subject has no Hang")
-	}
 	w := s.connect()
 	events := newEvents("a", "a")
 	w.send(events[0])

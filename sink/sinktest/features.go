@@ -33,9 +33,6 @@ func (w *writer) expectCommitted(token string, want bool) {
 
 func testTransactor(s *session) {
 	first := s.connect()
-	if first.features.Transactor == nil {
-		s.t.Skipf("the writer has no Transactor")
-	}
 	events := newEvents("a", "a", "a", "a")
 	first.send(events[0])
 	// A writer of another route must not fence this one.
@@ -66,9 +63,6 @@ func testTransactor(s *session) {
 
 func testConfirm(s *session) {
 	w := s.connect()
-	if w.features.Confirm == nil || w.features.Transactor != nil {
-		s.t.Skipf("the writer has no Confirm that a route would call")
-	}
 	events := newEvents("a", "a")
 	s.must("Confirm before any event", w.features.Confirm)
 	w.send(events[0])
@@ -92,9 +86,6 @@ func testConfirm(s *session) {
 
 func testReread(s *session) {
 	w := s.connect()
-	if w.features.Reread == nil {
-		s.t.Skipf("the writer has no Reread")
-	}
 	events := newEvents("a", "a", "a")
 	events[2].Replay = "r1"
 	w.send(events...)
@@ -141,9 +132,6 @@ func isReceiptOf(receipt relay.Receipt, event *relay.Event) bool {
 
 func testCheck(s *session) {
 	check := s.subject.Sink.Features().Check
-	if check == nil {
-		s.t.Skipf("the sink has no Check")
-	}
 	w := s.connect()
 	w.send(newEvents("a")...)
 	report := &relay.Report{}
@@ -163,9 +151,6 @@ func testCheck(s *session) {
 
 func testCompaction(s *session) {
 	compaction := s.subject.Sink.Features().Compaction
-	if compaction == nil {
-		s.t.Skipf("the sink has no Compaction")
-	}
 	event := newEvents("a")[0]
 	topic := s.connect().lane(event).Destination
 	if got := compaction.TopicOf(event); got != topic || !compaction.MayWrite(topic) {

@@ -37,6 +37,9 @@ type session struct {
 }
 
 func newSession(t testing.TB, subject Subject, statement string) *session {
+	if subject.Sink == nil || subject.Read == nil {
+		t.Fatalf("sinktest: a Subject needs a Sink and a Read")
+	}
 	// The name is random because a broker that tests share remembers transactional ids.
 	route := "sinktest/" + strings.ToLower(rand.Text())
 	options := relay.WriteOptions{Route: route, Scope: "scope", Calls: concurrentCalls, Timeout: 20 * time.Second, Warn: func(string, string) {}}

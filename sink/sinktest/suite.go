@@ -29,7 +29,7 @@ type Subject struct {
 	// aggregate. The suite calls it at most once, after its last write, so Read may consume the messages.
 	Read func() ([]Message, error)
 
-	// Hang makes the destination stop answering until resume is called. Without it, the rules on outages are skipped.
+	// Hang makes the destination stop answering until resume is called. Without it, the rules on outages are left out.
 	Hang func() (resume func())
 	// Discard makes the destination accept events and drop them from then on. It is for a writer that has Confirm.
 	Discard func()
@@ -91,21 +91,44 @@ const (
 	panicRule    = "a writer does not panic"
 )
 
-// Run checks each rule in a subtest, with a subject of its own. It skips the rules of features that the sink lacks.
-// Run it with -race, since it makes concurrent calls.
+// Run checks each rule in a subtest, with a subject of its own. It first connects one more subject to learn
+// the sink's features, and leaves out the rules that do not apply. Run it with -race, since it makes concurrent calls.
 func Run(t *testing.T, newSubject func(*testing.T) Subject) {
 	t.Helper()
-	for _, rule := range rules {
-		t.Run(rule.name, func(t *testing.T) { rule.run(t, newSubject(t)) })
-	}
+	// This subtest lets newSubject call t.Parallel.
+	t.Run("Rules", func(t *testing.T) {
+		probe := newSession(t, newSubject(t), connectRule)
+		writer := probe.connect()
+		writer.close()
+		for _, rule := range rules {
+			if !rule.appliesTo(probe.subject, writer.features) {
+				t.Logf("the rule %s does not apply", rule.name)
+				continue
+			}
+			t.Run(rule.name, func(t *testing.T) { rule.run(t, newSubject(t)) })
+		}
+	})
 }
 
-func (r rule) run(t testing.TB, subject Subject) {
-	if subject.Sink == nil || subject.Read == nil {
-		t.Fatalf("sinktest: a Subject needs a Sink and a Read")
-	}
+func (r rule) appliesTo(subject Subject, writer relay.WriterFeatures) bool {
 	if slices.Contains(subject.Skip, r.name) {
-		t.Skipf("Subject.Skip names this rule")
+		return false
 	}
-	r.test(newSession(t, subject, r.statement))
+	switch r.name {
+	case "Outage", "CloseInOutage":
+		return subject.Hang != nil
+	case "Transactor":
+		return writer.Transactor != nil
+	case "Confirm":
+		return writer.Confirm != nil && writer.Transactor == nil
+	case "Reread":
+		return writer.Reread != nil
+	case "Check":
+		return subject.Sink.Features().Check != nil
+	case "Compaction":
+		return subject.Sink.Features().Compaction != nil
+	}
+	return true
 }
+
+func (r rule) run(t testing.TB, subject Subject) { r.test(newSession(t, subject, r.statement)) }

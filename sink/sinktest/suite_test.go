@@ -315,8 +315,6 @@ func (r *recorder) Fatalf(text string, arguments ...any) {
 	runtime.Goexit()
 }
 
-func (*recorder) Skipf(string, ...any) { runtime.Goexit() }
-
 // failureOf runs one rule on a simulated clock, so that waiting for a deadline takes no time.
 func failureOf(t *testing.T, name string, newSubject func(*testing.T) Subject) (failure string) {
 	synctest.Test(t, func(t *testing.T) {
@@ -417,7 +415,6 @@ func TestSubjectCanExcuseWhatItsDestinationCannotDo(t *testing.T) {
 		{"rejects NUL", "Values", true, func(s *Subject) { s.Avoid = []string{"\x00"} }},
 		{"keeps repeats", "Repeats", true, func(s *Subject) { s.Deduplicates = false }},
 		{"stores a call backwards", "Order", true, func(s *Subject) { s.Unordered = true }},
-		{"consumes what it rereads", "Reread", true, func(s *Subject) { s.Skip = []string{"Reread"} }},
 		// A writer that is not Serial never gets two events of one aggregate in a call.
 		{"stores a call backwards", "Order", false, func(*Subject) {}},
 	} {
@@ -428,6 +425,18 @@ func TestSubjectCanExcuseWhatItsDestinationCannotDo(t *testing.T) {
 		})
 		if failure != "" {
 			t.Errorf("for a sink that %s: %s", c.bug, failure)
+		}
+	}
+}
+
+func TestRulesThatDoNotApplyAreLeftOut(t *testing.T) {
+	subject := newMemory(t, "", false, false)
+	subject.Hang = nil
+	subject.Skip = []string{"Values"}
+	confirms := relay.WriterFeatures{Confirm: func(context.Context) error { return nil }}
+	for name, want := range map[string]bool{"Order": true, "Confirm": true, "Values": false, "Outage": false, "Transactor": false} {
+		if got := ruleNamed(name).appliesTo(subject, confirms); got != want {
+			t.Errorf("the rule %s applies: %t", name, got)
 		}
 	}
 }

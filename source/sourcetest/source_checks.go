@@ -257,9 +257,6 @@ func isGap(err error) bool {
 }
 
 func (s *sourceTest) discarded() {
-	if s.fixture.Discard == nil {
-		s.Skip("the Fixture has no Discard")
-	}
 	route := s.startRoute(routeName, relay.Earliest)
 	s.commit(3)
 	first := route.open()

@@ -9,9 +9,6 @@ import (
 
 func (s *sourceTest) provisioner() {
 	provisioner := s.source.Features().Provisioner
-	if provisioner == nil {
-		s.Skip("the source has no Provisioner")
-	}
 	routes := []string{routeName}
 	route := s.startRoute(routeName, relay.Earliest)
 	want := s.commit(5)
@@ -41,9 +38,6 @@ func (s *sourceTest) provisioner() {
 
 func (s *sourceTest) doctor() {
 	features := s.source.Features()
-	if features.Check == nil && features.CheckRoute == nil {
-		s.Skip("the source has no Check and no CheckRoute")
-	}
 	route := s.startRoute(routeName, relay.Earliest)
 	want := s.commit(3)
 	var report relay.Report
@@ -69,9 +63,6 @@ func (s *sourceTest) doctor() {
 func (s *sourceTest) history() {
 	features := s.source.Features()
 	history := features.History
-	if history == nil {
-		s.Skip("the source has no History")
-	}
 	if features.Provisioner == nil {
 		s.under("a source with a History has a Provisioner").Fatalf("SourceFeatures.Provisioner is nil")
 	}
@@ -139,12 +130,6 @@ func (s *sourceTest) readRange(history relay.History, request relay.RangeRequest
 
 // fetch parks a stub, and fetches its event after the checkpoint has passed it. The source must keep the event meanwhile.
 func (s *sourceTest) fetch() {
-	if s.source.Features().Fetch == nil {
-		s.Skip("the source has no Fetch")
-	}
-	if s.fixture.CommitStub == nil {
-		s.Skip("the Fixture has no CommitStub")
-	}
 	route := s.startRoute(routeName, relay.Earliest)
 	reading := route.open()
 	reading.readToEnd()
@@ -186,9 +171,6 @@ func (s *sourceTest) fetch() {
 }
 
 func (s *sourceTest) consuming() {
-	if s.source.Features().ConsumedBy == "" {
-		s.Skip("the source has no ConsumedBy")
-	}
 	route := s.startRoute(routeName, relay.Earliest)
 	want := s.commit(10)
 	first := route.open()

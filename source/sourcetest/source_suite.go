@@ -64,26 +64,57 @@ var sourceChecks = []sourceCheck{
 	{"ConsumedBy", "a source with ConsumedBy lists settled events in AwaitingRemoval until it has removed them", (*sourceTest).consuming},
 }
 
-// Run checks a source against the contract of relay.Source, with one subtest for each rule. It skips the features that the source lacks.
-// Each subtest calls newFixture once, and newFixture may call t.Parallel.
+// Run checks a source against the contract of relay.Source, with one subtest for each rule. Each subtest calls newFixture once,
+// and newFixture may call t.Parallel. Run first makes one more fixture to learn the source's features, and leaves out the
+// rules that do not apply.
 //
 // The suite reads as a route does. It stores its checkpoints in Source.Store, and only then calls Reader.Commit.
 // It does not check the store itself; see RunStore.
 func Run(t *testing.T, newFixture func(t *testing.T) Fixture) {
 	t.Helper()
-	for _, check := range sourceChecks {
-		t.Run(check.name, func(t *testing.T) { check.runOn(t, newFixture(t)) })
+	t.Run("Rules", func(t *testing.T) {
+		probe := newSourceTest(t, newFixture(t), "a Fixture makes a source")
+		for _, check := range sourceChecks {
+			if !check.appliesTo(probe.fixture, probe.source.Features()) {
+				t.Logf("the rule %s does not apply", check.name)
+				continue
+			}
+			t.Run(check.name, func(t *testing.T) { check.runOn(t, newFixture(t)) })
+		}
+	})
+}
+
+func (c sourceCheck) appliesTo(fixture Fixture, features relay.SourceFeatures) bool {
+	switch c.name {
+	case "DiscardedEventsAreAGap":
+		return fixture.Discard != nil
+	case "Provisioner":
+		return features.Provisioner != nil
+	case "Check":
+		return features.Check != nil || features.CheckRoute != nil
+	case "History":
+		return features.History != nil
+	case "Fetch":
+		return features.Fetch != nil && fixture.CommitStub != nil
+	case "ConsumedBy":
+		return features.ConsumedBy != ""
 	}
+	return true
 }
 
 func (c sourceCheck) runOn(t testing.TB, fixture Fixture) {
+	s := newSourceTest(t, fixture, c.rule)
+	s.setUp(routeName)
+	c.run(s)
+}
+
+func newSourceTest(t testing.TB, fixture Fixture, rule string) *sourceTest {
 	if fixture.NewSource == nil || fixture.Commit == nil {
 		t.Fatalf("a Fixture needs NewSource and Commit")
 	}
-	s := &sourceTest{ruleTest: ruleTest{TB: t, rule: c.rule}, fixture: fixture}
+	s := &sourceTest{ruleTest: ruleTest{TB: t, rule: rule}, fixture: fixture}
 	s.restart()
-	s.setUp(routeName)
-	c.run(s)
+	return s
 }
 
 const routeName = "app/sink"

@@ -122,7 +122,9 @@ func (t *transactor) begin() error {
 func (t *transactor) Publish(ctx context.Context, lane relay.Lane, events []*relay.Event) []relay.Result {
 	if err := t.begin(); err != nil {
 		results := make([]relay.Result, len(events))
-		results[0] = relay.Result{Outcome: relay.Broken, Err: err}
+		for i := range results {
+			results[i] = relay.Result{Outcome: relay.Broken, Err: err}
+		}
 		return results
 	}
 	return t.writer.Publish(ctx, lane, events)
