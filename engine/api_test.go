@@ -52,6 +52,7 @@ func TestTheAPIHasNoInternalType(t *testing.T) {
 					visit(field.Type)
 				}
 			}
+		default: // No other kind refers to a type.
 		}
 	}
 	visit(reflect.TypeOf(engine.New))

@@ -118,8 +118,8 @@ func TestCustomSink(t *testing.T) {
 	archive := filepath.Join(relay.dir, "archive")
 	t.Setenv("ARCHIVE", archive)
 
-	relay.write("typo.yaml", strings.Replace(read(filepath.Join(relay.dir, "relay.yaml")), "directory:", "directroy:", 1))
-	relay.expect(2, `typo.yaml:9: pipelines.flights.sinks.archive: unknown key "directroy"; did you mean "directory"?`, "check", "-c", "typo.yaml")
+	relay.write("typo.yaml", strings.Replace(read(filepath.Join(relay.dir, "relay.yaml")), "directory:", "dirctory:", 1))
+	relay.expect(2, `typo.yaml:9: pipelines.flights.sinks.archive: unknown key "dirctory"; did you mean "directory"?`, "check", "-c", "typo.yaml")
 	relay.expect(1, "create the directory", "doctor")
 	testkit.Check(t, os.Mkdir(archive, 0o700))
 	relay.expect(0, "", "init")

@@ -22,8 +22,8 @@ func isUsageError(err error) bool {
 }
 
 // park stores events as a leader would, and ends its term.
-func (f *fixture) park(key string, ids ...string) {
-	store := f.source.Store(key)
+func (f *fixture) park(ids ...string) {
+	store := f.source.Store("p/s")
 	lease, record, err := store.Acquire(f.Context(), "a leader", time.Second)
 	testkit.Check(f, err)
 	write := relay.StoreWrite{Checkpoint: &record.Checkpoint}
@@ -95,7 +95,7 @@ func TestStatusShowsTheLagAndAPauseWithNoInstanceRunning(t *testing.T) {
 		status := func() Status { return testkit.Must(f.client.Status(f.Context(), time.Second))(f)[0] }
 		f.commit("a1")
 		f.checkpoint("p/s")
-		f.park("p/s", "a1")
+		f.park("a1")
 		time.Sleep(time.Hour)
 		f.commit("b1")
 		time.Sleep(time.Minute)
@@ -111,9 +111,9 @@ func TestStatusShowsTheLagAndAPauseWithNoInstanceRunning(t *testing.T) {
 func TestSkipDropsOneEventAndAsksForARetry(t *testing.T) {
 	simulate(t, oneSink, func(f *fixture) {
 		f.checkpoint("p/s")
-		f.park("p/s", "a1", "a2")
+		f.park("a1", "a2")
 		expectEqual(f, testkit.Must(f.client.SkipParked(f.Context(), "p/s", "a1"))(f).AggregateID, "a")
-		expectEqual(f, f.record("p/s").Notes[state.Retry] != "", true)
+		expectEqual(f, f.record().Notes[state.Retry] != "", true)
 		_, _, err := f.client.ShowParked(f.Context(), "a1")
 		f.expectError(err, `no event "a1" is parked`)
 		_, event, err := f.client.ShowParked(f.Context(), "a2")
@@ -146,7 +146,7 @@ func TestResetCountsItsEffectAndIsLogged(t *testing.T) {
 	simulate(t, oneSink, func(f *fixture) {
 		f.commit("a1")
 		f.checkpoint("p/s")
-		saved := f.record("p/s").Position
+		saved := f.record().Position
 		testkit.Must(f.client.SaveCheckpoint(f.Context(), "p/s", "before", time.Hour))(f)
 		f.commit("a2", "a3")
 		f.checkpoint("p/s")
@@ -158,13 +158,13 @@ func TestResetCountsItsEffectAndIsLogged(t *testing.T) {
 		}
 		_, err := f.client.PlanReset(f.Context(), "p/s", "checkpoint")
 		f.expectError(err, "the route is there already")
-		expectEqual(f, f.record("p/s").Scope, "first")
+		expectEqual(f, f.record().Scope, "first")
 
 		for range maxLoggedResets + 1 {
 			testkit.Must(testkit.Must(f.client.PlanReset(f.Context(), "p/s", "before"))(f).Apply(f.Context()))(f)
 			time.Sleep(time.Second)
 		}
-		expectEqual(f, f.record("p/s").Position, saved)
+		expectEqual(f, f.record().Position, saved)
 		resets := testkit.Must(f.client.ListCheckpoints(f.Context()))(f)[0].Resets
 		expectEqual(f, len(resets), maxLoggedResets)
 		expectEqual(f, resets[0].Finished && resets[0].To == "before", true)
@@ -191,7 +191,7 @@ func TestTeardownThatFailsKeepsTheParkedEventsAndCanBeFinished(t *testing.T) {
 	simulate(t, oneSink, func(f *fixture) {
 		testkit.Must(f.client.Init(f.Context()))(f)
 		f.checkpoint("p/s")
-		f.park("p/s", "a1")
+		f.park("a1")
 		testkit.Must(f.client.SaveCheckpoint(f.Context(), "p/s", "before", time.Hour))(f)
 
 		f.source.teardownErr = io.EOF
@@ -208,7 +208,7 @@ func TestRenameReplacesWhatTheNewNameHas(t *testing.T) {
 	simulate(t, oneSink, func(f *fixture) {
 		testkit.Must(f.client.Init(f.Context()))(f)
 		f.checkpoint("p/s")
-		f.park("p/s", "a1")
+		f.park("a1")
 		f.configure("sinks: {u: {type: fake, topic: u}}")
 		f.checkpoint("p/u")
 		plan := testkit.Must(f.client.PlanRename(f.Context(), "p/s", "p/u"))(f)
@@ -223,7 +223,7 @@ func TestVerifyExcusesAParkedEventAndOneSentAfterTheCheckpoint(t *testing.T) {
 	simulate(t, oneSink, func(f *fixture) {
 		f.commit("a1", "b1", "c1")
 		f.checkpoint("p/s")
-		f.park("p/s", "b1")
+		f.park("b1")
 		f.commit("a2")
 		f.sinks["s"].events = []*relay.Event{{ID: "a1"}, {ID: "a2"}, {ID: "invented"}}
 		result := testkit.Must(f.client.Verify(f.Context(), "p/s", "", nil))(f)

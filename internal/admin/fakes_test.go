@@ -72,8 +72,8 @@ func (f *fixture) checkpoint(key string) {
 	testkit.Check(f, f.source.Store(key).Reset(f.Context(), relay.Checkpoint{Position: end, Generation: 1, Scope: "first"}))
 }
 
-func (f *fixture) record(key string) relay.RouteRecord {
-	return testkit.Must(f.source.Store(key).Load(f.Context()))(f)
+func (f *fixture) record() relay.RouteRecord {
+	return testkit.Must(f.source.Store("p/s").Load(f.Context()))(f)
 }
 
 func (f *fixture) expectError(err error, want string) {

@@ -39,7 +39,7 @@ func TestReplaySendsItsSelectionUpToTheCheckpointAndLeavesNothing(t *testing.T) 
 	simulate(t, oneSink, func(f *fixture) {
 		f.commit("a1", "b1", "a2")
 		f.checkpoint("p/s")
-		before := f.record("p/s").Position
+		before := f.record().Position
 		f.commit("a3")
 		request := ReplayRequest{Route: "p/s", From: "earliest", To: "checkpoint", Only: Selection{AggregateIDs: []string{"a"}}}
 		expectEqual(f, testkit.Must(f.client.PreviewReplay(f.Context(), request))(f).Events, 2)
@@ -47,8 +47,8 @@ func TestReplaySendsItsSelectionUpToTheCheckpointAndLeavesNothing(t *testing.T) 
 		expectEqual(f, testkit.Must(f.client.Replay(f.Context(), request))(f).Events, 2)
 		expectEqual(f, f.sinks["s"].ids(), "a1 a2")
 		expectEqual(f, f.sinks["s"].events[0].Replay != "", true)
-		expectEqual(f, f.record("p/s").Position, before)
-		expectEqual(f, len(f.record("p/s").Notes), 0)
+		expectEqual(f, f.record().Position, before)
+		expectEqual(f, len(f.record().Notes), 0)
 	})
 }
 

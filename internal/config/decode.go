@@ -138,6 +138,7 @@ func (d *decoder) decodeAny(at place) reflect.Value {
 		return d.decodeValue(at, reflect.TypeFor[map[string]any](), false)
 	case yaml.SequenceNode:
 		return d.decodeValue(at, reflect.TypeFor[[]any](), false)
+	default: // A single value is decoded below.
 	}
 	var value any
 	if !slices.Contains([]string{"!!int", "!!float", "!!bool"}, at.node.ShortTag()) || at.node.Decode(&value) != nil {

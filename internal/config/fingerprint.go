@@ -39,8 +39,8 @@ func (d *decoder) fingerprint(source, sink instance, filter route.Filter) identi
 	for _, address := range d.lists(sink, roleLogin) {
 		account.addFromURL(address)
 	}
-	users := append(account.users, d.lists(sink, roleUser)...)
-	tokens := append(account.tokens, d.values(sink, roleToken)...)
+	users := slices.Concat(account.users, d.lists(sink, roleUser))
+	tokens := slices.Concat(account.tokens, d.values(sink, roleToken))
 	f.Login = identity.LoginCheck(f.Destination, users, tokens)
 
 	defaultFormat := format.RawName

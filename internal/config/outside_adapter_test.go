@@ -124,23 +124,23 @@ type (
 		name string `yaml:"name"` //nolint:unused // The decoder must refuse it.
 	}
 	misspeltRole struct {
-		Queue string `yaml:"queue" relay:"destinaton"`
+		Queue string `yaml:"queue" relay:"target"`
 	}
 )
 
 func TestAStructThatCannotBeReadIsRefused(t *testing.T) {
 	for want, parse := range map[string]func(string) (route.Config, error){
-		"*config_test.host is not a struct":               parseOutside[*host],
-		"field Value: relay cannot read a chan int":       parseOutside[oneKey[chan int]],
-		"relay cannot read a map[int]string":              parseOutside[oneKey[map[int]string]],
-		"relay cannot read a [2]int":                      parseOutside[oneKey[[2]int]],
-		"relay cannot read a *[]string":                   parseOutside[oneKey[*[]string]],
-		"relay cannot read a fmt.Stringer":                parseOutside[oneKey[fmt.Stringer]],
-		"relay cannot read a *url.URL":                    parseOutside[oneKey[*url.URL]],
-		"config_test.tree contains itself":                parseOutside[tree],
-		`another field has the key "timeout" already`:     parseOutside[ownTimeout],
-		"is not exported":                                 parseOutside[hiddenKey],
-		`its relay tag has the unknown word "destinaton"`: parseOutside[misspeltRole],
+		"*config_test.host is not a struct":           parseOutside[*host],
+		"field Value: relay cannot read a chan int":   parseOutside[oneKey[chan int]],
+		"relay cannot read a map[int]string":          parseOutside[oneKey[map[int]string]],
+		"relay cannot read a [2]int":                  parseOutside[oneKey[[2]int]],
+		"relay cannot read a *[]string":               parseOutside[oneKey[*[]string]],
+		"relay cannot read a fmt.Stringer":            parseOutside[oneKey[fmt.Stringer]],
+		"relay cannot read a *url.URL":                parseOutside[oneKey[*url.URL]],
+		"config_test.tree contains itself":            parseOutside[tree],
+		`another field has the key "timeout" already`: parseOutside[ownTimeout],
+		"is not exported":                             parseOutside[hiddenKey],
+		`its relay tag has the unknown word "target"`: parseOutside[misspeltRole],
 	} {
 		_, err := parse("value: 1")
 		checkFaults(t, err, want)

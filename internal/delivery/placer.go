@@ -40,7 +40,7 @@ func (p *Placer) Place(ctx context.Context, event *relay.Event) (ordering.Item, 
 		refusal = event.CheckKeys()
 	}
 	if refusal != nil {
-		return ordering.Item{Event: event, Aggregate: p.Aggregate(event), Refusal: refusal}, nil
+		return ordering.Item{Event: event, Aggregate: p.Aggregate(event), Refusal: refusal}, nil //nolint:nilerr // The item carries the refusal.
 	}
 	return p.placeUnchecked(ctx, event)
 }

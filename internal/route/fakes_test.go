@@ -207,7 +207,7 @@ func (w modelSource) End(context.Context) (position relay.Position, _ error) {
 	return position, nil
 }
 
-func (w modelSource) Store(string) relay.Store { return modelStore{w.world} }
+func (w modelSource) Store(string) relay.Store { return modelStore(w) }
 
 func (modelSource) Features() relay.SourceFeatures { return relay.SourceFeatures{} }
 

@@ -46,7 +46,7 @@ func CheckForGap(ctx context.Context, config Config) (GapCheck, error) {
 		return check, err
 	}
 	if check.Gap != nil {
-		return check, nil
+		return check, nil //nolint:nilerr // The result carries the gap.
 	}
 	err = TryOpen(ctx, config, at)
 	if errors.Is(err, relay.ErrGap) {

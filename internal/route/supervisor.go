@@ -109,7 +109,7 @@ func (s *supervisor) findEnd(ctx context.Context) (err error) {
 	if err != nil && endedBy(err).reason == halted {
 		// A source whose history has ended has no latest point. The route delivers the rest, and halts at the gap.
 		if check, checkErr := CheckForGap(ctx, s.route.config); checkErr == nil && check.Gap != nil {
-			return nil
+			return nil //nolint:nilerr // See above.
 		}
 	}
 	return err

@@ -48,16 +48,14 @@ func latencies(quick, slow uint64) []routestats.Bucket {
 }
 
 // newStage has the routes p0/s0, p0/s1 and so on.
-func newStage(pipelines, sinks int) *stage {
+func newStage(sinks int) *stage {
 	s := &stage{mux: http.NewServeMux(), now: time.Now(), seen: Observation{Instance: "host:1:abc", Version: "v1", ConfigPath: "relay.yaml", Pool: resilience.Usage{Size: 256}}}
-	for p := range pipelines {
-		pipeline := spec.Pipeline{Name: fmt.Sprint("p", p), From: spec.Label{Type: "postgres-wal", Name: "outbox"}}
-		for sink := range sinks {
-			pipeline.To = append(pipeline.To, spec.Label{Type: "kafka", Name: "events"})
-			s.seen.Routes = append(s.seen.Routes, healthy(fmt.Sprintf("p%d/s%d", p, sink)))
-		}
-		s.seen.Pipelines = append(s.seen.Pipelines, pipeline)
+	pipeline := spec.Pipeline{Name: "p0", From: spec.Label{Type: "postgres-wal", Name: "outbox"}}
+	for sink := range sinks {
+		pipeline.To = append(pipeline.To, spec.Label{Type: "kafka", Name: "events"})
+		s.seen.Routes = append(s.seen.Routes, healthy(fmt.Sprintf("p0/s%d", sink)))
 	}
+	s.seen.Pipelines = append(s.seen.Pipelines, pipeline)
 	s.Page = New(s.mux, func() Observation {
 		s.mutex.Lock()
 		defer s.mutex.Unlock()
@@ -102,7 +100,7 @@ func expectJSON[Value any](t *testing.T, value Value, want string) {
 }
 
 func TestOnlyReadsAreServedAndAllUnderThePolicy(t *testing.T) {
-	s := newStage(1, 1)
+	s := newStage(1)
 	s.change(0, func(f *routestats.Stats) { f.Gauges = map[string]float64{"relay_wal_headroom_bytes": math.Inf(1)} })
 	for target, want := range map[string]string{"/": "text/html", "/assets/app.js": "text/javascript", "/assets/icon.svg": "image/svg", "/api/status?since=99": "application/json"} {
 		reply := s.request(http.MethodGet, target)
@@ -121,7 +119,7 @@ func TestOnlyReadsAreServedAndAllUnderThePolicy(t *testing.T) {
 }
 
 func TestParkedIsANumberBesideItsDetails(t *testing.T) {
-	s := newStage(1, 1)
+	s := newStage(1)
 	s.change(0, func(f *routestats.Stats) { f.Parked.Events, f.Parked.Aggregates = 9, 3 })
 	if body := s.request(http.MethodGet, "/api/status").Body.String(); !strings.Contains(body, `"parked":9,"parking":{"events":9,"max_events":100000,"aggregates":3,`) {
 		t.Error(body)
@@ -137,7 +135,7 @@ type stalled struct {
 func (s stalled) Write(content []byte) (int, error) { return s.body.Write(content) }
 
 func TestReportsInMemoryAreBounded(t *testing.T) {
-	s := newStage(1, 1)
+	s := newStage(1)
 	unread, body := io.Pipe()
 	var clients sync.WaitGroup
 	for range maxReports {
@@ -155,7 +153,7 @@ func TestReportsInMemoryAreBounded(t *testing.T) {
 }
 
 func TestHistoryMeasuresEachInterval(t *testing.T) {
-	s := newStage(1, 1)
+	s := newStage(1)
 	s.deliver(2, 100)
 	s.change(0, func(f *routestats.Stats) { f.Lag = 7 })
 	s.deliver(1, 0)
@@ -174,7 +172,7 @@ func TestHistoryMeasuresEachInterval(t *testing.T) {
 }
 
 func TestHistoryIsBounded(t *testing.T) {
-	s := newStage(1, 2)
+	s := newStage(2)
 	s.deliver(SamplesKept+50, 2)
 	s.deliver(1, 8)
 	all := s.history.since(0)

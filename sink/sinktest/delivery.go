@@ -156,7 +156,7 @@ func testRejection(s *session) {
 	for _, result := range results {
 		outcomes = append(outcomes, result.Outcome)
 	}
-	if fmt.Sprint(outcomes) != want {
+	if fmt.Sprintf("%v", outcomes) != want {
 		s.fail("the second of four events has a payload of %d bytes; got %v, want %s; see Subject.TooLarge", len(events[1].Payload), results, want)
 	}
 	w.checkpoint()

@@ -51,7 +51,7 @@ func TestRereadEndsWhereTheStreamDidAtItsStart(t *testing.T) {
 		event.Payload = fmt.Appendf(nil, "%q", bytes.Repeat([]byte("x"), 300_000))
 		driver.Expect("accepted", event)
 	}
-	visited, rereader := 0, driver.Writer.Features()
+	visited, rereader := 0, driver.Features()
 	_, err := rereader.Reread(t.Context(), "events.all", func(receipt relay.Receipt) error {
 		if receipt.ID != events[visited].ID {
 			return fmt.Errorf("%s came in place of %s", receipt.ID, events[visited].ID)

@@ -33,7 +33,7 @@ func (w *writer) loadSettings(ctx context.Context, topic string, replicas int) e
 	case min(needed, replicas) < 2:
 		w.options.Warn("low_min_insync_replicas", fmt.Sprintf(lowReplicasAdvice, topic))
 	}
-	return nil
+	return nil //nolint:nilerr // Without the setting there is nothing to warn of.
 }
 
 // limitHasRisen reads the limit again, so that a parked event can pass once an operator has raised it.

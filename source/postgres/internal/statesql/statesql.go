@@ -75,18 +75,20 @@ func LoadStubs(ctx context.Context, session pgquery.Session, versions []string) 
 		WHERE version IN (SELECT unnest($1::text[]))`
 	var version string
 	var parked relay.ParkedEvent
-	add := func() error {
+	add := func() {
 		identity := stubref.Identity{Key: parked.Ref}
 		if stub, unreadable := state.Event(parked); unreadable == nil {
 			identity = stubref.IdentityOf(stub)
 		}
 		stubs = append(stubs, identity)
 		found = append(found, version)
-		return nil
 	}
 	err = session.Transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(sql, versions).Query(func(rows pgx.Rows) error {
-			_, err := pgx.ForEachRow(rows, []any{&version, &parked.Ref, &parked.Body}, add)
+			_, err := pgx.ForEachRow(rows, []any{&version, &parked.Ref, &parked.Body}, func() error {
+				add()
+				return nil
+			})
 			return err
 		})
 	})

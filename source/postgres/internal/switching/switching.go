@@ -217,7 +217,7 @@ func (r *tableReader) Next(ctx context.Context) (relay.Batch, error) {
 
 // featuresWith returns the features of the table's reader, with a Switcher added.
 func (r *tableReader) featuresWith(switcher relay.Switcher) relay.ReaderFeatures {
-	features := r.Reader.Features()
+	features := r.Features()
 	features.Switcher = switcher
 	return features
 }

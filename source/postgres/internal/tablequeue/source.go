@@ -94,10 +94,10 @@ func (s *Source) withQueue(ctx context.Context, work func(*queue) error) error {
 
 // checkPoint refuses all but Earliest, since a reader returns every pending row wherever it starts.
 func (s *Source) checkPoint(point relay.Point) error {
-	switch point {
-	case relay.Earliest:
+	if point == relay.Earliest {
 		return nil
-	case relay.Latest:
+	}
+	if point == relay.Latest {
 		return relay.Misconfigured.Wrap(fmt.Errorf("with `%s` every pending row is sent; "+
 			"%s the rows that are to be skipped yourself, and use earliest", s.consumedBy(), s.Progress))
 	}

@@ -196,7 +196,7 @@ func Parse(text relay.Position) (Position, error) {
 }
 
 // Encode returns the stored form.
-func (p *Position) Encode() relay.Position { return p.EncodeWith(p.Plan.JSON()) }
+func (p *Position) Encode() relay.Position { return p.EncodeWith(p.JSON()) }
 
 // EncodeWith takes the result of Plan.JSON, so that a plan with many tables need not be encoded for each batch.
 func (p *Position) EncodeWith(plan string) relay.Position {

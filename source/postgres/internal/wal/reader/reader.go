@@ -107,7 +107,7 @@ func (r *Reader) Next(ctx context.Context) (relay.Batch, error) {
 func (r *Reader) encodePosition() relay.Position {
 	if row := r.watcher.PublicationRow(); row != r.at.PublicationRow || r.tables.Edited {
 		r.at.PublicationRow = row
-		r.planJSON = r.at.Plan.JSON()
+		r.planJSON = r.at.JSON()
 		r.tables.Edited = false
 	}
 	return r.at.EncodeWith(r.planJSON)

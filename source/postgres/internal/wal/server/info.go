@@ -92,8 +92,8 @@ type Requirement struct {
 	// Check is its name in `relay doctor`.
 	Check string
 	Unmet bool
-	// Pass, which may be empty, is the text for a requirement that is met, and Problem for one that is not.
-	Pass, Problem string
+	// WhenMet, which may be empty, is the text for a requirement that is met, and Problem for one that is not.
+	WhenMet, Problem string
 }
 
 // Requirements takes the number of further slots and WAL senders that are needed.
@@ -103,7 +103,7 @@ func (i Info) Requirements(slots, senders int) []Requirement {
 		Check: "version", Unmet: i.Version < OldestVersion,
 		Problem: "reading the WAL needs Postgres 14 or later; upgrade, or use type postgres-poll",
 	}, {
-		Check: "wal_level", Unmet: i.WALLevel != "logical", Pass: "wal_level is logical",
+		Check: "wal_level", Unmet: i.WALLevel != "logical", WhenMet: "wal_level is logical",
 		Problem: fmt.Sprintf("wal_level is %s; run ALTER SYSTEM SET wal_level = logical and restart Postgres "+
 			"(RDS and Aurora: rds.logical_replication=1; Cloud SQL: cloudsql.logical_decoding=on; Azure: wal_level=logical), "+
 			"or use type postgres-poll", i.WALLevel),
@@ -112,15 +112,15 @@ func (i Info) Requirements(slots, senders int) []Requirement {
 		Problem: fmt.Sprintf("user %[1]s lacks the replication right; run ALTER ROLE %[1]s REPLICATION, "+
 			"also on Cloud SQL and Azure (RDS and Aurora: GRANT rds_replication TO %[1]s)", i.user),
 	}, {
-		Check: "free_slots", Unmet: slots > i.FreeSlots, Pass: "each route has a slot, or room for one",
+		Check: "free_slots", Unmet: slots > i.FreeSlots, WhenMet: "each route has a slot, or room for one",
 		Problem: fmt.Sprintf("%d more replication slots are needed and %d are free; raise max_replication_slots %s, "+
 			"or look for unused slots with `relay doctor`", slots, i.FreeSlots, restart),
 	}, {
-		Check: "free_senders", Unmet: senders > 0 && senders > i.FreeSenders, Pass: "each route has a WAL sender, or room for one",
+		Check: "free_senders", Unmet: senders > 0 && senders > i.FreeSenders, WhenMet: "each route has a WAL sender, or room for one",
 		Problem: fmt.Sprintf("each route needs a WAL sender, so %d more are needed and %d are free; raise max_wal_senders %s",
 			senders, i.FreeSenders, restart),
 	}, {
-		Check: "standby_names", Unmet: i.takesRelayForAStandby(), Pass: "synchronous_standby_names does not take relay for a standby",
+		Check: "standby_names", Unmet: i.takesRelayForAStandby(), WhenMet: "synchronous_standby_names does not take relay for a standby",
 		Problem: fmt.Sprintf("synchronous_standby_names is %q, which would count relay (application_name %q) as a standby and make "+
 			"commits wait for it; list the real standbys by name", i.synchronousNames, i.application),
 	}}

@@ -134,8 +134,8 @@ func reportServer(ctx context.Context, conn *server.Conn, c *checkup.Checkup, ro
 	for _, requirement := range info.Requirements(needed.slots, needed.senders) {
 		if requirement.Unmet {
 			report.Fail(requirement.Check, "%s", requirement.Problem)
-		} else if requirement.Pass != "" {
-			report.Pass(requirement.Check, "%s", requirement.Pass)
+		} else if requirement.WhenMet != "" {
+			report.Pass(requirement.Check, "%s", requirement.WhenMet)
 		}
 	}
 	if info.MayReplicate && info.FreeSenders > 0 && !report.Failed("replication", conn.TryReplicating(ctx)) {

@@ -228,7 +228,7 @@ func (s *Snapshot) Observe(event *relay.Event, layout *rowchange.Layout, change 
 		return
 	}
 	if unseen := s.scan.Unseen; len(unseen) == 0 || unseen[len(unseen)-1] != xid {
-		s.scan.Unseen = append(unseen, xid)
+		s.scan.Unseen = append(s.scan.Unseen, xid)
 	}
 	switch {
 	case s.chunk == nil || at.Table != s.scan.Table:
