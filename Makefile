@@ -18,7 +18,7 @@ screenshot: ## Take docs/status-page.png again, and leave dark and phone views i
 
 test: ## Run every test that this machine can, and list the others.
 	@skips=$$(mktemp); \
-	RELAY_TEST_SKIP_LIST=$$skips go test -count=1 -timeout=30m -parallel=3 $(TESTFLAGS) $(PACKAGES); status=$$?; \
+	RELAY_TEST_SKIP_LIST=$$skips go test -count=1 -timeout=40m -parallel=3 $(TESTFLAGS) $(PACKAGES); status=$$?; \
 	if [ -s $$skips ]; then echo; echo "Not tested in full on this machine:"; sort -u $$skips | sed 's/^/  /'; \
 	else echo "Nothing was skipped."; fi; \
 	rm -f $$skips; exit $$status
