@@ -21,9 +21,9 @@ const (
 	DebeziumName    = "debezium"
 )
 
-// Keys are the config keys that every sink shares. Embed them with the tag `yaml:",inline"`.
+// Keys are the keys that every sink shares. Embed them with `yaml:",inline"`. With NoHeaders, the default format is "envelope".
 type Keys struct {
-	// Format is "raw", "envelope", "cloudevents" or "debezium". The default is "raw", or "envelope" with NoHeaders.
+	// Format is "raw", "envelope", "cloudevents" or "debezium". The default is "raw".
 	Format string `yaml:"format"`
 	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
 	// "string" (the default), "json", "json-expanded" or "json-schema".

@@ -26,7 +26,10 @@ func (m simSource) End(ctx context.Context) (relay.Position, error) {
 
 func (m simSource) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
 	return exchange(ctx, m.p, sourcePeer, "open", func() (relay.Reader, error) {
-		m.p.sim.checkParkedStubs(m.p, options.Parked)
+		// A request that lands after its session has ended gives a reader that nobody uses.
+		if ctx.Err() == nil {
+			m.p.sim.checkParkedStubs(m.p, options.Parked)
+		}
 		reader := simReader{modelReader: &modelReader{world: m.world, options: options, idleWait: time.Second}, p: m.p}
 		if m.p.sim.removing {
 			return &removingReader{simReader: reader, pages: index(options.From)}, nil
