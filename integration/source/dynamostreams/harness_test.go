@@ -124,13 +124,19 @@ func (c *consumer) read(done func(relay.Batch) bool) error {
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(c.t.Context(), testkit.Patience)
+	// The patience counts from the last event, so that a slow machine has time for a large backlog.
+	ctx, cancel := context.WithCancel(c.t.Context())
 	defer cancel()
+	patience := time.AfterFunc(testkit.Patience, cancel)
+	defer patience.Stop()
 	for {
 		batch, err := c.reader.Next(ctx)
 		if err != nil {
 			c.close()
 			return err
+		}
+		if len(batch.Events) > 0 {
+			patience.Reset(testkit.Patience)
 		}
 		if c.events, c.at = append(c.events, batch.Events...), batch.Position; !c.stuck {
 			c.reader.Commit(relay.Committed{Position: c.at})
