@@ -100,7 +100,7 @@ func (d *debeziumEncoder) EncodeInto(_ context.Context, buffer *Buffer, event *r
 		message.Key = d.appendKey([]byte{}, event)
 	}
 	if _, given := headerValue(event.Headers, debeziumTypeHeader); !given && d.binding != NoHeaders {
-		message.Headers = buffer.addHeader(message.Headers, relay.Header{Name: debeziumTypeHeader, Value: event.Type})
+		message.Headers = append(message.Headers, relay.Header{Name: debeziumTypeHeader, Value: event.Type})
 	}
 	if d.converter != stringConverter {
 		message.Body = d.convert(event.Payload)

@@ -25,7 +25,7 @@ func encodeChange(buffer *Buffer, event *relay.Event, binding Binding) Message {
 	if isRendered(event) {
 		message.Headers = slices.DeleteFunc(message.Headers, func(header relay.Header) bool { return IsChangeHeader(header.Name) })
 	} else if header, moved := otherKeyHeader(event); moved && binding != NoHeaders {
-		message.Headers = buffer.addHeader(message.Headers, header)
+		message.Headers = append(message.Headers, header)
 	}
 	return message
 }

@@ -14,7 +14,8 @@ import (
 type Encoder interface {
 	// Encode returns the event's message.
 	Encode(ctx context.Context, event *relay.Event) (Message, error)
-	// EncodeInto is Encode for a sink that reuses memory. The message is valid until the buffer is reset.
+	// EncodeInto is Encode for a sink that reuses memory. The next call with the same buffer overwrites
+	// the message's Headers slice. The strings in that slice stay valid until the buffer is reset.
 	EncodeInto(ctx context.Context, buffer *Buffer, event *relay.Event) (Message, error)
 	// AppendKey appends the bytes by which to partition the event, for use in Lane. A null key appends nothing.
 	AppendKey(ctx context.Context, key []byte, event *relay.Event) ([]byte, error)
@@ -35,16 +36,15 @@ type Message struct {
 
 const jsonType = "application/json"
 
-// Buffer is memory for the headers of many messages. The zero Buffer is ready for use, by one goroutine at a time.
+// Buffer is memory for the headers of messages. The zero Buffer is ready for use, by one goroutine at a time.
 type Buffer struct {
-	headers []relay.Header
-	times   []byte
+	headers []relay.Header // of the last message
+	times   []byte         // of every message since the last Reset
 }
 
 // Reset makes the buffer's memory available again. No message that was encoded into it may be in use.
 func (b *Buffer) Reset() {
-	clear(b.headers)
-	b.headers = b.headers[:0]
+	clear(b.headers[:cap(b.headers)])
 	b.times = b.times[:0]
 }
 

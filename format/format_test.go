@@ -24,7 +24,7 @@ func encode(t testing.TB, keys Keys, binding Binding, event *relay.Event) Messag
 	return testkit.Must(newEncoder(t, keys, binding).Encode(t.Context(), event))(t)
 }
 
-func TestEncodeIntoAllocatesNothingAndKeepsEarlierMessages(t *testing.T) {
+func TestEncodeIntoAllocatesNothingAndKeepsEarlierHeaderValues(t *testing.T) {
 	encoder := newEncoder(t, Keys{}, Kafka)
 	var events [50]relay.Event
 	for i := range events {
@@ -32,10 +32,13 @@ func TestEncodeIntoAllocatesNothingAndKeepsEarlierMessages(t *testing.T) {
 	}
 	var buffer Buffer
 	var messages [len(events)]Message
+	var headers [len(events)][]relay.Header
 	allocations := testing.AllocsPerRun(10, func() {
 		buffer.Reset()
 		for i := range events {
 			messages[i], _ = encoder.EncodeInto(t.Context(), &buffer, &events[i])
+			headers[i] = append(headers[i][:0], messages[i].Headers...)
+			messages[i].Headers = headers[i]
 		}
 	})
 	if allocations > 0 {

@@ -37,8 +37,8 @@ func (b *Buffer) standardHeaders(event *relay.Event, binding Binding) []relay.He
 		return nil
 	}
 	const ownHeaders = 8 // Seven of relay's, and one that Debezium's format may add.
-	first := len(b.headers)
-	headers := slices.Grow(b.headers, ownHeaders+len(event.Headers))
+	b.headers = slices.Grow(b.headers[:0], ownHeaders+len(event.Headers))
+	headers := b.headers
 	headers = append(headers,
 		relay.Header{Name: HeaderID, Value: event.ID},
 		relay.Header{Name: HeaderAggregateType, Value: event.AggregateType})
@@ -57,14 +57,7 @@ func (b *Buffer) standardHeaders(event *relay.Event, binding Binding) []relay.He
 			headers = append(headers, header)
 		}
 	}
-	b.headers = headers
-	return slices.Clip(headers[first:])
-}
-
-// addHeader extends the headers that standardHeaders returned last.
-func (b *Buffer) addHeader(headers []relay.Header, header relay.Header) []relay.Header {
-	b.headers = append(b.headers, header)
-	return slices.Clip(b.headers[len(b.headers)-len(headers)-1:])
+	return headers
 }
 
 // timeText formats a time in the buffer's memory.

@@ -54,6 +54,7 @@ func (l *loop) takeBatch(batch fetchedBatch) {
 		l.window.Add(item)
 		l.carryOutActions()
 	}
+	clear(batch.items) // The prefetcher reuses this memory, which must not keep delivered events alive.
 	if batch.filtered > 0 {
 		l.route.stats.Update(func(s *routestats.Stats) { s.Counts.Filtered += batch.filtered })
 	}

@@ -30,6 +30,8 @@ type prefetcher struct {
 	filter Filter
 	// inherited are the events that an earlier session settled, in ascending order. They need no lane.
 	inherited []relay.Mark
+	// items is the memory of every batch. The loop is done with one batch before it requests the next.
+	items []ordering.Item
 
 	requests chan struct{}
 	batches  chan fetchedBatch
@@ -65,7 +67,8 @@ func (p *prefetcher) read(ctx context.Context, into *fetchedBatch) error {
 	if err != nil {
 		return err
 	}
-	into.items = make([]ordering.Item, 0, len(batch.Events))
+	p.items = slices.Grow(p.items[:0], len(batch.Events))
+	into.items = p.items
 	for _, event := range batch.Events {
 		item := ordering.Item{Event: event, Skip: !p.filter.Keeps(event)}
 		switch _, settled := slices.BinarySearchFunc(p.inherited, event.Mark, relay.Mark.Compare); {
