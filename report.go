@@ -113,7 +113,7 @@ func (r *Report) Advise(check string, advice []string, otherwise string) {
 }
 
 // generalFix is for an error that relay only passes on.
-const generalFix = "check that the service is up and within reach, and its address, credentials and rights in the config"
+const generalFix = "check that the service is up and within reach, and its address, credentials and permissions in the config"
 
 // addLines makes a finding of each line, as errors.Join gives them.
 func (r *Report) addLines(check string, level Level, text string, cause error) {
@@ -125,7 +125,7 @@ func (r *Report) addLines(check string, level Level, text string, cause error) {
 }
 
 // splitFix cuts at the last semicolon that is in no bracket, quotation or list of
-// SQL statements, or failing that before a sentence like "To cure it, ...".
+// SQL statements, or failing that before a sentence like "To fix it, ...".
 func splitFix(text string) (problem, fix string) {
 	depth, quote := 0, byte(0)
 	for i := len(text) - 1; i >= 0; i-- {

@@ -10,9 +10,9 @@ func TestEachProblemIsPartedFromItsFix(t *testing.T) {
 	var report Report
 	report.Failed("a", errors.Join(
 		errors.New("refused; twice; restart it (RDS: x; Azure: y)"),
-		errors.New("no right; run `GRANT a; GRANT b` on \"t; u\""),
+		errors.New("no privilege; run `GRANT a; GRANT b` on \"t; u\""),
 		errors.New("no txid; run ALTER a; CREATE b"),
-		errors.New("It is odd. To cure it, wait"),
+		errors.New("It is odd. To fix it, wait"),
 		errors.New("EOF")))
 	report.Warn("b", "EOF")
 	if report.Failed("c", nil) {
@@ -20,9 +20,9 @@ func TestEachProblemIsPartedFromItsFix(t *testing.T) {
 	}
 	want := []Finding{
 		{"a", LevelFailure, "refused; twice", "restart it (RDS: x; Azure: y)"},
-		{"a", LevelFailure, "no right", "run `GRANT a; GRANT b` on \"t; u\""},
+		{"a", LevelFailure, "no privilege", "run `GRANT a; GRANT b` on \"t; u\""},
 		{"a", LevelFailure, "no txid", "run ALTER a; CREATE b"},
-		{"a", LevelFailure, "It is odd", "To cure it, wait"},
+		{"a", LevelFailure, "It is odd", "To fix it, wait"},
 		{"a", LevelFailure, "EOF", generalFix},
 	}
 	if got := report.Findings(); !slices.Equal(got, want) {
@@ -35,8 +35,8 @@ func FuzzSplitFix(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if problem, cure := splitFix(text); !slices.Contains([]string{problem + cure, problem + "; " + cure, problem + ". " + cure}, text) {
-			t.Errorf("%q became %q and %q", text, problem, cure)
+		if problem, fix := splitFix(text); !slices.Contains([]string{problem + fix, problem + "; " + fix, problem + ". " + fix}, text) {
+			t.Errorf("%q became %q and %q", text, problem, fix)
 		}
 	})
 }

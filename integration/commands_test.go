@@ -57,7 +57,7 @@ func TestBadUsageExitsTwo(t *testing.T) {
 		testkit.Check(t, contains(d.expect(2, command).Log(), `relay.yaml:7: pipelines.app.sinks.s1: unknown key "queue"; did you mean "queue_url"?`))
 	}
 	d.configure(polling("postgres://127.0.0.1:1/none"), printed)
-	for arguments, cure := range map[string]string{
+	for arguments, fix := range map[string]string{
 		"rn":                                    "run",
 		"run --drian":                           "--help",
 		"run --timeout 1s":                      "needs --drain",
@@ -68,7 +68,7 @@ func TestBadUsageExitsTwo(t *testing.T) {
 		"checkpoint reset s1 --to latest --yes": "app/s1",
 		"teardown app/s1":                       "--yes",
 	} {
-		if refused := d.expect(2, strings.Fields(arguments)...); refused.Output() != "" || !strings.Contains(refused.Log(), cure) {
+		if refused := d.expect(2, strings.Fields(arguments)...); refused.Output() != "" || !strings.Contains(refused.Log(), fix) {
 			t.Errorf("relay %s: stdout %q, stderr %q", arguments, refused.Output(), refused.Log())
 		}
 	}

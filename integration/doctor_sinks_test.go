@@ -57,7 +57,7 @@ func TestDoctorOnAFakeClusterWithACLs(t *testing.T) {
 		kafkaSink(open.Address, "events", ", exactly_once: true"), kafkaSink(open.Address, "new", ", format: cloudevents"))
 	found := d.doctor(1)
 	found.has("sink app/s1 encryption warning")
-	found.has("sink app/s1 topic failure: .*lacks the right WRITE on topic events")
+	found.has("sink app/s1 topic failure: .*lacks the permission WRITE on topic events")
 	found.has("sink app/s1 topic_settings warning: .*DescribeConfigs")
 	found.has("sink app/s1 transactions failure: .*may not use its transactional id")
 	found.has("sink app/s2 min_insync_replicas ok")

@@ -13,7 +13,10 @@ import (
 	"github.com/relay/relay/internal/testkit"
 )
 
-type finding struct{ Kind, Name, Check, Level, Message, Cure string }
+type finding struct {
+	Kind, Name, Check, Level, Message string
+	Fix                               string `json:"cure"`
+}
 
 // diagnosis is what one run of `relay doctor --json` found.
 type diagnosis struct {
@@ -29,19 +32,19 @@ func (d *deployment) doctor(status int, arguments ...string) diagnosis {
 	}
 	testkit.Check(d.t, json.Unmarshal([]byte(run.Output()), &found))
 	for _, each := range found.Findings {
-		if complains := each.Level == "warning" || each.Level == "failure"; complains != (each.Cure != "") {
-			d.t.Errorf("a cure belongs with each complaint and with nothing else: %+v", each)
+		if complains := each.Level == "warning" || each.Level == "failure"; complains != (each.Fix != "") {
+			d.t.Errorf("a fix belongs with each complaint and with nothing else: %+v", each)
 		}
 	}
 	return found
 }
 
-// has returns the finding that matches a pattern, when written as "kind name check level: message => cure".
+// has returns the finding that matches a pattern, when written as "kind name check level: message => fix".
 func (found diagnosis) has(pattern string) finding {
 	found.d.t.Helper()
 	var lines []string
 	for _, f := range found.Findings {
-		lines = append(lines, fmt.Sprintf("%s %s %s %s: %s => %s", f.Kind, f.Name, f.Check, f.Level, f.Message, f.Cure))
+		lines = append(lines, fmt.Sprintf("%s %s %s %s: %s => %s", f.Kind, f.Name, f.Check, f.Level, f.Message, f.Fix))
 	}
 	at := slices.IndexFunc(lines, regexp.MustCompile(pattern).MatchString)
 	if at < 0 {
@@ -50,13 +53,13 @@ func (found diagnosis) has(pattern string) finding {
 	return found.Findings[at]
 }
 
-var cureSQL = regexp.MustCompile("run `?([A-Z]{4}[^`]*)")
+var fixSQL = regexp.MustCompile("run `?([A-Z]{4}[^`]*)")
 
-// cure runs the SQL that a finding gives, as an operator would.
-func (found diagnosis) cure(patterns ...string) {
+// applyFix runs the SQL that a finding gives, as an operator would.
+func (found diagnosis) applyFix(patterns ...string) {
 	found.d.t.Helper()
 	for _, pattern := range patterns {
-		found.d.Exec(cureSQL.FindStringSubmatch(found.has(pattern + ".* => .*" + cureSQL.String()).Cure)[1])
+		found.d.Exec(fixSQL.FindStringSubmatch(found.has(pattern + ".* => .*" + fixSQL.String()).Fix)[1])
 	}
 }
 
@@ -76,7 +79,7 @@ func TestDoctorsCuresHealAPolledOutbox(t *testing.T) {
 	found.has("sink app/s1 connection ok")
 	found.has("durability warning: synchronous_commit is off")
 	found.has("free_connections ok")
-	found.cure("source app state failure", "table failure: .*CACHE 20", "polling warning: .*no index on txid",
+	found.applyFix("source app state failure", "table failure: .*CACHE 20", "polling warning: .*no index on txid",
 		"rights failure: .*SELECT", "rights failure: .*DELETE.*retention", "triggers warning", "sequence warning: .*may not read")
 
 	found = d.doctor(0)
@@ -117,7 +120,7 @@ func TestDoctorOnTheWAL(t *testing.T) {
 		found.has("route app/s1 slot ok")
 		found.has("replication ok")
 		found.has("standby_names ok")
-		found.cure("orphaned_slots warning: nothing reads slot debezium")
+		found.applyFix("orphaned_slots warning: nothing reads slot debezium")
 		d.expect(0, "teardown", "app/s2", "--yes")
 
 		testkit.Check(t, server.Set("max_slot_wal_keep_size", "64MB"))

@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/sink/kafka"
 )
 
-// secured is the two servers. Each subtest has users of its own, so that none profits from another's rights.
+// secured is the two servers. Each subtest has users of its own, so that none profits from another's privileges.
 type secured struct {
 	identity testbed.Certificate
 	postgres *testbed.SecuredPostgres
@@ -164,7 +164,7 @@ func (s secured) goesBack(d *deployment, user, topic string) {
 	d.drain()
 	d.expect(0, "tail", "--from", "before", "-n", "1")
 	d.expect(0, "replay", "app/s1", "--from", "before")
-	testkit.Check(d.t, contains(d.expect(1, "verify", "app/s1", "--from", "before").Log(), "takes the right Read"))
+	testkit.Check(d.t, contains(d.expect(1, "verify", "app/s1", "--from", "before").Log(), "takes the permission Read"))
 	s.allow(d.t, user, topic, "Run `relay verify`")
 	d.expect(0, "verify", "app/s1", "--from", "before")
 	d.expect(0, "checkpoint", "drop", "app/s1", "before")
@@ -195,7 +195,7 @@ func (s secured) logins(t *testing.T) {
 		}
 	}
 	refused(d.URL, s.sink(topic, "scram-sha-512", "login", wrong), "check the sink's sasl settings")
-	refused(d.URL, s.sink(forbidden, "scram-sha-512", "login", testbed.Password), "the rights listed in docs/sinks.md")
+	refused(d.URL, s.sink(forbidden, "scram-sha-512", "login", testbed.Password), "the permissions listed in docs/sinks.md")
 	for port, needsTLS := range map[int]string{s.postgres.Port: "no encryption", s.postgres.Pooler.Port: "SSL required"} {
 		url := s.postgres.UserURL("login", port, d.Name)
 		refused(strings.Replace(url, testbed.Password, wrong, 1), printed, "authentication failed")

@@ -29,7 +29,7 @@ server_tls_sslmode = verify-ca
 server_tls_ca_file = %[1]s
 `
 
-// StartSecuredPostgres makes the users, with the Password and no rights of their own.
+// StartSecuredPostgres makes the users, with the Password and no privileges of their own.
 func StartSecuredPostgres(identity Certificate, users ...string) (*SecuredPostgres, error) {
 	server, err := StartPostgres("password_encryption=scram-sha-256")
 	if err != nil {

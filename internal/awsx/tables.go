@@ -50,7 +50,7 @@ func EnsureTable(ctx context.Context, client *dynamodb.Client, name string, keys
 			if err == nil || Code(err) == "ResourceInUseException" {
 				return false, nil
 			}
-			return false, fmt.Errorf("cannot create table %s: %w; have someone with the right run `%s`",
+			return false, fmt.Errorf("cannot create table %s: %w; have someone with that permission run `%s`",
 				name, err, CreateTableCommand(name, keys...))
 		}
 		if err != nil {

@@ -174,7 +174,7 @@ func (s *sim) heldUp() string {
 	s.takeArrivals()
 	poisoned := map[string]bool{}
 	for _, event := range s.events {
-		if poisoned[event.AggregateID] = poisoned[event.AggregateID] || s.ailments[event.ID] != nil; !poisoned[event.AggregateID] && !s.arrived[event.ID] && !s.excused[event.ID] {
+		if poisoned[event.AggregateID] = poisoned[event.AggregateID] || s.eventFaults[event.ID] != nil; !poisoned[event.AggregateID] && !s.arrived[event.ID] && !s.excused[event.ID] {
 			return event.ID + " is not delivered"
 		}
 	}

@@ -75,7 +75,7 @@ func TestEventSkippedDuringItsRetryStaysSkipped(t *testing.T) {
 		first := w.start("a")
 		pass(time.Second)
 		w.with(func() {
-			w.notes[state.Retry] = "a1 is cured"
+			w.notes[state.Retry] = "a1 is repaired"
 			w.onEvent = func(_ context.Context, event *relay.Event) error {
 				if event.ID != "a2" {
 					return nil

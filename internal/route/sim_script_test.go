@@ -83,9 +83,9 @@ type sim struct {
 	odds      map[fault]int
 	processes [2]*process
 	outages   []blockage
-	// ailments are what the sink answers for an event, every time.
-	ailments map[string]error
-	over     bool
+	// eventFaults are what the sink answers for an event, every time.
+	eventFaults map[string]error
+	over        bool
 	ledger
 	trace  []line
 	counts map[string]int
@@ -104,7 +104,7 @@ func newSim(w *world, seed uint64) *sim {
 	random := rand.New(rand.NewPCG(seed, 0))
 	s := &sim{
 		world: w, seed: seed, began: time.Now(), script: random, target: newWorld(w.t, "target"), ledger: newLedger(),
-		odds: map[fault]int{}, ailments: map[string]error{}, counts: map[string]int{},
+		odds: map[fault]int{}, eventFaults: map[string]error{}, counts: map[string]int{},
 		removing: random.IntN(4) == 0, barriers: random.IntN(6) == 0, mild: random.IntN(6) == 0, aggregates: oneOf(random, 1, 3, 6, 12),
 		scattered: random.IntN(3) == 0,
 	}
@@ -153,7 +153,7 @@ func (s *sim) run() {
 	s.locked(func() {
 		s.note("", "the faults stop")
 		clear(s.odds)
-		maps.DeleteFunc(s.ailments, func(_ string, err error) bool { return relay.ResultOf(err).Outcome != relay.Rejected })
+		maps.DeleteFunc(s.eventFaults, func(_ string, err error) bool { return relay.ResultOf(err).Outcome != relay.Rejected })
 		// A resume closes the breaker, which otherwise has to close by itself.
 		if s.outages = nil; s.notes[state.Breaker] == state.Paused {
 			s.notes[state.Breaker] = "resumed at last"
@@ -163,8 +163,8 @@ func (s *sim) run() {
 		s.await("a poisoned event holds up more than its aggregate", s.heldUp)
 	}
 	s.locked(func() {
-		s.note("", "every event is cured")
-		clear(s.ailments)
+		s.note("", "every event is repaired")
+		clear(s.eventFaults)
 	})
 	s.await("it does not converge", s.unfinished)
 	s.locked(func() {
@@ -237,11 +237,11 @@ func (s *sim) commitOne(random *rand.Rand) {
 	event.Mark.Major, event.Sequence, event.Payload = random.Uint64N(2), fmt.Sprintf("%08d", number), []byte(id)
 	event.Barrier = s.barriers && random.IntN(20) == 0
 	if s.strikes(random, poison) {
-		s.ailments[id] = oneOf(random, errPoison, errPoison, errNoLane, errTooLarge)
+		s.eventFaults[id] = oneOf(random, errPoison, errPoison, errNoLane, errTooLarge)
 	} else if s.strikes(random, stubbornEvent) {
-		s.ailments[id] = errDown
+		s.eventFaults[id] = errDown
 	}
-	s.note("", "commit %s, barrier %t, ailment %v", id, event.Barrier, s.ailments[id])
+	s.note("", "commit %s, barrier %t, ailment %v", id, event.Barrier, s.eventFaults[id])
 }
 
 // operate does what an operator might.
@@ -254,10 +254,10 @@ func (s *sim) operate(random *rand.Rand) {
 		s.notes[state.Breaker] = state.Paused
 		s.note("", "pause")
 	}
-	if random.IntN(8) == 0 && len(s.ailments) > 0 {
-		cured := oneOf(random, slices.Sorted(maps.Keys(s.ailments))...)
-		delete(s.ailments, cured)
-		if s.note("", "%s is cured", cured); random.IntN(2) == 0 {
+	if random.IntN(8) == 0 && len(s.eventFaults) > 0 {
+		repaired := oneOf(random, slices.Sorted(maps.Keys(s.eventFaults))...)
+		delete(s.eventFaults, repaired)
+		if s.note("", "%s is repaired", repaired); random.IntN(2) == 0 {
 			s.notes[state.Retry] = fresh
 		}
 	}

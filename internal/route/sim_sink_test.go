@@ -23,7 +23,7 @@ type simSink struct {
 func (s *sim) answerOf(sink *world) func(context.Context, *relay.Event) error {
 	return func(_ context.Context, event *relay.Event) error {
 		// The target rejects half of what the sink does.
-		if err := s.ailments[event.ID]; err != nil && (sink == s.world || event.Mark.Minor%2 == 0) {
+		if err := s.eventFaults[event.ID]; err != nil && (sink == s.world || event.Mark.Minor%2 == 0) {
 			return err
 		}
 		switch random := s.dice(event.ID); {
@@ -71,7 +71,7 @@ func (w *simWriter) Lane(ctx context.Context, event *relay.Event) (relay.Lane, e
 	s := w.sink.p.sim
 	s.turn.Lock()
 	defer s.turn.Unlock()
-	if w.sink.world == s.world && errors.Is(s.ailments[event.ID], errNoLane) {
+	if w.sink.world == s.world && errors.Is(s.eventFaults[event.ID], errNoLane) {
 		s.failed[event.ID] = true
 		return relay.Lane{}, errNoLane
 	}

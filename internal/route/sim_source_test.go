@@ -52,7 +52,7 @@ var errTooLarge = relay.Rejected.Wrap(errors.New("too large to load"))
 
 // asRead returns a stub in place of an event that the source cannot load.
 func (s *sim) asRead(event *relay.Event) *relay.Event {
-	if !errors.Is(s.ailments[event.ID], errTooLarge) {
+	if !errors.Is(s.eventFaults[event.ID], errTooLarge) {
 		return event
 	}
 	stub := *event

@@ -154,7 +154,7 @@ func (a adviser) onDelivery(stats routestats.Stats) []problem {
 				a.run("check", "Validates the config once you have changed a limit or on_reject."),
 			}}}
 	case stats.State == routestats.Halted:
-		return []problem{{"halted", critical, "Halted on a setting or a right",
+		return []problem{{"halted", critical, "Halted on a setting or a missing permission",
 			"Nothing is lost. The route goes on by itself once the cause is cleared.", []command{doctor}}}
 	case stats.State == routestats.Paused, stats.State == routestats.Standby && stats.Breaker != resilience.Closed:
 		return []problem{{"paused", warning, "Paused by an operator",
@@ -199,7 +199,7 @@ func (a adviser) onParked(stats routestats.Stats) problem {
 		commands = append(commands, skip...)
 	}
 	return problem{"parked", warning, counted(stats.Parked.Events, "event") + " parked",
-		"A rejected event holds back only its own aggregate. Cure the cause and retry, or skip it.", commands}
+		"A rejected event holds back only its own aggregate. Fix the cause and retry, or skip it.", commands}
 }
 
 func (a adviser) onSource(stats routestats.Stats) (problems []problem) {

@@ -20,11 +20,11 @@ func securedTopic(t *testing.T, options ...kfake.Opt) *topic {
 	return &topic{t, broker, kafka.Config{Brokers: []string{broker.Address}, Topic: "events"}}
 }
 
-func (p *topic) expectRefusal(cure string) error {
+func (p *topic) expectRefusal(fix string) error {
 	p.t.Helper()
 	_, err := sinkdriver.TryConnect(p.t, p.sink(), "")
-	if err == nil || !strings.Contains(err.Error(), cure) {
-		p.t.Fatalf("got %v, want an error that mentions %q", err, cure)
+	if err == nil || !strings.Contains(err.Error(), fix) {
+		p.t.Fatalf("got %v, want an error that mentions %q", err, fix)
 	}
 	return err
 }

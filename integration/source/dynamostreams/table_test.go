@@ -99,7 +99,7 @@ func TestScanResumesAndEndsInTheCurrentState(t *testing.T) {
 func TestSetupSaysWhatIsWrong(t *testing.T) {
 	t.Parallel()
 	moto := testbed.SharedMoto(t)
-	expect := func(table, capture, cure string) {
+	expect := func(table, capture, fix string) {
 		t.Helper()
 		config := dynamostreams.Config{TableConfig: quick(table, moto.Endpoint)}
 		config.Capture = capture
@@ -107,8 +107,8 @@ func TestSetupSaysWhatIsWrong(t *testing.T) {
 		_, err := setUp(t.Context(), source)
 		_, runErr := source.Start(t.Context(), "", relay.Earliest)
 		for _, err := range []error{err, runErr} {
-			if (err == nil) != (cure == "") || err != nil && (relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), cure)) {
-				t.Errorf("capture %s: got %v, want %q", capture, err, cure)
+			if (err == nil) != (fix == "") || err != nil && (relay.ResultOf(err).Outcome != relay.Misconfigured || !strings.Contains(err.Error(), fix)) {
+				t.Errorf("capture %s: got %v, want %q", capture, err, fix)
 			}
 		}
 	}
@@ -132,7 +132,7 @@ func TestSetupMakesTheTableFeedKinesis(t *testing.T) {
 	const enable = "EnableKinesisStreamingDestination"
 	stream.Intercept(func(operation, _ string) string { return map[string]string{enable: "AccessDeniedException"}[operation] })
 	if _, err := setUp(t.Context(), source); err == nil || !strings.Contains(err.Error(), "aws dynamodb enable-kinesis-streaming-destination") {
-		t.Errorf("without the right: %v", err)
+		t.Errorf("without the permission: %v", err)
 	}
 	stream.Intercept(nil)
 	for range 2 {

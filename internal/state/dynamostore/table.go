@@ -147,7 +147,7 @@ func (t Table) Check(ctx context.Context, report *relay.Report) {
 		}
 	}
 	if len(denied) > 0 {
-		report.Fail(relay.CheckState, "the credentials lack rights on state table %s; allow %s", t.Name, strings.Join(denied, ", "))
+		report.Fail(relay.CheckState, "the credentials lack permissions on state table %s; allow %s", t.Name, strings.Join(denied, ", "))
 		return
 	}
 	report.Pass(relay.CheckState, "the credentials may read and write state table %s", t.Name)

@@ -109,7 +109,7 @@ func (c *checker) transactions(ctx context.Context, options relay.WriteOptions, 
 	case longest > 0 && longest < timeout:
 		c.report.Fail(check, "%s is %d, and relay asks for %d; raise it, or lower the sink's timeout", timeoutKey, longest, timeout)
 	case err != nil:
-		c.report.Skip(check, "the broker does not tell of the right to a transactional id: %v", err)
+		c.report.Skip(check, "the broker does not say whether relay may use a transactional id: %v", err)
 	default:
 		c.report.Pass(check, "relay's principal may describe its transactional id")
 	}

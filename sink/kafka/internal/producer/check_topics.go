@@ -78,7 +78,7 @@ func (c *checker) tokenTopic(ctx context.Context) {
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		c.report.Warn(check, "topic %s, which exactly_once needs, does not exist yet; "+
-			"run `relay init` with the right to create it, or create it with cleanup.policy=compact", name)
+			"run `relay init` with the permission to create it, or create it with cleanup.policy=compact", name)
 	case !c.report.Failed(check, err):
 		config := readSettings(ctx, c.cluster.client, kmsg.ConfigResourceTypeTopic, name)
 		c.writable(found, config, c.report.Fail, check, kmsg.ACLOperationWrite, kmsg.ACLOperationRead)
@@ -107,7 +107,7 @@ func (c *checker) writable(found topicMetadata, config settings, fail reportFunc
 	})
 	switch {
 	case denied >= 0:
-		fail(check, "relay's principal lacks the right %s on topic %s; add that ACL", privileges[denied], name)
+		fail(check, "relay's principal lacks the permission %s on topic %s; add that ACL", privileges[denied], name)
 	case leaderless > 0:
 		fail(check, "topic %s has no leader for %d of its partitions; bring their brokers back", name, leaderless)
 	case underMinISR > 0:

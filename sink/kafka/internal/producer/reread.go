@@ -59,7 +59,7 @@ func (w *writer) reread(ctx context.Context, topic string, visit func(relay.Rece
 			err = fetches.Err()
 		}
 		if err != nil {
-			return coverage, explain(fmt.Errorf("reading topic %s, which takes the right Read: %w", topic, err))
+			return coverage, explain(fmt.Errorf("reading topic %s, which takes the permission Read: %w", topic, err))
 		}
 		for record := range fetches.RecordsAll() {
 			lane, log := relay.Lane{Destination: topic, Partition: record.Partition}, logs[record.Partition]

@@ -82,7 +82,7 @@ func (s *stream) describe(ctx context.Context) (*kinesis.DescribeStreamSummaryOu
 func (s *stream) readSettings(ctx context.Context) error {
 	reply, err := s.describe(ctx)
 	if awsx.Denied(err) {
-		s.options.Warn("unknown_stream_settings", "may not describe the stream, so assuming that it heeds partition keys and takes 1 MiB; "+
+		s.options.Warn("unknown_stream_settings", "may not describe the stream, so assuming that it shards by partition key and takes 1 MiB; "+
 			"allow kinesis:DescribeStreamSummary")
 		return nil
 	}

@@ -113,7 +113,7 @@ func (s *tableStream) enable(ctx context.Context) (advice []string, err error) {
 	if err == nil {
 		relay.RecordCreated(ctx, "DynamoDB stream", "on "+s.table.Name)
 	} else if table, _ = s.describeTable(ctx); table == nil || !streamIsOn(table) { // Another `relay init` may have got there first.
-		return nil, fmt.Errorf("cannot turn the stream on: %w; have someone with the right run `%s`", err, s.table.enableCommand())
+		return nil, fmt.Errorf("cannot turn the stream on: %w; have someone with that permission run `%s`", err, s.table.enableCommand())
 	}
 	return advice, awsx.Await(ctx, "the stream of table "+s.table.Name, func() (bool, error) {
 		table, err := s.describeTable(ctx)

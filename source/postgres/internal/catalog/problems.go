@@ -260,7 +260,7 @@ func (t Table) OrderAdvice(order Column) string {
 	}
 	return fmt.Sprintf("table %s cannot keep the order promise: it is read in the order of %s, which %s. "+
 		"Nothing is lost, but consumers must drop repeats by id, not by sequence. "+
-		"To cure it, %s, or use type postgres-wal, which reads in commit order", t.Name, order.SQL, reason, fix)
+		"To fix it, %s, or use type postgres-wal, which reads in commit order", t.Name, order.SQL, reason, fix)
 }
 
 // AddIndexAdvice takes what follows the table's name in a CREATE INDEX. Postgres cannot index a partitioned table concurrently.

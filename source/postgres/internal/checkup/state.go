@@ -29,7 +29,7 @@ func (c *Checkup) statePrivileges(ctx context.Context) bool {
 		WHERE nspname = 'relay' AND relkind = 'r' AND (relname <> 'migrations' OR wanted = 'SELECT')
 			AND NOT (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(t.oid, wanted)) ORDER BY 1`)
 	if len(denied) > 0 {
-		c.Report.Fail(relay.CheckState, "user %[1]s lacks rights on these tables of schema relay: %[2]s; "+
+		c.Report.Fail(relay.CheckState, "user %[1]s lacks privileges on these tables of schema relay: %[2]s; "+
 			"run `GRANT USAGE ON SCHEMA relay TO %[1]s; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA relay TO %[1]s`",
 			c.user, strings.Join(denied, ", "))
 	}

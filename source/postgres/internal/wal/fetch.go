@@ -64,7 +64,7 @@ func (s *Source) fetchChange(ctx context.Context, stub *relay.Event, form relay.
 		// An error would stop the whole route, and a stub holds back only its aggregate.
 		event = new(*stub)
 		event.SetFault(fmt.Errorf("it was too large, and cannot be read again: %w; "+
-			"if that cannot be cured, drop it with `relay parked skip`", err))
+			"if that cannot be fixed, drop it with `relay parked skip`", err))
 	}
 	event.Sequence = stub.Sequence
 	return event, ctx.Err()
