@@ -241,7 +241,7 @@ func (s *sim) commitOne(random *rand.Rand) {
 	} else if s.strikes(random, stubbornEvent) {
 		s.eventFaults[id] = errDown
 	}
-	s.note("", "commit %s, barrier %t, ailment %v", id, event.Barrier, s.eventFaults[id])
+	s.note("", "commit %s, barrier %t, fault %v", id, event.Barrier, s.eventFaults[id])
 }
 
 // operate does what an operator might.
