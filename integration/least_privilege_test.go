@@ -123,7 +123,7 @@ func (s secured) relays(t *testing.T, source privileged) {
 	}
 
 	become(user, source.keys)
-	testkit.Check(t, contains(d.expect(1, "run", "--drain").Log(), " right"))
+	testkit.Check(t, contains(d.expect(1, "run", "--drain").Log(), "grant the privileges"))
 	grant("relay_user")
 	d.drain()
 	committed = append(committed, d.insert("a2", "b2")...)
