@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// The limits that hold whatever the source and the sink; docs/input-limits.md lists them.
+// The limits that hold whatever the source and the sink; docs/reference/input-limits.md lists them.
 const (
 	// MaxKeySize bounds each of an event's id, aggregate type, aggregate id and type, in bytes.
 	MaxKeySize = 64 << 10

@@ -17,7 +17,7 @@ func Source[Config any, S relay.Source](name string, constructor func(Config) (S
 // Sink registers a type of sink.
 //
 // Config is a struct. Each field with a yaml tag is a key of the config file, and is zero if the file leaves the key out.
-// docs/embedding.md lists the field types and the other tags.
+// docs/guides/embedding.md lists the field types and the other tags.
 //
 // The constructor checks the values, and must not connect to anything. relay reports each *relay.ConfigError
 // that it returns at that key's line.

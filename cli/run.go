@@ -27,7 +27,7 @@ A database or sink that cannot be reached is retried.
 
 The first SIGTERM or SIGINT finishes the calls in flight, checkpoints, hands the leases
 back and exits 0 within 30 s. A second one exits 1 at once, which loses nothing.
-SIGHUP, or a change to the file, reloads the config; see docs/resilience.md#reloading.
+SIGHUP, or a change to the file, reloads the config; see docs/reference/config-file.md#reloading.
 A change to a file that the config names in ${file:PATH} restarts the routes that use it.
 
 With --drain, exit 0 once all that was committed before the start is delivered or

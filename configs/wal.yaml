@@ -1,4 +1,4 @@
-# Two ways of reading the WAL: an outbox, and every change to some tables. See docs/wal.md.
+# Two ways of reading the WAL: an outbox, and every change to some tables. See docs/reference/wal.md.
 pipelines:
   flights:
     source:

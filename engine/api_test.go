@@ -66,7 +66,7 @@ func TestTheManualShowsOnlyCompiledCode(t *testing.T) {
 	} {
 		compiled += normalize(string(testkit.Must(os.ReadFile(path))(t)))
 	}
-	manual := string(testkit.Must(os.ReadFile("../docs/embedding.md"))(t))
+	manual := string(testkit.Must(os.ReadFile("../docs/guides/embedding.md"))(t))
 	for _, block := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(manual, -1) {
 		if !strings.Contains(compiled, normalize(block[1])) {
 			t.Errorf("no example has this code:\n%s", block[1])

@@ -27,7 +27,7 @@ type Config struct {
 	InFlight int
 	// Log defaults to slog.Default().
 	Log *slog.Logger
-	// Tracing exports spans if the OTEL_ environment variables ask for that; see docs/tracing.md.
+	// Tracing exports spans if the OTEL_ environment variables ask for that; see docs/reference/tracing.md.
 	Tracing bool
 	// Version is shown on the status page.
 	Version string

@@ -1,5 +1,5 @@
 // Package engine runs relay inside a Go program. It is the daemon of `relay run` with Go values in
-// place of the config file, and with the operator's commands as methods. docs/embedding.md is its manual.
+// place of the config file, and with the operator's commands as methods. docs/guides/embedding.md is its manual.
 //
 // An engine handles no signal, opens no port and registers nothing globally, so a program may have several.
 // This package links no database or broker client. A program links those of the sources and sinks that it imports.

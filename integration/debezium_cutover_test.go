@@ -18,7 +18,7 @@ import (
 
 // guideBlocks returns the cut-over guide's code in one language.
 func guideBlocks(t *testing.T, language string) (blocks []string) {
-	guide := string(testkit.Must(os.ReadFile("../docs/debezium.md"))(t))
+	guide := string(testkit.Must(os.ReadFile("../docs/guides/replacing-debezium.md"))(t))
 	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(guide, -1) {
 		blocks = append(blocks, strings.ReplaceAll("\n"+match[1], "\n   ", "\n")) // They are in a list.
 	}

@@ -40,10 +40,10 @@ func documentedGrants(t *testing.T, page, role string, purposes ...string) (stat
 	return statements
 }
 
-// documentedACLs returns the ACLs that docs/sinks.md lists for exactly this purpose, on the topic and on its name with "-tokens".
+// documentedACLs returns the ACLs that docs/reference/sinks.md lists for exactly this purpose, on the topic and on its name with "-tokens".
 func documentedACLs(t *testing.T, purpose, topic string) (all []*kadm.ACLBuilder) {
 	t.Helper()
-	table := aclTable.FindStringSubmatch(manual(t, "sinks.md"))
+	table := aclTable.FindStringSubmatch(manual(t, "reference/sinks.md"))
 	if table == nil {
 		t.Fatal("sinks.md has no table of ACLs")
 	}

@@ -91,7 +91,7 @@ func TestDynamoCheckWarnsOfAThirdReader(t *testing.T) {
 	testkit.Check(t, contains(d.expect(2, "check").Log(), `did you mean "table"?`))
 }
 
-// The steps are those of docs/dynamodb.md.
+// The steps are those of docs/reference/dynamodb.md.
 func TestDynamoExample(t *testing.T) {
 	t.Setenv("AWS_REGION", "us-east-1")
 	t.Setenv("AWS_ENDPOINT_URL", testbed.SharedMoto(t).Endpoint)

@@ -28,22 +28,22 @@ type privileged struct {
 }
 
 var privilegedSources = []privileged{
-	{name: "cursor", keys: "type: postgres-poll", grants: map[string][]string{"postgres.md": {"to poll", "optional"}}},
+	{name: "cursor", keys: "type: postgres-poll", grants: map[string][]string{"reference/postgres.md": {"to poll", "optional"}}},
 	{
-		name: "retention", keys: "type: postgres-poll, retention: 1ms", grants: map[string][]string{"postgres.md": {"to poll", "for retention"}},
+		name: "retention", keys: "type: postgres-poll, retention: 1ms", grants: map[string][]string{"reference/postgres.md": {"to poll", "for retention"}},
 		left: "SELECT count(*) FROM outbox",
 	},
 	{
-		name: "deleting", keys: "type: postgres-poll, progress: delete", grants: map[string][]string{"postgres.md": nil, "existing-tables.md": {"delete"}},
+		name: "deleting", keys: "type: postgres-poll, progress: delete", grants: map[string][]string{"reference/postgres.md": nil, "reference/existing-tables.md": {"delete"}},
 		left: "SELECT count(*) FROM outbox",
 	},
 	{
-		name: "marking", keys: "type: postgres-poll, progress: mark", grants: map[string][]string{"postgres.md": nil, "existing-tables.md": {"mark"}},
+		name: "marking", keys: "type: postgres-poll, progress: mark", grants: map[string][]string{"reference/postgres.md": nil, "reference/existing-tables.md": {"mark"}},
 		left: "SELECT count(*) FROM outbox WHERE processed_at IS NULL",
 	},
-	{name: "wal", keys: "type: postgres-wal", grants: map[string][]string{"postgres.md": nil, "wal.md": {"for each table"}}},
-	{name: "messages", keys: "type: postgres-wal, capture: messages", grants: map[string][]string{"postgres.md": nil, "wal.md": nil}},
-	{name: "changes", keys: "type: postgres-wal, capture: changes, tables: [outbox]", grants: map[string][]string{"postgres.md": nil, "wal.md": {"for each table"}}},
+	{name: "wal", keys: "type: postgres-wal", grants: map[string][]string{"reference/postgres.md": nil, "reference/wal.md": {"for each table"}}},
+	{name: "messages", keys: "type: postgres-wal, capture: messages", grants: map[string][]string{"reference/postgres.md": nil, "reference/wal.md": nil}},
+	{name: "changes", keys: "type: postgres-wal, capture: changes, tables: [outbox]", grants: map[string][]string{"reference/postgres.md": nil, "reference/wal.md": {"for each table"}}},
 }
 
 func TestLeastPrivilege(t *testing.T) {
@@ -87,7 +87,7 @@ var transacting = []string{"Send", "Send `exactly_once`", "Create that topic, un
 
 func (s secured) relays(t *testing.T, source privileged) {
 	d, owner, user := newDeployment(t, s.postgres.Postgres), source.name+"_owner", source.name+"_user"
-	_, streams := source.grants["wal.md"]
+	_, streams := source.grants["reference/wal.md"]
 	port := s.postgres.Pooler.Port
 	if streams {
 		port = s.postgres.Port
@@ -195,7 +195,7 @@ func (s secured) logins(t *testing.T) {
 		}
 	}
 	refused(d.URL, s.sink(topic, "scram-sha-512", "login", wrong), "check the sink's sasl settings")
-	refused(d.URL, s.sink(forbidden, "scram-sha-512", "login", testbed.Password), "the permissions listed in docs/sinks.md")
+	refused(d.URL, s.sink(forbidden, "scram-sha-512", "login", testbed.Password), "the permissions listed in docs/reference/sinks.md")
 	for port, needsTLS := range map[int]string{s.postgres.Port: "no encryption", s.postgres.Pooler.Port: "SSL required"} {
 		url := s.postgres.UserURL("login", port, d.Name)
 		refused(strings.Replace(url, testbed.Password, wrong, 1), printed, "authentication failed")

@@ -28,9 +28,9 @@ func tracedContext(t *testing.T) context.Context {
 	return propagation.TraceContext{}.Extract(t.Context(), propagation.MapCarrier{"traceparent": writersTrace})
 }
 
-// manualSQL is the statement in docs/library.md whose comment begins with a word.
+// manualSQL is the statement in docs/guides/go-and-sql.md whose comment begins with a word.
 func manualSQL(t *testing.T, word string) string {
-	match := regexp.MustCompile("(?s)```sql\n-- " + word + "[^\n]*\n(.*?)```").FindSubmatch(testkit.Must(os.ReadFile("../docs/library.md"))(t))
+	match := regexp.MustCompile("(?s)```sql\n-- " + word + "[^\n]*\n(.*?)```").FindSubmatch(testkit.Must(os.ReadFile("../docs/guides/go-and-sql.md"))(t))
 	if match == nil {
 		t.Fatal("the manual has no SQL to ", word)
 	}

@@ -20,7 +20,7 @@ import (
 	"github.com/relay/relay/internal/testkit"
 )
 
-// saga is examples/saga, set up as docs/example.md says.
+// saga is examples/saga, set up as docs/guides/saga-example.md says.
 type saga struct {
 	*deployment
 	bookings, payments *testbed.Database

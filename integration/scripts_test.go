@@ -21,7 +21,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the golden files, and those that a script's cmp finds different")
 
 // TestScripts runs each file of testdata/scripts with the real binary and an
-// empty database of its own, at $DATABASE_URL. docs/contributing.md lists the commands.
+// empty database of its own, at $DATABASE_URL. docs/internals/contributing.md lists the commands.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                "testdata/scripts",

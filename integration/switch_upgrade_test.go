@@ -12,7 +12,7 @@ import (
 
 // upgradeSteps returns the lines of the script under a heading of the manual.
 func upgradeSteps(t *testing.T, heading string) []string {
-	script := regexp.MustCompile("(?s)### " + heading + "\n.*?```sh\n(.*?)\n```").FindStringSubmatch(manual(t, "switching.md"))
+	script := regexp.MustCompile("(?s)## " + heading + "\n.*?```sh\n(.*?)\n```").FindStringSubmatch(manual(t, "guides/upgrading-postgres.md"))
 	if script == nil {
 		t.Fatalf("no script under %q", heading)
 	}

@@ -1,6 +1,6 @@
 // Command booking is an application that writes a booking and its event to
 // DynamoDB in one call, and a consumer that gets the event from an SQS FIFO
-// queue. relay carries it from one to the other; docs/dynamodb.md has the steps.
+// queue. relay carries it from one to the other; docs/reference/dynamodb.md has the steps.
 package main
 
 import (

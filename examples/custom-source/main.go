@@ -1,5 +1,5 @@
 // Command custom-source is relay with a source of its own, which follows a JSON-lines file.
-// docs/writing-a-source.md explains it.
+// docs/guides/writing-a-source.md explains it.
 package main
 
 import (

@@ -72,7 +72,7 @@ func TestManualQuotesThisExample(t *testing.T) {
 		return text
 	}
 	code := read("main.go", "source.go", "reader.go")
-	for _, block := range strings.Split(read("../../docs/writing-a-source.md"), "```go\n")[1:] {
+	for _, block := range strings.Split(read("../../docs/guides/writing-a-source.md"), "```go\n")[1:] {
 		if quoted, _, _ := strings.Cut(block, "```"); !strings.Contains(code, quoted) {
 			t.Errorf("the example no longer has:\n%s", quoted)
 		}

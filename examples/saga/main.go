@@ -1,6 +1,6 @@
 // Command saga is two services that share no database. One books a flight, the
 // other takes the payment, and a failed payment cancels the booking. relay carries
-// their events through SQS FIFO queues; docs/example.md has the steps.
+// their events through SQS FIFO queues; docs/guides/saga-example.md has the steps.
 package main
 
 import (

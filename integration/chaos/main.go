@@ -1,5 +1,5 @@
 // Command chaos puts two instances of relay through faults, on real Postgres and
-// Kafka, and judges what arrived. See docs/chaos.md.
+// Kafka, and judges what arrived. See docs/internals/chaos.md.
 //
 // A run is a series of storms, with a rest before and after each. One instance,
 // the survivor, suffers every fault but death, so whatever it leaks adds up.

@@ -12,7 +12,7 @@ import (
 	"github.com/relay/relay/sink/sinktest"
 )
 
-// Message is an event as a consumer decodes it by following docs/sinks.md.
+// Message is an event as a consumer decodes it by following docs/reference/sinks.md.
 // The decoders share no code with the encoders that they check.
 type Message struct {
 	// Headers has relay's own, including aggregate_id, and the writer's.

@@ -8,7 +8,7 @@ import (
 )
 
 // PostgresPair is a primary and a synchronous standby that copies its slots, as
-// docs/wal.md advises. They keep their ports when they change places.
+// docs/reference/wal.md advises. They keep their ports when they change places.
 type PostgresPair struct {
 	Servers [2]*Postgres
 

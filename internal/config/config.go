@@ -35,7 +35,7 @@ type File struct {
 }
 
 type fileKeys struct {
-	// Listen is the address for metrics, health and the status page, or "off"; see docs/operations.md#http. The default is
+	// Listen is the address for metrics, health and the status page, or "off"; see docs/reference/operations.md#http. The default is
 	// 127.0.0.1:9642.
 	Listen string `yaml:"listen"`
 	// Lease is how long a dead leader keeps its routes, at least "500ms". Shorter means a quicker takeover, more writes, and

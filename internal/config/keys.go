@@ -12,7 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// role is a word in a field's `relay` tag. It says what the key means to a route; docs/embedding.md describes each.
+// role is a word in a field's `relay` tag. It says what the key means to a route; docs/guides/embedding.md describes each.
 type role string
 
 const (

@@ -16,7 +16,7 @@ type targetKeys struct {
 	Type   string `yaml:"type"`
 	Limits struct {
 		// InFlight is the most calls open at once, at most 4,096. A Kafka call serves one partition, and an SQS call holds ten
-		// events. docs/resilience.md explains the limits, and how to size them. The default is 16.
+		// events. docs/concepts/failures.md explains the limits, and how to size them. The default is 16.
 		InFlight int `yaml:"in_flight"`
 		// Reserved is the calls of the top-level limit that are this sink's alone. The default is 1.
 		Reserved int `yaml:"reserved"`
@@ -42,7 +42,7 @@ type sinkKeys struct {
 	Breaker resilience.BreakerSettings `yaml:"breaker"`
 	// MaxAttempts is the number of failures of its own after which an event is rejected. The default is 20.
 	MaxAttempts int `yaml:"max_attempts"`
-	// OnReject is what becomes of a rejected event: "park", "halt" or "dead_letter"; see docs/resilience.md#rejected-events.
+	// OnReject is what becomes of a rejected event: "park", "halt" or "dead_letter"; see docs/concepts/failures.md#rejected-events.
 	// The default is "park".
 	OnReject string `yaml:"on_reject"`
 	// DeadLetter names the target for expired events, and for rejected ones with `on_reject: dead_letter`. The default is

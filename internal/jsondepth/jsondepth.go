@@ -3,7 +3,7 @@ package jsondepth
 
 import "bytes"
 
-// Max leaves room to wrap a value within the 10,000 levels that Go decodes. docs/input-limits.md lists it.
+// Max leaves room to wrap a value within the 10,000 levels that Go decodes. docs/reference/input-limits.md lists it.
 const Max = 1000
 
 // Exceeded reports whether an array or object lies deeper than Max. It does not check that the text is JSON.

@@ -44,7 +44,7 @@ func (c *Config) Replicating(timeout time.Duration) *Config {
 
 func (c *Config) replicates() bool { return c.RuntimeParams["replication"] != "" }
 
-// ParseURL reads a connection string in any form that docs/connecting.md lists, and the service, password and TLS files
+// ParseURL reads a connection string in any form that docs/reference/connecting.md lists, and the service, password and TLS files
 // that the string names. The error never quotes a password.
 func ParseURL(url string) (*Config, error) {
 	if url == "" {

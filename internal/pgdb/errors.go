@@ -43,7 +43,7 @@ func classify(err error) error {
 	case code == "3D000":
 		fix = "check the database name in the source's url"
 	case code == "42501":
-		fix = "grant the privileges listed in docs/postgres.md, and for the WAL in docs/wal.md"
+		fix = "grant the privileges listed in docs/reference/postgres.md, and for the WAL in docs/reference/wal.md"
 	case code == UndefinedTable || code == "3F000":
 		fix = "run `relay init`"
 	case code == "42703" || code == "42883":

@@ -149,7 +149,7 @@ func unknownParameter(given pair) error {
 		return errors.New("a parameter after the password is unknown; if it is part of the password, quote the password, " +
 			"or percent-encode it in a URL; if not, put the password last to see the parameter's name")
 	}
-	return fmt.Errorf("the parameter %q is unknown; remove it, or use one that docs/connecting.md lists, as in %s?sslmode=verify-full",
+	return fmt.Errorf("the parameter %q is unknown; remove it, or use one that docs/reference/connecting.md lists, as in %s?sslmode=verify-full",
 		given.key, urlForm)
 }
 

@@ -35,7 +35,7 @@ var mustReach = []string{
 	"transactions found committed", "transactions found aborted",
 }
 
-// TestSimulation is described in docs/simulation.md.
+// TestSimulation is described in docs/internals/simulation.md.
 func TestSimulation(t *testing.T) {
 	seeds := prepareToSimulate(t)
 	if *seedFlag != 0 {

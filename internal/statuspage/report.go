@@ -27,7 +27,7 @@ type Observation struct {
 	Shorthand bool
 }
 
-// report is the body of /api/status, which docs/status-page.md describes.
+// report is the body of /api/status, which docs/reference/status-page.md describes.
 type report struct {
 	Instance      string    `json:"instance"`
 	Version       string    `json:"version"`

@@ -2,7 +2,7 @@
 // as the standard OTEL_* variables direct.
 //
 // OpenTelemetry's SDK samples, queues and encodes the spans. This package sends them, because each of
-// OpenTelemetry's OTLP exporters links all of gRPC, which costs memory even while tracing is off; see docs/tracing.md.
+// OpenTelemetry's OTLP exporters links all of gRPC, which costs memory even while tracing is off; see docs/reference/tracing.md.
 package tracing
 
 import (

@@ -39,11 +39,11 @@ type Config struct {
 	// between partitions. The default is "murmur2".
 	Partitioner string `yaml:"partitioner"`
 	// UseNewPartitions spreads aggregates over partitions that are added to a topic. That moves aggregates, so a consumer that
-	// is behind can see them out of order; see docs/sinks.md#adding-partitions. The default is false.
+	// is behind can see them out of order; see docs/reference/sinks.md#adding-partitions. The default is false.
 	UseNewPartitions bool `yaml:"use_new_partitions"`
 	// ExistingTopicsOnly stops relay from asking a willing broker to create a missing topic.
 	ExistingTopicsOnly bool `yaml:"existing_topics_only"`
-	// ExactlyOnce sends events in transactions that also settle the checkpoint; see docs/resilience.md#exactly-once. A
+	// ExactlyOnce sends events in transactions that also settle the checkpoint; see docs/concepts/failures.md#exactly-once. A
 	// target cannot have it.
 	ExactlyOnce bool `yaml:"exactly_once"`
 	// TransactionsTopic is the compacted topic that ExactlyOnce needs. Any number of routes may share one. The default is

@@ -36,7 +36,7 @@ func (t *TLS) load() (*tls.Config, error) { return (*tlsx.Files)(t).Load() }
 // SASL says how to log in.
 type SASL struct {
 	// Mechanism is "plain", "scram-sha-256" or "scram-sha-512", with a username and a password. Or it is "oauthbearer", with
-	// OAuth client credentials; see docs/sinks.md#oauth. Or it is "aws-msk-iam", which needs "tls" and uses the AWS SDK's
+	// OAuth client credentials; see docs/reference/sinks.md#oauth. Or it is "aws-msk-iam", which needs "tls" and uses the AWS SDK's
 	// default credential chain. Required with "sasl".
 	Mechanism string `yaml:"mechanism"`
 	// Username is the user to log in as.

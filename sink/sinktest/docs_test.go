@@ -14,7 +14,7 @@ func TestManualShowsTheTestedExampleAndEveryRule(t *testing.T) {
 		}
 		return string(text)
 	}
-	manual := read("../../docs/writing-a-sink.md")
+	manual := read("../../docs/guides/writing-a-sink.md")
 	for _, path := range []string{"internal/jsonlines/sink.go", "internal/jsonlines/sink_test.go"} {
 		if !strings.Contains(manual, "```go\n"+read(path)+"```\n") {
 			t.Errorf("the manual does not show %s as it is now", path)

@@ -10,7 +10,7 @@
 //		})
 //	}
 //
-// Each rule is a subtest, and a failure quotes the rule that was broken. docs/writing-a-sink.md has a complete example.
+// Each rule is a subtest, and a failure quotes the rule that was broken. docs/guides/writing-a-sink.md has a complete example.
 package sinktest
 
 import (

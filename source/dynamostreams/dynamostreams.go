@@ -30,12 +30,12 @@ type TableConfig struct {
 	StreamEndpoint string `yaml:"stream_endpoint"`
 	// RoleARN is a role to assume with the credentials of the AWS SDK's default chain. The default is none.
 	RoleARN string `yaml:"role_arn"`
-	// Capture is "attribute", "outbox" or "changes"; see docs/dynamodb.md. The default is "attribute".
+	// Capture is "attribute", "outbox" or "changes"; see docs/reference/dynamodb.md. The default is "attribute".
 	Capture string `yaml:"capture"`
 	// Attribute is the one that holds an item's events, with `capture: attribute`. The default is "outbox".
 	Attribute string `yaml:"attribute" relay:"content"`
 	// WithoutEventType is what `capture: outbox` does with a new item that has no "event_type": "ignore" it, "reject" it, or
-	// "detect" whether it looks like an event; see docs/dynamodb.md#single-table-designs. The default is "detect".
+	// "detect" whether it looks like an event; see docs/reference/dynamodb.md#single-table-designs. The default is "detect".
 	WithoutEventType string `yaml:"without_event_type"`
 	// StateTable keeps checkpoints, leases and parked events. Any number of tables and configs may share one. It must not be
 	// a global table. The default is "relay_state".

@@ -18,7 +18,7 @@ const defaultTable = "outbox"
 
 // Login has the keys with which both sources, and their state store, log in. The zero value uses the url's password.
 type Login struct {
-	// Auth is "password", or "aws-iam" for a new RDS token on each connection; see docs/secrets.md#aws-iam. The default is
+	// Auth is "password", or "aws-iam" for a new RDS token on each connection; see docs/guides/secrets.md#aws-iam. The default is
 	// "password".
 	Auth string `yaml:"auth"`
 	// Region is the database's AWS region, for `auth: aws-iam`. The default is the one in the host name, or else the AWS
@@ -63,7 +63,7 @@ type Columns struct {
 	// ExtraHeaders are further columns to send as headers, each as "column" or "column:header". The default is none.
 	ExtraHeaders []string `yaml:"extra_headers"`
 	// AcceptChanges lists the keys above, such as "headers", for which the route goes on although their column was dropped or
-	// replaced; see docs/migrations.md#outbox-columns. The default is to halt.
+	// replaced; see docs/reference/schema-migrations.md#outbox-columns. The default is to halt.
 	AcceptChanges []string `yaml:"accept_changes"`
 }
 

@@ -32,7 +32,7 @@ type PollConfig struct {
 	// Capture has only one value when polling. The default is "outbox".
 	Capture string `yaml:"capture"`
 	// Progress is how relay keeps track of what it has sent. "cursor" changes no row and needs a txid. "delete" and "mark"
-	// need none, and serve one sink; see docs/existing-tables.md#delete-and-mark. The default is "cursor", or the preset's.
+	// need none, and serve one sink; see docs/reference/existing-tables.md#delete-and-mark. The default is "cursor", or the preset's.
 	Progress string `yaml:"progress"`
 	// Mark gives the values of a column whose type does not imply them, for `progress: mark`.
 	Mark Mark `yaml:"mark"`
@@ -47,7 +47,7 @@ type PollConfig struct {
 	MaxEventSize int `yaml:"max_event_size" unit:"bytes"`
 	// Timeout is how long one query may take. The default is 15s.
 	Timeout time.Duration `yaml:"timeout"`
-	// Retention is the age at which the outbox's delivered rows are deleted; see docs/postgres.md#retention. The default is
+	// Retention is the age at which the outbox's delivered rows are deleted; see docs/reference/postgres.md#retention. The default is
 	// to keep them all.
 	Retention time.Duration `yaml:"retention"`
 }

@@ -27,7 +27,7 @@ type WALConfig struct {
 	// URL is a libpq URL or keyword string, as for polling, but it must not name a pooler. Required.
 	URL   string `yaml:"url" relay:"store" example:"postgres://localhost/app"`
 	Login `yaml:",inline"`
-	// Capture is "outbox", "messages" or "changes"; see docs/wal.md. Changing it is a gap, and a key that it would ignore is
+	// Capture is "outbox", "messages" or "changes"; see docs/reference/wal.md. Changing it is a gap, and a key that it would ignore is
 	// an error. The default is "outbox".
 	Capture string `yaml:"capture"`
 
@@ -41,7 +41,7 @@ type WALConfig struct {
 	Constants Constants `yaml:"constants" relay:"content"`
 	// Backfill sends the older rows even of an outbox without "seq" and "txid", perhaps repeated and out of order.
 	Backfill bool `yaml:"backfill"`
-	// Retention is the age at which the outbox's delivered rows are deleted; see docs/postgres.md#retention. The default is
+	// Retention is the age at which the outbox's delivered rows are deleted; see docs/reference/postgres.md#retention. The default is
 	// to keep them all.
 	Retention time.Duration `yaml:"retention"`
 
@@ -62,7 +62,7 @@ type WALConfig struct {
 	TopicPrefix string `yaml:"topic_prefix" relay:"content"`
 
 	// TakeOver names Debezium's replication slot. A route with no checkpoint waits until nothing reads that slot, then
-	// begins at its position, with no snapshot or backfill; see docs/debezium.md#cutting-over. The default is to begin at
+	// begins at its position, with no snapshot or backfill; see docs/guides/replacing-debezium.md#cutting-over. The default is to begin at
 	// "start".
 	TakeOver string `yaml:"take_over"`
 

@@ -106,7 +106,7 @@ func TestUnsafePendingTableIsRefusedWithTheCure(t *testing.T) {
 			t.Errorf("%v does not halt the route", err)
 		}
 	}
-	// This is the grant in docs/existing-tables.md.
+	// This is the grant in docs/reference/existing-tables.md.
 	o.Exec("GRANT UPDATE (processed_at) ON outbox TO marker;" + insert("a"))
 	r := o.openRoute()
 	r.finish(r.expect("a")...)

@@ -65,7 +65,7 @@ func TestTableNamesStayText(t *testing.T) {
 	}
 }
 
-// The grants are those of docs/postgres.md.
+// The grants are those of docs/reference/postgres.md.
 func TestLeastPrivilege(t *testing.T) {
 	o := newOutbox(t)
 	o.Exec(`CREATE ROLE reader LOGIN;

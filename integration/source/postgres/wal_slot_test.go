@@ -276,7 +276,7 @@ func TestRelayRefusesToBecomeASynchronousStandby(t *testing.T) {
 	expectRefusal(t, w.tryOpen(), "would count relay")
 }
 
-// The grants are those of docs/wal.md.
+// The grants are those of docs/reference/wal.md.
 func TestWALWithLeastPrivilege(t *testing.T) {
 	onWAL(t, "CREATE TABLE flights (id int PRIMARY KEY); INSERT INTO flights VALUES (1)", func(w *wal) {
 		config := postgres.WALConfig{Capture: "changes", Tables: []string{"flights"}}

@@ -1,4 +1,4 @@
-// Package hooktest is a webhook's receiver, as docs/sinks.md tells users to write one.
+// Package hooktest is a webhook's receiver, as docs/reference/sinks.md tells users to write one.
 // The Standard Webhooks project's own library checks its signatures.
 package hooktest
 

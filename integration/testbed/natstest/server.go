@@ -92,7 +92,7 @@ func (s *Server) Stored() (stored []*jetstream.RawStreamMsg, _ error) {
 	return stored, nil
 }
 
-// Read decodes Stored by following docs/sinks.md.
+// Read decodes Stored by following docs/reference/sinks.md.
 func (s *Server) Read() ([]testbed.Message, error) {
 	stored, err := s.Stored()
 	messages := make([]testbed.Message, len(stored))

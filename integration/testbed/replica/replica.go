@@ -1,4 +1,4 @@
-// Package replica rebuilds a table from its change events, as a consumer would by following docs/wal.md.
+// Package replica rebuilds a table from its change events, as a consumer would by following docs/reference/wal.md.
 package replica
 
 import (

@@ -54,7 +54,7 @@ func explain(err error) error {
 	case isOneOf(err, kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
 		fix = "check the sink's sasl settings"
 	case strings.HasSuffix(code.Message, "_AUTHORIZATION_FAILED"):
-		fix = "give relay's principal the permissions listed in docs/sinks.md"
+		fix = "give relay's principal the permissions listed in docs/reference/sinks.md"
 	case strings.HasPrefix(code.Message, "UNSUPPORTED_"):
 		fix = "the broker may not support the sink's compression; try `compression: none`"
 	case code.Retriable && code != kerr.UnknownTopicID:

@@ -16,7 +16,7 @@ import (
 // Mode is a value of the key "capture".
 type Mode string
 
-// The modes; docs/dynamodb.md describes them.
+// The modes; docs/reference/dynamodb.md describes them.
 const (
 	Attribute Mode = "attribute"
 	Outbox    Mode = "outbox"

@@ -8,7 +8,7 @@ import (
 // Untyped says what becomes of an outbox table's item that has no event_type.
 type Untyped string
 
-// The values of the key "without_event_type"; docs/dynamodb.md describes them.
+// The values of the key "without_event_type"; docs/reference/dynamodb.md describes them.
 const (
 	Detect Untyped = "detect"
 	Ignore Untyped = "ignore"

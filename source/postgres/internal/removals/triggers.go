@@ -146,7 +146,7 @@ func (s Storage) TriggerAdvice() string {
 	if !s.Recorded {
 		return fmt.Sprintf("relay cannot notice if unread rows of %s are deleted, "+
 			"since table relay.removals or relay.removals_fallback is missing or this user may not read it; "+
-			"run `relay init`, and grant the privileges listed in docs/postgres.md", s.table.Name)
+			"run `relay init`, and grant the privileges listed in docs/reference/postgres.md", s.table.Name)
 	}
 	var names, statements []string
 	for i, on := range s.relations {
