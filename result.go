@@ -78,6 +78,9 @@ type ConfigError struct {
 	Key string
 	// Problem says what is wrong and how to fix it. It holds no secret.
 	Problem string
+	// MissingFile is set if the only problem is that a file which the key names does not exist.
+	// `relay check --without-secrets` then lists the key as not checked, and does not fail.
+	MissingFile bool
 }
 
 func (e *ConfigError) Error() string { return e.Key + ": " + e.Problem }

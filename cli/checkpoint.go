@@ -104,8 +104,8 @@ func (a *app) saveCommand() *cobra.Command {
 	var lifetime time.Duration
 	command := &cobra.Command{
 		Use:   "save ROUTE NAME",
-		Short: "Name a route's checkpoint, and keep what follows it for a replay or a reset",
-		Long: `Name a route's checkpoint, and keep what follows it for a replay or a reset.
+		Short: "Save a route's checkpoint under a name, and keep the later events for a replay or a reset",
+		Long: `Save a route's checkpoint under a name, and keep the later events for a replay or a reset.
 
 On the WAL that takes a copy of the route's slot, which holds WAL on the server's disk.
 On a polled table it holds back retention. A DynamoDB stream keeps its records for a fixed time.`,
@@ -140,7 +140,7 @@ On a polled table it holds back retention. A DynamoDB stream keeps its records f
 func (a *app) dropCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "drop ROUTE NAME",
-		Short: "Forget a saved checkpoint or an interrupted replay, and free what it holds",
+		Short: "Delete a saved checkpoint or an interrupted replay, and free the rows or WAL that it keeps",
 		Args:  cobra.ExactArgs(2),
 		RunE: a.withClient(func(ctx context.Context, client *admin.Client, arguments []string) error {
 			route, name := arguments[0], arguments[1]

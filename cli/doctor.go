@@ -16,19 +16,6 @@ import (
 	"github.com/relay/relay/internal/term"
 )
 
-func (a *app) checkCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "check",
-		Short: "Validate the config without connecting to anything, and list the routes",
-		Args:  cobra.NoArgs,
-		RunE: a.withClient(func(_ context.Context, client *admin.Client, _ []string) error {
-			client.LogCapacityWarnings()
-			routes := client.RouteNames()
-			return report(a, routesReport{routes}, "The config is valid. Routes: "+strings.Join(routes, ", "))
-		}),
-	}
-}
-
 func (a *app) doctorCommand() *cobra.Command {
 	var timeout time.Duration
 	command := &cobra.Command{

@@ -102,6 +102,6 @@ func (a *app) parkedSkipCommand() *cobra.Command {
 }
 
 func (a *app) parkedRetryCommand() *cobra.Command {
-	return a.requestCommand("retry", "Try a route's parked events again, in order: now by its leader, or else at the next run or drain",
+	return a.requestCommand("retry", "Send a route's parked events again, in order: now if the route is running, or else when it next runs",
 		(*admin.Client).RetryParked, "retries its parked events now, or when it next runs. See `relay parked list` for what is left.")
 }

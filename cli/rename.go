@@ -31,7 +31,7 @@ events. It then lists them, changes nothing and exits 2, unless you add --yes.`,
 		Example: "  relay route rename orders/kafka orders/events",
 		Args:    cobra.ExactArgs(2),
 	}
-	command.Flags().BoolVar(&confirmed, "yes", false, "drop the state that NEW has of its own")
+	command.Flags().BoolVar(&confirmed, "yes", false, "drop the state that NEW already has")
 	command.RunE = a.withClient(func(ctx context.Context, client *admin.Client, arguments []string) error {
 		from, to := arguments[0], arguments[1]
 		plan, err := client.PlanRename(ctx, from, to)

@@ -30,8 +30,8 @@ func (a *app) replayCommand() *cobra.Command {
 	var dryRun bool
 	command := &cobra.Command{
 		Use:   "replay ROUTE --from POINT",
-		Short: "Send history again, beside the live route",
-		Long: `Send history again, beside the live route, whose checkpoint stays where it is.
+		Short: "Send past events again, while the live route keeps running",
+		Long: `Send past events again, while the live route keeps running, whose checkpoint stays where it is.
 Each event keeps its id, and gains the header "replay".
 
 If a replay is interrupted, the same command goes on from where it was.

@@ -22,8 +22,8 @@ func (a *app) tailCommand() *cobra.Command {
 	var limit int
 	command := &cobra.Command{
 		Use:   "tail [ROUTE]",
-		Short: "Print events as they commit, moving no checkpoint",
-		Long: `Print events as they commit, moving no checkpoint: those of every pipeline, or those that
+		Short: "Print events as they commit, without moving any checkpoint",
+		Long: `Print events as they commit, without moving any checkpoint: those of every pipeline, or those that
 one route would send. With --json, each is a line in the envelope format.
 
 ` + pointHelp,

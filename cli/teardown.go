@@ -24,7 +24,7 @@ func (a *app) teardownCommand() *cobra.Command {
 	var confirmed bool
 	command := &cobra.Command{
 		Use:   "teardown ROUTE --yes",
-		Short: "Forget a route, so that nothing is kept for it any longer",
+		Short: "Delete a route's stored state, so that no rows or WAL are kept for it",
 		Long: `Forget a route that no instance is running, and drop its parked events, saved checkpoints,
 replication slot and publication. The outbox stays.
 

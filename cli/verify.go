@@ -18,12 +18,12 @@ func (a *app) verifyCommand() *cobra.Command {
 	var from string
 	command := &cobra.Command{
 		Use:   "verify ROUTE",
-		Short: "Read the sink back, and audit it against the source's history",
-		Long: `Read the sink back, and audit it against the source's history up to the route's checkpoint.
+		Short: "Read the sink's messages, and compare them with the source's history",
+		Long: `Read the sink's messages, and compare them with the source's history up to the route's checkpoint.
 It consumes nothing, and is safe beside a running route.
 
 Exit 1 if an event is missing, extra or out of order, or if there can be no audit.
-Repeats are counted, but are no fault.
+Duplicates are counted, and are not an error.
 
 ` + pointHelp,
 		Args: cobra.ExactArgs(1),

@@ -12,7 +12,7 @@ import (
 )
 
 // Some methods take a point in a route's history. It is relay.Earliest, relay.Latest, relay.AtCheckpoint, the
-// result of At, or a savepoint's Name or Position. docs/guides/replay.md says which points each source has.
+// result of At, or a savepoint's Name or Position. docs/reference/history.md says which points each source has.
 
 // At is the point at which the events of a time were written.
 func At(written time.Time) relay.Point { return relay.Point(written.UTC().Format(time.RFC3339Nano)) }

@@ -24,10 +24,10 @@ const (
 // Keys are the keys that every sink shares. Embed them with `yaml:",inline"`. With NoHeaders, the default format is "envelope".
 type Keys struct {
 	// Format is "raw", "envelope", "cloudevents" or "debezium". The default is "raw".
-	Format string `yaml:"format"`
+	Format string `yaml:"format" choices:"raw,envelope,cloudevents,debezium"`
 	// Converter is the Kafka Connect converter that the format "debezium" imitates for an outbox:
 	// "string" (the default), "json", "json-expanded" or "json-schema".
-	Converter string `yaml:"converter" relay:"content"`
+	Converter string `yaml:"converter" relay:"content" choices:"string,json,json-expanded,json-schema"`
 	// CloudEvents has the settings of the format "cloudevents".
 	CloudEvents CloudEvents `yaml:"cloudevents" relay:"content"`
 }

@@ -13,7 +13,7 @@ const configPath = module + "/internal/config"
 
 func configPage(daemon program) (string, error) {
 	p := newPage("Config reference", "the doc comments of the config's structs")
-	p.block("Every key of `relay.yaml`. [Configuration](../configuration.md) has the syntax.")
+	p.block("Every key of `relay.yaml`. [The config file](config-file.md) has the syntax.")
 	k := newKeyReader(daemon)
 	shared := func(title, name string) {
 		p.block("%s", title)
@@ -84,7 +84,7 @@ func (p *page) adapters(k *keyReader, adapters []adapter) {
 		}
 		p.table(keyHeader, own)
 		for _, lender := range lenders {
-			p.block("As for [`%s`](#%[1]s): %s.", lender, strings.Join(borrowed[lender], ", "))
+			p.block("These keys work as for [`%s`](#%[1]s): %s.", lender, strings.Join(borrowed[lender], ", "))
 		}
 	}
 }

@@ -32,28 +32,27 @@ func commands() *cobra.Command {
 
 // TestReferencesAreCurrent is also the generator.
 func TestReferencesAreCurrent(t *testing.T) {
-	pages, err := Pages(commands())
+	files, err := Files(commands())
 	if err != nil {
 		t.Error(err)
 	}
-	for name, text := range pages {
-		path := filepath.Join("..", "..", "docs", "reference", name)
+	for name, text := range files {
+		path := filepath.Join("..", "..", name)
 		if *update {
 			if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 				t.Fatal(err)
 			}
 		}
 		if stored, _ := os.ReadFile(path); string(stored) != text {
-			t.Errorf("docs/reference/%s is stale; run `make docs`\n%s", name, diff.Diff("stored", stored, "generated", []byte(text)))
+			t.Errorf("%s is stale; run `make docs`\n%s", name, diff.Diff("stored", stored, "generated", []byte(text)))
 		}
 	}
 }
 
 // manual returns the pages that are written for users.
 func manual(t *testing.T) (pages []string) {
-	forContributors := []string{"architecture.md", "chaos.md", "contributing.md", "simulation.md"}
-	for _, path := range append(testkit.Must(filepath.Glob("../../docs/*.md"))(t), "../../README.md") {
-		if !slices.Contains(forContributors, filepath.Base(path)) {
+	for _, pattern := range []string{"README.md", "docs/*.md", "docs/concepts/*.md", "docs/guides/*.md", "docs/reference/*.md"} {
+		for _, path := range testkit.Must(filepath.Glob("../../" + pattern))(t) {
 			pages = append(pages, string(testkit.Must(os.ReadFile(path))(t)))
 		}
 	}

@@ -68,6 +68,44 @@ func TestLinksInTheDocsResolve(t *testing.T) {
 	}
 }
 
+// Messages, comments, alert rules and example configs name pages by their path from the root.
+func TestPagesThatTheCodeNamesExist(t *testing.T) {
+	root := os.DirFS("../..")
+	pagePath := regexp.MustCompile(`\b(docs/[\w/-]+\.md)(?:#([\w-]+))?`)
+	checked := 0
+	err := fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case slices.Contains([]string{".git", "bin", "integration/reference"}, name) && entry.IsDir():
+			return fs.SkipDir
+		case entry.IsDir():
+			return nil
+		}
+		text, err := fs.ReadFile(root, name)
+		for _, match := range pagePath.FindAllStringSubmatch(string(text), -1) {
+			checked++
+			page, missing := fs.ReadFile(root, match[1])
+			if missing != nil || match[2] != "" && !slices.Contains(anchors(string(page)), match[2]) {
+				t.Errorf("%s names %s, which does not exist", name, match[0])
+			}
+		}
+		return err
+	})
+	if err != nil || checked == 0 {
+		t.Errorf("%d paths were checked: %v", checked, err)
+	}
+}
+
+func TestUsersPagesNameNoTest(t *testing.T) {
+	testName := regexp.MustCompile("`Test[A-Z]\\w+")
+	for _, page := range manual(t) {
+		if found := testName.FindAllString(fenced.ReplaceAllString(page, ""), -1); found != nil {
+			t.Errorf("the page %q names %q; move that to docs/internals", heading.FindString(page), found)
+		}
+	}
+}
+
 func TestBrokenLinksAreFound(t *testing.T) {
 	broken, _ := brokenLinks(t, fstest.MapFS{
 		"a.md":      {Data: []byte("# Top\n[x](#top) [x](docs) [x](docs/b.md#the-x_y-key-1) [x](docs/b.md#comment) [x](c.md) `[x](code)`")},

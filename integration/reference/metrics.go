@@ -30,7 +30,7 @@ var sections = []section{
 
 func metricsPage(daemon program) (string, error) {
 	p := newPage("Metrics", "the metrics' definitions")
-	p.block("What `/metrics` serves, beside Go's and the process's usual figures. A source's metrics appear once it has reported them, " +
+	p.block("What `/metrics` serves, besides the standard Go and process metrics. A source's metrics appear once it has reported them, " +
 		"and its gauges only on the route's leader. [Alerts and runbook](../runbook.md) has rules and a dashboard for them.")
 	var all []metric
 	for _, f := range daemon.files() {

@@ -39,13 +39,18 @@ func commandNames(root *cobra.Command) (names []string) {
 	return names
 }
 
-func keyNames(daemon program) (names []string) {
+// keyHolders lists every struct that has keys of the config.
+func keyHolders(daemon program) []adapter {
 	holders := slices.Concat(registered(daemon, "Source"), registered(daemon, "Sink"))
 	for _, shared := range []string{"file", "pipeline", "source", "target", "sink"} {
 		holders = append(holders, adapter{shared, daemon[configPath].Types.Scope().Lookup(shared + "Keys").Type()})
 	}
+	return holders
+}
+
+func keyNames(daemon program) (names []string) {
 	k := newKeyReader(daemon)
-	for _, holder := range holders {
+	for _, holder := range keyHolders(daemon) {
 		for _, row := range k.rows(holder.keys, "") {
 			names = append(names, fmt.Sprintf("config %s: %s %s", holder.name, strings.Trim(row[0], "`"), row[1]))
 		}

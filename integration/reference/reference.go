@@ -1,4 +1,4 @@
-// Package reference reads the code to write the pages of docs/reference, and to
+// Package reference reads the code to write the generated pages of docs/reference and the JSON Schema's descriptions, and to
 // list the names that a release promises. Only tests import it.
 package reference
 
@@ -9,6 +9,7 @@ import (
 	"go/constant"
 	"go/token"
 	"maps"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -23,8 +24,8 @@ const (
 	daemonPath = module + "/cmd/relay"
 )
 
-// Pages returns each page's text by its file's name. The error lists all that lacks a description.
-func Pages(root *cobra.Command) (map[string]string, error) {
+// Files returns the text of each generated file, by its path from the root. The error lists all that lacks a description.
+func Files(root *cobra.Command) (map[string]string, error) {
 	daemon, err := load(daemonPath)
 	if err != nil {
 		return nil, err
@@ -32,7 +33,13 @@ func Pages(root *cobra.Command) (map[string]string, error) {
 	commands, commandsErr := commandsPage(root)
 	config, configErr := configPage(daemon)
 	metrics, metricsErr := metricsPage(daemon)
-	return map[string]string{"commands.md": commands, "config.md": config, "metrics.md": metrics}, errors.Join(commandsErr, configErr, metricsErr)
+	described, describedErr := descriptions(daemon)
+	return map[string]string{
+		"docs/reference/commands.md":        commands,
+		"docs/reference/config.md":          config,
+		"docs/reference/metrics.md":         metrics,
+		"internal/config/descriptions.json": described,
+	}, errors.Join(commandsErr, configErr, metricsErr, describedErr)
 }
 
 // program is the packages of this module that a command links, by import path.
@@ -66,9 +73,9 @@ type file struct {
 }
 
 func (p program) files() (files []file) {
-	for _, path := range slices.Sorted(maps.Keys(p)) {
-		for _, syntax := range p[path].Syntax {
-			files = append(files, file{p[path], syntax})
+	for _, name := range slices.Sorted(maps.Keys(p)) {
+		for _, syntax := range p[name].Syntax {
+			files = append(files, file{p[name], syntax})
 		}
 	}
 	return files
@@ -131,7 +138,7 @@ func prose(text string) string {
 	return markup.ReplaceAllStringFunc(strings.Join(strings.Fields(text), " "), func(match string) string {
 		switch name, isPage := strings.CutPrefix(match, "docs/"); {
 		case isPage:
-			return fmt.Sprintf("[%s](../%[1]s)", name)
+			return fmt.Sprintf("[%s](../%s)", path.Base(name), name)
 		case len(match) == 1:
 			return `\` + match
 		}

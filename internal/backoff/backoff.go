@@ -12,10 +12,11 @@ var Jitter = rand.N[time.Duration]
 
 // Policy is capped exponential backoff with full jitter.
 type Policy struct {
-	// Base is the first ceiling. A retry waits a random time up to a ceiling that doubles with each failure. The default is
-	// 100ms.
+	// Base is the longest wait before the first retry. Each retry waits a random time, up to a limit that doubles with each failure.
+	// The default is 100ms.
 	Base time.Duration `yaml:"base"`
-	// Max is the highest ceiling. Reconnecting waits at most 5 s, whatever this is. The default is 30s.
+	// Max is the longest wait before any retry. The wait before reconnecting is at most 5 s, whatever this value is. The default is
+	// 30s.
 	Max time.Duration `yaml:"max"`
 }
 

@@ -148,10 +148,15 @@ func (d *decoder) build(at place, adapters map[string]Adapter, shared ...any) in
 
 func (d *decoder) refuseConstructorError(at place, err error) {
 	for _, each := range leaves(err) {
-		if complaint, ok := errors.AsType[*relay.ConfigError](each); ok {
-			d.refuse(at, complaint.Key, complaint.Problem)
-		} else {
+		switch complaint, ok := errors.AsType[*relay.ConfigError](each); {
+		case !ok:
 			d.refuse(at, "", each.Error())
+		case complaint.MissingFile && d.withoutSecrets:
+			value := d.descend(at, complaint.Key)
+			const cause = "a file that it needs does not exist"
+			d.unreadable(value, &Error{File: d.file, Line: value.line, Key: value.path, Problem: cause, unchecked: true})
+		default:
+			d.refuse(at, complaint.Key, complaint.Problem)
 		}
 	}
 }

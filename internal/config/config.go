@@ -38,12 +38,12 @@ type fileKeys struct {
 	// Listen is the address for metrics, health and the status page, or "off"; see docs/reference/operations.md#http. The default is
 	// 127.0.0.1:9642.
 	Listen string `yaml:"listen"`
-	// Lease is how long a dead leader keeps its routes, at least "500ms". Shorter means a quicker takeover, more writes, and
-	// less patience with a slow database. The default is 3s.
+	// Lease is how long a route waits for a dead leader before a standby takes over, at least "500ms". A shorter lease gives a
+	// quicker takeover. It also costs more writes, and a slow database can make the leader lose it. The default is 3s.
 	Lease  time.Duration `yaml:"lease"`
 	Limits struct {
-		// InFlight is the most calls open at once, over all routes. It must be at least the sum of the sinks' reserves. The
-		// default is 256.
+		// InFlight limits how many calls to sinks are open at once, over all routes. It must be at least the sum of the sinks'
+		// "limits.reserved". The default is 256.
 		InFlight int `yaml:"in_flight"`
 	} `yaml:"limits"`
 	// Pipelines are the pipelines, by name. A name has up to 100 letters, digits, "_", "." and "-", as do those of sinks and
@@ -54,10 +54,10 @@ type fileKeys struct {
 type pipelineKeys struct {
 	// Source is where the events come from. Required.
 	Source *yaml.Node `yaml:"source"`
-	// Sinks are where they go, by name. Each makes a route, called "pipeline/sink". Required.
+	// Sinks are where the events go, by name. Each sink makes a route, called "pipeline/sink". Required.
 	Sinks *yaml.Node `yaml:"sinks"`
-	// Targets are written like sinks, but get no live events: only dead letters, and what `relay replay --into` sends. The
-	// default is none.
+	// Targets are destinations that get no live events: only dead letters, and what `relay replay --into` sends. Write each like a
+	// sink. The default is none.
 	Targets *yaml.Node `yaml:"targets"`
 }
 
@@ -65,10 +65,10 @@ type pipelineKeys struct {
 type sourceKeys struct {
 	// Type is one of the types below, each of which adds keys of its own. Required.
 	Type string `yaml:"type"`
-	// Start is "earliest" or "latest": where a route begins while it has no checkpoint. It is resolved once, at the route's
-	// first run. On the WAL, "latest" is when `relay init` made the slot. On DynamoDB it is the start of the service's next
-	// second, and shards that appear later are read whole. The default is "earliest".
-	Start string `yaml:"start"`
+	// Start is "earliest" or "latest": where a route begins if it has no checkpoint. relay reads this key only at the route's first
+	// run. On the WAL, "latest" is the moment when `relay init` created the slot. On DynamoDB, "latest" is the start of the next
+	// second on the service's clock, and relay reads later shards from their beginning. The default is "earliest".
+	Start string `yaml:"start" choices:"earliest,latest"`
 }
 
 const maxRoutes = 1000

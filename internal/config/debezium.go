@@ -33,7 +33,7 @@ func withValue(at place, key, value string) place {
 
 // mayBeDebezium reports whether a key could say "debezium" once its faults are fixed.
 func (d *decoder) mayBeDebezium(at place, key string) bool {
-	if len(d.faults.found) == 0 {
+	if d.faults.isEmpty() {
 		return false
 	}
 	return d.faults.hasUnread(joinPath(at.path, key)) || nearest(d.word(at, key), []string{format.DebeziumName}) != nil

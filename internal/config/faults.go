@@ -19,6 +19,8 @@ type faults struct {
 	found []fault
 	// unread has the paths of the values that could not be read, or that were given under a wrong key.
 	unread []string
+	// unchecked has the values that are unknown for lack of a secret. Their paths are in unread too.
+	unchecked []*Error
 	// overflow is set once the file has expanded too far. Nothing that was read after that can be trusted.
 	overflow error
 }
@@ -36,11 +38,19 @@ type fault struct {
 func (f *faults) add(err error, with fault) {
 	for _, each := range leaves(err) {
 		with.Error, _ = errors.AsType[*Error](each)
-		if len(f.found) < maxFaults {
+		switch {
+		case with.unchecked:
+			f.unchecked = append(f.unchecked, with.Error)
+		case len(f.unchecked) > 0 && f.followsFromUnread(with):
+			// A large config has more of these than maxFaults.
+		case len(f.found) < maxFaults:
 			f.found = append(f.found, with)
 		}
 	}
 }
+
+// isEmpty reports whether every value so far was read and accepted.
+func (f *faults) isEmpty() bool { return len(f.found) == 0 && len(f.unchecked) == 0 }
 
 // leaves undoes errors.Join.
 func leaves(err error) (all []error) {
@@ -110,9 +120,12 @@ func (f fault) dependsOn(path string) bool {
 	}
 	// A key of one nested section, such as tls, has no bearing on the checks of another.
 	related := section == f.section || isWithin(section, f.section) && isWithin(f.Key, section)
+	if !related {
+		return false
+	}
 	words := strings.FieldsFunc(f.Problem, func(char rune) bool { return !unicode.IsLetter(char) && char != '_' && char != '\'' })
 	isNamed := func(key string) bool { return slices.Contains(words, key) }
-	return related && (isNamed(key) || slices.ContainsFunc(setBy[key], isNamed))
+	return isNamed(key) || slices.ContainsFunc(setBy[key], isNamed)
 }
 
 func cutLast(path string) (parent, key string) {
@@ -126,7 +139,7 @@ func (f *faults) err() error {
 		return f.overflow
 	}
 	own := slices.DeleteFunc(slices.Clone(f.found), f.followsFromUnread)
-	if len(own) == 0 {
+	if len(own) == 0 && len(f.unchecked) == 0 {
 		own = f.found // A config with a fault is never accepted.
 	}
 	slices.SortStableFunc(own, func(a, b fault) int { return a.Line - b.Line })

@@ -66,6 +66,9 @@ func (k key) has(roles ...role) bool {
 
 func (k key) isSize() bool { return k.field.Tag.Get("unit") == "bytes" }
 
+// choices lists the only values that the key takes, or is empty. Only the JSON Schema uses it: the adapter checks the value.
+func (k key) choices() []string { return splitList(k.field.Tag.Get("choices")) }
+
 // yamlTag returns no name for a field that is not a key.
 func yamlTag(field reflect.StructField) (name string, inline bool) {
 	name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")

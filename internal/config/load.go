@@ -28,6 +28,9 @@ type Error struct {
 	// Key is the dotted path to the key, if the fault has one.
 	Key     string
 	Problem string
+
+	// unchecked marks a value that CheckWithoutSecrets passes over.
+	unchecked bool
 }
 
 func (e *Error) Error() string {
@@ -43,13 +46,21 @@ func (e *Error) Error() string {
 
 // Load reads a file. The error joins an *Error for each fault. If the file cannot be read, the error ends with unreadableFix.
 func Load(path string, adapters Adapters, unreadableFix string) (File, error) {
-	data, err := ReadFile(path)
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return File{}, &Error{File: path, Problem: fmt.Sprintf("%v; %s", cause.Err, unreadableFix)}
+	data, err := readConfig(path, unreadableFix)
+	if err != nil {
+		return File{}, err
 	}
 	config, err := Parse(path, data, adapters, os.LookupEnv)
 	config.Text = data
 	return config, err
+}
+
+func readConfig(path, unreadableFix string) ([]byte, error) {
+	data, err := ReadFile(path)
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, &Error{File: path, Problem: fmt.Sprintf("%v; %s", cause.Err, unreadableFix)}
+	}
+	return data, err
 }
 
 // ReadFile reads no more of a file than Parse needs.

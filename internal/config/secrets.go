@@ -32,9 +32,12 @@ func ReadSecret(path string) (string, error) {
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		err = cause.Err
 	}
+	const fix = "check the path, which starts at the working directory if it is relative, and the file's permissions"
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", &missingError{cause: fmt.Sprintf("cannot read the file %s: %v", path, err), fix: fix}
+	}
 	if err != nil {
-		return "", fmt.Errorf("cannot read the file %s: %w; "+
-			"check the path, which starts at the working directory if it is relative, and the file's permissions", path, err)
+		return "", fmt.Errorf("cannot read the file %s: %w; %s", path, err, fix)
 	}
 	if len(content) > maxSecretSize {
 		return "", fmt.Errorf("the file %s is larger than 64 KiB; name a file that holds only the value", path)

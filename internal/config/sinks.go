@@ -15,44 +15,47 @@ type targetKeys struct {
 	// Type is one of the types below, each of which adds keys of its own. Required.
 	Type   string `yaml:"type"`
 	Limits struct {
-		// InFlight is the most calls open at once, at most 4,096. A Kafka call serves one partition, and an SQS call holds ten
-		// events. docs/concepts/failures.md explains the limits, and how to size them. The default is 16.
+		// InFlight limits how many calls to this sink are open at once, up to 4,096. A Kafka call serves one partition, and an SQS call
+		// holds ten events. docs/reference/limits.md explains how to size the limits. The default is 16.
 		InFlight int `yaml:"in_flight"`
-		// Reserved is the calls of the top-level limit that are this sink's alone. The default is 1.
+		// Reserved is how many calls of the top-level limit are reserved for this sink. The default is 1.
 		Reserved int `yaml:"reserved"`
-		// Buffer is the memory for events that are read and not yet delivered, at least "1KiB", counting 320 bytes of overhead
-		// for each. When it is full, reading waits. A single larger event passes alone. The default is 32MiB.
+		// Buffer is the memory for events that relay has read and not yet delivered, at least "1KiB". Each event counts 320 bytes more
+		// than its size. When the buffer is full, relay stops reading. An event that is larger than the buffer is sent alone. The
+		// default is 32MiB.
 		Buffer int `yaml:"buffer" unit:"bytes"`
 		// Rate is the most events per second. The default is no limit.
 		Rate int `yaml:"rate"`
-		// Observe counts what the limits on calls and rate would hold back, and lets it through.
+		// Observe turns off the limits on calls and rate, and only counts the calls that they would have delayed.
 		Observe bool `yaml:"observe"`
 	} `yaml:"limits"`
 	// Timeout is how long connecting may take, and each call. The default is 10s, 15s for a webhook, or 30s for Azure
 	// Event Hubs.
 	Timeout time.Duration  `yaml:"timeout"`
 	Backoff backoff.Policy `yaml:"backoff"`
-	// Replay, if false, makes `relay replay` refuse to send here, as to a consumer that would pay twice. Default: true.
+	// Replay can be set to false, so that `relay replay` refuses to send here. Do that if a replayed event would cause harm, such as
+	// a second payment. Default: true.
 	Replay *bool `yaml:"replay"`
 }
 
 type sinkKeys struct {
 	// Start is "earliest" or "latest": where this sink's route begins while it has no checkpoint. The default is the source's.
-	Start   string                     `yaml:"start"`
+	Start   string                     `yaml:"start" choices:"earliest,latest"`
 	Breaker resilience.BreakerSettings `yaml:"breaker"`
-	// MaxAttempts is the number of failures of its own after which an event is rejected. The default is 20.
+	// MaxAttempts is how often an event may fail, while other events succeed, before relay rejects it. The default is 20.
 	MaxAttempts int `yaml:"max_attempts"`
 	// OnReject is what becomes of a rejected event: "park", "halt" or "dead_letter"; see docs/concepts/failures.md#rejected-events.
 	// The default is "park".
-	OnReject string `yaml:"on_reject"`
-	// DeadLetter names the target for expired events, and for rejected ones with `on_reject: dead_letter`. The default is
-	// none.
+	OnReject string `yaml:"on_reject" choices:"park,halt,dead_letter"`
+	// DeadLetter names the target that is this sink's dead-letter queue (DLQ). It gets expired events, and rejected ones with
+	// `on_reject: dead_letter`. The default is none.
 	DeadLetter string             `yaml:"dead_letter"`
 	Parked     route.ParkedLimits `yaml:"parked"`
-	// Filter sends only the events that meet all of its conditions. The others still move the checkpoint. Default: send all.
+	// Filter sends only the events that meet all of its conditions. The checkpoint still moves past the other events. Default: send
+	// all.
 	Filter filterKeys `yaml:"filter"`
-	// TTL is how long after it was written an event is still worth sending. A later one goes to the
-	// target named in dead_letter, which is required. Default: only an expires_at header expires an event.
+	// TTL is the age at which an undelivered event expires. relay sends an expired event to the target named in dead_letter, which
+	// you must set. Default: only an expires_at header expires an event.
 	TTL time.Duration `yaml:"ttl"`
 }
 
@@ -112,7 +115,7 @@ func (d *decoder) sink(at place, source instance) spec.SinkDraft {
 	draft.Tuning.MaxAttempts = own.MaxAttempts
 	draft.Tuning.Parked = own.Parked
 	draft.Tuning.TTL = own.TTL
-	if len(d.faults.found) == 0 {
+	if d.faults.isEmpty() {
 		draft.Identity = d.fingerprint(source, built, draft.Filter)
 	}
 	return draft

@@ -1,3 +1,6 @@
+# yaml-language-server: $schema=relay.schema.json
+# Run `relay schema > relay.schema.json` here, and your editor will complete and check this file.
+#
 # This is relay's config. Check it with `relay check`, then run `relay init`, `relay doctor` and `relay run`.
 # Any value may hold ${VARIABLE} or ${VARIABLE:-default}. See docs/reference/config.md for every key.
 
@@ -5,8 +8,8 @@
 # listen: 127.0.0.1:9642
 
 pipelines:
-  # A pipeline is one source and its sinks. Each sink's checkpoint is stored under the
-  # name pipeline/sink, so renaming either makes a new route that starts afresh.
+  # A pipeline is one source and its sinks. Each sink makes a route, named
+  # pipeline/sink, which keeps its own checkpoint.
   @PIPELINE@:
     source:
       # Or postgres-wal, dynamodb-streams or dynamodb-kinesis.

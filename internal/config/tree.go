@@ -21,6 +21,8 @@ type decoder struct {
 	// anyDepth is how deep decodeAny is in a value, which an alias could make endless.
 	anyDepth int
 	faults   faults
+	// withoutSecrets makes an unset variable or a missing file no fault. The config that results cannot be run.
+	withoutSecrets bool
 	// sections has the valid keys of each mapping that was decoded, by its path.
 	sections map[string]sectionKeys
 }
@@ -190,7 +192,11 @@ func (d *decoder) scalar(at place) (string, error) {
 	if err != nil {
 		var each []error
 		for _, failure := range leaves(err) {
-			each = append(each, d.errorAt(at, failure.Error()))
+			if missing, ok := errors.AsType[*missingError](failure); ok && d.withoutSecrets {
+				each = append(each, &Error{File: d.file, Line: at.line, Key: at.path, Problem: missing.cause, unchecked: true})
+			} else {
+				each = append(each, d.errorAt(at, failure.Error()))
+			}
 		}
 		return "", errors.Join(each...)
 	}

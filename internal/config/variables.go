@@ -119,7 +119,10 @@ func (v *variables) variable(reference string) (string, error) {
 	case value == "" && hasFallback:
 		return fallback, nil
 	case !set:
-		return "", fmt.Errorf("the environment variable %[1]s is not set; set it, or give a default with ${%[1]s:-value}", name)
+		return "", &missingError{
+			cause: fmt.Sprintf("the environment variable %s is not set", name),
+			fix:   fmt.Sprintf("set it, or give a default with ${%s:-value}", name),
+		}
 	}
 	return value, nil
 }

@@ -3,6 +3,7 @@ package pgdb
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"time"
 
@@ -56,7 +57,7 @@ func ParseURL(url string) (*Config, error) {
 		config, err = p.connConfig()
 	}
 	if err != nil {
-		return nil, &relay.ConfigError{Key: "url", Problem: err.Error()}
+		return nil, &relay.ConfigError{Key: "url", Problem: err.Error(), MissingFile: errors.Is(err, fs.ErrNotExist)}
 	}
 	return &Config{ConnConfig: config, url: url, searchPath: p.searchPath}, nil
 }
@@ -76,6 +77,9 @@ func (p *parameters) connConfig() (*pgx.ConnConfig, error) {
 		}
 	}
 	config, err := pgx.ParseConfig(keywords.String())
+	if fileErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fmt.Errorf("cannot be used: %w; check the certificate files that its parameters name", fileErr)
+	}
 	if err != nil {
 		parseError, ok := errors.AsType[*pgconn.ParseConfigError](err)
 		if !ok {

@@ -17,12 +17,12 @@ const (
 
 // BreakerSettings say when a Breaker opens, and for how long.
 type BreakerSettings struct {
-	// MinCalls is the fewest calls that the breaker judges by, at most 1,000. It looks at up to twice as many of the latest.
-	// The default is 10.
+	// MinCalls is how many calls the circuit breaker must have seen before it can open, at most 1,000. The breaker looks at up to
+	// twice that many recent calls. The default is 10.
 	MinCalls int `yaml:"min_calls"`
-	// FailurePercent is the share of those that must have failed for it to open. The default is 90.
+	// FailurePercent is the percentage of recent calls that must have failed for the circuit breaker to open. The default is 90.
 	FailurePercent int `yaml:"failure_percent"`
-	// OpenFor is the pause before each probe. The default is 2s.
+	// OpenFor is how long an open circuit breaker waits before it tries one call. The default is 2s.
 	OpenFor time.Duration `yaml:"open_for"`
 }
 

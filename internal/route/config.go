@@ -121,7 +121,7 @@ func (t *Tuning) deliverySettings() delivery.Settings {
 type ParkedLimits struct {
 	// Events is the number of parked events past which the route halts, at most a million. The default is 100000.
 	Events int `yaml:"max_events"`
-	// Bytes is their size past which the route halts. The default is 256MiB.
+	// Bytes is the total size of parked events above which the route halts. The default is 256MiB.
 	Bytes int `yaml:"max_bytes" unit:"bytes"`
 	// RetryEvery is how often parked aggregates are tried again. The default is 1m.
 	RetryEvery time.Duration `yaml:"retry_every"`

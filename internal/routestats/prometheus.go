@@ -57,7 +57,7 @@ func collectEvents(out scrape, s Stats) {
 	counter(out, "relay_events_expired_total", "Events past their ttl or expires_at that went to the dead-letter target instead of the sink.",
 		s.Counts.Expired)
 	counter(out, "relay_events_late_total",
-		"Events that the sink accepted after they had expired, for want of a dead-letter target or during a call.", s.Counts.Late)
+		"Expired events that the sink got, because there is no dead-letter target or they expired during a call.", s.Counts.Late)
 	counter(out, "relay_dead_letters_total", "Rejected or expired events that the dead-letter target accepted.", s.Counts.DeadLetters)
 	counter(out, "relay_retries_total", "Events queued to be sent again after a failed call.", s.Counts.Retries)
 	gauge(out, "relay_parked_events", "Events that are parked. Only the leader counts them.", float64(s.Parked.Events))
@@ -87,7 +87,7 @@ func collectLimits(out scrape, s Stats) {
 	gauge(out, "relay_buffer_bytes", "Memory taken by events that were read and not yet delivered.", float64(used.BufferBytes))
 	gauge(out, "relay_buffer_limit_bytes", "The sink's limits.buffer.", float64(used.BufferLimitBytes))
 	gauge(out, "relay_waiting_events", "Events that were read and are waiting for a call.", float64(used.WaitingEvents))
-	gauge(out, "relay_pace_calls_per_second", "The pace kept for a sink that has throttled, or 0 for none.", s.Pace)
+	gauge(out, "relay_pace_calls_per_second", "The rate to which relay limits its calls after the sink has throttled them, or 0 for no limit.", s.Pace)
 	gauge(out, "relay_retry_budget", "Retries that may be made before they slow to one a second.", float64(s.RetryBudget))
 	counterBy(out, "limit", "relay_limit_hits_total", "Times that a limit held something back, or would have if it were not only observed: "+
 		"in_flight, adaptive, global, rate, buffer or retry_budget.", s.Counts.LimitHits)

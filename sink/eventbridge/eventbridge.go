@@ -26,8 +26,8 @@ type Config struct {
 	// DetailType is each event's "detail-type". It may hold {aggregate_type},
 	// {event_type} and {header.NAME}. The default is "{event_type}".
 	DetailType string `yaml:"detail_type" relay:"content,template"`
-	// SkipBusCheck is for credentials that may not describe the bus. EventBridge accepts
-	// and drops events for a bus that does not exist, and relay then cannot tell. The default is false.
+	// SkipBusCheck turns off the check that the bus exists, for credentials that lack DescribeEventBus. EventBridge accepts and
+	// drops events for a missing bus, and without the check relay cannot notice that.
 	SkipBusCheck bool `yaml:"skip_bus_check"`
 	// Region is the bus's region. The default is the one in its ARN, then the environment's.
 	Region string `yaml:"region" relay:"destination"`

@@ -31,20 +31,20 @@ type Config struct {
 	Topic       string `yaml:"topic" relay:"destination,label,template"`
 	format.Keys `yaml:",inline"`
 	// Compression is "snappy", "lz4", "zstd", "gzip" or "none". The default is "snappy", or "none" for Azure Event Hubs.
-	Compression string `yaml:"compression"`
+	Compression string `yaml:"compression" choices:"snappy,lz4,zstd,gzip,none"`
 	// MaxRequestSize is the size of the largest request that relay sends to a broker, from "2KiB" to "1GiB". An event that
 	// does not fit in one request is rejected. The default is 100MiB, or 1040000 for Azure Event Hubs.
 	MaxRequestSize int `yaml:"max_request_size" unit:"bytes"`
 	// Partitioner is "murmur2" as in Java, "crc32" as in librdkafka, or "fnv1a" as in Sarama. Changing it moves aggregates
 	// between partitions. The default is "murmur2".
-	Partitioner string `yaml:"partitioner"`
+	Partitioner string `yaml:"partitioner" choices:"murmur2,crc32,fnv1a"`
 	// UseNewPartitions spreads aggregates over partitions that are added to a topic. That moves aggregates, so a consumer that
 	// is behind can see them out of order; see docs/reference/sinks.md#adding-partitions. The default is false.
 	UseNewPartitions bool `yaml:"use_new_partitions"`
-	// ExistingTopicsOnly stops relay from asking a willing broker to create a missing topic.
+	// ExistingTopicsOnly stops relay from asking the broker to create a missing topic.
 	ExistingTopicsOnly bool `yaml:"existing_topics_only"`
-	// ExactlyOnce sends events in transactions that also settle the checkpoint; see docs/concepts/failures.md#exactly-once. A
-	// target cannot have it.
+	// ExactlyOnce sends events in Kafka transactions, so that a read_committed consumer sees no duplicate; see
+	// docs/concepts/failures.md#exactly-once. A target cannot have this key.
 	ExactlyOnce bool `yaml:"exactly_once"`
 	// TransactionsTopic is the compacted topic that ExactlyOnce needs. Any number of routes may share one. The default is
 	// "relay.transactions".

@@ -38,7 +38,7 @@ type SASL struct {
 	// Mechanism is "plain", "scram-sha-256" or "scram-sha-512", with a username and a password. Or it is "oauthbearer", with
 	// OAuth client credentials; see docs/reference/sinks.md#oauth. Or it is "aws-msk-iam", which needs "tls" and uses the AWS SDK's
 	// default credential chain. Required with "sasl".
-	Mechanism string `yaml:"mechanism"`
+	Mechanism string `yaml:"mechanism" choices:"plain,scram-sha-256,scram-sha-512,oauthbearer,aws-msk-iam,PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER,AWS_MSK_IAM"`
 	// Username is the user to log in as.
 	Username string `yaml:"username"`
 	// Password is that user's password. Take it from a variable.

@@ -23,7 +23,8 @@ type Config struct {
 	// URL is required: one or more servers, like nats://localhost:4222. The scheme may also be tls, ws or
 	// wss, and "user:password@" or "token@" may come before the host.
 	URL []string `yaml:"url" relay:"server,login"`
-	// Subject is one on which a stream listens. It may hold {aggregate_type}, {event_type} and {header.NAME}. Required.
+	// Subject is a subject on which a JetStream stream listens. It may hold {aggregate_type}, {event_type} and {header.NAME}.
+	// Required.
 	Subject string `yaml:"subject" relay:"destination,label,template"`
 	// Domain is the JetStream domain of the stream, if url names a leaf node of another domain. The default is the server's own.
 	Domain string `yaml:"domain"`

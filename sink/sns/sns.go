@@ -15,7 +15,7 @@ import (
 // Config configures the sink "sns". A zero value means the default.
 // Credentials come from the AWS SDK's default chain.
 type Config struct {
-	// TopicARN names a FIFO topic if it ends in ".fifo". Required.
+	// TopicARN is the topic's ARN. If it ends in ".fifo", relay treats the topic as a FIFO topic. Required.
 	TopicARN string `yaml:"topic_arn" relay:"destination,shortlabel"`
 	// Region is the topic's region. The default is the one in its ARN.
 	Region string `yaml:"region" relay:"destination"`

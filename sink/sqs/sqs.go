@@ -16,7 +16,7 @@ import (
 // Config configures the sink "sqs". A zero value means the default.
 // Credentials come from the AWS SDK's default chain.
 type Config struct {
-	// QueueURL names a FIFO queue if it ends in ".fifo". Required.
+	// QueueURL is the queue's URL. If it ends in ".fifo", relay treats the queue as a FIFO queue. Required.
 	QueueURL string `yaml:"queue_url" relay:"destination,shortlabel"`
 	// Region is the queue's region. The default is the URL's, then the environment's, then "us-east-1".
 	Region string `yaml:"region" relay:"destination"`

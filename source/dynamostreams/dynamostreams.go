@@ -31,12 +31,12 @@ type TableConfig struct {
 	// RoleARN is a role to assume with the credentials of the AWS SDK's default chain. The default is none.
 	RoleARN string `yaml:"role_arn"`
 	// Capture is "attribute", "outbox" or "changes"; see docs/reference/dynamodb.md. The default is "attribute".
-	Capture string `yaml:"capture"`
-	// Attribute is the one that holds an item's events, with `capture: attribute`. The default is "outbox".
+	Capture string `yaml:"capture" choices:"attribute,outbox,changes"`
+	// Attribute names the attribute that holds an item's events, with `capture: attribute`. The default is "outbox".
 	Attribute string `yaml:"attribute" relay:"content"`
 	// WithoutEventType is what `capture: outbox` does with a new item that has no "event_type": "ignore" it, "reject" it, or
 	// "detect" whether it looks like an event; see docs/reference/dynamodb.md#single-table-designs. The default is "detect".
-	WithoutEventType string `yaml:"without_event_type"`
+	WithoutEventType string `yaml:"without_event_type" choices:"detect,ignore,reject"`
 	// StateTable keeps checkpoints, leases and parked events. Any number of tables and configs may share one. It must not be
 	// a global table. The default is "relay_state".
 	StateTable string `yaml:"state_table"`
@@ -46,7 +46,7 @@ type TableConfig struct {
 	// Timeout is how long one call to the table or the stream may take. The default is 15s.
 	Timeout time.Duration `yaml:"timeout"`
 	// Scan is "on" or "off": whether `capture: changes` begins with the table's items. The default is "on".
-	Scan string `yaml:"scan"`
+	Scan string `yaml:"scan" choices:"on,off"`
 	// ScanSegments is the number of parts of the table that are scanned at once, at most 256. The default is 4.
 	ScanSegments int `yaml:"scan_segments"`
 	// ScanRate is the most bytes a second that a scan reads, of items as JSON. 4 MiB takes up to about 1,000 read units. The

@@ -20,7 +20,7 @@ const defaultTable = "outbox"
 type Login struct {
 	// Auth is "password", or "aws-iam" for a new RDS token on each connection; see docs/guides/secrets.md#aws-iam. The default is
 	// "password".
-	Auth string `yaml:"auth"`
+	Auth string `yaml:"auth" choices:"password,aws-iam"`
 	// Region is the database's AWS region, for `auth: aws-iam`. The default is the one in the host name, or else the AWS
 	// config's.
 	Region string `yaml:"region"`
@@ -69,11 +69,11 @@ type Columns struct {
 
 // Constants stand in for columns that an outbox lacks.
 type Constants struct {
-	// AggregateType is that of every event. The default is to read it from its column.
+	// AggregateType is the aggregate type of every event. The default is to read it from its column.
 	AggregateType string `yaml:"aggregate_type"`
-	// AggregateID is that of every event, which puts them all in one order. The default is to read it from its column.
+	// AggregateID is the aggregate id of every event, so all events are sent in one order. The default is to read it from its column.
 	AggregateID string `yaml:"aggregate_id"`
-	// EventType is that of every event. The default is to read it from its column.
+	// EventType is the event type of every event. The default is to read it from its column.
 	EventType string `yaml:"event_type"`
 }
 

@@ -23,17 +23,18 @@ type PollConfig struct {
 	Login `yaml:",inline"`
 	// Table is the outbox, as "name" or "schema.name", in exact letter case. The default is "outbox", or the preset's.
 	Table string `yaml:"table" relay:"table,label"`
-	// Preset fits the table and its columns to another tool's outbox: "debezium", "aws-sample", "watermill" or "eventuate". The default is none.
-	Preset string `yaml:"preset" relay:"content"`
+	// Preset sets the table and its columns to those of another tool's outbox: "debezium", "aws-sample", "watermill" or "eventuate".
+	// The default is none.
+	Preset string `yaml:"preset" relay:"content" choices:"debezium,aws-sample,watermill,eventuate"`
 	// Columns names the outbox's columns, where they are not the preset's or relay's own.
 	Columns Columns `yaml:"columns" relay:"content"`
-	// Constants stand in for columns that the outbox lacks.
+	// Constants give every event a fixed value, in place of a column that the outbox lacks.
 	Constants Constants `yaml:"constants" relay:"content"`
-	// Capture has only one value when polling. The default is "outbox".
-	Capture string `yaml:"capture"`
+	// Capture can only be "outbox" when polling. The default is "outbox".
+	Capture string `yaml:"capture" choices:"outbox"`
 	// Progress is how relay keeps track of what it has sent. "cursor" changes no row and needs a txid. "delete" and "mark"
 	// need none, and serve one sink; see docs/reference/existing-tables.md#delete-and-mark. The default is "cursor", or the preset's.
-	Progress string `yaml:"progress"`
+	Progress string `yaml:"progress" choices:"cursor,delete,mark"`
 	// Mark gives the values of a column whose type does not imply them, for `progress: mark`.
 	Mark Mark `yaml:"mark"`
 	// PollInterval is the longest pause between two polls of an idle table. While events flow it is at most 250 µs. The default is

@@ -27,19 +27,21 @@ type WALConfig struct {
 	// URL is a libpq URL or keyword string, as for polling, but it must not name a pooler. Required.
 	URL   string `yaml:"url" relay:"store" example:"postgres://localhost/app"`
 	Login `yaml:",inline"`
-	// Capture is "outbox", "messages" or "changes"; see docs/reference/wal.md. Changing it is a gap, and a key that it would ignore is
-	// an error. The default is "outbox".
-	Capture string `yaml:"capture"`
+	// Capture is "outbox", "messages" or "changes"; see docs/reference/wal.md. If you change it, the route halts with a gap. A key
+	// that does not apply to the chosen capture is an error. The default is "outbox".
+	Capture string `yaml:"capture" choices:"outbox,messages,changes"`
 
 	// Table is the outbox, as "name" or "schema.name", in exact letter case. The default is "outbox", or the preset's.
 	Table string `yaml:"table" relay:"table,label"`
-	// Preset fits the table and its columns to another tool's outbox: "debezium", "aws-sample", "watermill" or "eventuate". The default is none.
-	Preset string `yaml:"preset" relay:"content"`
+	// Preset sets the table and its columns to those of another tool's outbox: "debezium", "aws-sample", "watermill" or "eventuate".
+	// The default is none.
+	Preset string `yaml:"preset" relay:"content" choices:"debezium,aws-sample,watermill,eventuate"`
 	// Columns names the outbox's columns, where they are not the preset's or relay's own.
 	Columns Columns `yaml:"columns" relay:"content"`
-	// Constants stand in for columns that the outbox lacks.
+	// Constants give every event a fixed value, in place of a column that the outbox lacks.
 	Constants Constants `yaml:"constants" relay:"content"`
-	// Backfill sends the older rows even of an outbox without "seq" and "txid", perhaps repeated and out of order.
+	// Backfill makes a new route send the existing rows even if the outbox has no "seq" and "txid". Those rows may arrive twice or
+	// out of order.
 	Backfill bool `yaml:"backfill"`
 	// Retention is the age at which the outbox's delivered rows are deleted; see docs/reference/postgres.md#retention. The default is
 	// to keep them all.
@@ -49,7 +51,7 @@ type WALConfig struct {
 	// start with "relay.". The default is "outbox".
 	Prefix string `yaml:"prefix" relay:"reads"`
 
-	// Tables are those whose changes are captured: up to 1,000, each as "name" or "schema.name". Required with `capture:
+	// Tables are the tables whose row changes relay sends: up to 1,000, each as "name" or "schema.name". Required with `capture:
 	// changes`.
 	Tables []string `yaml:"tables" relay:"table"`
 	// IncludeColumns lists the only columns to send beside the key, with `capture: changes`. An entry is like
@@ -203,7 +205,7 @@ func (c WALConfig) assign(key string, entries []string, add func(table int, colu
 			}
 		}
 		if best < 0 {
-			errs = append(errs, keyError(key, "%q names no listed table; write it like %s.column", entry, c.Tables[0]))
+			errs = append(errs, keyError(key, "%q names no table that is in tables; write it like %s.column", entry, c.Tables[0]))
 			continue
 		}
 		add(best, entry[len(c.Tables[best])+1:])

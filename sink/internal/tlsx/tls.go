@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"io/fs"
 	"net"
 	"os"
 	"strings"
@@ -30,7 +31,11 @@ func (f *Files) Load() (*tls.Config, error) {
 		roots, err := os.ReadFile(f.CAFile)
 		config.RootCAs = x509.NewCertPool()
 		if err != nil || !config.RootCAs.AppendCertsFromPEM(roots) {
-			rootsErr = &relay.ConfigError{Key: "tls.ca_file", Problem: "no certificate could be read; give the path of a readable PEM file"}
+			rootsErr = &relay.ConfigError{
+				Key:         "tls.ca_file",
+				Problem:     "no certificate could be read; give the path of a readable PEM file",
+				MissingFile: errors.Is(err, fs.ErrNotExist),
+			}
 		}
 	}
 	if f.CertFile == "" && f.KeyFile == "" {
@@ -40,8 +45,12 @@ func (f *Files) Load() (*tls.Config, error) {
 		identity, err := tls.LoadX509KeyPair(f.CertFile, f.KeyFile)
 		if err != nil {
 			// The cause is left out: it would quote a key pasted in place of a path.
-			return nil, &relay.ConfigError{Key: "tls.cert_file", Problem: "no identity could be read; " +
-				"give cert_file and key_file as the paths of a readable PEM certificate and its unencrypted key"}
+			return nil, &relay.ConfigError{
+				Key: "tls.cert_file",
+				Problem: "no identity could be read; " +
+					"give cert_file and key_file as the paths of a readable PEM certificate and its unencrypted key",
+				MissingFile: errors.Is(err, fs.ErrNotExist) && f.CertFile != "" && f.KeyFile != "",
+			}
 		}
 		return &identity, nil
 	}

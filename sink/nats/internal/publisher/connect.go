@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"regexp"
@@ -57,7 +58,11 @@ func (s *Sink) Security() (options []nats.Option, _ error) {
 	}
 	if err != nil {
 		// The cause is left out: it would quote credentials pasted in place of a path.
-		return nil, &relay.ConfigError{Key: "credentials_file", Problem: "no user's seed could be read; give the path of a readable .creds file"}
+		return nil, &relay.ConfigError{
+			Key:         "credentials_file",
+			Problem:     "no user's seed could be read; give the path of a readable .creds file",
+			MissingFile: errors.Is(err, fs.ErrNotExist),
+		}
 	}
 	return append(options, nats.UserCredentialBytes(credentials)), nil
 }

@@ -21,7 +21,7 @@ const (
 )
 
 var removedMetric = relay.Metric{Name: "relay_rows_removed_total",
-	Help: "Settled rows that the route has deleted or marked, with progress delete or mark."}
+	Help: "Rows that the route has deleted or marked, with progress delete or mark."}
 
 // remover is a route's reader. It removes settled rows, on a goroutine and a connection of its own.
 type remover struct {

@@ -109,7 +109,7 @@ func (i Info) Requirements(slots, senders int) []Requirement {
 			"or use type postgres-poll", i.WALLevel),
 	}, {
 		Check: "replication", Unmet: !i.MayReplicate,
-		Problem: fmt.Sprintf("user %[1]s lacks the replication right; run ALTER ROLE %[1]s REPLICATION, "+
+		Problem: fmt.Sprintf("user %[1]s lacks the replication privilege; run ALTER ROLE %[1]s REPLICATION, "+
 			"also on Cloud SQL and Azure (RDS and Aurora: GRANT rds_replication TO %[1]s)", i.user),
 	}, {
 		Check: "free_slots", Unmet: slots > i.FreeSlots, WhenMet: "each route has a slot, or room for one",
