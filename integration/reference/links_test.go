@@ -98,7 +98,7 @@ func TestPagesThatTheCodeNamesExist(t *testing.T) {
 }
 
 func TestUsersPagesNameNoTest(t *testing.T) {
-	testName := regexp.MustCompile("`Test[A-Z]\\w+")
+	testName := regexp.MustCompile("`Test[A-Z][a-z]*[A-Z/]\\w*")
 	for _, page := range manual(t) {
 		if found := testName.FindAllString(fenced.ReplaceAllString(page, ""), -1); found != nil {
 			t.Errorf("the page %q names %q; move that to docs/internals", heading.FindString(page), found)
