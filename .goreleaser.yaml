@@ -2,6 +2,10 @@ version: 2
 project_name: relay
 dist: bin/dist
 
+before:
+  hooks: [deploy/collect-licenses]
+
+# deploy/stage-image builds with the same flags.
 # No flag sets the version: Go stamps the tag or the commit, as it does for `go install`.
 builds:
   - &build
@@ -17,7 +21,7 @@ builds:
     skip: "{{ .IsSnapshot }}"
 
 archives:
-  - files: [LICENSE, README.md, configs, docs]
+  - files: [LICENSE, README.md, configs, docs, {src: bin/licenses, dst: licenses}]
 
 nfpms:
   - formats: [deb]
@@ -34,6 +38,7 @@ nfpms:
       - {src: deploy/relay.yaml, dst: /etc/relay/relay.yaml, type: config|noreplace, file_info: {mode: 0644}}
       - {src: deploy/systemd/relay.env, dst: /etc/relay/relay.env, type: config|noreplace, file_info: {mode: 0600}}
       - {src: LICENSE, dst: /usr/share/doc/relay/copyright, file_info: {mode: 0644}}
+      - {src: bin/licenses, dst: /usr/share/doc/relay/licenses, type: tree}
 
 release:
   github: {owner: relay, name: relay}

@@ -1,10 +1,12 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null)
 FUZZTIME ?= 10s
+BUILDER ?= buildah
+IMAGE ?= relay
 # integration/ is a module of its own. It comes first, because its tests take longest.
 PACKAGES := ./integration/... ./...
 
-.PHONY: build demo screenshot test test-short sim chaos planted fuzz lint docs bench packages test-packages lint-deploy
+.PHONY: build demo screenshot test test-short sim chaos planted fuzz lint docs bench image-files image packages test-packages lint-deploy
 
 build: ## Compile bin/relay.
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/relay ./cmd/relay
@@ -51,11 +53,17 @@ bench: build ## Compare relay with Debezium and bare pumps, on real Postgres and
 	go build -o bin/pump ./integration/bench/pump
 	go run ./integration/bench -bin "$(CURDIR)/bin" $(BENCHFLAGS)
 
+image-files: ## Write the image's file system to bin/image, for GOARCH and with the certificates in CA_BUNDLE.
+	deploy/stage-image
+
+image: image-files ## Build the container image IMAGE with BUILDER, which may also be docker or podman.
+	$(BUILDER) build --platform "linux/$$(go env GOARCH)" --file deploy/Dockerfile --tag $(IMAGE) .
+
 packages: ## Build a static binary and a deb for linux/amd64 into bin/dist. It needs goreleaser.
 	goreleaser release --snapshot --clean
 
-test-packages: packages ## Relay an event with each of those, and with a `go install` of HEAD.
-	go test -count=1 -v -tags packages ./integration/packages
+test-packages: packages ## Relay an event with each of those, the image and a `go install` of HEAD. The image needs buildah and root.
+	go test -count=1 -v -timeout=20m -tags packages ./integration/packages
 
 lint-deploy: ## Validate deploy/, the workflow and the release config; docs/deploying.md lists the tools.
 	deploy/lint

@@ -1,18 +1,6 @@
-# From the repository's root:
-#   docker build -f deploy/Dockerfile --build-arg VERSION="$(git describe --tags --always --dirty)" -t relay .
-FROM --platform=$BUILDPLATFORM golang:1.26 AS build
-WORKDIR /src
-COPY . .
-ARG TARGETOS TARGETARCH VERSION
-RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
-    CGO_ENABLED=0 GOWORK=off GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /image/usr/bin/relay ./cmd/relay
-# `relay verify` sorts in /tmp. Nothing else writes a file.
-RUN install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
-    && install -d -m 1777 /image/tmp
-
+# Build this with `make image`, or `make image BUILDER=docker`. Both first run deploy/stage-image, which fills bin/image.
 FROM scratch
-COPY --from=build /image/ /
+COPY bin/image/ /
 ENV PATH=/usr/bin
 # Every command finds a relay.yaml that is mounted here.
 WORKDIR /etc/relay

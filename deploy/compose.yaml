@@ -1,4 +1,5 @@
 # Postgres, Kafka and relay, for trying relay out. See docs/deploying.md.
+# Run `make image-files` in the repository's root first: the Dockerfile copies the files that it writes.
 name: relay
 
 x-relay: &relay

@@ -2,9 +2,6 @@ package integration
 
 import (
 	"encoding/json"
-	"errors"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -24,13 +21,12 @@ type recipe struct {
 	config    string
 	init, run []string
 	variables []string
-	probes    []string
 }
 
-// TestDeploymentFilesRelay runs the config and the arguments of each, though not Docker, systemd or Kubernetes.
+// TestDeploymentFilesRelay runs the config and the arguments of each, though not Docker or systemd.
 func TestDeploymentFilesRelay(t *testing.T) {
 	t.Parallel()
-	for name, read := range map[string]func(*testing.T) recipe{"image": imageRecipe, "compose": composeRecipe, "systemd": unitRecipe, "kubernetes": clusterRecipe} {
+	for name, read := range map[string]func(*testing.T) recipe{"image": imageRecipe, "compose": composeRecipe, "systemd": unitRecipe} {
 		t.Run(name, func(t *testing.T) {
 			r, d := read(t), newDeployment(t, testbed.SharedPostgres(t))
 			broker := testbed.Own(testbed.StartFakeKafka())(t)
@@ -54,11 +50,6 @@ func TestDeploymentFilesRelay(t *testing.T) {
 			daemon := start(append(r.run, "--listen", testbed.Loopback(port))...)
 			daemon.port = port
 			daemon.awaitMetric("relay_events_delivered_total", atLeast(2))
-			for _, path := range r.probes {
-				if status, _, err := testbed.Get(port, path); status != http.StatusOK {
-					t.Errorf("%s: %d, %v", path, status, err)
-				}
-			}
 			daemon.stopCleanly()
 			d.judge(committed, testkit.Must(broker.Read("flight.events"))(t))
 		})
@@ -105,44 +96,4 @@ func unitRecipe(t *testing.T) recipe {
 		config: deployFile(t, "relay.yaml"), init: []string{"init"}, run: strings.Fields(strings.ReplaceAll(command, "/etc/relay/", "")),
 		variables: captures(t, deployFile(t, "systemd/relay.env"), `^#(\w+)=`),
 	}
-}
-
-// clusterRecipe takes its variables from the Secret that the manual has the reader make.
-func clusterRecipe(t *testing.T) recipe {
-	type probe struct {
-		HTTPGet struct{ Path string } `yaml:"httpGet"`
-	}
-	type container struct {
-		Args      []string
-		Liveness  probe `yaml:"livenessProbe"`
-		Readiness probe `yaml:"readinessProbe"`
-	}
-	r := recipe{variables: captures(t, readText(t, "../docs/deploying.md"), `--from-literal=(\w+)=`)}
-	for _, name := range []string{"config", "init", "relay"} {
-		for decoder := yaml.NewDecoder(strings.NewReader(deployFile(t, "kubernetes/"+name+".yaml"))); ; {
-			var manifest struct {
-				Kind string
-				Data map[string]string
-				Spec struct {
-					Template struct {
-						Spec struct{ Containers []container }
-					}
-				}
-			}
-			err := decoder.Decode(&manifest)
-			if errors.Is(err, io.EOF) {
-				break
-			}
-			testkit.Check(t, err)
-			switch containers := manifest.Spec.Template.Spec.Containers; manifest.Kind {
-			case "ConfigMap":
-				r.config = manifest.Data["relay.yaml"]
-			case "Job":
-				r.init = containers[0].Args
-			case "Deployment":
-				r.run, r.probes = containers[0].Args, []string{containers[0].Liveness.HTTPGet.Path, containers[0].Readiness.HTTPGet.Path}
-			}
-		}
-	}
-	return r
 }

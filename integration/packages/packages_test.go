@@ -21,6 +21,11 @@ import (
 const (
 	owner  = "github.com/relay"
 	module = owner + "/relay"
+
+	repositoryRoot = "../.."
+
+	insertEvent = `INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
+		VALUES ('flight', 'RL101', 'FlightBooked', '{}') RETURNING id::text`
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -39,13 +44,14 @@ func TestGoInstallFromAGitURL(t *testing.T) {
 
 	binary := filepath.Join(dir, "relay")
 	expectVersionOfHead(t, binary, false)
-	expectToRelay(t, binary, "relay.yaml")
+	expectToRelay(t, binary, "../../configs/relay.yaml")
 }
 
 func TestArchive(t *testing.T) {
 	dir := t.TempDir()
 	run(t, dir, "tar", "-xf", artifact(t, "*.tar.gz"))
 	expectRelease(t, filepath.Join(dir, "relay"), filepath.Join(dir, "configs/relay.yaml"))
+	expectLicenses(t, filepath.Join(dir, "relay"), filepath.Join(dir, "LICENSE"), filepath.Join(dir, "licenses"))
 }
 
 func TestDeb(t *testing.T) {
@@ -59,6 +65,7 @@ func TestDeb(t *testing.T) {
 		t.Errorf("an upgrade keeps only %q", kept)
 	}
 	expectRelease(t, filepath.Join(dir, "usr/bin/relay"), filepath.Join(dir, "etc/relay/relay.yaml"))
+	expectInstalledLicenses(t, dir)
 }
 
 func artifact(t *testing.T, pattern string) string {
@@ -70,13 +77,17 @@ func artifact(t *testing.T, pattern string) string {
 }
 
 func expectRelease(t *testing.T, binary, config string) {
+	expectStaticBuildOfHead(t, binary)
+	expectToRelay(t, binary, config)
+}
+
+func expectStaticBuildOfHead(t *testing.T, binary string) {
 	file := testkit.Must(elf.Open(binary))(t)
 	defer file.Close()
 	if slices.ContainsFunc(file.Progs, func(part *elf.Prog) bool { return part.Type == elf.PT_INTERP || part.Type == elf.PT_DYNAMIC }) {
 		t.Error("the binary is not static")
 	}
 	expectVersionOfHead(t, binary, run(t, ".", "git", "status", "--porcelain") != "")
-	expectToRelay(t, binary, config)
 }
 
 func expectVersionOfHead(t *testing.T, binary string, dirty bool) {
@@ -96,8 +107,7 @@ func expectToRelay(t *testing.T, binary, config string) {
 	testkit.Check(t, broker.CreateTopic("flight.events", 1))
 	relay := []string{"-i", "DATABASE_URL=" + database.URL, "KAFKA_BROKERS=" + broker.Address, binary, "-c", testkit.Must(filepath.Abs(config))(t)}
 	run(t, dir, "env", append(relay, "init")...)
-	ids := testbed.Column[string](database, `
-		INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload) VALUES ('flight', 'RL101', 'FlightBooked', '{}') RETURNING id::text`)
+	ids := testbed.Column[string](database, insertEvent)
 	run(t, dir, "env", append(relay, "run", "--drain", "--listen=off")...)
 	if messages := testkit.Must(broker.Read("flight.events"))(t); len(messages) != 1 || messages[0].Headers["id"] != ids[0] {
 		t.Errorf("the topic has %v, want the event %s", messages, ids[0])
