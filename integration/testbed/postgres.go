@@ -189,13 +189,13 @@ func (p *Postgres) CreateDatabase() (string, error) {
 }
 
 // CopyDatabase dumps a database and restores it into an empty one, as an operator would.
-func (p *Postgres) CopyDatabase(fromURL, toURL string) error {
+func (p *Postgres) CopyDatabase(fromURL, toURL string, dumpOptions ...string) error {
 	dump, restore, archive := filepath.Join(p.bin, "pg_dump"), filepath.Join(p.bin, "pg_restore"), filepath.Join(p.box.dir, "archive")
 	if err := require(dump, restore); err != nil {
 		return err
 	}
 	return cmp.Or(
-		runToEnd(exec.Command(dump, "--format=custom", "--file", archive, fromURL)),
+		runToEnd(exec.Command(dump, append(dumpOptions, "--format=custom", "--file", archive, fromURL)...)),
 		runToEnd(exec.Command(restore, "--dbname", toURL, archive)))
 }
 

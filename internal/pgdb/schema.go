@@ -48,6 +48,10 @@ END IF;
 IF to_regclass('relay.migrations') IS NULL THEN
   CREATE TABLE relay.migrations (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
 END IF;
+-- A schema-only dump has the tables of version 1 and no rows. A restore that is still running has no primary keys yet.
+IF to_regclass('relay.routes_pkey') IS NOT NULL AND NOT EXISTS (SELECT FROM relay.migrations) THEN
+  INSERT INTO relay.migrations (version) VALUES (1);
+END IF;
 END $relay$;
 `)
 	for i, migration := range migrations {

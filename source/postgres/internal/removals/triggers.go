@@ -18,6 +18,7 @@ import (
 )
 
 // MadeByInit is the comment on a table to which `relay init` may add its triggers.
+// Users' migrations set it too, as the guides tell them to, so it must not change.
 const MadeByInit = "An outbox that relay init created."
 
 // CreateTriggers gives a table or a partition the two triggers. ENABLE ALWAYS makes
