@@ -107,8 +107,13 @@ func (a *app) writeStarter() error {
 	if err = errors.Join(err, file.Close()); err != nil {
 		return errors.Join(err, os.Remove(a.configFile))
 	}
+	next := "relay init"
+	if a.configFile != "relay.yaml" {
+		next += " -c " + a.configFile
+	}
 	return report(a, struct {
 		File string `json:"file"`
 	}{a.configFile},
-		printablef("Wrote %s. It has no password, so put any in PGPASSWORD or ~/.pgpass.", a.configFile), "Edit it, then run `relay init`.")
+		printablef("Wrote %s. It has no password, so put any in PGPASSWORD or ~/.pgpass.", a.configFile),
+		printablef("Edit it, then run `%s`.", next))
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -48,6 +49,10 @@ events. It then lists them, changes nothing and exits 2, unless you add --yes.`,
 		}
 		lines := inventoryLines(plan.Drops, "Dropped from "+to+": ", ".")
 		lines = append(lines, printablef("%s is now %s, and carries on from its checkpoint.", from, to))
+		if !slices.Contains(client.RouteNames(), to) {
+			lines = append(lines, printablef("The config has no route %s. Add that name to the config, "+
+				"or if it is misspelled, rename the route again.", to))
+		}
 		return report(a, renameReport{From: from, To: to, Applied: true}, lines...)
 	})
 	return command

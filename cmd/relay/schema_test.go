@@ -68,6 +68,7 @@ pipelines:
 		"postgres-poll":   "postgres-pol",
 		`url: "${URL}", `: "",
 		"batch_size: 100": "batch_size: many",
+		"100":             "0",
 		"batch_size":      "take_over",
 		"type: kafka, ":   "",
 		"topic":           "queue_url",

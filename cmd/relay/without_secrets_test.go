@@ -92,6 +92,8 @@ func TestMissingSecretsHideNoOtherMistake(t *testing.T) {
 		{"{aggregate_type}", "{aggregate}", "events.topic"},
 		{"mechanism: plain", "mechanism: plane", "sasl.mechanism"},
 		{"username: relay, ", "usrname: relay, ", `unknown key "usrname"`},
+		{"username: relay, ", "", "sasl.username: required"},
+		{"plain, username: relay, password", "oauthbearer, client_id: relay, client_secret", "sasl.token_url: required"},
 		{"${RELAY_TEST_UNSET}", "${RELAY TEST}", "malformed variable"},
 		{", key_file: absent/key.pem", "", "tls.cert_file"},
 		{"ca_file: absent/ca.pem", "ca_file: main.go", "tls.ca_file"},

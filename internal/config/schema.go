@@ -78,6 +78,7 @@ func (b *schemaBuilder) byType(adapters map[string]Adapter, shared ...reflect.Ty
 		for _, structType := range slices.Concat(shared, []reflect.Type{adapters[name].keys}) {
 			b.addKeys(keys, structType)
 		}
+		keys.Properties["type"] = &jsonschema.Schema{Type: "string", Description: typeKey.Description}
 		hasType := &jsonschema.Schema{Required: []string{"type"}, Properties: map[string]*jsonschema.Schema{"type": enumSchema(name)}}
 		schema.AllOf = append(schema.AllOf, &jsonschema.Schema{If: hasType, Then: keys})
 	}

@@ -41,7 +41,7 @@ func valueSchema(t reflect.Type, of key, prefix string, described map[string]Des
 	case t == nodeType, t == anyType:
 		return &jsonschema.Schema{}
 	case isScalar(t):
-		return scalarSchema(indirect(t), of)
+		return scalarSchema(t, of)
 	case t.Kind() == reflect.Slice:
 		item := func() *jsonschema.Schema {
 			if isScalar(t.Elem()) {
@@ -66,28 +66,43 @@ func valueSchema(t reflect.Type, of key, prefix string, described map[string]Des
 }
 
 func scalarSchema(t reflect.Type, of key) *jsonschema.Schema {
-	written := func(pattern string, types ...string) *jsonschema.Schema {
-		return &jsonschema.Schema{Types: append(types, "string", "null"), Pattern: pattern + "|" + variablePattern}
-	}
-	switch {
+	var schema *jsonschema.Schema
+	switch value := indirect(t); {
 	case len(of.choices()) > 0:
-		choice := choiceSchema(of.choices())
-		choice.AnyOf = append(choice.AnyOf, &jsonschema.Schema{Type: "null"})
-		return choice
-	case parsesText(t), t.Kind() == reflect.String, t.Kind() == reflect.Slice:
+		schema = choiceSchema(of.choices())
+		schema.AnyOf = append(schema.AnyOf, &jsonschema.Schema{Type: "null"})
+		return schema
+	case parsesText(value), value.Kind() == reflect.String, value.Kind() == reflect.Slice:
 		return textSchema()
-	case t.Kind() == reflect.Bool:
-		return written(boolPattern, "boolean")
-	case t == durationType:
-		duration := written(durationPattern, "integer")
-		duration.Maximum = new(0.0) // No other number is a duration.
-		return duration
+	case value.Kind() == reflect.Bool:
+		return patternSchema(boolPattern, "true or false", "boolean")
+	case reflect.Zero(value).CanFloat():
+		return patternSchema(numberPattern, "a number", "number")
+	case value == durationType:
+		schema = patternSchema(durationPattern, "a duration such as 50ms, 1h30m or 7d")
+		if t.Kind() == reflect.Pointer { // It may be a bare 0.
+			schema.Types = append(schema.Types, "integer")
+			schema.Maximum = new(0.0)
+		}
+		return schema
 	case of.isSize():
-		return written(sizePattern, "number")
-	case reflect.Zero(t).CanFloat():
-		return written(numberPattern, "number")
+		schema = patternSchema(sizePattern, "a size such as 512KiB or 32MiB", "number")
+	default:
+		schema = patternSchema(numberPattern, "a whole number", "integer")
 	}
-	return written(numberPattern, "integer")
+	if t.Kind() != reflect.Pointer {
+		schema.Minimum = new(1.0)
+	}
+	return schema
+}
+
+// patternSchema accepts the types, and a text that matches the pattern. An editor shows the example in place of the pattern.
+func patternSchema(pattern, example string, types ...string) *jsonschema.Schema {
+	return &jsonschema.Schema{
+		Types:   append(types, "string", "null"),
+		Pattern: pattern + "|" + variablePattern,
+		Extra:   map[string]any{"patternErrorMessage": "Write " + example + "."},
+	}
 }
 
 // textSchema accepts a number too, since the decoder reads a password of digits as text.

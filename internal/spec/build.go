@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/relay/relay"
@@ -131,12 +132,23 @@ func (p PipelineDraft) findDeadLetterTarget(at section, sink SinkDraft) int {
 	}
 	index := slices.IndexFunc(p.Targets, func(target SinkDraft) bool { return target.Name == sink.DeadLetter })
 	if index < 0 {
-		at.refuse("dead_letter", "must name one of the pipeline's targets; add one under `targets`, written like a sink")
+		at.refuse("dead_letter", "must name one of the pipeline's targets; %s", p.targetAdvice())
 	} else if p.wantsTypedChanges(p.Targets[index]) && !p.wantsTypedChanges(sink) {
 		at.refuse("dead_letter", "that target has format debezium, which takes changes only from a sink that has it too; "+
 			"change one of the formats")
 	}
 	return index
+}
+
+func (p PipelineDraft) targetAdvice() string {
+	if len(p.Targets) == 0 {
+		return "add one under `targets`, written like a sink"
+	}
+	var names []string
+	for _, target := range p.Targets {
+		names = append(names, target.Name)
+	}
+	return "use " + strings.Join(names, " or ")
 }
 
 // checkConsumingSource applies to a source that removes each event once a sink has it.

@@ -57,7 +57,7 @@ func (o *OAuth) check(used bool) error {
 		case key.set && !used:
 			refuse("sasl."+key.name, "only for the mechanism "+oauthBearer+"; remove it")
 		case key.required && used && !key.set:
-			refuse("sasl."+key.name, "required; "+oauthBearer+" needs token_url, client_id and client_secret")
+			refuse("sasl."+key.name, "required with the mechanism "+oauthBearer+"; add it under sasl")
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Extensions)) {

@@ -83,8 +83,13 @@ func (s *SASL) check(hasTLS bool) error {
 		refuse("sasl.mechanism", mskIAM+" uses AWS credentials; remove username and password")
 	case oauth && (s.Username != "" || s.Password != ""):
 		refuse("sasl.mechanism", oauthBearer+" uses client_id and client_secret; remove username and password")
-	case !iam && !oauth && (s.Username == "" || s.Password == ""):
-		refuse("sasl.mechanism", s.name()+" needs a username and a password; add both under sasl")
+	case !iam && !oauth:
+		if s.Username == "" {
+			refuse("sasl.username", "required with the mechanism "+s.name()+"; add it under sasl")
+		}
+		if s.Password == "" {
+			refuse("sasl.password", "required with the mechanism "+s.name()+"; add it under sasl")
+		}
 	}
 	if iam && !hasTLS {
 		refuse("sasl.mechanism", mskIAM+" needs TLS; add `tls: true` to the sink")
