@@ -18,6 +18,12 @@ type Kinesalite struct {
 	Client *kinesis.Client
 }
 
+// kinesaliteServer replaces kinesalite's handler of a request's errors, which ends the server if a client dies in mid-request.
+const kinesaliteServer = `
+require("kinesalite")({createStreamMs: 0, updateStreamMs: 0, deleteStreamMs: 0, shardLimit: 1000})
+  .on("request", request => request.removeAllListeners("error").on("error", () => {}))
+  .listen(%d, "127.0.0.1")`
+
 // StartKinesalite calls kinesalite as a library, because its own command listens on every interface.
 func StartKinesalite() (*Kinesalite, error) {
 	modules, err := installedFromNPM("kinesalite", "3.3.3")
@@ -25,8 +31,7 @@ func StartKinesalite() (*Kinesalite, error) {
 		return nil, err
 	}
 	server, config, err := startEmulator("kinesalite", func(port int) *exec.Cmd {
-		command := exec.Command("node", "-e",
-			fmt.Sprintf(`require("kinesalite")({createStreamMs: 0, updateStreamMs: 0, deleteStreamMs: 0, shardLimit: 1000}).listen(%d, "127.0.0.1")`, port))
+		command := exec.Command("node", "-e", fmt.Sprintf(kinesaliteServer, port))
 		command.Dir = modules
 		return command
 	})

@@ -45,6 +45,9 @@ func startEmulator(name string, command func(port int) *exec.Cmd) (e emulator, c
 
 // Close ends the emulator.
 func (e *emulator) Close() {
+	if e.process.Exited() {
+		fmt.Fprintf(os.Stderr, "testbed: the emulator at %s has crashed:\n%s\n", e.Endpoint, e.process.Log())
+	}
 	e.process.Stop(syscall.SIGKILL)
 	_ = os.RemoveAll(e.dir)
 }

@@ -5,12 +5,9 @@ package testbed
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -108,43 +105,6 @@ func (p *Process) Await(check func() error) error {
 		return fmt.Errorf("%w\n%s", err, log[max(0, len(log)-4000):])
 	}
 	return nil
-}
-
-var portsTried atomic.Int64
-
-// FreePort picks below the range of outgoing connections, so that a port stays
-// free while its server restarts. Each process starts at a place of its own.
-func FreePort() int {
-	const lowest, count = 10_000, 22_000
-	for {
-		port := lowest + (os.Getpid()*499+int(portsTried.Add(1)))%count
-		if canBind(port) {
-			return port
-		}
-	}
-}
-
-// canBind does not listen. A process that is being started has a copy of every socket for a moment, and a listener would keep the port.
-func canBind(port int) bool {
-	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
-	if err != nil {
-		return false
-	}
-	defer syscall.Close(socket)
-	syscall.CloseOnExec(socket)
-	return syscall.SetsockoptInt(socket, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) == nil &&
-		syscall.Bind(socket, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
-}
-
-// Loopback is the address of a local port.
-func Loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
-
-func dialable(address string) error {
-	conn, err := net.DialTimeout("tcp", address, time.Second)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
 }
 
 func runToEnd(command *exec.Cmd) error {
