@@ -18,6 +18,7 @@ type ParkedEvent struct {
 }
 
 // ListParked lists the parked events of the named routes, or of all routes, each route's in order.
+// The events of an unfinished replay are listed too, with the Route "ROUTE@REPLAY".
 func (e *Engine) ListParked(ctx context.Context, routes ...string) ([]ParkedEvent, error) {
 	list, err := e.client.ListParked(ctx, routes...)
 	return convertAll(list.Entries, func(p admin.ParkedEvent) ParkedEvent {

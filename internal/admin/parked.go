@@ -59,6 +59,7 @@ type ParkedList struct {
 }
 
 // ListParked lists the parked events of the named routes or replays, or of all routes if there are no names.
+// A route's events are followed by those of its unfinished replays.
 func (c *Client) ListParked(ctx context.Context, routeNames ...string) (ParkedList, error) {
 	ctx = access.AcceptReadOnly(ctx)
 	routes, err := c.findRoutesOrReplays(ctx, routeNames)
@@ -67,18 +68,46 @@ func (c *Client) ListParked(ctx context.Context, routeNames ...string) (ParkedLi
 	}
 	list := ParkedList{Entries: []ParkedEvent{}}
 	for _, r := range routes {
-		visit := func(shown route.Shown) {
-			if shown.Filtered {
-				list.Filtered++
-			} else {
-				list.Entries = append(list.Entries, r.describeParked(shown))
-			}
-		}
-		if err := r.withConfig(func(settings route.Config) error { return VisitParked(ctx, settings, visit) }); err != nil {
+		replays, err := r.unfinishedReplays(ctx)
+		if err != nil {
 			return ParkedList{}, fmt.Errorf("%s: %w", r.config.Name, err)
+		}
+		for _, each := range append([]*storedRoute{r}, replays...) {
+			if err := each.addParked(ctx, &list); err != nil {
+				return ParkedList{}, err
+			}
 		}
 	}
 	return list, nil
+}
+
+// unfinishedReplays returns each under the name "ROUTE@REPLAY".
+func (r *storedRoute) unfinishedReplays(ctx context.Context) (replays []*storedRoute, _ error) {
+	record, err := r.loadRecord(ctx, r.config.Key)
+	// A checkpoint that cannot be decoded leaves the notes readable.
+	if err != nil && record.Renewal == "" {
+		return nil, err
+	}
+	for _, pin := range PinsIn(r.config.Key, record.Notes) {
+		if pin.isReplay() {
+			replays = append(replays, r.withName(r.config.Name+"@"+pin.Name, pin.key))
+		}
+	}
+	return replays, nil
+}
+
+func (r *storedRoute) addParked(ctx context.Context, list *ParkedList) error {
+	visit := func(shown route.Shown) {
+		if shown.Filtered {
+			list.Filtered++
+		} else {
+			list.Entries = append(list.Entries, r.describeParked(shown))
+		}
+	}
+	if err := r.withConfig(func(settings route.Config) error { return VisitParked(ctx, settings, visit) }); err != nil {
+		return fmt.Errorf("%s: %w", r.config.Name, err)
+	}
+	return nil
 }
 
 func (c *Client) findRoutesOrReplays(ctx context.Context, names []string) ([]*storedRoute, error) {
@@ -97,28 +126,19 @@ func (c *Client) findRoutesOrReplays(ctx context.Context, names []string) ([]*st
 	return routes, nil
 }
 
-// findParked returns the first event that has the id.
-func (c *Client) findParked(ctx context.Context, id string, routeNames ...string) (ParkedEvent, error) {
-	list, err := c.ListParked(ctx, routeNames...)
-	if err != nil {
-		return ParkedEvent{}, err
-	}
-	for _, parked := range list.Entries {
-		if parked.ID == state.Abridge(id) {
-			return parked, nil
-		}
-	}
-	return ParkedEvent{}, fmt.Errorf("no event %.100q is parked; see `relay parked list`", id)
-}
-
 // ShowParked returns the first parked event that has the id, less what the config keeps from being sent.
 // It looks where ListParked does.
 func (c *Client) ShowParked(ctx context.Context, id string, routeNames ...string) (ParkedEvent, *relay.Event, error) {
 	ctx = access.AcceptReadOnly(ctx)
-	parked, err := c.findParked(ctx, id, routeNames...)
+	list, err := c.ListParked(ctx, routeNames...)
 	if err != nil {
-		return parked, nil, err
+		return ParkedEvent{}, nil, err
 	}
+	found, err := ParkedSelection{IDs: []string{id}}.Pick(list.Entries)
+	if err != nil {
+		return ParkedEvent{}, nil, err
+	}
+	parked := found[0]
 	var shown []route.Shown
 	err = parked.route.withConfig(func(settings route.Config) error {
 		shown, err = readParked(ctx, settings, []uint64{parked.ordinal})
@@ -131,28 +151,6 @@ func (c *Client) ShowParked(ctx context.Context, id string, routeNames ...string
 		return parked, nil, fmt.Errorf("event %.100q has just been released", parked.ID)
 	}
 	return parked.route.describeParked(shown[0]), shown[0].Event, nil
-}
-
-// SkipParked drops a parked event for good, and then lets its aggregate's later events go on.
-func (c *Client) SkipParked(ctx context.Context, routeName, id string) (ParkedEvent, error) {
-	ctx = access.AcceptReadOnly(ctx)
-	parked, err := c.findParked(ctx, id, routeName)
-	if err != nil {
-		return parked, err
-	}
-	return parked, parked.route.withStore(parked.route.config.Key, func(store relay.Store) error {
-		// Removing a note that does not exist shows whether this user may write the note that releases the later events.
-		if err := store.Note(ctx, "skip", ""); err != nil {
-			return err
-		}
-		if err := store.SkipParked(ctx, parked.ordinal); err != nil {
-			return err
-		}
-		if err := RequestRetry(ctx, store); err != nil {
-			return fmt.Errorf("the event was dropped, but those behind it still wait: %w; run `relay parked retry %s` to finish", err, routeName)
-		}
-		return nil
-	})
 }
 
 // countParked counts damaged events too.

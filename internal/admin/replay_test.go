@@ -66,6 +66,15 @@ func TestReplayWithParkedEventsIsPreviewedAndResumed(t *testing.T) {
 		preview := testkit.Must(f.client.PreviewReplay(f.Context(), request))(f)
 		expectEqual(f, preview.Resumed && preview.Events == 2, true)
 
+		for _, names := range [][]string{nil, {"p/s"}, {"p/s@" + result.Name}} {
+			listed := testkit.Must(f.client.ListParked(f.Context(), names...))(f).Entries
+			if len(listed) != 2 || listed[0].Route != "p/s@"+result.Name {
+				f.Errorf("the list for %q is %v", names, listed)
+			}
+		}
+		_, err = f.client.SkipParked(f.Context(), "p/s", "a1")
+		f.expectError(err, `no event "a1" is parked`)
+
 		testkit.Must(f.client.SkipParked(f.Context(), "p/s@"+result.Name, "a1"))(f)
 		expectEqual(f, testkit.Must(f.client.Replay(f.Context(), request))(f).Resumed, true)
 		expectEqual(f, f.sinks["s"].ids(), "a2 b1")
