@@ -30,7 +30,7 @@ type Target struct {
 	Route, Name string
 	// Connect is called on another goroutine, and only once there is a dead letter.
 	Connect func(context.Context) (relay.Writer, error)
-	// Of the Settings, only InFlight, Timeout and Backoff apply.
+	// Of the Settings, Breaker does not apply, and Observe only lifts the Rate.
 	Settings Settings
 	Log      *slog.Logger
 	Tracer   *tracing.Tracer
@@ -80,7 +80,11 @@ func NewDeadLetters(target Target, tasks *Tasks) *DeadLetters {
 	// The target's calls count neither against the pool that all routes share nor in the route's stats.
 	pool := resilience.NewPool(target.Settings.InFlight)
 	admission := NewAdmission(pool.Join(), routestats.NewRecorder(target.Name), target.Log)
-	admission.Tune(Settings{InFlight: target.Settings.InFlight, Timeout: target.Settings.Timeout, Backoff: target.Settings.Backoff})
+	settings := Settings{InFlight: target.Settings.InFlight, Timeout: target.Settings.Timeout, Backoff: target.Settings.Backoff}
+	if !target.Settings.Observe {
+		settings.Rate = target.Settings.Rate
+	}
+	admission.Tune(settings)
 	return &DeadLetters{
 		target: target, tasks: tasks, admission: admission, answers: make(chan Answer), logEvery: rate.Sometimes{Interval: 5 * time.Second},
 	}

@@ -279,6 +279,29 @@ func TestDeadLetters(t *testing.T) {
 	})
 }
 
+func TestDeadLettersKeepToTheTargetsRate(t *testing.T) {
+	onEachSink(t, func(w *world) {
+		target := newWorld(w.t, "target")
+		tuning := target.config.Tuning
+		tuning.Rate = 10
+		w.config.OnReject = route.DeadLetter
+		w.config.DeadLetter = &route.Target{Name: "rejects", Sink: modelSink{target}, Tuning: tuning}
+		w.onEvent = func(context.Context, *relay.Event) error { return errPoison }
+		for n := range 100 {
+			w.commit(fmt.Sprint("a", n))
+		}
+		i := w.start("a")
+		pass(5 * time.Second)
+		if sent := i.metric("relay_dead_letters_total"); sent < 40 || sent > 60 {
+			w.t.Errorf("%v dead letters in 5 s, at 10 a second", sent)
+		}
+		pass(6 * time.Second)
+		if sent := i.metric("relay_dead_letters_total"); sent != 100 {
+			w.t.Errorf("only %v of 100 dead letters were sent", sent)
+		}
+	})
+}
+
 func TestRouteGoesOnAfterReleasingAllThatItMayPark(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.limits.Events, w.limits.Serial, w.config.Buffer, w.onEvent = 1000, true, 32<<20, failing("a0", errPoison)
