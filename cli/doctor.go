@@ -18,23 +18,32 @@ import (
 
 func (a *app) doctorCommand() *cobra.Command {
 	var timeout time.Duration
+	var verbose bool
 	command := &cobra.Command{
 		Use:   "doctor",
 		Short: "Test every connection, privilege and risky setting, and give the fix for each finding",
 		Long: `Test every connection, privilege and risky setting, and give the fix for each finding.
 
 It changes nothing and sends no event, so it is safe beside a running daemon. Run it
-with the daemon's credentials. It exits 1 on a failure, and 0 on warnings alone.`,
+with the daemon's credentials. It exits 1 on a failure, and 0 on warnings alone.
+
+For a config with more than 10 routes, it only counts the checks that pass, and prints
+each kind of problem once with the routes that have it. --verbose prints every check.`,
 		Args: cobra.NoArgs,
 	}
 	command.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "give up on a source, route or sink after this long")
+	command.Flags().BoolVar(&verbose, "verbose", false, "print every check, however many routes there are")
 	command.PreRunE = require(func() bool { return timeout > 0 }, "--timeout needs a duration above zero")
 	command.RunE = a.withClient(func(ctx context.Context, client *admin.Client, _ []string) error {
 		result, err := client.Doctor(ctx, timeout)
 		if err != nil {
 			return err
 		}
-		if err := report(a, result, doctorText(term.Of(os.Stdout), result)); err != nil {
+		text := doctorText
+		if len(client.RouteNames()) > mostRoutesInFull && !verbose {
+			text = doctorSummary
+		}
+		if err := report(a, result, text(term.Of(os.Stdout), result)); err != nil {
 			return err
 		}
 		if result.Failures > 0 {
@@ -69,11 +78,21 @@ func doctorText(screen term.Screen, result doctor.Result) string {
 		} else if entry.Fix != "" {
 			firstWith[entry.Finding] = heading
 		}
-		rows = append(rows, []term.Cell{{}, levelCells[entry.Level], {Text: entry.Check}, {Text: entry.Message}})
-		if entry.Fix != "" {
-			rows = append(rows, []term.Cell{{}, {}, {}, {Text: "fix: " + entry.Fix, Style: term.Heading}})
-		}
+		rows = append(rows, findingRows(entry)...)
 	}
+	rows = append(rows, nil, doctorTotal(result))
+	return screen.Table(rows[1:]) // The first row is empty.
+}
+
+func findingRows(entry doctor.Entry) [][]term.Cell {
+	rows := [][]term.Cell{{{}, levelCells[entry.Level], {Text: entry.Check}, {Text: entry.Message}}}
+	if entry.Fix != "" {
+		rows = append(rows, []term.Cell{{}, {}, {}, {Text: "fix: " + entry.Fix, Style: term.Heading}})
+	}
+	return rows
+}
+
+func doctorTotal(result doctor.Result) []term.Cell {
 	style := term.Good
 	if result.Failures > 0 {
 		style = term.Bad
@@ -82,6 +101,5 @@ func doctorText(screen term.Screen, result doctor.Result) string {
 	}
 	total := fmt.Sprintf("%d passed, %d skipped, %s, %s",
 		result.Passed, result.Skipped, countOf(result.Warnings, "warning"), countOf(result.Failures, "failure"))
-	rows = append(rows, nil, term.Cells(style, total))
-	return screen.Table(rows[1:]) // The first row is empty.
+	return term.Cells(style, total)
 }
