@@ -126,6 +126,38 @@ func TestSkipDropsOneEventAndAsksForARetry(t *testing.T) {
 	})
 }
 
+func TestSelectionOfParkedEvents(t *testing.T) {
+	simulate(t, oneSink, func(f *fixture) {
+		f.checkpoint("p/s")
+		f.park("a1", "b1", "a2", "c1")
+		selected := func(selection ParkedSelection) (ids string) {
+			for _, each := range testkit.Must(f.client.SelectParked(f.Context(), "p/s", selection))(f) {
+				ids += each.ID + " "
+			}
+			return ids
+		}
+		expectEqual(f, selected(ParkedSelection{}), "a1 b1 a2 c1 ")
+		expectEqual(f, selected(ParkedSelection{IDs: []string{"c1", "a1", "c1"}}), "a1 c1 ")
+		expectEqual(f, selected(ParkedSelection{Selection: Selection{AggregateIDs: []string{"a", "c"}}}), "a1 a2 c1 ")
+		expectEqual(f, selected(ParkedSelection{IDs: []string{"a2", "b1"}, Selection: Selection{AggregateIDs: []string{"a"}}}), "a2 ")
+		_, err := f.client.SelectParked(f.Context(), "p/s", ParkedSelection{IDs: []string{"a1", "z9"}})
+		f.expectError(err, `no event "z9" is parked`)
+	})
+}
+
+func TestPauseFailsIfTheLeaderDoesNotAnswer(t *testing.T) {
+	simulate(t, oneSink, func(f *fixture) {
+		f.checkpoint("p/s")
+		_, _, err := f.source.Store("p/s").Acquire(f.Context(), "a frozen leader", time.Minute)
+		testkit.Check(f, err)
+		f.expectError(f.client.Pause(f.Context(), "p/s"), "has not confirmed it and may still be sending: a frozen leader did not answer")
+		expectEqual(f, isPaused(f.record()), true)
+
+		time.Sleep(time.Minute) // The leader may not send once its lease has expired.
+		testkit.Check(f, f.client.Pause(f.Context(), "p/s"))
+	})
+}
+
 func TestTailBeginsAtItsPointAndKeepsTheSelection(t *testing.T) {
 	simulate(t, oneSink, func(f *fixture) {
 		f.commit("a1")
