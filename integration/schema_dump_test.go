@@ -24,7 +24,11 @@ func TestInitOnADatabaseFromASchemaOnlyDump(t *testing.T) {
 
 			loaded := newDeployment(t, original.Server)
 			testkit.Check(t, original.Server.CopyDatabase(original.URL, loaded.URL, "--schema-only"))
+			loaded.Exec("GRANT SELECT ON relay.parked TO PUBLIC") // As default privileges would have done.
 			deployAt(loaded)
+			if loaded.Number("SELECT count(*) WHERE has_table_privilege('public', 'relay.parked', 'SELECT')") != 0 {
+				t.Error("anyone may read the parked events")
+			}
 		})
 	}
 }

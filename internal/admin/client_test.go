@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -142,6 +143,8 @@ func TestSelectionOfParkedEvents(t *testing.T) {
 		expectEqual(f, selected(ParkedSelection{IDs: []string{"a2", "b1"}, Selection: Selection{AggregateIDs: []string{"a"}}}), "a2 ")
 		_, err := f.client.SelectParked(f.Context(), "p/s", ParkedSelection{IDs: []string{"a1", "z9"}})
 		f.expectError(err, `no event "z9" is parked`)
+		_, err = f.client.SelectParked(f.Context(), "p/s", ParkedSelection{Selection: Selection{AggregateIDs: []string{strings.Repeat("a", 2000)}}})
+		f.expectError(err, "more than 900 bytes")
 	})
 }
 

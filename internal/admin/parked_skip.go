@@ -19,6 +19,11 @@ type ParkedSelection struct {
 
 // Pick keeps the events' order. It returns an error if no event has one of the IDs.
 func (s ParkedSelection) Pick(events []ParkedEvent) ([]ParkedEvent, error) {
+	// A ParkedEvent has only the start of a longer text, which other aggregates or types may share.
+	const longest = 900
+	if slices.ContainsFunc(slices.Concat(s.AggregateIDs, s.EventTypes), func(text string) bool { return len(text) > longest }) {
+		return nil, Usagef("an aggregate id or event type of more than %d bytes cannot select parked events; give the events' ids", longest)
+	}
 	ids := abridgedSet(s.IDs)
 	aggregates := abridgedSet(s.AggregateIDs)
 	types := abridgedSet(s.EventTypes)
@@ -66,7 +71,14 @@ func (c *Client) SelectParked(ctx context.Context, routeName string, selection P
 	if err := r.addParked(ctx, &list); err != nil {
 		return nil, err
 	}
-	return selection.Pick(list.Entries)
+	picked, err := selection.Pick(list.Entries)
+	if err != nil {
+		// The advice is optional, so an error in finding the replays is not reported.
+		if replays, _ := r.unfinishedReplays(ctx); len(replays) > 0 {
+			return nil, fmt.Errorf("%w; for an event of a replay, give the replay's name as the route, such as %s", err, replays[0].config.Name)
+		}
+	}
+	return picked, err
 }
 
 // SkipParked drops a parked event for good, and then lets its aggregate's later events go on.

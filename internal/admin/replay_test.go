@@ -73,7 +73,7 @@ func TestReplayWithParkedEventsIsPreviewedAndResumed(t *testing.T) {
 			}
 		}
 		_, err = f.client.SkipParked(f.Context(), "p/s", "a1")
-		f.expectError(err, `no event "a1" is parked`)
+		f.expectError(err, "give the replay's name as the route, such as p/s@"+result.Name)
 
 		testkit.Must(f.client.SkipParked(f.Context(), "p/s@"+result.Name, "a1"))(f)
 		expectEqual(f, testkit.Must(f.client.Replay(f.Context(), request))(f).Resumed, true)

@@ -51,6 +51,7 @@ END IF;
 -- A schema-only dump has the tables of version 1 and no rows. A restore that is still running has no primary keys yet.
 IF to_regclass('relay.routes_pkey') IS NOT NULL AND NOT EXISTS (SELECT FROM relay.migrations) THEN
   INSERT INTO relay.migrations (version) VALUES (1);
+` + RevokeOpenGrantsSQL(ownTables) + `
 END IF;
 END $relay$;
 `)
