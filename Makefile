@@ -3,8 +3,8 @@ VERSION := $(shell git describe --tags --always --dirty 2>/dev/null)
 FUZZTIME ?= 10s
 BUILDER ?= buildah
 IMAGE ?= relay
-# integration/ is a module of its own. It comes first, because its tests take longest.
-PACKAGES := ./integration/... ./...
+# integration/ is a module of its own. The two packages whose tests take longest come first, so that they start first.
+PACKAGES := ./integration ./integration/source/postgres ./integration/... ./...
 
 .PHONY: build demo screenshot test test-short sim chaos planted fuzz lint docs bench image-files image packages test-packages lint-deploy
 
