@@ -12,7 +12,9 @@ build: ## Compile bin/relay.
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/relay ./cmd/relay
 
 demo: build ## Relay bookings through a kill, and audit the result. KEEP=1 then stays up with the status page.
-	@go run ./integration/demo $(if $(filter-out 0,$(KEEP)),-keep) "$(CURDIR)/bin/relay"
+	@go build -o bin/demo ./integration/demo
+	@# Ctrl-C makes both `go run` and a waiting shell fail, so make has to wait for the demo itself.
+	@exec bin/demo $(if $(filter-out 0,$(KEEP)),-keep) "$(CURDIR)/bin/relay"
 
 screenshot: ## Take docs/status-page.png again, and leave dark and phone views in bin/screenshots.
 	go test -count=1 ./integration/demo -screenshots "$(CURDIR)/bin/screenshots"

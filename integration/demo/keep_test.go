@@ -84,6 +84,21 @@ func TestKeepShowsFaultsAndCleansUp(t *testing.T) {
 	}
 }
 
+func TestCtrlCBeforeTheAuditIsNoFailure(t *testing.T) {
+	// This stands for a relay whose init is still under way.
+	dir := t.TempDir()
+	relay, started := filepath.Join(dir, "relay"), filepath.Join(dir, "relay.started")
+	testkit.Check(t, os.WriteFile(relay, []byte("#!/bin/sh\n: >\"$0.started\"\nexec sleep 600\n"), 0o700))
+	t.Setenv(asDemo, "1")
+	demo := testkit.Must(testbed.StartCommand(dir, testkit.Must(os.Executable())(t), "-keep", relay))(t)
+	t.Cleanup(func() { demo.Stop(syscall.SIGKILL) })
+	testkit.Check(t, demo.Await(func() error { _, err := os.Stat(started); return err }))
+	testkit.Check(t, syscall.Kill(-demo.PID(), syscall.SIGINT))
+	if status := demo.Wait(); status != 0 {
+		t.Errorf("exit status %d after Ctrl-C:\n%s", status, demo.Log())
+	}
+}
+
 func takePictures(t *testing.T, tab *browser.Tab) {
 	take := func(name string) { tab.Screenshot(filepath.Join(*screenshots, name+".png")) }
 	testkit.Eventually(t, "the outage shows in the plots", func() bool {

@@ -51,9 +51,16 @@ type demo struct {
 	seen        int
 }
 
-func run(binary string, after *show) error {
+func run(binary string, after *show) (err error) {
 	running, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
+	defer func() {
+		// Ctrl-C is the way to end -keep. It reaches Postgres and relay too, so whatever was under way has failed.
+		if after != nil && running.Err() != nil {
+			step("Stopped")
+			err = nil
+		}
+	}()
 	step("Starting a throwaway Postgres and an in-process Kafka")
 	database, err := testbed.StartPostgres()
 	if err != nil {
@@ -97,13 +104,7 @@ func run(binary string, after *show) error {
 		return err
 	}
 	d.consumer.Close()
-	err = after.run(running, d, database, broker)
-	// Ctrl-C reaches Postgres and relay too, so whatever was under way has failed.
-	if running.Err() != nil {
-		step("Cleaning up")
-		return nil
-	}
-	return err
+	return after.run(running, d, database, broker)
 }
 
 func (d *demo) relayThroughKill(ctx context.Context, app *flights.App) error {
