@@ -65,7 +65,7 @@ func TestTwoHundredRoutes(t *testing.T) {
 	if !browser.Eval[bool](tab, "scrollY > 1000 && document.querySelector('#route h2').getBoundingClientRect().top >= 0") {
 		t.Error("the route is out of view beside the pipeline that was picked")
 	}
-	tab.Click(".more label")
+	tab.Click("#troubled")
 	expectCount(t, tab, ".sink", 11)
 	picture(tab, "many")
 	tab.Type("#filter", "P49/")

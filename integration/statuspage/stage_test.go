@@ -77,3 +77,12 @@ func (s *stage) deliver(samples int, events uint64) {
 		s.Sample(s.now)
 	}
 }
+
+func openBreaker(f *routestats.Stats) { f.Breaker, f.Reason = resilience.Open, "no broker" }
+
+func failCalls(f *routestats.Stats) { f.Reason = "throttled" }
+
+func park(f *routestats.Stats) {
+	f.Parked.Events, f.Parked.Aggregates = 2, 1
+	f.Parked.Oldest = []routestats.ParkedAggregate{{AggregateType: "flight", AggregateID: "7", ID: "e1", Reason: "too large", Events: 2, ParkedAt: time.Now()}}
+}

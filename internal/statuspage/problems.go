@@ -46,23 +46,39 @@ type command struct {
 }
 
 // adviser describes problems and their commands. It never copies a command from a route's reason, which can hold an event's text.
-type adviser struct{ program string }
+type adviser struct {
+	program      string
+	placeholders []placeholder
+}
+
+// placeholder is a word in a command that stands for a value that the page cannot show.
+type placeholder struct {
+	Name  string `json:"name"`
+	Means string `json:"means"`
+}
 
 func newAdviser(configPath string) adviser {
 	quoted, fit := shellWord(configPath)
 	switch {
 	case configPath == "relay.yaml":
-		return adviser{"relay"}
+		return adviser{program: "relay"}
 	case fit:
-		return adviser{"relay -c " + quoted}
+		return adviser{program: "relay -c " + quoted}
 	}
-	return adviser{"relay -c CONFIG_FILE"}
+	return adviser{"relay -c CONFIG_FILE", []placeholder{{"CONFIG_FILE", "the path of a file that holds this instance's config"}}}
 }
 
 // adviserFor has placeholders for --source and --sink, whose values hold secrets.
 func adviserFor(seen Observation) adviser {
 	if seen.Shorthand {
-		return adviser{"relay --source SOURCE_URL" + strings.Repeat(" --sink SINK_URL", len(seen.Routes))}
+		sinks := "this instance's --sink URL, exactly as it was given"
+		if len(seen.Routes) > 1 {
+			sinks = "this instance's --sink URLs, one in each place, exactly as they were given"
+		}
+		return adviser{
+			"relay --source SOURCE_URL" + strings.Repeat(" --sink SINK_URL", len(seen.Routes)),
+			[]placeholder{{"SOURCE_URL", "this instance's --source URL, which may hold a password"}, {"SINK_URL", sinks}},
+		}
 	}
 	return newAdviser(seen.ConfigPath)
 }

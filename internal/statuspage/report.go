@@ -37,6 +37,8 @@ type report struct {
 	InFlightLimit int       `json:"in_flight_limit"`
 	// Program begins every command.
 	Program string `json:"program"`
+	// Placeholders are the words in Program that the reader has to replace.
+	Placeholders []placeholder `json:"placeholders,omitempty"`
 	// Problems are those of no single route.
 	Problems  []problem        `json:"problems"`
 	Pipelines []pipelineReport `json:"pipelines"`
@@ -72,7 +74,8 @@ func (p *Page) report(since *uint64) report {
 	advice := adviserFor(seen)
 	all := report{
 		Instance: seen.Instance, Version: seen.Version, StartedAt: p.started, Time: time.Now().UTC(),
-		InFlight: seen.Pool.Used, InFlightLimit: seen.Pool.Size, Program: advice.program, Problems: advice.onInstance(seen),
+		InFlight: seen.Pool.Used, InFlightLimit: seen.Pool.Size, Problems: advice.onInstance(seen),
+		Program: advice.program, Placeholders: advice.placeholders,
 	}
 	for _, pipeline := range seen.Pipelines {
 		all.Pipelines = append(all.Pipelines, pipelineReport{Name: pipeline.Name, Source: pipeline.From})

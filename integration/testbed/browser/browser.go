@@ -121,6 +121,9 @@ func run[Value any](b *Tab, action chromedp.Action[Value]) Value {
 // Go loads a page.
 func (b *Tab) Go(url string) { b.t.Helper(); run(b, chromedp.Navigate(url)) }
 
+// Reload loads the page again, at the address that it has now.
+func (b *Tab) Reload() { b.t.Helper(); run(b, chromedp.Reload()) }
+
 // Resize sets the window's size in pixels.
 func (b *Tab) Resize(width, height int64) {
 	b.t.Helper()

@@ -1,44 +1,69 @@
 // Joins the feed and the reader's choices to the views.
+import {readAddress, writeAddress} from './address.js';
 import {show} from './dom.js';
 import {feed, follow} from './feed.js';
 import {connectionView, instanceView, overviewView, verdictOf} from './overview.js';
-import {byUrgency, label, linkTo} from './parts.js';
+import {byUrgency, label, statesOf} from './parts.js';
 import {pipelinesView} from './pipelines.js';
-import {routeView} from './route.js';
+import {noRouteView, routeView} from './route.js';
 
 const element = id => document.getElementById(id);
-const choices = {pointer: null, hotBy: 'calls'};
+const choices = {pointer: null, hotBy: 'calls', allProblems: false, ...readAddress()};
 
-const linked = () => feed.report.routes.find(route => linkTo(route) === location.hash);
+const isPicked = route => route.route === choices.picked;
 
-// Until a route is picked, the worst is shown. It stays until another is worse, so that the view does not jump about.
+function matches(route) {
+  const wanted = choices.text.trim().toLowerCase();
+  return (route.problems.length > 0 || !choices.troubled) &&
+    [route.route, label(route.sink), ...statesOf(route)].some(text => text.toLowerCase().includes(wanted));
+}
+
+// The route in the pane is always one of these. A picked route stays listed when its state changes.
+const listed = () => feed.report.routes.filter(route => isPicked(route) || matches(route));
+
+// Until a route is picked, the worst is shown. It stays until another is worse, and for as long as the focus is in its pane.
 let followed;
 function selected() {
-  const {routes} = feed.report;
-  followed = byUrgency([...routes.filter(route => route.route === followed?.route), ...routes])[0];
-  return linked() ?? followed;
+  const routes = listed();
+  if (choices.picked) return routes.find(isPicked);
+  const same = routes.filter(route => route.route === followed?.route);
+  followed = (element('route').contains(document.activeElement) && same[0]) || byUrgency([...same, ...routes])[0];
+  return followed;
 }
 
-function filtered() {
-  const wanted = element('filter').value.trim().toLowerCase();
-  return feed.report.routes.filter(route =>
-    (route.problems.length > 0 || !element('troubled').checked) && `${route.route} ${label(route.sink)} ${route.state}`.toLowerCase().includes(wanted));
+function renderRoute(route = selected()) {
+  show(element('route'), route ? routeView(route, feed, choices) : noRouteView(choices.picked));
 }
-
-const renderRoute = () => show(element('route'), routeView(selected(), feed, choices));
 
 function render() {
+  if (!feed.report && !feed.failure) return;
+  element('loading').hidden = true;
   document.body.classList.toggle('offline', feed.failure != null);
   document.title = `${feed.failure ? 'Cannot reach relay' : verdictOf(feed.report).title} · relay`;
   show(element('instance'), instanceView(feed));
   show(element('connection'), connectionView(feed));
   if (!feed.report) return;
   document.querySelector('main').hidden = false;
-  document.body.classList.toggle('picked', linked() != null);
+  document.body.classList.toggle('picked', choices.picked !== '');
   document.body.classList.toggle('many', feed.report.routes.length > 8);
-  show(element('overview'), overviewView(feed));
-  show(element('pipelines'), pipelinesView(feed, filtered(), selected()));
-  renderRoute();
+  const focused = document.activeElement?.closest('.attention li')?.dataset.key, route = selected();
+  show(element('overview'), overviewView(feed, choices.allProblems, focused));
+  show(element('pipelines'), pipelinesView(feed, listed(), route));
+  renderRoute(route);
+}
+
+function followAddress() {
+  Object.assign(choices, readAddress());
+  element('filter').value = choices.text;
+  element('troubled').checked = choices.troubled;
+  render();
+}
+
+function changeFilter() {
+  Object.assign(choices, {text: element('filter').value, troubled: element('troubled').checked});
+  if (!feed.report.routes.some(route => isPicked(route) && matches(route))) choices.picked = '';
+  render();
+  writeAddress(choices);
 }
 
 // A page that is not served from localhost or by HTTPS has no clipboard, but may still copy a selection.
@@ -61,6 +86,9 @@ function point(event) {
 document.addEventListener('click', ({target}) => {
   if (target.matches('.command button')) {
     copy(target);
+  } else if (target.matches('.more button')) {
+    choices.allProblems = !choices.allProblems;
+    render();
   } else if (target.dataset.hot) {
     choices.hotBy = target.dataset.hot;
     renderRoute();
@@ -68,12 +96,13 @@ document.addEventListener('click', ({target}) => {
 });
 element('route').addEventListener('pointermove', point);
 element('route').addEventListener('pointerleave', point);
-element('map').addEventListener('input', render);
+element('map').addEventListener('input', changeFilter);
+addEventListener('popstate', followAddress);
 addEventListener('hashchange', () => {
-  if (!feed.report) return;
-  render();
+  followAddress();
   element('route').scrollTop = 0;
   // On a narrow screen the route takes the place of the pipelines.
   if (element('map').offsetParent === null) scrollTo(0, 0);
 });
+followAddress();
 follow(render);

@@ -19,21 +19,39 @@ export function h(selector, ...children) {
 const present = value => value != null && value !== false && value !== '';
 
 // show changes only what differs, so that focus, scrolling and selected text survive an update.
+// An element with a data-key is reused only for the same key, wherever that has moved to among its siblings.
 export function show(parent, ...children) {
   patchChildren(parent, h('div', children));
 }
 
+const identity = node => `${node.nodeName} ${node.dataset?.key ?? ''}`;
+
 function patchChildren(live, wanted) {
-  const current = [...live.childNodes], next = [...wanted.childNodes];
-  next.forEach((node, i) => (i < current.length ? patch(current[i], node) : live.append(node)));
-  current.slice(next.length).forEach(node => node.remove());
+  const spare = new Map();
+  for (const node of live.childNodes) {
+    if (!spare.get(identity(node))?.push(node)) spare.set(identity(node), [node]);
+  }
+  const nodes = [...wanted.childNodes].map(node => {
+    const reused = spare.get(identity(node))?.shift();
+    if (reused) patch(reused, node);
+    return reused ?? node;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  arrange(live, nodes);
+}
+
+// A browser takes the focus from a node that is moved, so arrange moves the other nodes around the focused one.
+function arrange(parent, nodes) {
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
 function patch(live, wanted) {
   if (live.isEqualNode(wanted)) return;
-  if (live.nodeName !== wanted.nodeName) {
-    live.replaceWith(wanted);
-  } else if (live.nodeType === Node.TEXT_NODE) {
+  if (live.nodeType === Node.TEXT_NODE) {
     live.data = wanted.data;
   } else {
     for (const name of live.getAttributeNames()) {

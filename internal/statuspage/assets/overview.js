@@ -1,7 +1,7 @@
 // The top of the page: whether all is well, and if not, what to run.
 import {h} from './dom.js';
 import * as format from './format.js';
-import {command, linkTo} from './parts.js';
+import {command, linkTo, placeholderNote} from './parts.js';
 
 const problemsShown = 4;
 
@@ -16,7 +16,8 @@ export function connectionView({report, failure, heardAt}) {
   return failure && h('div.notice.critical',
     h('div', h('strong', 'Cannot reach relay'), h('p', failure, heardAt && ` What is below is from ${format.clock(heardAt)}.`,
       ' This page keeps trying. This command works with no instance running.')),
-    command(`${report?.program ?? 'relay'} status`));
+    command(`${report?.program ?? 'relay'} status`),
+    placeholderNote(report));
 }
 
 const problemsOf = report => [
@@ -58,18 +59,28 @@ function totals({routes, in_flight, in_flight_limit}) {
 
 const marks = {ok: 'M7,12.5l3.5,3.5L17,9', idle: 'M9.5,8v8M14.5,8v8', warning: 'M12,7v6M12,17v0', critical: 'M12,7v6M12,17v0'};
 
-export function overviewView({report, failure}) {
+const keyOf = ({problem, route}) => `${route?.route ?? ''} ${problem.kind}`;
+
+// The problem whose key is focused stays in the list when worse ones appear.
+function problemsView(problems, all, focused) {
+  const shown = problems.filter((each, i) => all || i < problemsShown || keyOf(each) === focused), hidden = problems.length - shown.length;
+  return h('ul.attention',
+    shown.map(({problem, route}) => h(`li.${problem.severity}`, {'data-key': keyOf({problem, route})},
+      route ? h('a', {href: linkTo(route)}, h('b', route.route), h('span', problem.title)) : h('div', h('b', problem.title), h('span', problem.advice)),
+      command(problem.commands[0].run))),
+    (all ? problems.length > problemsShown : hidden > 0) &&
+      h('li.more', h('button', {type: 'button', 'aria-expanded': String(all)}, all ? 'Show fewer' : `and ${hidden} more`)));
+}
+
+export function overviewView({report, failure}, allProblems, focused) {
   const {tone, title, detail} = verdictOf(report), problems = problemsOf(report);
+  const standby = tone === 'idle' && report.routes.some(route => route.state === 'standby');
   return [
     h('div.summary',
       h(`div.verdict.${tone}`, h('svg', {viewBox: '0 0 24 24', 'aria-hidden': 'true'}, h('path', {d: marks[tone]})), h('div', h('h1', failure && 'Last seen: ', title), h('p', detail))),
       totals(report)),
-    problems.length > 0 && h('ul.attention',
-      problems.slice(0, problemsShown).map(({problem, route}) => h(`li.${problem.severity}`,
-        route ? h('a', {href: linkTo(route)}, h('b', route.route), h('span', problem.title)) : h('div', h('b', problem.title), h('span', problem.advice)),
-        command(problem.commands[0].run))),
-      problems.length > problemsShown && h('li.more', h('label', {for: 'troubled'}, `and ${problems.length - problemsShown} more`))),
-    tone === 'idle' && report.routes.some(route => route.state === 'standby') &&
-      h('ul.attention', h('li.idle', h('div', h('b', 'Every route'), h('span', 'Its leader, state and lag')), command(`${report.program} status`))),
+    problems.length > 0 && problemsView(problems, allProblems, focused),
+    standby && h('ul.attention', h('li.idle', h('div', h('b', 'Every route'), h('span', 'Its leader, state and lag')), command(`${report.program} status`))),
+    (problems.length > 0 || standby) && placeholderNote(report),
   ];
 }

@@ -16,14 +16,23 @@ const words = {
   wal_headroom: 'slot at risk', stream_expiring: 'expiring', writes_blocked: 'writes fail',
 };
 
-export function badge(route) {
+function shownState(route) {
   const halted = route.state === 'halted' || route.state === 'reconnecting';
-  return h(`span.badge.${toneOf(route)}`, (!halted && words[route.problems[0]?.kind]) || route.state);
+  return (!halted && words[route.problems[0]?.kind]) || route.state;
 }
+
+// statesOf has the word on the route's badge, and the words for its other problems.
+export const statesOf = route => [shownState(route), ...route.problems.flatMap(problem => words[problem.kind] ?? [])];
+
+export const badge = route => h(`span.badge.${toneOf(route)}`, shownState(route));
 
 export const label = ({type, name}) => (name ? `${type} · ${name}` : type);
 
-export const command = run => h('div.command', h('code', run), h('button', {type: 'button', 'aria-label': `Copy ${run}`}, 'Copy'));
+export const command = run => h('div.command', {'data-key': run}, h('code', run), h('button', {type: 'button', 'aria-label': `Copy ${run}`}, 'Copy'));
+
+// placeholderNote belongs in every view that shows a command.
+export const placeholderNote = report => report?.placeholders && h('p.placeholders',
+  report.placeholders.map(({name, means}) => ['Replace ', h('code', name), ` with ${means}. `]));
 
 // breaker draws a switch.
 export function breaker(state) {

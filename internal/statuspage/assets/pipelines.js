@@ -8,7 +8,7 @@ const cylinder = 'M4,6c0,-4 16,-4 16,0s-16,4 -16,0v12c0,4 16,4 16,0V6M4,12c0,4 1
 
 function sinkView(route, feed, selected) {
   const tone = toneOf(route), led = route.state !== 'standby';
-  return h(`li.${tone}`,
+  return h(`li.${tone}`, {'data-key': route.route},
     h('div.wire', breaker(route.breaker)),
     h('a.node.sink', {href: linkTo(route), 'aria-current': route === selected && 'true'},
       h('div.heading', h('b', route.route.slice(route.pipeline.length + 1)), badge(route)),
@@ -23,7 +23,7 @@ function sinkView(route, feed, selected) {
 export function pipelinesView(feed, routes, selected) {
   const drawn = feed.report.pipelines.map(pipeline => {
     const own = routes.filter(route => route.pipeline === pipeline.name);
-    return own.length > 0 && h('article.pipeline',
+    return own.length > 0 && h('article.pipeline', {'data-key': pipeline.name},
       h('div.node.source',
         h('div.heading', h('svg', {viewBox: '0 0 24 24', 'aria-hidden': 'true'}, h('path', {d: cylinder})), h('h3', pipeline.name)),
         h('small', pipeline.source.type), h('small', pipeline.source.name)),

@@ -1,18 +1,18 @@
 // All that is known of one route.
 import {h} from './dom.js';
 import * as format from './format.js';
-import {badge, breaker, command, label} from './parts.js';
+import {badge, breaker, command, label, placeholderNote} from './parts.js';
 import {linear, logarithmic, plot} from './plot.js';
 
 // The kinds of problem that the route's reason explains.
 const explained = new Set(['gap', 'halted', 'reconnecting', 'breaker_open', 'retrying']);
 
 function problemView(problem, route) {
-  return h(`div.problem.${problem.severity}`,
+  return h(`div.problem.${problem.severity}`, {'data-key': problem.kind},
     h('h3', problem.title),
     h('p', problem.advice),
     explained.has(problem.kind) && route.reason && h('pre.reason', route.reason),
-    h('ul.steps', problem.commands.map(({run, does}) => h('li', command(run), h('span', does)))));
+    h('ul.steps', problem.commands.map(({run, does}) => h('li', {'data-key': run}, command(run), h('span', does)))));
 }
 
 function plots(route, feed, pointer) {
@@ -63,13 +63,13 @@ function hotView(route, hotBy) {
 
 function parkedView({parking}, now) {
   const unlisted = parking.aggregates - parking.oldest.length;
-  return parking.events > 0 && h('section.parked',
+  return parking.events > 0 && h('section.parked', {'data-key': 'parked'},
     h('div.heading', h('h3', 'Parked events'), h('small', `${format.count(parking.events)} of at most ${format.count(parking.max_events)}`)),
     h('ul', parking.oldest.map(each => h('li',
       h('div.heading', h('bdi', `${each.aggregate_type} ${each.aggregate_id}`), h('small', `${format.plural(each.events, 'event')} · ${format.age(each.parked_at, now)} ago`)),
       each.id && h('small', h('bdi', each.event_type), ' ', h('bdi', each.id)),
       h('pre.reason', each.reason || 'Waiting for the next retry.')))),
-    unlisted > 0 && h('p.empty', `and ${format.plural(unlisted, 'more aggregate')}`));
+    unlisted > 0 && h('p.empty', `and ${format.plural(unlisted, 'more aggregate')}, which the “parked list” command shows`));
 }
 
 function standbyView(route, program) {
@@ -79,16 +79,28 @@ function standbyView(route, program) {
     h('ul.steps', h('li', command(`${program} status ${route.route}`), h('span', 'Shows the route, whoever leads it.'))));
 }
 
+const back = () => h('a.back', {href: '#'}, '← All pipelines');
+
+// noRouteView is for a link to an unknown route or, without a name, for a filter that matches nothing.
+export function noRouteView(name) {
+  if (!name) return h('p.empty', 'No route matches the filter.');
+  return h('div.unknown', back(),
+    h('h2', 'This instance has no route named “', h('bdi', name), '”'),
+    h('p.empty', 'The link may be mistyped, or the route may have been renamed or removed. Pick a route from the pipelines.'));
+}
+
 export function routeView(route, feed, {pointer, hotBy}) {
   const {source} = feed.report.pipelines.find(pipeline => pipeline.name === route.pipeline);
-  return [
-    h('a.back', {href: '#'}, '← All pipelines'),
+  const standby = route.state === 'standby';
+  return h('div', {'data-key': route.route},
+    back(),
     h('div.title', h('div.heading', h('h2', route.route), badge(route)), h('small', `${label(source)} → ${label(route.sink)}`)),
     h('div.problems', route.problems.map(problem => problemView(problem, route))),
-    route.state === 'standby' ? standbyView(route, feed.report.program) : [
+    standby && standbyView(route, feed.report.program),
+    (standby || route.problems.length > 0) && placeholderNote(feed.report),
+    !standby && [
       parkedView(route, feed.report.time),
       plots(route, feed, pointer),
       h('div.panels', bulkheadView(route), hotView(route, hotBy)),
-    ],
-  ];
+    ]);
 }
