@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -10,6 +9,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/internal/testkit"
 )
 
@@ -32,9 +32,7 @@ func main() {
 `
 
 func TestCtrlCIsNoErrorToMake(t *testing.T) {
-	if _, err := exec.LookPath("make"); err != nil {
-		testkit.Check(t, fmt.Errorf("make is %w", testkit.ErrUnavailable))
-	}
+	testkit.Check(t, testbed.Require("make"))
 	dir := t.TempDir()
 	testkit.Check(t, os.CopyFS(dir, fstest.MapFS{
 		"Makefile":                 {Data: testkit.Must(os.ReadFile("../../Makefile"))(t)},

@@ -32,17 +32,10 @@ type shell struct {
 }
 
 func newShell(t *testing.T, variables ...string) *shell {
-	requireProgram(t, "bash")
-	requireProgram(t, "psql")
+	testkit.Check(t, testbed.Require("bash", "psql"))
 	variables = append(variables, "HOME="+os.Getenv("HOME"), "JAVA_HOME="+os.Getenv("JAVA_HOME"), "LC_ALL=C",
 		"PSQLRC="+os.DevNull, "TMPDIR="+t.TempDir())
 	return &shell{t: t, dir: t.TempDir(), path: []string{testkit.Must(buildPrograms())(t), os.Getenv("PATH")}, variables: variables}
-}
-
-func requireProgram(t *testing.T, program string) {
-	if _, err := exec.LookPath(program); err != nil {
-		testkit.Check(t, fmt.Errorf("%s is %w", program, testkit.ErrUnavailable))
-	}
 }
 
 // withPython activates the cached virtual environment. A page's `pip install` finds only the cached wheels.

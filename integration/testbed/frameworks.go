@@ -14,7 +14,7 @@ type Python struct{ Bin, Wheels string }
 
 // InstallPython takes requirements like "django==5.2.20".
 func InstallPython(requirements ...string) (Python, error) {
-	if err := require("python3"); err != nil {
+	if err := Require("python3"); err != nil {
 		return Python{}, err
 	}
 	dir, err := installed(cacheName("python", strings.Join(requirements, " ")), func(dir string) error {
@@ -32,7 +32,7 @@ func InstallPython(requirements ...string) (Python, error) {
 
 // MavenRepository returns a cached local repository with which `mvn --offline package` can build a project that has this pom.xml.
 func MavenRepository(pom string) (string, error) {
-	if err := require("java", "javac", "mvn"); err != nil {
+	if err := Require("java", "javac", "mvn"); err != nil {
 		return "", err
 	}
 	dir, err := installed(cacheName("maven", pom), func(dir string) error {

@@ -87,7 +87,7 @@ func (s sandbox) command(program string, arguments ...string) *exec.Cmd {
 
 // installedFromNPM returns a folder from which node can load the package.
 func installedFromNPM(name, version string) (string, error) {
-	if err := require("node", "npm"); err != nil {
+	if err := Require("node", "npm"); err != nil {
 		return "", err
 	}
 	return installed(name+"-"+version, func(dir string) error {

@@ -46,7 +46,7 @@ func StartFakeKafka(options ...kfake.Opt) (*Kafka, error) {
 
 // mavenLibraries returns a class path with the artifacts, each "group:name:version", and what they need.
 func mavenLibraries(name string, artifacts ...string) (string, error) {
-	if err := require("java", "mvn"); err != nil {
+	if err := Require("java", "mvn"); err != nil {
 		return "", err
 	}
 	dir, err := installed(name, func(dir string) error {

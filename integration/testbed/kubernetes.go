@@ -37,7 +37,7 @@ func SharedKubernetes(t testing.TB) *Kubernetes {
 // kubernetesBin installs conda-forge's helm, kubectl, kube-apiserver and etcd.
 func kubernetesBin() (string, error) {
 	const kubernetes, helm, etcd = "1.34.3", "4.2.0", "3.4.16"
-	if err := require("micromamba"); err != nil {
+	if err := Require("micromamba"); err != nil {
 		return "", err
 	}
 	dir, err := installed("kubernetes-"+kubernetes+"-helm-"+helm+"-etcd-"+etcd, func(dir string) error {

@@ -76,7 +76,7 @@ run_simple("127.0.0.1", int(sys.argv[1]), serial, threaded=True)
 // StartMoto installs only the parts of moto that DynamoDB and EventBridge need.
 func StartMoto() (*Moto, error) {
 	const version = "5.2.7"
-	if err := require("python3"); err != nil {
+	if err := Require("python3"); err != nil {
 		return nil, err
 	}
 	environment, err := installed("moto-events-"+version, func(dir string) error {

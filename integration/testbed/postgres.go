@@ -63,10 +63,10 @@ func postgresBin() (string, error) {
 
 // newestPostgresBin finds Postgres 18 with all its tools, or installs conda-forge's.
 func newestPostgresBin() (string, error) {
-	if debian := "/usr/lib/postgresql/18/bin"; require(filepath.Join(debian, "pg_basebackup")) == nil {
+	if debian := "/usr/lib/postgresql/18/bin"; Require(filepath.Join(debian, "pg_basebackup")) == nil {
 		return debian, nil
 	}
-	if err := require("micromamba"); err != nil {
+	if err := Require("micromamba"); err != nil {
 		return "", fmt.Errorf("there is no Postgres 18, and %w", err)
 	}
 	dir, err := installed("postgres-18", func(dir string) error {
@@ -99,7 +99,7 @@ func initCluster(findBin func() (string, error), settings []string) (*Postgres, 
 // StartStandby copies the server, and follows it through a physical slot called "standby".
 // The port is the server's, or that of a proxy to it.
 func (p *Postgres) StartStandby(port int, settings ...string) (*Postgres, error) {
-	if err := require(filepath.Join(p.bin, "pg_basebackup")); err != nil {
+	if err := Require(filepath.Join(p.bin, "pg_basebackup")); err != nil {
 		return nil, err
 	}
 	return newCluster(p.bin, slices.Concat(p.settings, following(port), settings), "pg_basebackup", p.backupArguments()...)
@@ -191,7 +191,7 @@ func (p *Postgres) CreateDatabase() (string, error) {
 // CopyDatabase dumps a database and restores it into an empty one, as an operator would.
 func (p *Postgres) CopyDatabase(fromURL, toURL string, dumpOptions ...string) error {
 	dump, restore, archive := filepath.Join(p.bin, "pg_dump"), filepath.Join(p.bin, "pg_restore"), filepath.Join(p.box.dir, "archive")
-	if err := require(dump, restore); err != nil {
+	if err := Require(dump, restore); err != nil {
 		return err
 	}
 	return cmp.Or(

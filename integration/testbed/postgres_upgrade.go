@@ -12,7 +12,7 @@ func (p *Postgres) UpgradeTo18() error {
 	if err != nil {
 		return err
 	}
-	if err := require(filepath.Join(bin, "pg_upgrade")); err != nil {
+	if err := Require(filepath.Join(bin, "pg_upgrade")); err != nil {
 		return err
 	}
 	// pg_upgrade needs the same setting in both clusters, and version 18 changed the default.

@@ -114,7 +114,8 @@ func runToEnd(command *exec.Cmd) error {
 	return nil
 }
 
-func require(programs ...string) error {
+// Require returns testkit.ErrUnavailable if one of the programs is not installed.
+func Require(programs ...string) error {
 	for _, program := range programs {
 		if _, err := exec.LookPath(program); err != nil {
 			return fmt.Errorf("%s is %w", program, testkit.ErrUnavailable)

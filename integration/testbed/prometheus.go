@@ -24,7 +24,7 @@ scrape_configs: [{job_name: relay, static_configs: [{targets: [%q]}]}]
 
 // StartPrometheus returns before the server is ready.
 func StartPrometheus(scraped int) (*Prometheus, error) {
-	if err := require("prometheus"); err != nil {
+	if err := Require("prometheus"); err != nil {
 		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "relay-prometheus-")
@@ -80,7 +80,7 @@ func (p *Prometheus) Close() {
 
 // Promtool runs Prometheus's checker to its end.
 func Promtool(arguments ...string) error {
-	if err := require("promtool"); err != nil {
+	if err := Require("promtool"); err != nil {
 		return err
 	}
 	return runToEnd(exec.Command("promtool", arguments...))
