@@ -47,10 +47,10 @@ func groupFindings(entries []doctor.Entry) (groups []*findingGroup) {
 	return groups
 }
 
-// routeName does not match a dot at the end, which ends a sentence.
+// routeName matches "pipeline/sink" in a message, without the full stop that may follow it.
 var routeName = regexp.MustCompile(`[\w.-]+/[\w.-]*[\w-]`)
 
-// withoutName makes a finding the same for all the subjects that have it.
+// withoutName replaces the subject's name with ROUTE, so that the same finding is equal for all subjects.
 func withoutName(entry doctor.Entry) doctor.Entry {
 	own := entry.Name
 	replace := func(name string) string {

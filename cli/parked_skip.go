@@ -18,9 +18,9 @@ func (a *app) parkedSkipCommand() *cobra.Command {
 		Short: "Drop parked events for good, and let their aggregates' later events go on",
 		Long: `Drop parked events for good, and let their aggregates' later events go on.
 
-One ID is dropped at once. Several, --aggregate, --event-type and --all need --yes. Without it
-the command lists the events, changes nothing and exits 2. Those flags also select events
-that the sink has not refused, and that only wait behind one that it has.`,
+With one ID, the command drops that event at once. With several IDs, --aggregate, --event-type
+or --all, it needs --yes. Without --yes, it lists the events, changes nothing and exits 2.
+Those three flags also select events that only wait behind a rejected event.`,
 		Example: "  relay parked skip flights/events --aggregate RL101 --yes",
 		Args:    cobra.MinimumNArgs(1),
 		PreRunE: flags.check,

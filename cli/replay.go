@@ -31,7 +31,7 @@ func (a *app) replayCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "replay ROUTE --from POINT",
 		Short: "Send past events again, while the live route keeps running",
-		Long: `Send past events again, while the live route keeps running, whose checkpoint stays where it is.
+		Long: `Send past events again, while the live route keeps running. The route's checkpoint does not move.
 Each event keeps its id, and gains the header "replay".
 
 If a replay is interrupted, the same command goes on from where it was.

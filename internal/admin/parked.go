@@ -81,7 +81,7 @@ func (c *Client) ListParked(ctx context.Context, routeNames ...string) (ParkedLi
 	return list, nil
 }
 
-// unfinishedReplays returns each under the name "ROUTE@REPLAY".
+// unfinishedReplays returns the route's unfinished replays, each as a route with the name "ROUTE@REPLAY".
 func (r *storedRoute) unfinishedReplays(ctx context.Context) (replays []*storedRoute, _ error) {
 	record, err := r.loadRecord(ctx, r.config.Key)
 	// A checkpoint that cannot be decoded leaves the notes readable.

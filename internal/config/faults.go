@@ -42,7 +42,7 @@ func (f *faults) add(err error, with fault) {
 		case with.unchecked:
 			f.unchecked = append(f.unchecked, with.Error)
 		case len(f.unchecked) > 0 && f.followsFromUnread(with):
-			// A large config has more of these than maxFaults.
+			// The complaint only follows from an unknown value. Recording all such complaints could reach maxFaults in a valid config.
 		case len(f.found) < maxFaults:
 			f.found = append(f.found, with)
 		}

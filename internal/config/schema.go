@@ -29,12 +29,11 @@ var descriptionsJSON []byte
 // Schema returns a JSON Schema of the config file. It reads the same structs as the decoder, so it has the keys of
 // an adapter from outside this module too. It checks each key alone, and leaves the rest to `relay check`.
 func Schema(adapters Adapters) (*jsonschema.Schema, error) {
-	var b schemaBuilder
+	b := schemaBuilder{definitions: map[string]*jsonschema.Schema{}}
 	if err := json.Unmarshal(descriptionsJSON, &b.descriptions); err != nil {
 		return nil, err
 	}
 	pipeline := b.object(reflect.TypeFor[pipelineKeys]())
-	b.definitions = map[string]*jsonschema.Schema{}
 	source := b.byType(adapters.Sources, reflect.TypeFor[sourceKeys]())
 	source.Description = pipeline.Properties["source"].Description
 	pipeline.Properties["source"] = source
@@ -56,7 +55,7 @@ type schemaBuilder struct {
 	definitions map[string]*jsonschema.Schema
 }
 
-// setEntries makes a schema that of a mapping whose keys are names that the user chose.
+// setEntries makes the schema accept a mapping with any keys, whose values must each fit entry.
 func setEntries(mapping, entry *jsonschema.Schema) {
 	mapping.Types = []string{"object", "null"}
 	mapping.AdditionalProperties = entry

@@ -20,7 +20,7 @@ func closedObject() *jsonschema.Schema {
 	return &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}, AdditionalProperties: nothing}
 }
 
-// sectionSchema describes a struct's keys. The prefix leads from the keys of described to the struct.
+// sectionSchema describes a struct's keys. The prefix is the struct's dotted path in described, such as "tls.".
 func sectionSchema(structType reflect.Type, prefix string, described map[string]Description) *jsonschema.Schema {
 	section := closedObject()
 	for _, each := range keysOf(structType) {

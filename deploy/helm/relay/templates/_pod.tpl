@@ -13,7 +13,7 @@ securityContext:
 
 {{/* The settings that all containers share. */}}
 {{- define "relay.container" -}}
-{{- $repository := required "Set image.repository. relay has no published image: build deploy/Dockerfile and push it to your registry." .Values.image.repository -}}
+{{- $repository := required "Set image.repository. relay has no published image: build one with make image, and push it to your registry." .Values.image.repository -}}
 {{- $tag := required "Set image.tag to the tag of the image that you pushed." .Values.image.tag -}}
 image: {{ printf "%s:%s" $repository $tag | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
