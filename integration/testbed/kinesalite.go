@@ -20,7 +20,7 @@ type Kinesalite struct {
 
 // kinesaliteServer replaces kinesalite's handler of a request's errors, which ends the server if a client dies in mid-request.
 const kinesaliteServer = `
-Require("kinesalite")({createStreamMs: 0, updateStreamMs: 0, deleteStreamMs: 0, shardLimit: 1000})
+require("kinesalite")({createStreamMs: 0, updateStreamMs: 0, deleteStreamMs: 0, shardLimit: 1000})
   .on("request", request => request.removeAllListeners("error").on("error", () => {}))
   .listen(%d, "127.0.0.1")`
 
