@@ -80,7 +80,8 @@ type CallLimits struct {
 	Bytes int
 	// Serial promises that a failed event fails all later ones in its call.
 	// Such a writer gets one call per lane at a time, which may hold many
-	// events of one aggregate, and a retry begins with the events that failed.
+	// events of one aggregate. A retry usually begins with the events that failed, but the
+	// route may try other aggregates first, and may send a new copy of an event that failed.
 	// Any other writer gets at most one unsettled event of each aggregate.
 	Serial bool
 	// GroupByID makes aggregates of different types that share an id count as one.

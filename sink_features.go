@@ -32,6 +32,10 @@ type WriterFeatures struct {
 	// sends all that follows the last stored checkpoint. Calls may run concurrently.
 	// The route does not call Confirm if there is a Transactor, whose Prepare must make the same check.
 	Confirm func(ctx context.Context) error
+	// Probe is for a writer with a Transactor. It returns an error if a lane is known to be unable to take events. It sends no
+	// event and leaves the open transaction alone. After a lane has failed, the route keeps the lane's events out of its
+	// transactions for as long as Probe fails. It may run concurrently with any other method.
+	Probe func(ctx context.Context, lane Lane) error
 	// Reread serves `relay verify`. It visits what a Lane's Destination held when the call began, without consuming
 	// it, each of its logs in order. It stops at the first error, and bounds its memory and each of its waits.
 	Reread func(ctx context.Context, destination string, visit func(Receipt) error) (Coverage, error)

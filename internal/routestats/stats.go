@@ -68,6 +68,10 @@ type Stats struct {
 
 	Parked      ParkedReport
 	ParkedBytes int
+	// The leader renews these three a few times a second. Each is zero if nothing waits for that reason.
+	Failing  Failing
+	Deferred Deferred
+	Target   TargetWait
 
 	// Gauges and SourceCounters are the source's, by metric name. SourceHelp has the descriptions of both.
 	Gauges, SourceCounters map[string]float64

@@ -28,8 +28,21 @@ type Summary struct {
 	ParkedAt      time.Time `json:"parked_at"`
 	// Reason is empty for an event that only waits for an earlier one of its aggregate.
 	Reason string `json:"reason,omitempty"`
+	// Deferred is set for an event that was moved here because it waited too long. An aggregate is deferred, with all its
+	// events, if its first stored event has this field. Otherwise the aggregate is parked.
+	Deferred *Wait `json:"deferred,omitempty"`
 	// Mapping is that of the event's Origin, if it has one.
 	Mapping string `json:"mapping,omitempty"`
+}
+
+// Wait says what a deferred event waits for.
+type Wait struct {
+	// Target is set for the dead-letter target. Otherwise Destination and Partition are the event's relay.Lane.
+	Target      bool   `json:"target,omitempty"`
+	Destination string `json:"destination,omitempty"`
+	Partition   int32  `json:"partition,omitempty"`
+	// Reason is the last error. It is empty for an event that only waits for an earlier one of its aggregate.
+	Reason string `json:"reason,omitempty"`
 }
 
 // body is the first line of a Body. The payload's bytes follow it.
@@ -61,6 +74,17 @@ func Abridge(text string) string {
 
 // NewParked encodes an event.
 func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time) relay.ParkedEvent {
+	return encode(ordinal, event, reason, nil, now)
+}
+
+// NewDeferred is NewParked for a deferred event.
+func NewDeferred(ordinal uint64, event *relay.Event, wait Wait, now time.Time) relay.ParkedEvent {
+	wait.Destination = Abridge(wait.Destination)
+	wait.Reason = Abridge(wait.Reason)
+	return encode(ordinal, event, "", &wait, now)
+}
+
+func encode(ordinal uint64, event *relay.Event, reason string, wait *Wait, now time.Time) relay.ParkedEvent {
 	event = format.Render(event)
 	head := body{
 		ID: event.ID, AggregateType: event.AggregateType, AggregateID: format.Text(event.AggregateID), EventType: event.Type,
@@ -84,7 +108,7 @@ func NewParked(ordinal uint64, event *relay.Event, reason string, now time.Time)
 	summary := Summary{
 		Version: parkedVersion, Aggregate: ordering.AggregateKey(event), Size: len(parked.Body), ParkedAt: now.UTC(),
 		ID: Abridge(event.ID), AggregateType: Abridge(event.AggregateType), AggregateID: Abridge(head.AggregateID),
-		EventType: Abridge(event.Type), Reason: Abridge(reason),
+		EventType: Abridge(event.Type), Reason: Abridge(reason), Deferred: wait,
 	}
 	if event.Origin != nil {
 		summary.Mapping = event.Origin.Mapping
