@@ -2,6 +2,7 @@ package sinktest
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/relay/relay"
@@ -96,12 +97,50 @@ func testOutage(s *session) {
 	resume()
 	w.afterFailure(results).retry(events[1:])
 
-	messages := s.read()
+	s.expectIDs(w.readAfterRetries(), want)
+}
+
+// readAfterRetries leaves out repeats if the sink makes no promise about them. An attempt that timed out may be stored at any time.
+func (w *writer) readAfterRetries() []Message {
+	s := w.session
+	s.t.Helper()
 	if !s.subject.RetriesStoredOnce && !s.subject.Deduplicates && w.features.Transactor == nil {
-		// An attempt that timed out may be stored at any time, so only first deliveries count.
-		messages = firstDeliveries(messages)
+		return firstDeliveries(s.read())
 	}
-	s.expectIDs(messages, want)
+	return s.read()
+}
+
+// testRetries follows a call that timed out with another aggregate's event, and then with copies of the call's events.
+func testRetries(s *session) {
+	w := s.connect()
+	events := newEvents("a", "a", "a", "b")
+	w.send(events[0])
+	w.checkpoint()
+	lane, other := w.lane(events[0]), events[3]
+	for n := 0; n < 1000 && w.lane(other) != lane; n++ {
+		other.AggregateID = fmt.Sprint("b", n)
+	}
+	failed := events[1:2]
+	want := "e1 e2 e4"
+	if w.limits.Serial && w.limits.Events >= 2 {
+		failed, want = events[1:3], "e1 e2 e3 e4"
+	}
+
+	resume := s.hang()
+	results := w.startCall(shortDeadline, lane, failed)()
+	s.expectNoBlame(results)
+	resume()
+	retried := []*relay.Event{other}
+	for i, event := range failed {
+		if results[i].Outcome != relay.Accepted {
+			// An event that comes back from the state store has no mark.
+			stored := *event
+			stored.Mark = relay.Mark{}
+			retried = append(retried, &stored)
+		}
+	}
+	w.afterFailure(results).retry(retried)
+	s.expectIDs(w.readAfterRetries(), want)
 }
 
 func testClose(s *session) {

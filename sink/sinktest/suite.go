@@ -72,6 +72,7 @@ var rules = []rule{
 	{"Repeats", "a repeat is accepted, and is dropped only if its scope, sequence and id are all the same", testRepeats},
 	{"ExpiredContext", "a call whose context has ended blames no event, and the events can be sent again", testExpiredContext},
 	{"Outage", "a call that gets no answer blames no event, and its events arrive in order after the outage", testOutage},
+	{"Retries", "after a timeout, a writer stores the other events that come first, and takes a copy of a failed event for that event", testRetries},
 	{"Close", "a closed writer blames no event and accepts none that it does not store, and the sink can connect again", testClose},
 	{"CloseInOutage", "Close returns even if the destination does not answer, and a call that is open blames no event", testCloseInOutage},
 	{"Transactor", "only committed events are visible, a new writer fences the old one, and Committed knows which is which", testTransactor},
@@ -115,7 +116,7 @@ func (r rule) appliesTo(subject Subject, writer relay.WriterFeatures) bool {
 		return false
 	}
 	switch r.name {
-	case "Outage", "CloseInOutage":
+	case "Outage", "Retries", "CloseInOutage":
 		return subject.Hang != nil
 	case "Transactor":
 		return writer.Transactor != nil

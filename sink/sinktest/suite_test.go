@@ -117,6 +117,9 @@ type memoryWriter struct {
 	uncommitted               []*relay.Event
 	token                     string
 	closed, dropped, timedOut bool
+	// storedLate counts the events that were stored after their call timed out, and late has their addresses.
+	storedLate int
+	late       []*relay.Event
 }
 
 func (w *memoryWriter) Limits() relay.CallLimits {
@@ -159,6 +162,10 @@ func (w *memoryWriter) Publish(ctx context.Context, _ relay.Lane, events []*rela
 	}
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
+	if hung && strings.HasPrefix(w.bug, "knows late events") {
+		w.stored = append(w.stored, events...)
+		w.storedLate, w.late = len(events), events
+	}
 	first := len(w.stored)
 	results := make([]relay.Result, len(events))
 	var err error
@@ -198,6 +205,11 @@ func (w *memoryWriter) store(ctx context.Context, event *relay.Event) error {
 	case ctx.Err() != nil:
 		w.timedOut = true
 		return ctx.Err()
+	case w.bug == "knows late events by position" && w.storedLate > 0:
+		w.storedLate--
+		return nil
+	case w.bug == "knows late events by address" && slices.Contains(w.late, event):
+		return nil
 	case w.timedOut && w.bug == "never recovers":
 		return errors.New("the connection is lost")
 	case len(event.Payload) >= memoryLimit:
@@ -373,6 +385,8 @@ func TestBrokenSinksFailAndTheRuleIsNamed(t *testing.T) {
 		{bug: "rejects on a timeout", rule: "Outage"},
 		{bug: "accepts without an answer", rule: "Outage"},
 		{bug: "never recovers", rule: "Outage"},
+		{bug: "knows late events by position", rule: "Retries"},
+		{bug: "knows late events by address", rule: "Retries"},
 		{bug: "rejects after Close", rule: "Close"},
 		{bug: "waits in Close", rule: "CloseInOutage"},
 		{bug: "does not fence", rule: "Transactor", transactional: true},

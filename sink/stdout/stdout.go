@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/panics"
+	"github.com/relay/relay/sink/internal/late"
 )
 
 // Config configures the sink "stdout". A zero value means the default.
@@ -56,14 +57,16 @@ func (s *sink) Connect(ctx context.Context, options relay.WriteOptions) (relay.W
 type writer struct {
 	sink    *sink
 	encoder format.Encoder
-	// unfinished is a write that outlived its call. A write cannot be
-	// cancelled, so the retry waits for it instead of printing the lines twice.
+	// unfinished is a write that outlived its call. A write cannot be cancelled, so the next call waits for it.
 	unfinished *write
+	// printedLate has the events of such writes, so that their lines are not printed twice.
+	printedLate late.Stored
 }
 
 type write struct {
-	// events is how many of the write's events have not been reported yet.
 	events int
+	// keys is set if the write outlives its call.
+	keys []late.Key
 	// err is set before done is closed.
 	err  error
 	done chan struct{}
@@ -80,58 +83,79 @@ func (w *writer) Lane(context.Context, *relay.Event) (relay.Lane, error) { retur
 var errBlocked = errors.New("whatever reads relay's output is not keeping up")
 
 func (w *writer) Publish(ctx context.Context, _ relay.Lane, events []*relay.Event) []relay.Result {
+	printed, err := 0, w.awaitUnfinished(ctx)
+	if err == nil {
+		printed, err = w.printedLate.Publish(events, func(unprinted []*relay.Event) (int, error) { return w.print(ctx, unprinted) })
+	}
 	results := make([]relay.Result, len(events))
-	for written := 0; written < len(events); {
-		count, err := w.write(ctx, events[written:])
-		result := relay.ResultOf(err)
-		for i := written; i < len(events); i++ {
-			results[i] = result
-			if result.Outcome == relay.Rejected {
-				result.Outcome = relay.Retry // Only the first event is at fault.
-			}
+	result := relay.ResultOf(err)
+	for i := range results {
+		if i < printed {
+			results[i].Outcome = relay.Accepted
+			continue
 		}
-		if err != nil {
-			break
+		results[i] = result
+		if result.Outcome == relay.Rejected {
+			result.Outcome = relay.Retry // Only the first event is at fault.
 		}
-		written += count
 	}
 	return results
 }
 
-// write prints some of the events and says how many.
-func (w *writer) write(ctx context.Context, events []*relay.Event) (int, error) {
-	if w.unfinished == nil {
-		if err := w.startWrite(ctx, events); err != nil {
-			return 0, err
-		}
-	}
+func (w *writer) awaitUnfinished(ctx context.Context) error {
 	write := w.unfinished
-	select {
-	case <-write.done:
-	case <-ctx.Done():
-		return 0, errBlocked
+	if write == nil {
+		return nil
 	}
-	if write.err != nil {
-		w.unfinished = nil
-		return 0, fmt.Errorf("cannot write the output: %w", write.err)
+	err := write.wait(ctx)
+	if err == nil {
+		w.printedLate.Add(write.keys)
 	}
-	// A retry may be shorter than the write, whose rest then answers the next call.
-	count := min(write.events, len(events))
-	write.events -= count
-	if write.events == 0 {
+	if !errors.Is(err, errBlocked) {
 		w.unfinished = nil
 	}
-	return count, nil
+	return err
 }
 
-// startWrite sets unfinished to a write of the events before the first one that cannot be encoded.
-func (w *writer) startWrite(ctx context.Context, events []*relay.Event) error {
+// print returns how many events were printed, and why the next was not.
+func (w *writer) print(ctx context.Context, events []*relay.Event) (printed int, _ error) {
+	for printed < len(events) {
+		write, err := w.startWrite(ctx, events[printed:])
+		if err != nil {
+			return printed, err
+		}
+		if err = write.wait(ctx); errors.Is(err, errBlocked) {
+			write.keys = late.Keys(events[printed : printed+write.events])
+			w.unfinished = write
+		}
+		if err != nil {
+			return printed, err
+		}
+		printed += write.events
+	}
+	return printed, nil
+}
+
+func (w *write) wait(ctx context.Context) error {
+	select {
+	case <-w.done:
+	case <-ctx.Done():
+		return errBlocked
+	}
+	if w.err != nil {
+		return fmt.Errorf("cannot write the output: %w", w.err)
+	}
+	return nil
+}
+
+// startWrite begins a write of the events before the first one that cannot be encoded.
+func (w *writer) startWrite(ctx context.Context, events []*relay.Event) (*write, error) {
 	var lines []byte
 	started := &write{done: make(chan struct{})}
 	for _, event := range events {
 		message, err := w.encoder.Encode(ctx, event)
 		if err != nil && started.events == 0 {
-			return err
+			return nil, err
 		}
 		if err != nil {
 			break // The next write begins with this event, and reports its error.
@@ -142,9 +166,8 @@ func (w *writer) startWrite(ctx context.Context, events []*relay.Event) error {
 	select {
 	case w.sink.writing <- struct{}{}:
 	case <-ctx.Done():
-		return errBlocked
+		return nil, errBlocked
 	}
-	w.unfinished = started
 	go func() {
 		started.err = panics.Catch(func() error {
 			_, err := w.sink.output.Write(lines)
@@ -153,7 +176,7 @@ func (w *writer) startWrite(ctx context.Context, events []*relay.Event) error {
 		<-w.sink.writing
 		close(started.done)
 	}()
-	return nil
+	return started, nil
 }
 
 func (w *writer) Close() {}

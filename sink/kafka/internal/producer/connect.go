@@ -2,8 +2,8 @@
 //
 // An idempotent producer must itself resend a batch whose outcome is unknown,
 // so for such a batch the client is the layer that retries. A call that times
-// out leaves its records with the client, and the route's retry waits for them
-// instead of producing them again.
+// out leaves its records with the client, and the partition's next call waits
+// for them. Their events are accepted without a new record when they come again.
 package producer
 
 import (

@@ -12,14 +12,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/sink/internal/late"
 )
 
 // laneProgress is kept between calls. A lane has one call at a time.
 type laneProgress struct {
-	// unsettled is a send that outlived its call, and counted is how many of
-	// its records have been reported as accepted.
-	unsettled *send
-	counted   int
+	// unsettled is a send that outlived its call. Nothing else is produced to the partition until it ends.
+	unsettled *unsettledSend
+	// storedLate has the events that such sends stored.
+	storedLate late.Stored
 	// sendLimit falls when the broker refuses a batch without saying which record is at fault.
 	sendLimit int
 	// warm is set once a record has been stored. Until then the lane sends one record at a time: a client
@@ -34,6 +35,13 @@ type send struct {
 	failed  atomic.Int64
 	err     error // the first failure; set before failed rises
 	done    chan struct{}
+}
+
+// unsettledSend is a send with the keys of its events, of which the first were reported as accepted by its own call.
+type unsettledSend struct {
+	*send
+	keys     []late.Key
+	reported int
 }
 
 // settle is the records' promise. The client calls promises one at a time.
@@ -85,24 +93,25 @@ func (w *writer) publish(ctx context.Context, lane relay.Lane, events []*relay.E
 		return 0, err
 	}
 	progress := w.progress(lane)
-	stored := 0
-	if progress.unsettled != nil {
-		// Whatever that send failed to store is now safe to produce again.
-		var err error
-		stored, err = progress.await(ctx, len(events))
-		if progress.unsettled != nil {
-			return stored, err
-		}
+	if err := progress.awaitUnsettled(ctx); err != nil {
+		return 0, err
 	}
+	return progress.storedLate.Publish(events, func(unsent []*relay.Event) (int, error) { return w.produce(ctx, lane, progress, unsent) })
+}
+
+// produce is publish for events that the partition does not have.
+func (w *writer) produce(ctx context.Context, lane relay.Lane, progress *laneProgress, events []*relay.Event) (int, error) {
+	stored := 0
 	space, _ := spareSpace.Get().(*recordSpace)
-	records, encodeErr := space.build(ctx, lane, events[stored:], w.encoder)
+	records, encodeErr := space.build(ctx, lane, events, w.encoder)
 	batchLimit := int(w.batchLimit(lane.Destination))
 	for len(records) > 0 {
 		count, size := progress.fit(records, batchLimit-batchFraming)
-		if err := w.queue(ctx, progress, records[:count]); err != nil {
+		queued, err := w.queue(ctx, records[:count])
+		if err != nil {
 			return stored, err
 		}
-		done, err := progress.await(ctx, count)
+		done, err := progress.await(ctx, queued, events[stored:stored+count])
 		stored += done
 		records = records[done:]
 		switch {
@@ -154,7 +163,7 @@ func (p *laneProgress) fit(records []kgo.Record, largest int) (count, total int)
 }
 
 // queue hands records to the client; see gate.
-func (w *writer) queue(ctx context.Context, progress *laneProgress, records []kgo.Record) error {
+func (w *writer) queue(ctx context.Context, records []kgo.Record) (*send, error) {
 	s := &send{records: records, done: make(chan struct{})}
 	promise, now := s.settle, time.Now()
 	intact := w.gate.hold(func() bool {
@@ -175,38 +184,50 @@ func (w *writer) queue(ctx context.Context, progress *laneProgress, records []kg
 		return failed == 0 || failed == len(records)
 	})
 	if !intact {
-		return relay.Broken.Wrap(fmt.Errorf("the producer failed part of a call: %w", s.err))
+		return nil, relay.Broken.Wrap(fmt.Errorf("the producer failed part of a call: %w", s.err))
 	}
-	progress.unsettled = s
-	progress.counted = 0
+	return s, nil
+}
+
+// await returns how many of a send's events were stored, and why the next was not.
+func (p *laneProgress) await(ctx context.Context, s *send, events []*relay.Event) (int, error) {
+	ended := s.wait(ctx)
+	stored := int(s.stored.Load())
+	p.warm = p.warm || stored > 0
+	switch {
+	case stored == len(events):
+		return stored, nil
+	case !ended:
+		p.unsettled = &unsettledSend{send: s, keys: late.Keys(events), reported: stored}
+		return stored, errNoAnswer
+	case errors.Is(s.err, context.DeadlineExceeded):
+		return stored, errNoAnswer
+	}
+	return stored, s.err
+}
+
+// awaitUnsettled waits for a send that outlived its call. Whatever that send failed to store is then safe to produce again.
+func (p *laneProgress) awaitUnsettled(ctx context.Context) error {
+	s := p.unsettled
+	if s == nil {
+		return nil
+	}
+	if !s.wait(ctx) {
+		return errNoAnswer
+	}
+	stored := int(s.stored.Load())
+	p.warm = p.warm || stored > 0
+	p.storedLate.Add(s.keys[s.reported:stored])
+	p.unsettled = nil
 	return nil
 }
 
-// await returns how many more records of the unsettled send have been stored.
-// A retry may be shorter than the send, so the count is at most limit.
-func (p *laneProgress) await(ctx context.Context, limit int) (int, error) {
-	s := p.unsettled
-	err, finished := errNoAnswer, false
+// wait reports whether the client has settled every record before the context ends.
+func (s *send) wait(ctx context.Context) bool {
 	select {
 	case <-s.done:
-		finished = true
-		if s.err == nil || !errors.Is(s.err, context.DeadlineExceeded) {
-			err = s.err
-		}
+		return true
 	case <-ctx.Done():
+		return false
 	}
-	stored := int(s.stored.Load())
-	count := min(stored-p.counted, limit)
-	p.counted += count
-	p.warm = p.warm || count > 0
-	switch {
-	case p.counted == len(s.records):
-		p.unsettled = nil
-		err = nil
-	case p.counted < stored:
-		err = nil
-	case finished:
-		p.unsettled = nil
-	}
-	return count, err
 }

@@ -137,7 +137,7 @@ func TestNothingIsSentOncePartOfACallFailsInTheClient(t *testing.T) {
 	testkit.Check(t, w.send(events[0]))
 	records := testkit.Must(new(recordSpace).build(t.Context(), relay.Lane{Destination: "events"}, events[1:], w.encoder))(t)
 	records[0].Partition = 99
-	if err := w.queue(t.Context(), &laneProgress{}, records); relay.ResultOf(err).Outcome != relay.Broken {
+	if _, err := w.queue(t.Context(), records); relay.ResultOf(err).Outcome != relay.Broken {
 		t.Fatal(err)
 	}
 	if _, err := (gatedConn{gate: &w.gate}).Write(nil); err != net.ErrClosed { //nolint:errorlint // The gate's own error.
