@@ -61,6 +61,13 @@ type Store interface {
 	Close()
 }
 
+// BulkSkipper is a Store that removes many parked events faster than one call of SkipParked for each would.
+type BulkSkipper interface {
+	// SkipManyParked removes events, whoever holds the lease, and returns the ordinals of those that existed, in any order.
+	// After an error it may have removed more than it returns.
+	SkipManyParked(ctx context.Context, ordinals []uint64) (removed []uint64, err error)
+}
+
 // Checkpoint is a route's stored progress. A new route's has no Position. A store keeps every field as it is given,
 // except that it may reorder the keys of the Position and change its spacing.
 type Checkpoint struct {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/droplog"
 	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/state"
 )
@@ -92,6 +93,7 @@ func (r *storedRoute) withLease(ctx context.Context, action string, work func(co
 		if lease.Holder == "" {
 			return err
 		}
+		_ = droplog.ExpectEpoch(ctx, store) // Otherwise the records count as complete only from the next term on.
 		workErr := state.Extension{Store: store, Lease: lease, Renewed: asked}.During(ctx, work)
 		return cmp.Or(workErr, store.Release(context.WithoutCancel(ctx), lease))
 	})

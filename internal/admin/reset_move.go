@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/droplog"
 	"github.com/relay/relay/internal/route"
 )
 
@@ -45,7 +46,7 @@ func moveCheckpoint(ctx context.Context, config route.Config, check route.GapChe
 		generation = max(generation+1, uint32(time.Now().Unix()))
 	}
 	// The new scope keeps a broker from dropping events that are sent again on purpose.
-	return config.Store.Reset(ctx, relay.Checkpoint{Position: position, Generation: max(1, generation), Scope: rand.Text()})
+	return resetStore(ctx, config.Store, relay.Checkpoint{Position: position, Generation: max(1, generation), Scope: rand.Text()})
 }
 
 // haltRoute stores a gap. Every instance then closes its reader, and the route stays halted if this process dies.
@@ -56,7 +57,15 @@ func haltRoute(ctx context.Context, store relay.Store, lastKnown relay.Checkpoin
 	}
 	halted.Position = cmp.Or(halted.Position, "{}")
 	halted.Gap = unfinishedReset
-	return store.Reset(ctx, halted)
+	return resetStore(ctx, store, halted)
+}
+
+// resetStore is Store.Reset for a route. The route's records stay complete, although the reset raises its epoch.
+func resetStore(ctx context.Context, store relay.Store, checkpoint relay.Checkpoint) error {
+	if err := droplog.ExpectEpoch(ctx, store); err != nil {
+		return err
+	}
+	return store.Reset(ctx, checkpoint)
 }
 
 // changesSourceType reports whether a move between two positions needs a new generation to keep sequences rising.

@@ -104,7 +104,7 @@ func (r *storedRoute) dropRecord(ctx context.Context, key string) (dropped bool,
 }
 
 func (r *storedRoute) setCheckpoint(ctx context.Context, key string, checkpoint relay.Checkpoint) error {
-	return r.withStore(key, func(store relay.Store) error { return store.Reset(ctx, checkpoint) })
+	return r.withStore(key, func(store relay.Store) error { return resetStore(ctx, store, checkpoint) })
 }
 
 // setNote sets a note on the route's own record. The empty value removes it.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/droplog"
 	"github.com/relay/relay/internal/identity"
 )
 
@@ -104,6 +105,11 @@ func (t storeTeardown) apply(ctx context.Context) (found bool, err error) {
 	}
 	for _, suffix := range []string{resetLogSuffix, identity.ChangeSuffix} {
 		if _, err := r.dropRecord(ctx, key+suffix); err != nil {
+			return false, err
+		}
+	}
+	for _, log := range droplog.Logs {
+		if err := r.withStore(log.Key(key), func(store relay.Store) error { return droplog.Drop(ctx, store) }); err != nil {
 			return false, err
 		}
 	}

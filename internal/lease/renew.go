@@ -133,6 +133,9 @@ func (w *Writer) write(ctx context.Context) error {
 	if w.takeOffer() {
 		part = firstPart(w.current.remaining)
 	}
+	if err := w.storePrerequisite(ctx, part); err != nil {
+		return err
+	}
 	withStore := w.withStore
 	if mayBeSlow(part) {
 		withStore = w.withStoreExtending

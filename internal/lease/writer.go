@@ -43,6 +43,8 @@ type Writer struct {
 	// lastFailed is set after a write that failed, and so may have landed.
 	lastFailed bool
 	uploads    *uploads
+	// prerequisite may be nil.
+	prerequisite Prerequisite
 }
 
 func newWriter(store relay.Store, lease relay.Lease, record relay.RouteRecord, asked time.Time, uploads *uploads) *Writer {

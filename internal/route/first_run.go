@@ -96,6 +96,9 @@ func (s *session) storeFirstCheckpoint(ctx context.Context) error {
 	}
 	if s.config.Start == relay.Latest {
 		s.lease.TrySetNote(state.Began, time.Now().UTC().Format(time.RFC3339Nano))
+		if err := s.noteStart(ctx, position); err != nil {
+			return err
+		}
 	}
 	// A new scope keeps a broker from dropping events that are sent again on purpose.
 	first := relay.Checkpoint{Position: position, Generation: max(1, s.stored.Generation), Scope: rand.Text(), LastParked: s.stored.LastParked}

@@ -133,6 +133,7 @@ func (l *loop) takeAnsweredLetters() {
 		switch letter.Result.Outcome {
 		case relay.Accepted:
 			l.showDeadLetter(letter, target)
+			l.session.recordLetter(letter)
 			l.progress.delivered = true
 			l.parked.Release(letter.Action.Item.Event)
 			l.window.Resolve(letter.Action)

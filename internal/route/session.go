@@ -38,6 +38,7 @@ type session struct {
 	batchBytes int
 	// identityNote is set once the session has stored the route's identity.
 	identityNote atomic.Pointer[string]
+	records      records
 
 	// reader is nil unless it is open, and readerFailed carries its ReadOptions.Fail.
 	reader       relay.Reader
@@ -61,6 +62,7 @@ func (s *session) run(ctx context.Context) ending {
 	r.stats.Update(func(stats *routestats.Stats) { stats.Leading = true })
 	defer r.stats.Update(func(stats *routestats.Stats) { stats.Leading = false })
 	defer s.closeReader() // After a panic too, or the reader would keep its slot from the next session.
+	defer s.openRecords()()
 
 	// There may be many events to park, so only a stop puts a limit on the last writes together.
 	writing, giveUp := context.WithCancel(context.Background())
@@ -147,6 +149,9 @@ func (s *session) relay(ctx context.Context) ending {
 
 // prepareCheckpoint makes sure that the route has a checkpoint from which it may read.
 func (s *session) prepareCheckpoint(ctx context.Context) error {
+	if err := s.noteCoverage(ctx); err != nil {
+		return err
+	}
 	if err := s.storeIdentity(ctx); err != nil {
 		return err
 	}

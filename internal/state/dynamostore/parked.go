@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"golang.org/x/sync/errgroup"
@@ -243,4 +244,21 @@ func (s *store) dropParked(ctx context.Context) error {
 		return err
 	}
 	return s.items.eachPage(ctx, bodyPrefix, removeAll)
+}
+
+// SkipManyParked implements relay.BulkSkipper with parallel calls. BatchWriteItem would
+// need another privilege, and would not say which items existed or how many parts they had.
+func (s *store) SkipManyParked(ctx context.Context, ordinals []uint64) (removed []uint64, err error) {
+	var mutex sync.Mutex
+	err = each(ctx, ordinals, func(ctx context.Context, ordinal uint64) error {
+		stored, err := s.items.remove(ctx, parkedKey(ordinal), condition{})
+		if err != nil || stored["summary"] == nil {
+			return err
+		}
+		mutex.Lock()
+		removed = append(removed, ordinal)
+		mutex.Unlock()
+		return s.removeBodyParts(ctx, ordinal, int(numberOf(stored["parts"])))
+	})
+	return removed, err
 }

@@ -41,6 +41,11 @@ type store struct {
 
 var _ relay.Store = (*store)(nil)
 
+// Share implements state.Sharer.
+func (s *store) Share(key string) relay.Store {
+	return &store{client: s.client, route: key, items: s.client.partition(key)}
+}
+
 // No attribute in these conditions has a name that DynamoDB reserves.
 
 func inEpoch(epoch int64) condition {

@@ -144,3 +144,20 @@ func (s *store) ReadParked(ctx context.Context, ordinals []uint64) (found []rela
 func (s *store) SkipParked(ctx context.Context, ordinal uint64) error {
 	return s.exec(ctx, `DELETE FROM relay.parked WHERE route = $1 AND ordinal = $2`, s.route, ordinal)
 }
+
+// SkipManyParked implements relay.BulkSkipper, in one transaction.
+func (s *store) SkipManyParked(ctx context.Context, ordinals []uint64) (removed []uint64, err error) {
+	err = s.use(ctx, func() error {
+		return s.db.Transact(ctx, bodyTimeout, func(batch *pgx.Batch) {
+			batch.Queue(`DELETE FROM relay.parked WHERE route = $1 AND ordinal = ANY ($2::bigint[]) RETURNING ordinal`, s.route, ordinals).
+				Query(func(rows pgx.Rows) (err error) {
+					removed, err = pgx.CollectRows(rows, pgx.RowTo[uint64])
+					return err
+				})
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return removed, nil
+}

@@ -42,6 +42,11 @@ func New(config *pgdb.Config, route string) relay.Store {
 	return &store{db: pgdb.New(config), extender: pgdb.New(config), route: route}
 }
 
+// Share implements state.Sharer.
+func (s *store) Share(key string) relay.Store {
+	return &store{db: s.db, extender: s.extender, route: key}
+}
+
 // use runs work on the main connection, once the schema has been checked.
 func (s *store) use(ctx context.Context, work func() error) error {
 	if !s.prepared {
