@@ -104,6 +104,9 @@ type Batch struct {
 	CaughtUp bool
 	// Old is set during a snapshot or a backfill. The route then lets other routes' calls go first.
 	Old bool
+	// NotBefore is a time, by this host's clock, before which none of the batch's events was committed. It is zero if the
+	// source cannot tell. With it, the route's lag stays true when the application writes a wrong time into an event.
+	NotBefore time.Time
 }
 
 // Committed is a checkpoint that the route has durably stored.

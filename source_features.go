@@ -18,6 +18,9 @@ type SourceFeatures struct {
 	Orphans func(ctx context.Context, usage Usage) ([]string, error)
 	// Capacity limits how many routes should read the source.
 	Capacity Capacity
+	// IdleWait is the longest that Reader.Next waits for an event before it returns an empty batch.
+	// The route reports a problem once a call has taken five seconds more than that.
+	IdleWait time.Duration
 
 	// History serves replays, saved checkpoints, `relay verify`, and resets to a time or a position.
 	History History

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/relay/relay"
 	"github.com/relay/relay/internal/delivery"
 	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/parking"
@@ -63,6 +62,7 @@ type loop struct {
 	confirmation *delivery.Confirmation
 
 	read       readState
+	lag        lagState
 	progress   progress
 	probe      haltProbe
 	switchWait switchWait
@@ -75,7 +75,7 @@ func newLoop(s *session, parked *parking.Index) *loop {
 	r := s.route
 	l := &loop{
 		route: r, session: s, lease: s.lease, tuning: r.tuning.Load(), control: s.lease.Control(), parked: parked,
-		prefetcher:   &prefetcher{reader: s.reader, placer: delivery.NewPlacer(s.writer), filter: s.config.Filter, inherited: s.stored.Settled},
+		prefetcher:   s.newPrefetcher(),
 		answers:      make(chan delivery.Answer, 16),
 		transaction:  delivery.Transaction{Sink: s.writer.Features().Transactor},
 		confirmation: delivery.NewConfirmation(s.writer, r.status.warn),
@@ -307,24 +307,9 @@ func (l *loop) applyControl() {
 }
 
 func (l *loop) showProgress() {
-	oldest := l.window.Oldest()
-	// Until something has been read, the last session's lag is the true one. A parked event's age is no lag.
-	lagKnown := (oldest != nil || l.read.failedEvent != nil || l.progress.delivered || l.progress.moved) && !l.parked.IsRetry(oldest)
-	if oldest == nil {
-		oldest = l.read.failedEvent
-	}
 	l.route.stats.Update(func(s *routestats.Stats) {
 		l.sender.FillStats(s)
 		s.Parked.Events, s.ParkedBytes = l.parked.Size()
-		if lagKnown {
-			s.OldestPending = timeOf(oldest)
-		}
+		l.showLag(s)
 	})
-}
-
-func timeOf(event *relay.Event) time.Time {
-	if event == nil {
-		return time.Time{}
-	}
-	return event.Time
 }

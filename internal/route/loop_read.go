@@ -50,6 +50,7 @@ func (l *loop) takeBatch(batch fetchedBatch) {
 	if l.phase != running {
 		return
 	}
+	l.lag.add(batch)
 	for _, item := range batch.items {
 		l.window.Add(item)
 		l.carryOutActions()

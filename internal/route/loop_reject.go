@@ -149,6 +149,7 @@ func (l *loop) takeAnsweredLetters() {
 
 func (l *loop) showDeadLetter(letter *delivery.Letter, target string) {
 	r := l.route
+	r.addRecentLetter(letter, target)
 	r.stats.Update(func(s *routestats.Stats) {
 		s.Counts.DeadLetters++
 		if letter.Action.Kind == ordering.Expire {

@@ -110,6 +110,7 @@ func (l *loop) showLateness(now time.Time, event *relay.Event) {
 		return
 	}
 	r.stats.Update(func(s *routestats.Stats) { s.Counts.Late++ })
+	r.addRecentLate(now)
 	if r.status.due("late", time.Minute) {
 		cause := "it expired while it was being sent"
 		if r.config.DeadLetter == nil {

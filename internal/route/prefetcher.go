@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/delivery"
 	"github.com/relay/relay/internal/panics"
+	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/ordering"
 )
 
@@ -18,6 +19,7 @@ type fetchedBatch struct {
 	position      relay.Position
 	caughtUp, old bool
 	filtered      int
+	times         readTimes
 	// end is set if nothing more can be read. There is then no position, and items has the events before any that failed.
 	end         ending
 	failedEvent *relay.Event
@@ -28,6 +30,7 @@ type prefetcher struct {
 	reader relay.Reader
 	placer *delivery.Placer
 	filter Filter
+	stats  *routestats.Recorder
 	// inherited are the events that an earlier session settled, in ascending order. They need no lane.
 	inherited []relay.Mark
 	// items is the memory of every batch. The loop is done with one batch before it requests the next.
@@ -36,6 +39,12 @@ type prefetcher struct {
 	requests chan struct{}
 	batches  chan fetchedBatch
 	running  sync.WaitGroup
+}
+
+func (s *session) newPrefetcher() *prefetcher {
+	return &prefetcher{
+		reader: s.reader, placer: delivery.NewPlacer(s.writer), filter: s.config.Filter, stats: s.route.stats, inherited: s.stored.Settled,
+	}
 }
 
 // start runs the prefetcher until ctx ends.
@@ -59,7 +68,8 @@ func (p *prefetcher) start(ctx context.Context) {
 }
 
 func (p *prefetcher) read(ctx context.Context, into *fetchedBatch) error {
-	batch, err := p.reader.Next(ctx)
+	batch, times, err := readBatch(ctx, p.reader, p.stats)
+	into.times = times
 	if err == io.EOF { //nolint:errorlint // A wrapped EOF is a broken connection.
 		into.end = ending{reason: drained}
 		return nil

@@ -2,7 +2,6 @@ package route
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -286,21 +285,4 @@ func (s *session) waitWhilePaused(ctx context.Context) ending {
 	}
 	r.admission.EndRetryAfter()
 	return ending{reason: resumed}
-}
-
-// peekAtLag reads up to the first pending event, so that the route shows its lag while it sends nothing.
-func (s *session) peekAtLag(ctx context.Context) {
-	if !s.route.stats.Stats().OldestPending.IsZero() {
-		return
-	}
-	for {
-		batch, err := s.reader.Next(ctx)
-		if first := slices.IndexFunc(batch.Events, s.config.Filter.Keeps); first >= 0 {
-			s.route.stats.Update(func(stats *routestats.Stats) { stats.OldestPending = batch.Events[first].Time })
-			return
-		}
-		if err != nil || batch.CaughtUp {
-			return
-		}
-	}
 }

@@ -45,6 +45,10 @@ type Stats struct {
 	Leader string
 	// Consumes is set if the source removes each event once the sink has it.
 	Consumes bool
+	// IdleWait is that of the source's features.
+	IdleWait time.Duration
+	// Expires is set if the route has a ttl, and a target for the events that outlive it.
+	Expires bool
 
 	// Leading is set while this instance holds the lease, and Paused while an operator has paused the route.
 	Leading, Paused bool
@@ -52,9 +56,13 @@ type Stats struct {
 	Delivered  float64
 	Counts     Counts
 	Histograms Histograms
-	// OldestPending is the time of the oldest event that was read and is neither delivered nor parked, or zero.
+	// OldestPending is when the oldest event in memory began to wait, or zero. HasRead is set once that is known.
 	OldestPending time.Time
-	// Lag is the age of OldestPending in seconds, and Latency has the buckets of Histograms.Latency. Recorder.Stats computes both.
+	HasRead       bool
+	oldestID      string
+	DeferredWait  DeferredWait
+	// Lag is the age of PendingSince in seconds, or NaN if it is unknown. Latency has the buckets of Histograms.Latency.
+	// Recorder.Stats computes both.
 	Lag     float64
 	Latency []Bucket
 
@@ -72,6 +80,15 @@ type Stats struct {
 	Failing  Failing
 	Deferred Deferred
 	Target   TargetWait
+
+	Waits Waits
+	// These count the rejected and the expired events that went to the dead-letter target, and the expired ones that the sink got.
+	RecentRejected, RecentExpired, RecentLate Recent
+	// Pins has the bytes of WAL that each saved checkpoint keeps, by name.
+	Pins map[string]float64
+	// Reported has the leader's problems while this instance stands by, and LeaderKnowsLag is from the same report.
+	Reported       []Problem
+	LeaderKnowsLag bool
 
 	// Gauges and SourceCounters are the source's, by metric name. SourceHelp has the descriptions of both.
 	Gauges, SourceCounters map[string]float64

@@ -1,0 +1,181 @@
+package route
+
+import (
+	"context"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/relay/relay"
+	"github.com/relay/relay/internal/routestats"
+)
+
+// readTimes bound when a batch's events were committed, by this host's clock.
+type readTimes struct {
+	// began and ended are those of the call of Next. notBefore is the batch's NotBefore.
+	began, ended, notBefore time.Time
+}
+
+// pendingSince is the event's own time, as far as that is possible. An application may write any time into a row, or none.
+func (t readTimes) pendingSince(event *relay.Event) time.Time {
+	switch {
+	case !event.Time.IsZero() && event.Time.Before(t.began):
+		if event.Time.Before(t.notBefore) {
+			return t.notBefore
+		}
+		return event.Time
+	case !t.notBefore.IsZero() && t.notBefore.Before(t.began):
+		// The event has waited for as long as the route was behind when it asked for the batch.
+		return t.ended.Add(t.notBefore.Sub(t.began))
+	case !event.Time.IsZero() && event.Time.Before(t.ended):
+		return event.Time
+	}
+	return t.ended
+}
+
+// readBatch calls Next, and shows in the stats for how long the source has not answered.
+func readBatch(ctx context.Context, reader relay.Reader, stats *routestats.Recorder) (relay.Batch, readTimes, error) {
+	began := time.Now()
+	stats.Update(func(s *routestats.Stats) {
+		if s.Waits.Read.IsZero() {
+			s.Waits.Read = began
+		}
+	})
+	batch, err := reader.Next(ctx)
+	ended := time.Now()
+	stats.Update(func(s *routestats.Stats) {
+		// A read that the route itself cut short says nothing against the source, unless it had already taken too long.
+		if err == nil || err == io.EOF || ctx.Err() != nil && !s.SourceSilent(ended) { //nolint:errorlint // A wrapped EOF is a broken connection.
+			s.Waits.Read = time.Time{}
+		}
+	})
+	return batch, readTimes{began: began, ended: ended, notBefore: batch.NotBefore}, err
+}
+
+// arrival is when an event began to wait, in Unix microseconds.
+type arrival struct {
+	mark  relay.Mark
+	since int64
+}
+
+// lagState is what a loop needs to tell how long its events have waited.
+type lagState struct {
+	// arrivals has the events that were read, in order, from the oldest pending one on.
+	arrivals []arrival
+	// caughtUp is set once the reader has returned all that was committed before it was opened.
+	caughtUp bool
+	// oldest is the event at the last look, and since is when that began to wait.
+	oldest *relay.Event
+	since  time.Time
+	// handled changes whenever an event leaves the route's memory. moved is set once it has changed in this loop.
+	handled       [4]int
+	looked, moved bool
+	// longest is the longest wait that was seen in the second before longestAt.
+	longest, longestAt time.Time
+}
+
+// add takes a batch before the window does.
+func (g *lagState) add(batch fetchedBatch) {
+	g.caughtUp = g.caughtUp || batch.caughtUp
+	for _, item := range batch.items {
+		if !item.Skip {
+			g.arrivals = append(g.arrivals, arrival{item.Event.Mark, batch.times.pendingSince(item.Event).UnixMicro()})
+		}
+	}
+	if event := batch.failedEvent; event != nil {
+		g.arrivals = append(g.arrivals, arrival{event.Mark, batch.times.pendingSince(event).UnixMicro()})
+	}
+}
+
+// moveTo takes the oldest pending event, and forgets those before it.
+func (g *lagState) moveTo(oldest *relay.Event, now time.Time) {
+	g.oldest = oldest
+	if at := slices.IndexFunc(g.arrivals, func(a arrival) bool { return a.mark == oldest.Mark }); at >= 0 {
+		g.arrivals = g.arrivals[at:]
+		g.since = time.UnixMicro(g.arrivals[0].since)
+	} else {
+		g.since = readTimes{began: now, ended: now}.pendingSince(oldest)
+	}
+}
+
+// showLag updates the lag, and the time for which nothing has been delivered. The counts in the stats must be up to date.
+func (l *loop) showLag(s *routestats.Stats) {
+	g, now := &l.lag, time.Now()
+	handled := [4]int{int(s.Delivered), s.Counts.DeadLetters, s.Parked.Events, s.Deferred.Events}
+	if g.looked && handled != g.handled {
+		g.moved = true
+		s.Waits.Delivery = time.Time{}
+	}
+	g.handled, g.looked = handled, true
+	g.showDeferred(s, now)
+
+	oldest := l.window.Oldest()
+	if oldest == nil {
+		oldest = l.read.failedEvent
+	}
+	switch {
+	case oldest != nil && l.parked.IsRetry(oldest):
+		return // A parked event's age is no lag, and a deferred one's is counted apart.
+	case oldest != nil:
+		if oldest != g.oldest {
+			g.moveTo(oldest, now)
+			s.SetOldestPending(oldest.ID, g.since)
+		}
+		if !g.since.After(g.longest) || now.Sub(g.longestAt) > time.Second {
+			g.longest, g.longestAt = g.since, now
+		}
+	case l.transaction.Open() || l.phase == stopping:
+		// The events that have left the window may yet have to be sent again.
+		g.arrivals = nil
+	default:
+		g.arrivals, g.oldest = nil, nil
+		// Until the reader has caught up there may be more to come, and the last lag is the best that is known.
+		if g.caughtUp {
+			s.SetOldestPending("", time.Time{})
+		}
+		if g.caughtUp || g.moved {
+			s.Waits.Delivery = time.Time{}
+		}
+		return
+	}
+	if s.Waits.Delivery.IsZero() && (oldest != nil || l.transaction.Open()) {
+		s.Waits.Delivery = now
+	}
+}
+
+// showDeferred keeps the lag from falling when events are deferred, since the first of them had waited in memory before.
+func (g *lagState) showDeferred(s *routestats.Stats, now time.Time) {
+	first := s.Deferred.Since
+	switch {
+	case s.Deferred.Events == 0:
+		s.DeferredWait = routestats.DeferredWait{}
+	case first.Equal(s.DeferredWait.DeferredAt):
+	case s.DeferredWait.DeferredAt.IsZero() && now.Sub(g.longestAt) < 2*time.Second && g.longest.Before(first):
+		s.DeferredWait = routestats.DeferredWait{DeferredAt: first, Since: g.longest}
+	default:
+		s.DeferredWait = routestats.DeferredWait{DeferredAt: first, Since: first}
+	}
+}
+
+// peekAtLag reads up to the first pending event, so that the route shows its lag while it sends nothing.
+func (s *session) peekAtLag(ctx context.Context) {
+	stats := s.route.stats
+	if !stats.Stats().OldestPending.IsZero() {
+		return
+	}
+	for {
+		batch, times, err := readBatch(ctx, s.reader, stats)
+		if at := slices.IndexFunc(batch.Events, s.config.Filter.Keeps); at >= 0 {
+			first := batch.Events[at]
+			stats.Update(func(stats *routestats.Stats) { stats.SetOldestPending(first.ID, times.pendingSince(first)) })
+			return
+		}
+		if err != nil {
+			return
+		}
+		if batch.CaughtUp {
+			stats.Update(func(stats *routestats.Stats) { stats.SetOldestPending("", time.Time{}) })
+			return
+		}
+	}
+}
