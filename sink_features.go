@@ -66,6 +66,8 @@ type Receipt struct {
 	Written time.Time
 	// Log names a part of the destination that has one order, such as a partition, and Offset a place in it.
 	Log, Offset string
+	// Partition is set if the Log is a numbered partition.
+	Partition *int32
 }
 
 // Coverage says what a destination may have dropped by its own rules.

@@ -27,6 +27,9 @@ type SourceFeatures struct {
 	// Passed is for a History that may return an old event after a newer one, as shards do.
 	// It reports whether every event older than a time lies before the position.
 	Passed func(at Position, written time.Time) bool
+	// Search serves `relay explain`, which otherwise reads all events. It visits those that it finds in order,
+	// and changes nothing. It returns errors.ErrUnsupported if it cannot answer a request.
+	Search func(ctx context.Context, request SearchRequest, visit func(Found)) error
 	// Retention deletes delivered events.
 	Retention Retention
 

@@ -45,7 +45,8 @@ Exit status: 0 done, 1 failed, 2 bad usage or config, 3 a gap.`,
 	a.addShorthandFlags(flags)
 	root.AddCommand(
 		a.initCommand(), a.runCommand(), a.checkCommand(), a.doctorCommand(), a.statusCommand(), a.tailCommand(),
-		a.replayCommand(), a.verifyCommand(), a.pauseCommand(), a.resumeCommand(), a.teardownCommand(), a.schemaCommand(), a.versionCommand(),
+		a.explainCommand(), a.replayCommand(), a.verifyCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.teardownCommand(), a.schemaCommand(), a.versionCommand(),
 		group("checkpoint", "Name and move a route's position",
 			a.checkpointListCommand(), a.saveCommand(), a.dropCommand(), a.resetCommand()),
 		group("parked", "Handle rejected events, and the events that wait behind them",

@@ -13,6 +13,7 @@ import (
 func (a *app) parkedSkipCommand() *cobra.Command {
 	var flags parkedFlags
 	var confirmed bool
+	var reason string
 	command := &cobra.Command{
 		Use:   "skip ROUTE [ID...]",
 		Short: "Drop parked events for good, and let their aggregates' later events go on",
@@ -20,60 +21,74 @@ func (a *app) parkedSkipCommand() *cobra.Command {
 
 With one ID, the command drops that event at once. With several IDs, --aggregate, --event-type
 or --all, it needs --yes. Without --yes, it lists the events, changes nothing and exits 2.
-Those three flags also select events that only wait behind a rejected event.`,
-		Example: "  relay parked skip flights/events --aggregate RL101 --yes",
+Those three flags also select events that only wait behind a rejected event.
+Deferred events are selected only with --deferred.
+
+Each skipped event leaves a record of who skipped it, when and why, which ` + "`relay explain`" + ` shows.`,
+		Example: `  relay parked skip flights/events --aggregate RL101 --yes --reason "test data"`,
 		Args:    cobra.MinimumNArgs(1),
 		PreRunE: flags.check,
 	}
 	flags.addTo(command)
 	command.Flags().BoolVar(&confirmed, "yes", false, "drop all the selected events")
+	command.Flags().StringVar(&reason, "reason", "", "keep this `TEXT` in the record of each skipped event")
 	command.RunE = a.withClient(func(ctx context.Context, client *admin.Client, arguments []string) error {
 		route := arguments[0]
-		switch {
-		case len(arguments) == 1 && !flags.all && !flags.narrows():
+		if len(arguments) == 1 && !flags.all && !flags.narrows() {
 			return admin.Usagef("name the events to skip: give their ids, --aggregate, --event-type or --all")
-		case len(arguments) == 2 && !flags.narrows():
-			skipped, err := client.SkipParked(ctx, route, arguments[1])
-			if err != nil {
-				return err
-			}
-			return report(a, skipped, printablef("%s will never send event %s.", skipped.Route, skipped.ID))
 		}
-		events, err := client.SelectParked(ctx, route, flags.selection(arguments))
+		plan, err := client.SelectParked(ctx, route, flags.selection(arguments))
 		if err != nil {
 			return err
 		}
-		result := skipReport{Entries: events}
-		if len(events) == 0 {
-			return report(a, result, "No parked event matches, so nothing was skipped.")
+		result := skipReport{Entries: plan.Entries, Events: plan.Events, Deferred: plan.Unlisted.Deferred}
+		single := len(arguments) == 2 && !flags.narrows()
+		switch {
+		case plan.Events == 0:
+			return report(a, result, withDeferredNote(plan, "No parked event matches, so nothing was skipped.")...)
+		case !confirmed && !single:
+			return reportPreview(a, result, nil, skipPreview(route, plan)...)
 		}
-		if !confirmed {
-			return reportPreview(a, result, nil, skipPreview(route, events)...)
-		}
-		if err := admin.SkipSelected(ctx, events); err != nil {
+		if result.Events, err = plan.Apply(ctx, reason); err != nil {
 			return err
 		}
+		if single && result.Events == 0 {
+			return fmt.Errorf("event %.100q has just been released, so it was not skipped; see `relay explain`", arguments[1])
+		}
+		if single {
+			return report(a, plan.Entries[0], printablef("%s will never send event %s.", route, plan.Entries[0].ID))
+		}
 		result.Applied = true
-		return report(a, result, printablef("%s will never send %s.", route, countOf(len(events), "event")))
+		lines := []string{printablef("%s will never send %s.", route, countOf(result.Events, "event"))}
+		if gone := plan.Events - result.Events; gone > 0 {
+			lines = append(lines, "Not skipped: "+countOf(gone, "event")+" that had just been released.")
+		}
+		return report(a, result, withDeferredNote(plan, lines...)...)
 	})
 	return command
 }
 
 type skipReport struct {
+	// Entries may have only the first of the Events.
 	Entries []admin.ParkedEvent `json:"entries"`
-	Applied bool                `json:"applied"`
+	Events  int                 `json:"events"`
+	// Deferred counts the events that only --deferred would select.
+	Deferred int  `json:"deferred,omitempty"`
+	Applied  bool `json:"applied"`
 }
 
-func skipPreview(route string, events []admin.ParkedEvent) []string {
-	waiting := 0
-	for _, event := range events {
-		if event.Reason == "" {
-			waiting++
-		}
+func skipPreview(route string, plan *admin.SkipPlan) []string {
+	counts := fmt.Sprintf("Rejected: %d. Only waiting behind a rejected event: %d.", plan.Events-plan.Waiting-plan.Deferred, plan.Waiting)
+	if plan.Deferred > 0 {
+		counts += fmt.Sprintf(" Deferred: %d.", plan.Deferred)
 	}
-	return []string{
-		printablef("%s would never send %s:", route, countOf(len(events), "event")),
-		parkedTable(term.Screen{}, events),
-		fmt.Sprintf("Rejected: %d. Only waiting behind a rejected event: %d.", len(events)-waiting, waiting),
+	return withDeferredNote(plan,
+		printablef("%s would never send %s:", route, countOf(plan.Events, "event")), parkedTable(term.Screen{}, plan.ParkedTotals), counts)
+}
+
+func withDeferredNote(plan *admin.SkipPlan, lines ...string) []string {
+	if plan.Unlisted.Deferred == 0 {
+		return lines
 	}
+	return append(lines, "Left alone: "+countOf(plan.Unlisted.Deferred, "deferred event")+". Add --deferred to select them too.")
 }

@@ -25,7 +25,7 @@ func (a *app) teardownCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "teardown ROUTE --yes",
 		Short: "Delete a route's stored state, so that no rows or WAL are kept for it",
-		Long: `Forget a route that no instance is running, and drop its parked events, saved checkpoints,
+		Long: `Forget a route that no instance is running, and drop its parked and deferred events, records, saved checkpoints,
 replication slot and publication. The outbox stays.
 
 Without --yes, list and count what would be dropped, change nothing, and exit 2.
@@ -78,9 +78,10 @@ func inventoryLines(kept admin.Inventory, prefix, suffix string) []string {
 	}
 	addIf(kept.Checkpoint, "the checkpoint")
 	addIf(kept.Parked > 0, countOf(kept.Parked, "parked event")+", of which relay may keep the only copy")
+	addIf(kept.Deferred > 0, countOf(kept.Deferred, "deferred event")+", of which relay may keep the only copy")
 	addIf(len(kept.Saved) > 0, countOf(len(kept.Saved), "saved checkpoint")+": "+strings.Join(kept.Saved, ", "))
 	addIf(len(kept.Replays) > 0, countOf(len(kept.Replays), "unfinished replay")+": "+strings.Join(kept.Replays, ", "))
-	addIf(kept.ReplayParked > 0, countOf(kept.ReplayParked, "event")+" that a replay has parked")
+	addIf(kept.ReplayParked > 0, countOf(kept.ReplayParked, "event")+" that a replay has parked or deferred")
 	for _, object := range kept.Objects {
 		addIf(true, object.String())
 	}

@@ -23,7 +23,8 @@ func (a *app) verifyCommand() *cobra.Command {
 It consumes nothing, and is safe beside a running route.
 
 Exit 1 if an event is missing, extra or out of order, or if there can be no audit.
-Duplicates are counted, and are not an error.
+Duplicates are counted, and are not an error. Nor are the events that are
+parked or deferred, or that were skipped, dead-lettered or expired.
 
 ` + pointHelp,
 		Args: cobra.ExactArgs(1),
@@ -72,6 +73,10 @@ func auditText(screen term.Screen, result admin.Audit) string {
 	add("out of order", result.OutOfOrder, term.Bad, result.Samples.OutOfOrder)
 	add("repeated", result.Repeated, term.Warning, result.Samples.Repeated)
 	add("parked", result.Parked, term.Warning, nil)
+	add("deferred", result.Deferred, term.Warning, nil)
+	add("skipped", result.Skipped, term.Warning, nil)
+	add("dead-lettered", result.DeadLettered, term.Warning, nil)
+	add("expired", result.Expired, term.Warning, nil)
 	add("replayed", result.Replayed, term.Plain, nil)
 
 	parts := []string{fmt.Sprintf("%s: %s in the source, %s in the sink\n%s",

@@ -159,8 +159,10 @@ type Audit struct {
 	// Passed is set if no event is missing, extra or out of order. Delivery is at least once, so a repeat is no failure.
 	Passed bool
 	// Expected counts the source's events, and Parked those of them that are parked.
-	Expected, Parked                     int64
-	Missing, Extra, Repeated, OutOfOrder AuditCount
+	Expected, Parked int64
+	// Like Parked, these count events that the sink lacks for a known reason, and that are not Missing.
+	Deferred, Skipped, DeadLettered, Expired int64
+	Missing, Extra, Repeated, OutOfOrder     AuditCount
 	// Caveats say what could not be checked, and why.
 	Caveats []string
 }
@@ -182,13 +184,17 @@ func (e *Engine) Verify(ctx context.Context, route string, from relay.Point) (Au
 		return AuditCount{Count: count, SampleIDs: convertAll(samples, func(sample audit.Sample) string { return sample.ID })}
 	}
 	return Audit{
-		Passed:     a.Passed(),
-		Expected:   a.Expected,
-		Parked:     a.Parked,
-		Missing:    count(a.Missing, a.Samples.Missing),
-		Extra:      count(a.Extra, a.Samples.Extra),
-		Repeated:   count(a.Repeated, a.Samples.Repeated),
-		OutOfOrder: count(a.OutOfOrder, a.Samples.OutOfOrder),
-		Caveats:    a.Caveats,
+		Passed:       a.Passed(),
+		Expected:     a.Expected,
+		Parked:       a.Parked,
+		Deferred:     a.Deferred,
+		Skipped:      a.Skipped,
+		DeadLettered: a.DeadLettered,
+		Expired:      a.Expired,
+		Missing:      count(a.Missing, a.Samples.Missing),
+		Extra:        count(a.Extra, a.Samples.Extra),
+		Repeated:     count(a.Repeated, a.Samples.Repeated),
+		OutOfOrder:   count(a.OutOfOrder, a.Samples.OutOfOrder),
+		Caveats:      a.Caveats,
 	}, nil
 }

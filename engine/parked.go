@@ -21,15 +21,28 @@ type ParkedEvent struct {
 // The events of an unfinished replay are listed too, with the Route "ROUTE@REPLAY".
 func (e *Engine) ListParked(ctx context.Context, routes ...string) ([]ParkedEvent, error) {
 	list, err := e.client.ListParked(ctx, routes...)
-	return convertAll(list.Entries, func(p admin.ParkedEvent) ParkedEvent {
-		return ParkedEvent{
-			Route: p.Route, ID: p.ID, AggregateType: p.AggregateType, AggregateID: p.AggregateID,
-			EventType: p.EventType, ParkedAt: p.ParkedAt, Reason: p.Reason,
-		}
-	}), err
+	return convertAll(list.Entries, newParkedEvent), err
 }
 
-// ShowParked returns a route's parked event, with its payload.
+// ListDeferred is ListParked for the deferred events, which a route sends by itself once it can.
+func (e *Engine) ListDeferred(ctx context.Context, routes ...string) (events []ParkedEvent, err error) {
+	_, err = e.client.EachParked(ctx, routes, admin.ParkedSelection{Deferred: true}, func(event admin.ParkedEvent) error {
+		if event.Deferred {
+			events = append(events, newParkedEvent(event))
+		}
+		return nil
+	})
+	return events, err
+}
+
+func newParkedEvent(p admin.ParkedEvent) ParkedEvent {
+	return ParkedEvent{
+		Route: p.Route, ID: p.ID, AggregateType: p.AggregateType, AggregateID: p.AggregateID,
+		EventType: p.EventType, ParkedAt: p.ParkedAt, Reason: p.Reason,
+	}
+}
+
+// ShowParked returns a route's parked or deferred event, with its payload.
 func (e *Engine) ShowParked(ctx context.Context, route, id string) (*relay.Event, error) {
 	_, event, err := e.client.ShowParked(ctx, id, route)
 	return event, err
@@ -40,7 +53,7 @@ func (e *Engine) RetryParked(ctx context.Context, route string) error {
 	return e.client.RetryParked(ctx, route)
 }
 
-// SkipParked drops a parked event for good, and lets its aggregate's later events go on.
+// SkipParked drops a parked event for good, and lets its aggregate's later events go on. Explain shows the skip afterwards.
 func (e *Engine) SkipParked(ctx context.Context, route, id string) error {
 	_, err := e.client.SkipParked(ctx, route, id)
 	return err

@@ -85,8 +85,9 @@ func (e *Engine) Doctor(ctx context.Context) ([]Finding, error) {
 // Inventory lists what the store and the source keep for a route.
 type Inventory struct {
 	Checkpoint bool
-	// Parked counts the parked events, of which relay may have the only copy.
-	Parked int
+	// Parked and Deferred count the events in the route's store, of which relay may have the only copy.
+	Parked   int
+	Deferred int
 	// Saved and Replays have the names of the savepoints and the unfinished replays.
 	Saved   []string
 	Replays []string

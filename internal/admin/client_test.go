@@ -132,7 +132,7 @@ func TestSelectionOfParkedEvents(t *testing.T) {
 		f.checkpoint("p/s")
 		f.park("a1", "b1", "a2", "c1")
 		selected := func(selection ParkedSelection) (ids string) {
-			for _, each := range testkit.Must(f.client.SelectParked(f.Context(), "p/s", selection))(f) {
+			for _, each := range testkit.Must(f.client.SelectParked(f.Context(), "p/s", selection))(f).Entries {
 				ids += each.ID + " "
 			}
 			return ids
@@ -233,7 +233,7 @@ func TestTeardownThatFailsKeepsTheParkedEventsAndCanBeFinished(t *testing.T) {
 		f.expectError(f.client.PlanTeardown(f.Context(), "p/s").Apply(f.Context()), "Run the same command again")
 		f.source.teardownErr = nil
 		plan := f.client.PlanTeardown(f.Context(), "p/s")
-		expectEqual(f, fmt.Sprint(plan.Drops), "{true 1 [before] [] 0 [slot p/s slot p/s@before] 0}")
+		expectEqual(f, fmt.Sprint(plan.Drops), "{true 1 0 [before] [] 0 [slot p/s slot p/s@before] 0}")
 		testkit.Check(f, plan.Apply(f.Context()))
 		expectEqual(f, f.client.PlanTeardown(f.Context(), "p/s").Drops.IsEmpty(), true)
 	})

@@ -96,6 +96,8 @@ type fakeSource struct {
 	slots                 []string
 	checkErr, teardownErr error
 	capacity              relay.Capacity
+	// failing is a key and a method of its store, such as "p/s Renew".
+	failing string
 }
 
 func (s *fakeSource) Features() relay.SourceFeatures {

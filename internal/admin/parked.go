@@ -1,22 +1,14 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
-)
-
-// These bound the parked events that a listing has in memory at once.
-const (
-	parkedPageEvents = 200
-	parkedPageBytes  = 8 << 20
 )
 
 // ParkedEvent describes an event that waits in a route's store. Long texts are cut short.
@@ -29,56 +21,99 @@ type ParkedEvent struct {
 	ParkedAt      time.Time `json:"parked_at"`
 	// Reason is empty for an event that only waits for an earlier one.
 	Reason string `json:"reason"`
-	// AggregateKey is the same for all of a route's events that wait for each other.
-	AggregateKey string `json:"-"`
+	// Deferred is set for an event that was not rejected, and that the route sends by itself once it can.
+	Deferred bool `json:"deferred,omitempty"`
 
-	route   *storedRoute
-	ordinal uint64
+	// aggregateKey is the same for all of a route's events that wait for each other.
+	aggregateKey string
+	route        *storedRoute
+	ordinal      uint64
 }
 
-func (r *storedRoute) describeParked(shown route.Shown) ParkedEvent {
-	return ParkedEvent{
+func (r *storedRoute) describeParked(event storedEvent) ParkedEvent {
+	parked := ParkedEvent{
 		Route:         r.config.Name,
-		ID:            shown.ID,
-		AggregateType: shown.AggregateType,
-		AggregateID:   shown.AggregateID,
-		EventType:     shown.EventType,
-		ParkedAt:      shown.ParkedAt,
-		Reason:        shown.Reason,
-		AggregateKey:  shown.Aggregate,
+		ID:            event.ID,
+		AggregateType: event.AggregateType,
+		AggregateID:   event.AggregateID,
+		EventType:     event.EventType,
+		ParkedAt:      event.ParkedAt,
+		Reason:        event.Reason,
+		Deferred:      event.deferred,
+		aggregateKey:  event.Aggregate,
 		route:         r,
-		ordinal:       shown.Ordinal,
+		ordinal:       event.Ordinal,
 	}
+	if event.deferred && parked.Reason == "" {
+		parked.Reason = waitText(event.Deferred)
+	}
+	return parked
+}
+
+// waitText is empty for an event that only waits for an earlier one.
+func waitText(wait *state.Wait) string {
+	switch {
+	case wait == nil || wait.Reason == "":
+		return ""
+	case wait.Target:
+		return "it waits for the dead-letter target: " + wait.Reason
+	}
+	return wait.Reason
+}
+
+// Unlisted counts the stored events that a listing has left out.
+type Unlisted struct {
+	// Filtered are those that the route's filter now leaves out.
+	Filtered int `json:"filtered,omitempty"`
+	// Deferred would have been listed if the selection had Deferred.
+	Deferred int `json:"deferred,omitempty"`
+	// Others do not meet the selection's other conditions.
+	Others int `json:"-"`
 }
 
 // ParkedList has parked events, each route's in order.
 type ParkedList struct {
-	Entries []ParkedEvent `json:"entries"`
-	// Filtered counts the events that are not listed because the route's filter now leaves them out.
-	Filtered int `json:"filtered,omitempty"`
+	Entries []ParkedEvent
+	Unlisted
 }
 
-// ListParked lists the parked events of the named routes or replays, or of all routes if there are no names.
-// A route's events are followed by those of its unfinished replays.
-func (c *Client) ListParked(ctx context.Context, routeNames ...string) (ParkedList, error) {
-	ctx = access.AcceptReadOnly(ctx)
-	routes, err := c.findRoutesOrReplays(ctx, routeNames)
+// ListParked returns all the parked events that EachParked visits.
+func (c *Client) ListParked(ctx context.Context, routeNames ...string) (list ParkedList, err error) {
+	list.Unlisted, err = c.EachParked(ctx, routeNames, ParkedSelection{}, func(event ParkedEvent) error {
+		list.Entries = append(list.Entries, event)
+		return nil
+	})
 	if err != nil {
 		return ParkedList{}, err
 	}
-	list := ParkedList{Entries: []ParkedEvent{}}
+	return list, nil
+}
+
+// EachParked visits the selected events of the named routes or replays, or of all routes if there are no names.
+// A route's events are followed by those of its unfinished replays. It returns an error if no event has one of the ids.
+func (c *Client) EachParked(ctx context.Context, routeNames []string, selection ParkedSelection, visit func(ParkedEvent) error) (Unlisted, error) {
+	ctx = access.AcceptReadOnly(ctx)
+	var unlisted Unlisted
+	picker, err := selection.newPicker()
+	if err != nil {
+		return unlisted, err
+	}
+	routes, err := c.findRoutesOrReplays(ctx, routeNames)
+	if err != nil {
+		return unlisted, err
+	}
 	for _, r := range routes {
 		replays, err := r.unfinishedReplays(ctx)
 		if err != nil {
-			return ParkedList{}, fmt.Errorf("%s: %w", r.config.Name, err)
+			return unlisted, fmt.Errorf("%s: %w", r.config.Name, err)
 		}
 		for _, each := range append([]*storedRoute{r}, replays...) {
-			if err := each.addParked(ctx, &list); err != nil {
-				return ParkedList{}, err
+			if err := each.pickParked(ctx, picker, &unlisted, visit); err != nil {
+				return unlisted, err
 			}
 		}
 	}
-	return list, nil
+	return unlisted, picker.check()
 }
 
 // unfinishedReplays returns the route's unfinished replays, each as a route with the name "ROUTE@REPLAY".
@@ -96,15 +131,31 @@ func (r *storedRoute) unfinishedReplays(ctx context.Context) (replays []*storedR
 	return replays, nil
 }
 
-func (r *storedRoute) addParked(ctx context.Context, list *ParkedList) error {
-	visit := func(shown route.Shown) {
-		if shown.Filtered {
-			list.Filtered++
-		} else {
-			list.Entries = append(list.Entries, r.describeParked(shown))
-		}
-	}
-	if err := r.withConfig(func(settings route.Config) error { return VisitParked(ctx, settings, visit) }); err != nil {
+// pickParked reads no further once it has found every id of the selection.
+func (r *storedRoute) pickParked(ctx context.Context, picker *picker, unlisted *Unlisted, visit func(ParkedEvent) error) error {
+	picker.inRoute = 0
+	err := r.withConfig(func(settings route.Config) error {
+		return scanParked(ctx, settings, func(stored storedEvent) (err error) {
+			if stored.Filtered {
+				unlisted.Filtered++
+				return nil
+			}
+			event := r.describeParked(stored)
+			switch picked, matches := picker.pick(event); {
+			case picked:
+				err = visit(event)
+			case matches:
+				unlisted.Deferred++
+			case !event.Deferred || picker.selection.Deferred:
+				unlisted.Others++
+			}
+			if err == nil && picker.routeDone() {
+				return errStopReading
+			}
+			return err
+		})
+	})
+	if err != nil {
 		return fmt.Errorf("%s: %w", r.config.Name, err)
 	}
 	return nil
@@ -126,15 +177,15 @@ func (c *Client) findRoutesOrReplays(ctx context.Context, names []string) ([]*st
 	return routes, nil
 }
 
-// ShowParked returns the first parked event that has the id, less what the config keeps from being sent.
-// It looks where ListParked does.
+// ShowParked returns the first parked or deferred event that has the id, less what the config keeps from being sent.
+// It looks where EachParked does.
 func (c *Client) ShowParked(ctx context.Context, id string, routeNames ...string) (ParkedEvent, *relay.Event, error) {
 	ctx = access.AcceptReadOnly(ctx)
-	list, err := c.ListParked(ctx, routeNames...)
-	if err != nil {
-		return ParkedEvent{}, nil, err
-	}
-	found, err := ParkedSelection{IDs: []string{id}}.Pick(list.Entries)
+	var found []ParkedEvent
+	_, err := c.EachParked(ctx, routeNames, ParkedSelection{IDs: []string{id}, Deferred: true}, func(event ParkedEvent) error {
+		found = append(found, event)
+		return nil
+	})
 	if err != nil {
 		return ParkedEvent{}, nil, err
 	}
@@ -150,69 +201,5 @@ func (c *Client) ShowParked(ctx context.Context, id string, routeNames ...string
 	if len(shown) == 0 || shown[0].Filtered {
 		return parked, nil, fmt.Errorf("event %.100q has just been released", parked.ID)
 	}
-	return parked.route.describeParked(shown[0]), shown[0].Event, nil
-}
-
-// countParked counts damaged events too.
-func (r *storedRoute) countParked(ctx context.Context, key string) (count int, err error) {
-	err = r.withStore(key, func(store relay.Store) error {
-		var after uint64
-		for {
-			page, err := store.ListParked(ctx, after)
-			if err != nil || len(page) == 0 {
-				return err
-			}
-			count += len(page)
-			after = page[len(page)-1].Ordinal
-		}
-	})
-	return count, err
-}
-
-// eachParked visits a store's parked events in order, without their bodies.
-func eachParked(ctx context.Context, store relay.Store, visit func(relay.ParkedEvent, state.Summary)) error {
-	return route.EachParked(func(after uint64) ([]relay.ParkedEvent, error) { return store.ListParked(ctx, after) }, visit)
-}
-
-// VisitParked visits the parked events in the route's store, in order, as the present config lets them be seen.
-func VisitParked(ctx context.Context, config route.Config, visit func(route.Shown)) error {
-	var pages [][]uint64
-	var pageBytes int
-	mayScreen := config.MayScreen()
-	err := eachParked(ctx, config.Store, func(parked relay.ParkedEvent, summary state.Summary) {
-		// Once one event's body has to be read, so do all later ones. That keeps them in order.
-		if len(pages) == 0 && !mayScreen(summary) {
-			visit(route.Shown{Ordinal: parked.Ordinal, Summary: summary})
-			return
-		}
-		if len(pages) == 0 || len(pages[len(pages)-1]) == parkedPageEvents || pageBytes+summary.Size > parkedPageBytes {
-			pages = append(pages, nil)
-			pageBytes = 0
-		}
-		pageBytes += summary.Size
-		pages[len(pages)-1] = append(pages[len(pages)-1], parked.Ordinal)
-	})
-	if err != nil {
-		return err
-	}
-	for _, ordinals := range pages {
-		shown, err := readParked(ctx, config, ordinals)
-		if err != nil {
-			return err
-		}
-		for _, each := range shown {
-			visit(each)
-		}
-	}
-	return nil
-}
-
-// readParked returns whole events, less what the config keeps from being sent.
-func readParked(ctx context.Context, config route.Config, ordinals []uint64) ([]route.Shown, error) {
-	parked, err := config.Store.ReadParked(ctx, ordinals)
-	if err != nil {
-		return nil, err
-	}
-	slices.SortFunc(parked, func(a, b relay.ParkedEvent) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
-	return config.Show(ctx, parked)
+	return parked.route.describeParked(storedEvent{shown[0], parked.Deferred}), shown[0].Event, nil
 }

@@ -125,6 +125,11 @@ func (r *storedRoute) removePin(ctx context.Context, pin Pin) error {
 	if err != nil {
 		return err
 	}
+	if pin.isReplay() {
+		if err := r.dropLogs(ctx, pin.key); err != nil {
+			return err
+		}
+	}
 	return r.setNote(ctx, relay.NoteKey(pinNotePrefix+pin.Name), "")
 }
 

@@ -31,10 +31,11 @@ const (
 
 // ReplayResult is what one run of a replay did.
 type ReplayResult struct {
-	Route  string `json:"route"`
-	Name   string `json:"name"`
-	Events int64  `json:"events"`
-	Parked int    `json:"parked"`
+	Route    string `json:"route"`
+	Name     string `json:"name"`
+	Events   int64  `json:"events"`
+	Parked   int    `json:"parked"`
+	Deferred int    `json:"deferred,omitempty"`
 	// Resumed is set if an earlier run had begun the replay. Events does not count what that run sent.
 	Resumed bool `json:"resumed"`
 	// Approximate is set if the events were read from another place than the route reads.
@@ -72,8 +73,12 @@ func (c *Client) Replay(ctx context.Context, request ReplayRequest) (ReplayResul
 	if result.Events, err = p.send(ctx); err != nil {
 		return result, p.withHint(err, result.Events)
 	}
-	if result.Parked, err = p.route.countParked(ctx, p.pin.key); err != nil {
+	if result.Parked, result.Deferred, err = p.route.countStored(ctx, p.pin.key); err != nil {
 		return result, err
+	}
+	if result.Deferred > 0 {
+		return result, fmt.Errorf("the rest was sent, but %d events are deferred and %d are parked; see `relay parked list %s@%s --deferred`\n"+
+			"Remove the cause or skip them, and run the same command again", result.Deferred, result.Parked, request.Route, p.pin.Name)
 	}
 	if result.Parked > 0 {
 		return result, fmt.Errorf("the rest was sent, but %d events were rejected or wait behind one that was; see `relay parked list %s@%s`\n"+

@@ -125,8 +125,12 @@ func (p *ResetPlan) Apply(ctx context.Context) (Reset, error) {
 	if err := r.logReset(ctx, reset); err != nil {
 		return reset, err
 	}
-	if err := p.move(ctx, &r); err != nil {
+	reached, err := p.move(ctx, &r)
+	if err != nil {
 		return reset, err
+	}
+	if token := archive.Token(reached); len(token) <= maxLoggedToken {
+		reset.Reached = token
 	}
 	reset.Finished = true
 	if err := errors.Join(r.logReset(ctx, reset), p.dropStaleNotes(ctx)); err != nil {
@@ -135,23 +139,28 @@ func (p *ResetPlan) Apply(ctx context.Context) (Reset, error) {
 	return reset, nil
 }
 
-// move takes the route with its present record.
-func (p *ResetPlan) move(ctx context.Context, r *storedRoute) error {
+// move takes the route with its present record, and returns the position that it has stored.
+func (p *ResetPlan) move(ctx context.Context, r *storedRoute) (reached relay.Position, err error) {
 	if p.accepted != "" {
-		return p.acceptRemovals(ctx, r.record)
+		return p.accepted, p.acceptRemovals(ctx, r.record)
 	}
-	return r.withConfig(func(settings route.Config) error {
-		if p.to == earliest || p.to == latest {
-			return ResetCheckpoint(ctx, settings, p.check, p.to.Named)
+	err = r.withConfig(func(settings route.Config) error {
+		find := findEnd(ctx, settings, p.to.Named)
+		if p.to != earliest && p.to != latest {
+			history, err := r.history()
+			if err != nil {
+				return err
+			}
+			find = func(stop func() error) (relay.Position, error) {
+				return history.Move(ctx, r.rangeRequest(p.to, relay.Bound{}), stop)
+			}
 		}
-		history, err := r.history()
-		if err != nil {
-			return err
-		}
-		return moveCheckpoint(ctx, settings, p.check, func(stop func() error) (relay.Position, error) {
-			return history.Move(ctx, r.rangeRequest(p.to, relay.Bound{}), stop)
+		return moveCheckpoint(ctx, settings, p.check, func(stop func() error) (_ relay.Position, err error) {
+			reached, err = find(stop)
+			return reached, err
 		})
 	})
+	return reached, err
 }
 
 // dropStaleNotes removes the leader's last report, and the limits of an audit that the reset has moved back past.

@@ -24,6 +24,8 @@ type Reset struct {
 	// To is the point as it was given, and From is a token for the position that was left.
 	To   string `json:"to"`
 	From string `json:"from,omitempty"`
+	// Reached is a token for the position that a finished reset has stored.
+	Reached string `json:"reached,omitempty"`
 	// AcceptedGap is the text of the gap, if there was one.
 	AcceptedGap string `json:"accepted_gap,omitempty"`
 	// Finished is false if the reset failed or was cut short.
@@ -49,7 +51,16 @@ func (r *storedRoute) logReset(ctx context.Context, reset Reset) error {
 	})
 }
 
+// listResets leaves out each entry's Reached, which only Explain needs.
 func (r *storedRoute) listResets(ctx context.Context) ([]Reset, error) {
+	resets, err := r.readResets(ctx)
+	for i := range resets {
+		resets[i].Reached = ""
+	}
+	return resets, err
+}
+
+func (r *storedRoute) readResets(ctx context.Context) ([]Reset, error) {
 	log, err := r.loadRecord(ctx, r.config.Key+resetLogSuffix)
 	resets := []Reset{}
 	for _, key := range slices.Sorted(maps.Keys(log.Notes)) {

@@ -20,12 +20,17 @@ type findPosition func(stop func() error) (relay.Position, error)
 
 // ResetCheckpoint moves a checked route's checkpoint to Earliest or Latest. A running leader notices at its next write.
 func ResetCheckpoint(ctx context.Context, config route.Config, check route.GapCheck, to relay.Point) error {
-	return moveCheckpoint(ctx, config, check, func(stop func() error) (relay.Position, error) {
+	return moveCheckpoint(ctx, config, check, findEnd(ctx, config, to))
+}
+
+// findEnd is for Earliest or Latest.
+func findEnd(ctx context.Context, config route.Config, to relay.Point) findPosition {
+	return func(stop func() error) (relay.Position, error) {
 		if restart := config.Source.Features().Restart; restart != nil {
 			return restart(ctx, config.Key, to, stop)
 		}
 		return config.Source.Start(ctx, config.Key, to)
-	})
+	}
 }
 
 func moveCheckpoint(ctx context.Context, config route.Config, check route.GapCheck, find findPosition) error {

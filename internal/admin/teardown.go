@@ -16,10 +16,11 @@ import (
 type Inventory struct {
 	Checkpoint bool `json:"checkpoint"`
 	Parked     int  `json:"parked"`
+	Deferred   int  `json:"deferred,omitempty"`
 	// Saved and Replays have the names of the savepoints and the unfinished replays.
 	Saved   []string `json:"saved"`
 	Replays []string `json:"replays"`
-	// ReplayParked counts the events that those replays have parked.
+	// ReplayParked counts the events that those replays have parked or deferred.
 	ReplayParked int            `json:"replay_parked"`
 	Objects      []relay.Object `json:"objects"`
 	// WALBytes is the WAL that the route's replication slots keep.
@@ -31,6 +32,7 @@ func inventoryOf(teardowns ...storeTeardown) Inventory {
 	for _, t := range teardowns {
 		all.Checkpoint = all.Checkpoint || t.record.Position != "" || t.record.Generation > 0
 		all.Parked += t.parked
+		all.Deferred += t.deferred
 		all.ReplayParked += t.replayParked
 		all.WALBytes += t.source.WALBytes
 		all.Objects = append(all.Objects, t.source.Objects...)
@@ -47,7 +49,7 @@ func inventoryOf(teardowns ...storeTeardown) Inventory {
 
 // IsEmpty reports whether nothing is kept.
 func (i Inventory) IsEmpty() bool {
-	return !i.Checkpoint && i.Parked+len(i.Saved)+len(i.Replays)+len(i.Objects) == 0 && i.WALBytes == 0
+	return !i.Checkpoint && i.Parked+i.Deferred+len(i.Saved)+len(i.Replays)+len(i.Objects) == 0 && i.WALBytes == 0
 }
 
 // TeardownPlan is a checked removal of a route that has not been made yet.

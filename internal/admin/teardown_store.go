@@ -7,7 +7,6 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/internal/droplog"
 	"github.com/relay/relay/internal/identity"
 )
 
@@ -20,8 +19,8 @@ type storeTeardown struct {
 	record relay.RouteRecord
 	pins   []Pin
 	source relay.TeardownPlan
-	// parked counts the route's parked events, and replayParked those of its unfinished replays.
-	parked, replayParked int
+	// parked and deferred count the route's stored events, and replayParked all those of its unfinished replays.
+	parked, deferred, replayParked int
 	// refusal is why the teardown must not be applied.
 	refusal error
 }
@@ -34,7 +33,7 @@ func (r *storedRoute) planTeardown(ctx context.Context) (t storeTeardown, err er
 	if t.record.Holder != "" {
 		t.refusal = routeIsRunning(&relay.LeaseHeldError{Holder: t.record.Holder})
 	}
-	if t.parked, err = r.countParked(ctx, r.config.Key); err != nil {
+	if t.parked, t.deferred, err = r.countStored(ctx, r.config.Key); err != nil {
 		return t, err
 	}
 	t.pins = PinsIn(r.config.Key, t.record.Notes)
@@ -108,10 +107,8 @@ func (t storeTeardown) apply(ctx context.Context) (found bool, err error) {
 			return false, err
 		}
 	}
-	for _, log := range droplog.Logs {
-		if err := r.withStore(log.Key(key), func(store relay.Store) error { return droplog.Drop(ctx, store) }); err != nil {
-			return false, err
-		}
+	if err := r.dropLogs(ctx, key); err != nil {
+		return false, err
 	}
 	if err := r.stores().Retire(ctx, key, t.record); err != nil {
 		return false, err

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/audit"
+	"github.com/relay/relay/internal/droplog"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/state"
@@ -71,6 +73,8 @@ type verifier struct {
 	destinations map[string]relay.Coverage
 	// sawID is set once a message has carried an event's id.
 	sawID bool
+	// records says which records of unsent events are absent.
+	records recordReach
 }
 
 func (v *verifier) verify(ctx context.Context) (_ Audit, err error) {
@@ -100,7 +104,8 @@ func (v *verifier) verify(ctx context.Context) (_ Audit, err error) {
 	}
 	// This order is safe beside a running route: an event that is released
 	// meanwhile is still counted as parked, and one that is sent meanwhile is still known.
-	for _, read := range []func(context.Context) error{v.readParked, v.readBeforeChange, v.readExpected, v.readSink, v.readAfterCheckpoint} {
+	reads := []func(context.Context) error{v.readParked, v.readRecords, v.readBeforeChange, v.readExpected, v.readSink, v.readAfterCheckpoint}
+	for _, read := range reads {
 		if err := read(ctx); err != nil {
 			return Audit{}, err
 		}
@@ -158,12 +163,29 @@ func (v *verifier) readReplanning(
 
 func (v *verifier) readParked(ctx context.Context) error {
 	var ledgerErr error
+	deferrals := state.Deferrals{}
 	err := v.route.withConfig(func(settings route.Config) error {
 		return eachParked(ctx, settings.Store, func(_ relay.ParkedEvent, summary state.Summary) {
-			ledgerErr = errors.Join(ledgerErr, v.ledger.AddParked(summary.ID))
+			why := audit.Parked
+			if deferrals.Deferred(summary) {
+				why = audit.Deferred
+			}
+			ledgerErr = cmp.Or(ledgerErr, v.ledger.AddUnsent(summary.ID, why))
 		})
 	})
 	return errors.Join(err, ledgerErr)
+}
+
+// readRecords takes an unconfirmed skip too. It counts only for an event that is neither parked nor in the sink.
+func (v *verifier) readRecords(ctx context.Context) (err error) {
+	reasons := map[droplog.Kind]audit.Unsent{droplog.Skipped: audit.Skipped, droplog.Expired: audit.Expired, droplog.DeadLettered: audit.DeadLettered}
+	v.records, err = v.route.readRecords(ctx, func(record droplog.Record) error {
+		if why, known := reasons[record.Kind]; known {
+			return v.ledger.AddUnsent(record.ID, why)
+		}
+		return nil
+	})
+	return err
 }
 
 // readBeforeChange reads with no filter, since the sink may have any of those events from an earlier config.
@@ -306,6 +328,8 @@ func (v *verifier) caveats(verdict audit.Verdict) []string {
 		reason := v.destinations[destination].Compacted
 		addIf(reason != "" && len(caveats) < maxCaveats, "No event can be shown to be missing from %s: %s.", destination, reason)
 	}
-	addIf(verdict.Missing > 0 && v.route.config.DeadLetter != nil, "An event that went to the dead-letter target counts as missing.")
+	for _, limit := range v.records.limits() {
+		addIf(verdict.Missing > 0, "An event that was skipped, dead-lettered or expired may count as missing, since %s.", limit.text)
+	}
 	return caveats
 }

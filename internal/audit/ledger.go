@@ -18,7 +18,7 @@ import (
 const (
 	expectedEvent = iota
 	optionalEvent
-	parkedEvent
+	unsentEvent
 	liveMessage
 	replayedMessage
 )
@@ -29,7 +29,7 @@ type entry struct {
 	kind   uint64
 	// serial rises with each entry that is added.
 	serial uint64
-	// group is the hash of an event's aggregate, or the number of a message's log.
+	// group is the hash of an event's aggregate, the number of a message's log, or an Unsent.
 	group   uint64
 	details detailsRef
 }
@@ -103,8 +103,23 @@ func (l *Ledger) AddOptional(event *relay.Event) error {
 	return l.addEvent(event, optionalEvent, relay.Lane{})
 }
 
-// AddParked takes the id of an event that is parked.
-func (l *Ledger) AddParked(id string) error { return l.add(id, parkedEvent, 0, details{}) }
+// Unsent is a known reason for which a sink lacks an event. If an event has several, the first one counts.
+type Unsent uint8
+
+// The reasons that a route's store can give.
+const (
+	Parked Unsent = iota
+	Deferred
+	Skipped
+	Expired
+	DeadLettered
+	unsentCount
+)
+
+// AddUnsent takes the id of an event that the sink need not have.
+func (l *Ledger) AddUnsent(id string, why Unsent) error {
+	return l.add(id, unsentEvent, uint64(why), details{})
+}
 
 // AddMessage takes a message, in its log's order.
 func (l *Ledger) AddMessage(receipt relay.Receipt) error {

@@ -35,6 +35,11 @@ type Verdict struct {
 	OutOfOrder int64 `json:"out_of_order"`
 	Parked     int64 `json:"parked"`
 	Replayed   int64 `json:"replayed"`
+	// Like Parked, these are absent from the sink for a known reason, and are not Missing.
+	Deferred     int64 `json:"deferred"`
+	Skipped      int64 `json:"skipped"`
+	DeadLettered int64 `json:"dead_lettered"`
+	Expired      int64 `json:"expired"`
 	// Dropped are absent from a destination that may have dropped them, and Older are older than the source's history.
 	Dropped int64   `json:"dropped_by_sink"`
 	Older   int64   `json:"older_than_history"`
@@ -51,6 +56,10 @@ type Samples struct {
 
 // Passed reports that no guarantee was found broken. Delivery is at least once, so a repeat breaks none.
 func (v Verdict) Passed() bool { return v.Missing == 0 && v.Extra == 0 && v.OutOfOrder == 0 }
+
+func (v *Verdict) counter(why Unsent) *int64 {
+	return [unsentCount]*int64{Parked: &v.Parked, Deferred: &v.Deferred, Skipped: &v.Skipped, Expired: &v.Expired, DeadLettered: &v.DeadLettered}[why]
+}
 
 // comparison is one call of Compare.
 type comparison struct {
@@ -69,9 +78,10 @@ type comparison struct {
 
 // idTally has the events that share one id, and counts that id's other entries.
 type idTally struct {
-	idHash                      [2]uint64
-	events                      []entry
-	delivered, parked, replayed int
+	idHash              [2]uint64
+	events              []entry
+	delivered, replayed int
+	unsent              [unsentCount]int
 }
 
 // delivery is an event's first message. Its fields are in the order in which they sort.
@@ -141,8 +151,8 @@ func (c *comparison) match(r row) error {
 	switch e.kind {
 	case liveMessage, replayedMessage:
 		return c.matchMessage(e)
-	case parkedEvent:
-		id.parked++
+	case unsentEvent:
+		id.unsent[e.group]++
 		return nil
 	}
 	if e.kind == optionalEvent && len(id.events) > 0 && id.events[0].group == e.group {
@@ -194,8 +204,9 @@ func (c *comparison) finishID() error {
 		if i < sent {
 			continue
 		}
-		if i < sent+id.parked {
-			c.verdict.Parked++
+		if why := slices.IndexFunc(id.unsent[:], func(count int) bool { return count > 0 }); why >= 0 {
+			id.unsent[why]--
+			*c.verdict.counter(Unsent(why))++ //nolint:gosec // It is below unsentCount.
 			continue
 		}
 		dropped, err := c.mayBeDropped(event.details)

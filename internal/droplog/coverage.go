@@ -20,6 +20,8 @@ type Coverage struct {
 	// Since is zero if the route has had no other leader. From is the route's position at that time, if it is short enough.
 	Since time.Time      `json:"since,omitzero"`
 	From  relay.Position `json:"from,omitempty"`
+	// First is when the route made its first checkpoint. It is zero if a release without records made that.
+	First time.Time `json:"first,omitzero"`
 	// Start is the first position of a route that began at the latest point, if it is known and short enough.
 	Start relay.Position `json:"start,omitempty"`
 	// Epoch and Holder are those of the last term that was noted. Reporter is the instance whose report the route had then.
@@ -60,7 +62,7 @@ func (t Term) Coverage(now time.Time) Coverage {
 	c.Target = c.Target || t.Target
 	switch {
 	case t.Position == "":
-		c.Since, c.From = time.Time{}, ""
+		c.Since, c.From, c.First = time.Time{}, "", now.UTC()
 	// A leader with no target has nothing to record.
 	case !found, c.Target && t.Lease.Epoch > c.Epoch+1:
 		c.Since, c.From = now.UTC(), ShortPosition(t.Position)

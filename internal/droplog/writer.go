@@ -56,12 +56,8 @@ type Writer struct {
 // NewWriter takes the store of a log's Key, and does not connect.
 func NewWriter(store relay.Store) *Writer { return &Writer{store: store, kept: Kept} }
 
-// Append stores records durably, and returns the ordinal of the first chunk that has any. After an error it may have stored some.
-func (w *Writer) Append(ctx context.Context, records []Record) (first uint64, err error) {
-	return w.appendAfter(ctx, time.Time{}, records)
-}
-
-// appendAfter also takes the time of the newest record that the caller had to drop, or zero.
+// appendAfter stores records durably, and returns the ordinal of the first chunk that has any. It also takes
+// the time of the newest record that the caller had to drop, or zero. After an error it may have stored some.
 func (w *Writer) appendAfter(ctx context.Context, lost time.Time, records []Record) (first uint64, err error) {
 	for len(records) > 0 && err == nil {
 		err = w.withTerm(ctx, func() error {
@@ -127,47 +123,6 @@ func (w *Writer) takeSurplus() (ordinals []uint64) {
 		w.chunks = w.chunks[1:]
 	}
 	return ordinals
-}
-
-// Confirm ends the skip that was recorded at a time, from a chunk on. It confirms
-// the records of the events that have left the store through the skip, and removes the others.
-func (w *Writer) Confirm(ctx context.Context, first uint64, at time.Time, removed []uint64) error {
-	removed = slices.Sorted(slices.Values(removed))
-	return w.withTerm(ctx, func() error {
-		var ordinals []uint64
-		for ordinal := first; ordinal <= w.last; ordinal++ {
-			ordinals = append(ordinals, ordinal)
-		}
-		stored, err := w.store.ReadParked(ctx, ordinals)
-		if err != nil {
-			return err
-		}
-		var write relay.StoreWrite
-		for _, chunk := range stored {
-			index := slices.IndexFunc(w.chunks, func(h header) bool { return h.ordinal == chunk.Ordinal })
-			records, err := decodeChunk(chunk)
-			if err != nil || index < 0 {
-				continue // Its records stay as they are.
-			}
-			var kept []Record
-			for _, record := range records {
-				if record.Unconfirmed && record.At.Equal(at) {
-					if _, found := slices.BinarySearch(removed, record.Ordinal); !found {
-						continue
-					}
-					record.Unconfirmed = false
-				}
-				kept = append(kept, record)
-			}
-			chunk, w.chunks[index] = encodeChunk(chunk.Ordinal, w.chunks[index].Before, kept, largestChunk)
-			write.Park = append(write.Park, chunk)
-			if chunk.Ordinal == w.last && len(w.open) > 0 {
-				w.open = kept
-			}
-		}
-		_, err = w.store.Renew(ctx, w.lease, write)
-		return err
-	})
 }
 
 // withTerm runs work in a term, and again in a new one if another writer has come between.

@@ -34,6 +34,16 @@ func (c Config) MayScreen() func(state.Summary) bool {
 	}
 }
 
+// NeedsBody is MayScreen, less the events whose summaries show that the filter keeps them.
+func (c Config) NeedsBody() func(state.Summary) bool {
+	unfiltered := c
+	unfiltered.Filter = Filter{Headers: c.Filter.Headers}
+	mayScreen := unfiltered.MayScreen()
+	return func(summary state.Summary) bool {
+		return mayScreen(summary) || !c.Filter.Keeps(&relay.Event{AggregateType: summary.AggregateType, Type: summary.EventType})
+	}
+}
+
 // Shown is a parked event as the present config lets it be seen.
 type Shown struct {
 	Ordinal uint64
@@ -63,9 +73,18 @@ func (c Config) Show(ctx context.Context, parked []relay.ParkedEvent) (_ []Shown
 		shown[i].Filtered = event == nil
 		if event != events[i] {
 			shown[i].Summary = parking.ScreenSummary(shown[i].Summary, event)
+			shown[i].Deferred = screenWait(shown[i].Deferred)
 		}
 	}
 	return shown, err
+}
+
+// screenWait returns what may be shown of the Wait of an event that the present config redacts.
+func screenWait(wait *state.Wait) *state.Wait {
+	if wait == nil || wait.Reason == "" {
+		return wait
+	}
+	return &state.Wait{Target: wait.Target, Reason: "the reason may quote a column that is now excluded, so it is not shown"}
 }
 
 // EachParked visits a route's parked events in order, without their bodies. The list function is that of a relay.Store.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/relay/relay"
 )
@@ -111,4 +112,20 @@ func (s storeTest) fencedParking() {
 		s.Fatalf("a write of an ended term gave %v, want ErrLeaseLost", err)
 	}
 	s.expectParked(b, parked(1, 1), parked(2, 1))
+}
+
+func (s storeTest) bulkSkipping() {
+	leader, operator := s.open(), s.open()
+	skipper, can := operator.(relay.BulkSkipper)
+	if !can {
+		return
+	}
+	events := []relay.ParkedEvent{parked(1, 1), parked(2, 200_000), parked(3, 1)}
+	s.renew(leader, s.acquire(leader, "a", longLease), relay.StoreWrite{Park: events, Checkpoint: parkedUpTo(4)})
+	removed, err := skipper.SkipManyParked(s.Context(), []uint64{4, 2, 1})
+	s.succeeded("SkipManyParked", err)
+	if slices.Sort(removed); !slices.Equal(removed, []uint64{1, 2}) {
+		s.Fatalf("SkipManyParked returned %v, want the ordinals 1 and 2", removed)
+	}
+	s.expectParked(operator, parked(3, 1))
 }

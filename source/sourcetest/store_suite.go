@@ -39,6 +39,8 @@ var storeChecks = []storeCheck{
 	{"ParkingJoinsTheCheckpoint", "a parked event is stored whole, and is listed once LastParked has reached it", storeTest.parking},
 	{"AmendingBringsNoSkippedEventBack", "a parked event with Amends is stored only if its ordinal is still there", storeTest.amending},
 	{"DeposedHolderCannotTouchParkedEvents", "a write of an ended term changes no parked event", storeTest.fencedParking},
+	{"BulkSkipSaysWhatItRemoved", "a BulkSkipper removes the given events, and returns those that existed", storeTest.bulkSkipping},
+	{"KeepsRecords", "two stores with one holder can take turns at replacing and adding parked events", storeTest.recording},
 }
 
 // RunStore checks a store against the contract of relay.Store, with one subtest for each rule.

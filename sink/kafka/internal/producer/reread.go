@@ -87,7 +87,9 @@ func receipt(record *kgo.Record, log string) relay.Receipt {
 		}
 		return ""
 	}, record.Value)
-	return identity.Receipt(log, strconv.FormatInt(record.Offset, 10))
+	found := identity.Receipt(log, strconv.FormatInt(record.Offset, 10))
+	found.Partition = new(record.Partition)
+	return found
 }
 
 // extent returns each partition's first offset, and the one after its last.

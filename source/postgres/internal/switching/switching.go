@@ -140,6 +140,7 @@ func (s *Source) Features() relay.SourceFeatures {
 	own := s.configured.Features()
 	features := own
 	features.History = bothHistories{s}
+	features.Search = s.search
 	features.SameType = func(a, b relay.Position) bool { return kindOf(a) == kindOf(b) }
 	features.CheckRoute = func(ctx context.Context, report *relay.Report, route string, at relay.Position) {
 		switch stored := kindOf(at); {

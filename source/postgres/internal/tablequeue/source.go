@@ -75,6 +75,7 @@ func (s *Source) Features() relay.SourceFeatures {
 	features.Retention = s
 	features.CheckReset = s.checkReset
 	features.Fetch = s.fetch
+	features.Search = s.search
 	return features
 }
 
