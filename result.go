@@ -19,7 +19,8 @@ const (
 	Throttled
 	// Rejected means that this event is at fault and would fail again.
 	Rejected
-	// Misconfigured means that a setting, a privilege or a credential is at fault.
+	// Misconfigured means that a setting, a privilege or a credential is at fault. If Publish gives this result,
+	// the route tries other events, and halts unless they show that only the event or its lane is at fault.
 	Misconfigured
 	// Broken means that the writer is unusable and a new one must be connected.
 	Broken
@@ -46,9 +47,12 @@ func (o Outcome) Wrap(err error) error {
 type Result struct {
 	Outcome Outcome
 	Err     error
-	// RetryAfter is how long the destination asked to be left alone, if it did.
-	// The route starts no call for that long, or for an hour if that is shorter.
+	// RetryAfter is how long the destination asked to be left alone, if it did. The route starts
+	// no call to the lane's Destination for that long, or for an hour if that is shorter.
 	RetryAfter time.Duration
+	// TimedOut is for a Retry that a gateway reported, because the server behind it did not answer.
+	// The route lowers its limit on calls, as it does when its own timeout passes.
+	TimedOut bool
 }
 
 // ResultOf classifies an adapter's error: Accepted for nil, the outcome that

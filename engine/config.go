@@ -111,10 +111,10 @@ type Breaker struct {
 	OpenFor                  time.Duration
 }
 
-// ParkedLimits are the number and the size of parked events past which a route halts, and how often it tries them again.
+// ParkedLimits bound a route's parked and deferred events, and say how often it tries the parked ones again.
 type ParkedLimits struct {
-	MaxEvents, MaxBytes int
-	RetryEvery          time.Duration
+	MaxEvents, MaxBytes, MaxAggregates, MaxDeferredBytes int
+	RetryEvery                                           time.Duration
 }
 
 // RejectAction says what becomes of a rejected event.
@@ -188,8 +188,11 @@ func (s Sink) draft(pipeline string) spec.SinkDraft {
 			Backoff:     backoff.Policy(s.Backoff),
 			Breaker:     resilience.BreakerSettings(s.Breaker),
 			MaxAttempts: s.MaxAttempts,
-			Parked:      route.ParkedLimits{Events: s.Parked.MaxEvents, Bytes: s.Parked.MaxBytes, RetryEvery: s.Parked.RetryEvery},
-			TTL:         s.TTL,
+			Parked: route.ParkedLimits{
+				Events: s.Parked.MaxEvents, Bytes: s.Parked.MaxBytes, Aggregates: s.Parked.MaxAggregates,
+				DeferredBytes: s.Parked.MaxDeferredBytes, RetryEvery: s.Parked.RetryEvery,
+			},
+			TTL: s.TTL,
 		},
 	}
 }

@@ -6,12 +6,14 @@ import "time"
 type ActionKind uint8
 
 const (
-	// Park is for an event that is not known to be at fault: Holds blocks it, or it is a parked event whose retry keeps failing.
+	// Park is for an event that Holds blocks.
 	Park ActionKind = iota
 	// Reject is for an event that the sink rejected, or whose Item has a Refusal.
 	Reject
 	// Expire is for an event whose Deadline has passed.
 	Expire
+	// Defer is for an event that has to wait, and should do so in the store. The caller must resolve it before the next action.
+	Defer
 )
 
 // Action hands the caller an event that will not be sent. The caller parks it or sends it elsewhere and then calls
@@ -20,9 +22,13 @@ const (
 type Action struct {
 	Kind ActionKind
 	Item Item
-	// Reason is set for Reject, and Deadline for Expire.
+	// Reason is set for Reject, and may be for Defer. Deadline is set for Expire.
 	Reason   error
 	Deadline time.Time
+	// RetryAt is when to try a deferred event again. It is zero if the event waits for its lane.
+	RetryAt time.Time
+	// Follows is set if an earlier action of the aggregate was unresolved when this one was queued.
+	Follows bool
 
 	index uint64
 }
@@ -35,7 +41,7 @@ func (w *Window) NextAction() (Action, bool) {
 		w.actions[0] = Action{}
 		w.actions = w.actions[1:]
 		switch {
-		case action.index >= w.cutoff:
+		case w.isCutOff(action.index):
 			w.Refuse(action)
 		case w.isHeld(action.index):
 			// Whatever else is wrong with the event can wait for its turn.
@@ -55,6 +61,7 @@ func (w *Window) Resolve(action Action) {
 }
 
 // Refuse closes the window at an action's event. Events that were read before it are still sent, but no later one is.
+// It is not for an event from the store.
 func (w *Window) Refuse(action Action) {
 	w.endAction(action)
 	w.cutoff = min(w.cutoff, action.index)
@@ -68,12 +75,20 @@ func (w *Window) endAction(action Action) {
 	}
 }
 
+func (w *Window) isCutOff(index uint64) bool { return index >= w.cutoff && !isParked(index) }
+
 func (w *Window) isHeld(index uint64) bool {
-	e := w.entries.at(index)
-	if e.fromParked {
+	e := w.at(index)
+	switch {
+	case len(w.holds.aggregates) == 0 || e.notHeldAt == w.holds.version+1:
+		return false
+	case isParked(index):
 		return w.holds.Blocks(e.event, w.parkedUnder[index])
+	case w.holds.Blocks(e.event, ""):
+		return true
 	}
-	return w.holds.Blocks(e.event, "")
+	e.notHeldAt = w.holds.version + 1
+	return false
 }
 
 // reject queues an action for a released event: Reject if there is a reason, and otherwise Park.
@@ -86,11 +101,12 @@ func (w *Window) reject(index uint64, reason error) {
 }
 
 func (w *Window) queueAction(index uint64, action Action) {
-	if index >= w.cutoff {
+	if w.isCutOff(index) {
 		return
 	}
-	e := w.entries.at(index)
+	e := w.at(index)
 	action.index = index
+	action.Follows = w.unresolved[e.aggregate] > 0
 	action.Item = Item{Event: e.event, Aggregate: e.aggregate, Lane: e.lane.key, Refusal: w.refusals[index], ParkedUnder: w.parkedUnder[index]}
 	w.actions = append(w.actions, action)
 	w.unresolved[e.aggregate]++

@@ -13,7 +13,7 @@ func newScriptWithHolds(t *testing.T, limits ordering.Limits) (script, *ordering
 	limits.Call = relay.CallLimits{Events: 10, Bytes: 1 << 20, Serial: true}
 	limits.Calls = 2
 	holds := &ordering.Holds{}
-	return script{ordering.New(limits, ordering.Checkpoint{Position: "0"}, holds), t}, holds
+	return script{ordering.New(limits, ordering.Checkpoint{Position: "0"}, holds, &ordering.History{}), t}, holds
 }
 
 func itemOf(name string) ordering.Item {
@@ -35,7 +35,7 @@ func TestUnresolvedActionBlocksOnlyItsAggregate(t *testing.T) {
 	for _, name := range []string{"a1", "a2", "b3"} {
 		s.Add(itemOf(name))
 	}
-	s.Settle(s.expect("a1 a2 b3"), []relay.Result{{Outcome: relay.Rejected, Err: errors.New("poison")}, {}, {}})
+	s.Settle(time.Time{}, s.expect("a1 a2 b3"), []relay.Result{{Outcome: relay.Rejected, Err: errors.New("poison")}, {}, {}}, 0)
 	s.expect("") // The action has not been taken yet.
 	rejected := s.expectAction(ordering.Reject, "a1")
 	s.settle(s.expect("b3"), relay.Accepted)

@@ -2,7 +2,7 @@ package ordering
 
 import "slices"
 
-// aggregate exists while it has unsettled events. A released event is in a lane's queue, a call, a Backoff
+// aggregate exists while it has unsettled events. A released event is in a lane's queue, a call, a backoff
 // or an Action. The later events wait, in a list that is linked through entry.next.
 type aggregate struct {
 	// lane has the released events. It is nil if no more may be released until those are settled.
@@ -14,12 +14,12 @@ type aggregate struct {
 
 // join appends an event to its aggregate.
 func (w *Window) join(index uint64) {
-	key := w.entries.at(index).aggregate
+	key := w.at(index).aggregate
 	group := w.aggregates[key]
 	if group.waiting == 0 {
 		group.first = index
 	} else {
-		w.entries.at(group.last).next = index
+		w.at(group.last).next = index
 	}
 	group.last = index
 	group.waiting++
@@ -31,22 +31,30 @@ func (w *Window) join(index uint64) {
 func (w *Window) release(key uint64, group aggregate) {
 	for group.waiting > 0 {
 		index := group.first
-		next := w.entries.at(index)
+		next := w.at(index)
 		sendable := !next.refused && !w.isHeld(index)
-		staysBehind := sendable && w.limits.Call.Serial && group.lane == next.lane
+		deferred := next.lane.deferring && !isParked(index) && !next.event.Barrier && !w.history.SinkIsDown()
+		apart := next.failed && w.waitsApart(w.failures[index]) && (!next.probe || !next.lane.down)
+		queued := sendable && !deferred && !apart
+		staysBehind := queued && w.limits.Call.Serial && group.lane == next.lane
 		if group.released > 0 && !staysBehind {
 			break
 		}
 		group.first = next.next
 		group.waiting--
 		group.released++
-		if sendable {
+		group.lane = nil
+		switch {
+		case queued:
 			group.lane = next.lane
 			next.lane.queue = append(next.lane.queue, index)
 			w.schedule(next.lane)
-		} else {
-			group.lane = nil
+		case !sendable:
 			w.reject(index, w.refusals[index])
+		case deferred:
+			w.deferEvent(index)
+		default:
+			w.continueBackoff(index)
 		}
 	}
 	if group.released == 0 {
@@ -59,7 +67,7 @@ func (w *Window) release(key uint64, group aggregate) {
 // recall takes some aggregates' events out of a lane's queue, to wait until all before them are settled.
 func (w *Window) recall(l *lane, aggregates map[uint64]bool) {
 	for _, index := range slices.Backward(l.queue) {
-		e := w.entries.at(index)
+		e := w.at(index)
 		if !aggregates[e.aggregate] {
 			continue
 		}
@@ -74,7 +82,18 @@ func (w *Window) recall(l *lane, aggregates map[uint64]bool) {
 		group.released--
 		w.aggregates[e.aggregate] = group
 	}
-	l.queue = slices.DeleteFunc(l.queue, func(index uint64) bool { return aggregates[w.entries.at(index).aggregate] })
+	l.queue = slices.DeleteFunc(l.queue, func(index uint64) bool { return aggregates[w.at(index).aggregate] })
+}
+
+// recallFollowers makes an event that is in no queue the last of its aggregate that is released.
+func (w *Window) recallFollowers(index uint64) {
+	e := w.at(index)
+	group := w.aggregates[e.aggregate]
+	group.lane = nil
+	w.aggregates[e.aggregate] = group
+	if group.released > 1 {
+		w.recall(e.lane, map[uint64]bool{e.aggregate: true})
+	}
 }
 
 // abandon stops counting a released event that will never be sent. Otherwise a recalled event would wait for it.

@@ -7,182 +7,186 @@ import (
 	"github.com/relay/relay"
 )
 
-// lane exists while it has unsettled events.
-type lane struct {
-	key              relay.Lane
-	queue            []uint64 // released events that are in no call
-	destinationCalls *int
-	unsettled        int
-	successes        int32 // calls that delivered something
-	scheduled        bool  // listed in Window.healthyLanes or Window.failingLanes
-	busy             bool  // serial only: a call is open or in backoff
-	failed           bool  // serial only: the last call failed
-}
-
 // Call is one attempt that the caller must make and then pass to Settle.
 type Call struct {
 	Lane   relay.Lane
 	Events []*relay.Event
-	// Failing is set if the lane is serial and its last call failed.
+	// Failing is set if the call is likely to fail, because its events have failed before or its lane has.
 	Failing bool
+	// Untried is set if the first of its events has not failed before, and LaneWasDown if it tests a lane that is down.
+	Untried, LaneWasDown bool
 
 	lane    *lane
 	indexes []uint64
+	number  uint64
+	from    source
 }
 
-func (w *Window) lane(key relay.Lane) *lane {
-	found := w.lanes[key]
-	if found == nil {
-		if w.destinations[key.Destination] == nil {
-			w.destinations[key.Destination] = new(int)
-		}
-		found = &lane{key: key, destinationCalls: w.destinations[key.Destination]}
-		w.lanes[key] = found
-	}
-	return found
-}
+// source says where in a lane a call's events come from.
+type source uint8
 
-// schedule puts a lane in line for a call, if it can start one.
-func (w *Window) schedule(l *lane) {
-	if l.scheduled || l.busy || len(l.queue) == 0 {
-		return
-	}
-	l.scheduled = true
-	if l.failed {
-		w.failingLanes = append(w.failingLanes, l)
-	} else {
-		w.healthyLanes = append(w.healthyLanes, l)
-	}
-}
-
-// Calls is the number of open calls.
-func (w *Window) Calls() int { return w.calls }
-
-// Slots returns how many of the open calls are Failing, and how many slots are kept by calls in backoff.
-func (w *Window) Slots() (failing, inBackoff int) { return w.failingCalls, w.slotsInBackoff }
-
-// Waiting reports whether there is a call to make, given a slot.
-func (w *Window) Waiting() bool {
-	line, _ := w.pick(true)
-	return line != nil
-}
-
-// pick finds the lane whose turn it is, or returns nil. Failing lanes get at most half the slots, since each of their
-// calls may hang until it times out. So does a destination that is one of several, since all its lanes may be about to fail.
-func (w *Window) pick(preferHealthy bool) (line *[]*lane, at int) {
-	if len(w.actions) > 0 {
-		return nil, 0
-	}
-	half := max(1, w.limits.Calls/2)
-	several := len(w.destinations) > 2 || len(w.destinations) == 2 && w.destinations[""] == nil
-	lines := [2]*[]*lane{&w.failingLanes, &w.healthyLanes}
-	if preferHealthy {
-		slices.Reverse(lines[:])
-	}
-	for _, line := range lines {
-		if line == &w.failingLanes && w.failingCalls >= half {
-			continue
-		}
-		if at := slices.IndexFunc(*line, func(l *lane) bool { return !several || *l.destinationCalls < half }); at >= 0 {
-			return line, at
-		}
-	}
-	return nil, 0
-}
+const (
+	oldestEvents source = iota
+	// newestEvents are the least likely to share a fault with the oldest, which often come from one transaction or one bug.
+	newestEvents
+	failedEvents
+)
 
 // Next returns a call of at most so many events that may start now, or nil. Lanes take turns.
 func (w *Window) Next(now time.Time, events int) *Call {
-	if w.calls+w.slotsInBackoff >= w.limits.Calls {
+	if w.calls >= w.limits.Calls {
 		return nil
 	}
 	return w.next(now, events, false)
 }
 
-// Probe is Next for a call that tests the sink. It prefers a lane that has not failed, and may take a slot that a call in backoff keeps.
+// Probe is Next for a call that tests the sink. It prefers events and lanes that have not failed.
 func (w *Window) Probe(now time.Time, events int) *Call { return w.next(now, events, true) }
 
-func (w *Window) next(now time.Time, events int, preferHealthy bool) *Call {
+func (w *Window) next(now time.Time, events int, preferFresh bool) *Call {
 	for {
-		line, at := w.pick(preferHealthy)
-		if line == nil {
+		kind, at, found := w.pick(preferFresh)
+		if !found {
 			return nil
 		}
-		l := (*line)[at]
-		// The lane is nearly always the first, so the ones before it are the ones to move.
-		copy((*line)[1:], (*line)[:at])
-		*line = (*line)[1:]
-
-		call := w.cut(now, l, min(events, w.limits.Call.Events))
-		l.scheduled = false
-		l.busy = w.limits.Call.Serial && len(call.Events) > 0
+		l := w.leaveLine(kind, at)
+		call := w.cut(now, l, w.chooseSource(l, kind), min(events, w.limits.Call.Events))
+		if len(call.Events) > 0 {
+			call.Failing = kind == failing
+			w.open(now, call)
+		}
 		w.schedule(l)
-		if len(call.Events) == 0 {
-			continue
+		if len(call.Events) > 0 {
+			return call
 		}
-		*l.destinationCalls++
-		w.calls++
-		if call.Failing {
-			w.failingCalls++
-		}
-		return call
 	}
 }
 
-// cut takes as many events from the front of a lane's queue as one call may hold.
-func (w *Window) cut(now time.Time, l *lane, most int) *Call {
-	most = min(most, len(l.queue))
-	call := &Call{Lane: l.key, Events: make([]*relay.Event, 0, most), Failing: l.failed, lane: l, indexes: make([]uint64, 0, most)}
-	// The blocked events have to wait for an unresolved action of their aggregate.
+func (w *Window) chooseSource(l *lane, kind class) source {
+	if kind == fresh {
+		if l.newestFirst {
+			return newestEvents
+		}
+		return oldestEvents
+	}
+	// Only a lane that is not serial has one event of each aggregate in its queue, and so may send them in any order.
+	usable := [...]bool{
+		oldestEvents: len(l.queue) > 0 && (l.down || l.newestFirst),
+		newestEvents: len(l.queue) > 1 && l.down && !w.limits.Call.Serial,
+		failedEvents: len(l.retries) > 0,
+	}
+	for {
+		l.turn = (l.turn + 1) % len(usable)
+		if usable[l.turn] {
+			return source(l.turn)
+		}
+	}
+}
+
+func (w *Window) open(now time.Time, call *Call) {
+	l := call.lane
+	w.history.calls++
+	call.number = w.history.calls
+	call.Untried = !w.at(call.indexes[0]).failed
+	call.LaneWasDown = l.down
+	l.usedAt = now
+	l.probing = l.probing || l.down
+	if w.limits.Call.Serial {
+		l.serialCall = call
+	}
+	*l.destinationCalls++
+	w.calls++
+	if call.Untried {
+		w.untriedCalls++
+	}
+	w.freshCallsInRow++
+	if call.Failing {
+		w.failingCalls++
+		w.freshCallsInRow = 0
+	}
+}
+
+func (w *Window) close(call *Call) {
+	l := call.lane
+	l.serialCall = nil
+	l.probing = l.probing && !call.LaneWasDown
+	*l.destinationCalls--
+	w.calls--
+	if call.Untried {
+		w.untriedCalls--
+	}
+	if call.Failing {
+		w.failingCalls--
+	}
+}
+
+// cut takes as many events from a lane as one call may hold.
+func (w *Window) cut(now time.Time, l *lane, from source, most int) *Call {
+	if from == oldestEvents {
+		return w.cutFrom(now, l, &l.queue, from, most)
+	}
+	if from == failedEvents {
+		return w.cutFrom(now, l, &l.retries, from, most)
+	}
+	if l.down {
+		most = 1
+	}
+	start := max(0, len(l.queue)-most)
+	newest := slices.Clone(l.queue[start:])
+	l.queue = l.queue[:start]
+	call := w.cutFrom(now, l, &newest, from, most)
+	l.queue = append(l.queue, newest...)
+	return call
+}
+
+// cutFrom takes the events from the front of a list.
+func (w *Window) cutFrom(now time.Time, l *lane, list *[]uint64, from source, most int) *Call {
+	most = min(most, len(*list))
+	call := &Call{Lane: l.key, Events: make([]*relay.Event, 0, most), lane: l, indexes: make([]uint64, 0, most), from: from}
+	// The blocked events have to wait for an unresolved action of their aggregate. Only a serial lane's queue has any.
 	var blocked []uint64
 	blockedAggregates := map[uint64]bool{}
 	bytes := 0
-	for ; len(l.queue) > 0 && len(call.Events) < most; l.queue = l.queue[1:] {
-		index := l.queue[0]
-		next := w.entries.at(index)
-		// A retry takes in no new event. That would be in doubt too, or get an action ahead of those that are.
-		if len(call.indexes) > 0 && !next.inDoubt && w.entries.at(call.indexes[0]).inDoubt {
-			break
-		}
-		if index >= w.cutoff && !next.inDoubt {
+	for ; len(*list) > 0 && len(call.Events) < most; *list = (*list)[1:] {
+		index := (*list)[0]
+		next := w.at(index)
+		if w.isCutOff(index) {
 			w.abandon(next)
 			continue
 		}
-		if blockedAggregates[next.aggregate] {
+		held := w.isHeld(index)
+		deadline := w.passedDeadline(next, now)
+		// Several events of an aggregate may expire together. Any other event waits for the actions before it.
+		if blockedAggregates[next.aggregate] || (held || deadline.IsZero()) && w.unresolved[next.aggregate] > 0 {
+			blockedAggregates[next.aggregate] = true
 			blocked = append(blocked, index)
 			continue
 		}
-		if !next.inDoubt && w.isHeld(index) {
+		if held {
 			w.queueAction(index, Action{Kind: Park})
 			continue
 		}
-		if deadline := w.passedDeadline(next, now); !deadline.IsZero() {
+		if !deadline.IsZero() {
 			// An aggregate's actions come in order, so this one waits for the results of the aggregate's events in this call.
-			if slices.ContainsFunc(call.indexes, func(sent uint64) bool { return w.entries.at(sent).aggregate == next.aggregate }) {
+			if slices.ContainsFunc(call.indexes, func(sent uint64) bool { return w.at(sent).aggregate == next.aggregate }) {
 				break
 			}
 			w.queueAction(index, Action{Kind: Expire, Deadline: deadline})
 			continue
 		}
-		if w.unresolved[next.aggregate] > 0 {
-			blockedAggregates[next.aggregate] = true
-			blocked = append(blocked, index)
-			continue
-		}
 		bytes += next.size
-		if len(call.Events) > 0 && (bytes > w.limits.Call.Bytes || next.alone) {
+		alone := next.failed && w.failures[index].count >= failuresToIsolate
+		if len(call.Events) > 0 && (bytes > w.limits.Call.Bytes || alone) {
 			break
 		}
 		call.Events = append(call.Events, next.event)
 		call.indexes = append(call.indexes, index)
-		if next.failures == 0 {
-			next.laneSuccessesSeen = l.successes
-		}
-		if next.alone {
+		if alone {
 			most = 1
 		}
 	}
 	if blocked != nil {
-		l.queue = append(blocked, l.queue...)
+		*list = append(blocked, *list...)
 		w.recall(l, blockedAggregates)
 	}
 	return call

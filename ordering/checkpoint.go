@@ -58,9 +58,7 @@ func (w *Window) Checkpoint() Checkpoint {
 			continue
 		}
 		left--
-		if !e.fromParked {
-			marks = append(marks, e.mark)
-		}
+		marks = append(marks, e.mark)
 	}
 	marks = slices.AppendSeq(marks, maps.Keys(w.inherited))
 	slices.SortFunc(marks, relay.Mark.Compare)

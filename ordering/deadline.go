@@ -42,7 +42,7 @@ func Deadline(event *relay.Event, ttl time.Duration) (at time.Time, unreadable b
 
 // passedDeadline returns the deadline of an event that is to expire instead of being sent, and otherwise zero.
 func (w *Window) passedDeadline(e *entry, now time.Time) time.Time {
-	if !w.limits.Expire || e.inDoubt {
+	if !w.limits.Expire {
 		return time.Time{}
 	}
 	if at, _ := Deadline(e.event, w.limits.TTL); now.After(at) {

@@ -21,11 +21,11 @@ type world struct {
 	limits ordering.Limits
 	items  []ordering.Item
 
-	window   *ordering.Window
-	read     int
-	open     []*ordering.Call
-	backoffs []*ordering.Backoff
-	stored   ordering.Checkpoint
+	window  *ordering.Window
+	read    int
+	open    []*ordering.Call
+	history ordering.History
+	stored  ordering.Checkpoint
 
 	acknowledged map[relay.Mark]bool
 	log          []history.Delivery
@@ -41,6 +41,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.limits = ordering.Limits{
 		Call:  relay.CallLimits{Events: 1 + random.IntN(8), Bytes: 50 + random.IntN(300), Serial: random.IntN(2) == 0},
 		Calls: 1 + random.IntN(5), Bytes: 3000 + random.IntN(40_000), Settled: 1 + random.IntN(40),
+		Backoff: ordering.Backoff{Base: time.Second, Max: time.Minute, LaneMax: time.Minute},
 	}
 	aggregates, lanes := 1+random.IntN(12), 1+random.IntN(4)
 	for i := range 150 {
@@ -60,7 +61,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 }
 
 func (w *world) restart() {
-	w.window, w.open, w.backoffs = ordering.New(w.limits, w.stored, nil), nil, nil
+	w.window, w.open = ordering.New(w.limits, w.stored, nil, &w.history), nil
 	w.read, _ = strconv.Atoi(string(w.stored.Position))
 }
 
@@ -134,9 +135,7 @@ func (w *world) answerCall(faulty bool) {
 			results[i].Outcome, w.acknowledged[event.Mark] = relay.Accepted, true
 		}
 	}
-	if backoff := w.window.Settle(call, results); backoff != nil {
-		w.backoffs = append(w.backoffs, backoff)
-	}
+	w.window.Settle(time.Time{}, call, results, w.random.Float64())
 	refuseAll(w.window)
 }
 
@@ -170,8 +169,14 @@ func (w *world) step(faulty bool) {
 		w.startCall()
 	case choice < 80 && len(w.open) > 0:
 		w.answerCall(faulty)
-	case choice < 90 && len(w.backoffs) > 0:
-		w.window.Resume(takeAny(w.random, &w.backoffs))
+	case choice < 85:
+		if retry, found := w.window.NextLaneRetry(); found {
+			w.window.Resume(retry)
+		}
+	case choice < 90:
+		if retry, found := w.window.NextEventRetry(); found {
+			w.window.Resume(retry)
+		}
 	case choice < 98 || !faulty:
 		w.save()
 	case choice == 98 && w.unclean:

@@ -3,173 +3,236 @@ package ordering
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/relay/relay"
 )
 
 const (
-	// An event whose whole call has failed so often is sent alone.
+	// An event that has failed so often is sent alone, to show whether it is what fails its calls.
+	// A serial lane then goes on with other aggregates, and a parked event goes back to the store.
 	failuresToIsolate = 3
-	// A parked event whose retry has failed so often is parked again.
-	failuresToParkAgain = 5
-	// failuresWhenStalled caps Backoff.Failures while everything else waits for the events in question.
-	failuresWhenStalled = 3
+	// longestRetryAfter keeps one wrong reply from stopping a destination for days.
+	longestRetryAfter = time.Hour
 )
 
-// Backoff is the part of a call that failed. Its events, and the later ones of
-// their aggregates, stay unsent until the caller passes it to Resume.
-type Backoff struct {
-	// Failures is the most times that any of its events has failed.
+// Verdict is what a window makes of a call.
+type Verdict struct {
+	// Failures is the most times that any event has failed, of those that are to be sent again. It is zero if there are none.
 	Failures int
-	// Blamed is set if each of its events has failed while others succeeded, so the sink may be healthy.
-	Blamed bool
-
-	lane      *lane
-	indexes   []uint64
-	keepsSlot bool
+	// Due is about when they will be.
+	Due time.Time
+	// EventsBlamed is set if each event that failed has done so while others in its lane succeeded.
+	// LaneBlamed is set if the lane is failing while another has succeeded. With either, the sink may be healthy.
+	EventsBlamed, LaneBlamed bool
+	// AskedToWait is set if the destination has sent a RetryAfter.
+	AskedToWait bool
+	// LaneRecovered is set if the call has shown that a lane is no longer down.
+	LaneRecovered bool
 }
 
-// Settle takes a call's results, one for each event, and returns what has to be tried again, or nil.
-// A Rejected event becomes an Action. A Misconfigured one closes the window, as Refuse does.
-func (w *Window) Settle(call *Call, results []relay.Result) *Backoff {
-	l := call.lane
-	*l.destinationCalls--
-	w.calls--
-	if call.Failing {
-		w.failingCalls--
-	}
-	serial := w.limits.Call.Serial
-	backoff := &Backoff{Blamed: !serial, lane: l}
-	w.applyResults(call, results, backoff)
-	w.admit()
+// Explained reports that the call's failures say nothing against the sink.
+func (v Verdict) Explained() bool { return v.EventsBlamed || v.LaneBlamed }
 
-	l.failed = serial && len(backoff.indexes) > 0
-	if len(backoff.indexes) == 0 {
-		l.busy = false
-		w.schedule(l)
-		return nil
-	}
-	if backoff.Blamed && w.stalled() {
-		backoff.Failures = min(backoff.Failures, failuresWhenStalled)
-	}
-	// A call that delivered nothing keeps its slot, or an outage would be met
-	// with the whole buffer at full speed. A serial lane stays busy instead.
-	backoff.keepsSlot = !serial && !backoff.Blamed && len(backoff.indexes) == len(call.indexes)
-	if backoff.keepsSlot {
-		w.slotsInBackoff++
-	}
-	return backoff
+// settlement is the state of one Settle.
+type settlement struct {
+	Verdict
+	now    time.Time
+	call   *Call
+	jitter float64
+	// delivered is set if the call has delivered any event.
+	delivered bool
+	// failure is the first result that was neither accepted nor rejected, or nil. again has the events that need a backoff.
+	failure *relay.Result
+	again   []uint64
 }
 
-// applyResults settles or rejects each event of a call, or adds it to the backoff.
-func (w *Window) applyResults(call *Call, results []relay.Result, backoff *Backoff) {
+// Settle takes a call's results, one for each event. A Rejected event becomes an Action, and any other that is not
+// Accepted is sent again. The jitter is a random number from 0 to 1, which scales the wait before that.
+func (w *Window) Settle(now time.Time, call *Call, results []relay.Result, jitter float64) Verdict {
+	w.close(call)
 	l := call.lane
-	serial := w.limits.Call.Serial
-	delivered := slices.ContainsFunc(results, func(result relay.Result) bool { return result.Outcome == relay.Accepted })
-	if delivered {
-		l.successes++
+	s := settlement{now: now, call: call, jitter: jitter, Verdict: Verdict{EventsBlamed: true}}
+	if w.limits.Call.Serial {
+		s.delivered = results[0].Outcome == relay.Accepted
+	} else {
+		s.delivered = slices.ContainsFunc(results, func(result relay.Result) bool { return result.Outcome == relay.Accepted })
+	}
+	if s.delivered {
+		w.laneSucceeded(&s)
 	}
 	for i, index := range call.indexes {
-		e := w.entries.at(index)
-		e.inDoubt = false
-		result := results[i]
-		if result.Outcome == relay.Retry && !serial {
-			result = w.judge(index, result, delivered, len(results))
-		}
-		switch result.Outcome {
-		case relay.Accepted:
-			w.settle(index)
+		if results[i].Outcome == relay.Accepted {
+			w.accept(index)
 			continue
-		case relay.Rejected:
-			w.reject(index, result.Err)
-		default:
-			if result.Outcome == relay.Misconfigured {
-				w.cutoff = min(w.cutoff, index)
-			}
-			e.inDoubt = serial && result.Outcome != relay.Misconfigured
-			e.failures++
-			backoff.Failures = max(backoff.Failures, int(e.failures))
-			backoff.Blamed = backoff.Blamed && e.ownFailures > 0
-			backoff.indexes = append(backoff.indexes, index)
 		}
-		if serial {
-			w.failRest(call.indexes[i+1:], e.inDoubt, backoff)
-			return
+		w.takeFailure(&s, index, &results[i])
+		if w.limits.Call.Serial {
+			// The rest did nothing wrong, so they keep their place.
+			l.queue = slices.Insert(l.queue, 0, call.indexes[i+1:]...)
+			break
 		}
 	}
-}
-
-// failRest takes the events of a serial call that follow the first one that was not accepted. They are in doubt if that one is.
-func (w *Window) failRest(rest []uint64, inDoubt bool, backoff *Backoff) {
-	l := backoff.lane
-	for _, index := range rest {
-		w.entries.at(index).inDoubt = inDoubt
+	if s.failure != nil {
+		w.laneFailed(&s)
+		w.retryLater(&s)
 	}
-	// A short retry may have left events in doubt in the queue. They cannot have arrived if an event ahead of them has not.
-	for i := 0; !inDoubt && i < len(l.queue) && w.entries.at(l.queue[i]).inDoubt; i++ {
-		w.entries.at(l.queue[i]).inDoubt = false
-	}
-	if len(backoff.indexes) > 0 {
-		backoff.indexes = append(backoff.indexes, rest...)
-	} else {
-		l.queue = slices.Insert(l.queue, 0, rest...) // They follow a rejected event and did nothing wrong, so they need no backoff.
-	}
-}
-
-// judge takes the failure of an event in a call that is not serial. It returns
-// a rejection if it is clear by now that the event is at fault and the sink is not.
-func (w *Window) judge(index uint64, result relay.Result, othersDelivered bool, callSize int) relay.Result {
-	e := w.entries.at(index)
-	sinkWorks := othersDelivered || e.lane.successes != e.laneSuccessesSeen
-	e.laneSuccessesSeen = e.lane.successes
-	// Once an event has stalled its route, no other event can succeed. So earlier
-	// successes count, even those that only an earlier run's checkpoint records.
-	if (othersDelivered || callSize == 1) && (sinkWorks || w.stalled() && (e.ownFailures > 0 || w.overtaken(index))) {
-		e.ownFailures++
-	}
-	failures := e.failures + 1
-	if !othersDelivered && failures >= failuresToIsolate {
-		e.alone = true
-	}
-	switch {
-	case w.limits.Attempts > 0 && int(e.ownFailures) >= w.limits.Attempts:
-		return relay.Result{Outcome: relay.Rejected, Err: fmt.Errorf("it failed %d times while others succeeded: %w", e.ownFailures, result.Err)}
-	case e.fromParked && failures >= failuresToParkAgain:
-		return relay.Result{Outcome: relay.Rejected}
-	}
-	return result
-}
-
-// stalled reports that nothing can be read, and that nothing can be sent but events that are blamed for failing.
-func (w *Window) stalled() bool {
-	return w.full && w.calls == 0 && w.slotsInBackoff == 0 && len(w.healthyLanes) == 0
-}
-
-// overtaken reports that the settled set is full beyond an event, and not only of skipped ones, which say nothing of the sink.
-func (w *Window) overtaken(index uint64) bool {
-	if w.settled < w.limits.Settled || w.entries.end-index <= uint64(w.limits.Settled) {
-		return false
-	}
-	for later := index + 1; later < w.entries.end; later++ {
-		if e := w.entries.at(later); e.event == nil && !e.skipped {
-			return true
-		}
-	}
-	return false
-}
-
-// Resume puts the events of a backoff at the front of their lane. An event that is sent
-// alone goes to the back, or with a single slot no other event would get a turn.
-func (w *Window) Resume(backoff *Backoff) {
-	if backoff.keepsSlot {
-		w.slotsInBackoff--
-	}
-	l := backoff.lane
-	if w.entries.at(backoff.indexes[0]).alone {
-		l.queue = append(l.queue, backoff.indexes...)
-	} else {
-		l.queue = slices.Insert(l.queue, 0, backoff.indexes...)
-	}
-	l.busy = false
+	w.admit()
 	w.schedule(l)
+	return s.Verdict
+}
+
+func (w *Window) laneSucceeded(s *settlement) {
+	l := s.call.lane
+	s.LaneRecovered = l.down
+	switch {
+	case s.call.from == newestEvents:
+		l.newestFirst = true
+	case s.call.from == oldestEvents, len(l.queue) == 0:
+		l.newestFirst = false
+	}
+	w.history.recordSuccess(l.laneHistory, s.call.number)
+	if s.LaneRecovered {
+		w.unpause(l)
+		w.retryUnblamedNow(l)
+	}
+}
+
+func (w *Window) accept(index uint64) {
+	if e := w.at(index); e.failed {
+		w.history.Forget(e.event)
+	}
+	w.settle(index)
+}
+
+// takeFailure rejects an event, or lists it for another try.
+func (w *Window) takeFailure(s *settlement, index uint64, result *relay.Result) {
+	e := w.at(index)
+	if result.Outcome == relay.Rejected {
+		w.history.Forget(e.event)
+		w.reject(index, result.Err)
+		return
+	}
+	if result.RetryAfter > 0 {
+		s.AskedToWait = true
+		w.history.askToWait(s.call.Lane.Destination, s.now.Add(min(result.RetryAfter, longestRetryAfter)))
+	}
+	if !e.failed {
+		e.failed = true
+		w.failures[index] = w.history.newFailure(s.now, e.event, s.call.number)
+	}
+	f := w.failures[index]
+	w.judge(s, f, *result)
+	s.EventsBlamed = s.EventsBlamed && f.blamed
+	if s.failure == nil {
+		s.failure = result
+	}
+	if f.rejected && result.Outcome != relay.Throttled {
+		f.due = s.now
+		w.reject(index, fmt.Errorf("it failed %d times while others succeeded: %w", w.limits.Attempts, result.Err))
+		return
+	}
+	s.Failures = max(s.Failures, f.count)
+	s.again = append(s.again, index)
+}
+
+// judge counts an event's failure, and decides whether it is the event's own. Throttling is never a reason to reject an event.
+func (w *Window) judge(s *settlement, f *failure, result relay.Result) {
+	l := s.call.lane
+	f.count++
+	f.last = result
+	alone := len(s.call.indexes) == 1
+	othersSucceeded := s.delivered && !w.limits.Call.Serial || alone && l.succeeded > f.evidenceFrom
+	if othersSucceeded {
+		f.evidenceFrom = l.succeeded
+		// A call that fails in part is a common start of an outage.
+		f.blamed = f.blamed || alone || f.count > 1
+	}
+	// On an idle route nothing else succeeds. The failures of a blamed event go on counting until another event fails too.
+	stillAlone := f.blamed && l.failingFrom == 0
+	if result.Outcome == relay.Throttled || !othersSucceeded && !stillAlone {
+		return
+	}
+	f.own++
+	sure := othersSucceeded || result.Outcome == relay.Misconfigured || w.limits.RejectWhenIdle
+	f.rejected = f.rejected || sure && w.limits.Attempts > 0 && f.own >= w.limits.Attempts
+}
+
+// laneFailed counts a failed call against its lane and the sink, unless its events explain it.
+func (w *Window) laneFailed(s *settlement) {
+	l := s.call.lane
+	serial := w.limits.Call.Serial
+	if s.EventsBlamed && !s.AskedToWait && !l.down || s.delivered && !serial {
+		return
+	}
+	if l.failingFrom == 0 {
+		l.failingFrom = s.call.number
+		l.failingSince = s.now
+	}
+	l.lastFailure = *s.failure
+	if s.call.Untried {
+		l.newFailures++
+	}
+	s.LaneBlamed = w.history.laneIsBlamed(l.key, l.laneHistory)
+	if !s.LaneBlamed && !s.EventsBlamed {
+		for _, index := range s.call.indexes {
+			if event := w.at(index).event; event != nil {
+				w.history.suspect(event)
+			}
+		}
+	}
+	// Most quotas are by the second. If the only lane paused within one, the caller would underestimate the rate that the sink takes.
+	overQuota := s.failure.Outcome == relay.Throttled && !w.SeveralDestinations() && s.now.Sub(l.failingSince) < time.Second
+	goesDown := !l.down && (serial || s.AskedToWait || l.newFailures >= callsToMarkDown && !overQuota)
+	if goesDown {
+		l.down = true
+		l.newestFirst = false
+		l.turn = int(oldestEvents) // The next call then has the newest event.
+	}
+	if goesDown || s.call.LaneWasDown {
+		l.pausedUntil = s.now.Add(w.nextPause(l, s.jitter))
+		w.pause(l)
+	}
+}
+
+// retryLater gives each event that failed its place to wait.
+func (w *Window) retryLater(s *settlement) {
+	if len(s.again) == 0 {
+		return
+	}
+	l := s.call.lane
+	failures := s.Failures
+	if s.failure.Outcome == relay.Misconfigured {
+		failures = min(failures, failuresToIsolate) // Such a failure is not for lack of capacity.
+	}
+	due := s.now.Add(w.eventDelay(failures, s.jitter))
+	s.Due = due
+	if until := w.history.RetryAfter(l.key.Destination); until.After(due) {
+		s.Due = until
+	}
+	waiting := s.again[:0]
+	for _, index := range s.again {
+		f := w.failures[index]
+		f.due = due
+		goesBack := isParked(index) && (l.down || f.count >= failuresToIsolate)
+		if !goesBack && !w.waitsApart(f) {
+			l.queue = slices.Insert(l.queue, 0, index)
+			s.Due = l.pausedUntil
+			continue
+		}
+		w.recallFollowers(index)
+		if goesBack {
+			w.deferEvent(index)
+		} else {
+			waiting = append(waiting, index)
+		}
+	}
+	if len(waiting) > 0 {
+		w.startBackoff(backoff{due: due, lane: l, indexes: waiting, throttled: s.failure.Outcome == relay.Throttled})
+	}
+}
+
+// waitsApart reports that a failed event has a backoff of its own. A serial lane first retries the same call a few times.
+func (w *Window) waitsApart(f *failure) bool {
+	return !w.limits.Call.Serial || f.blamed || f.count >= failuresToIsolate
 }

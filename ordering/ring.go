@@ -16,18 +16,12 @@ type entry struct {
 	// size and footprint are copied from the event, which has left the processor's cache by the time they are needed.
 	size, footprint int
 
-	failures int32
-	// ownFailures counts the failures during which other events succeeded.
-	ownFailures int32
-	// laneSuccessesSeen is lane.successes as of the event's last failure, or else its first call.
-	laneSuccessesSeen int32
-	// alone keeps the event from sharing a call, to show whether it is what fails its calls.
-	alone bool
-	// inDoubt is set after a serial call that may have arrived. The lane's retry must begin with the very same events.
-	inDoubt bool
-
-	// These say whether the event's Item had a Refusal, ParkedUnder or Skip.
-	refused, fromParked, skipped bool
+	// notHeldAt is Holds.version plus one, as of when the event was last found not to be held.
+	notHeldAt uint32
+	// failed is set if Window.failures has the event.
+	failed bool
+	// These say whether the event's Item had a Refusal or was a Probe.
+	refused, probe bool
 }
 
 // ring holds the entries from start up to end, addressed by arrival index.
@@ -62,4 +56,38 @@ func (r *ring) resize(size int) {
 	for index := r.start; index < r.end; index++ {
 		*r.at(index) = *old.at(index)
 	}
+}
+
+// parkedBit marks the index of an event from the store. Such an event has no place in the source's order.
+const parkedBit = 1 << 63
+
+func isParked(index uint64) bool { return index&parkedBit != 0 }
+
+// slab holds the entries of the events from the store, which are settled in any order.
+type slab struct {
+	slots []entry
+	free  []uint64
+}
+
+// put returns the entry's index. It may move the other entries.
+func (s *slab) put(e entry) uint64 {
+	if len(s.free) == 0 {
+		s.slots = append(s.slots, e)
+		return uint64(len(s.slots)-1) | parkedBit
+	}
+	index := s.free[len(s.free)-1]
+	s.free = s.free[:len(s.free)-1]
+	*s.at(index) = e
+	return index
+}
+
+func (s *slab) at(index uint64) *entry { return &s.slots[index&^parkedBit] }
+
+func (s *slab) size() int { return len(s.slots) - len(s.free) }
+
+func (w *Window) at(index uint64) *entry {
+	if isParked(index) {
+		return w.fromParked.at(index)
+	}
+	return w.entries.at(index)
 }

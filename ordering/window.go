@@ -6,9 +6,13 @@
 //
 //  1. adds the events of each batch with [Window.Add] and [Window.EndBatch];
 //  2. makes each call that [Window.Next] returns, and passes the results to [Window.Settle];
-//  3. passes each [Backoff] to [Window.Resume] once it has waited;
-//  4. after Add, Next, Probe, Settle and Resolve, carries out all that [Window.NextAction] returns;
-//  5. stores [Window.Checkpoint] whenever it likes.
+//  3. passes each [Retry] to [Window.Resume] when it is due, and calls [Window.EndRetryAfter];
+//  4. calls [Window.Defer] a few times a second, so that aggregates which wait do not fill the window;
+//  5. after Add, Next, Probe, Settle, Defer and Resolve, carries out all that [Window.NextAction] returns;
+//  6. stores [Window.Checkpoint] whenever it likes.
+//
+// A failure is blamed on the smallest thing that explains it. That is the event if others in its lane succeed,
+// the lane if other lanes do, and otherwise the sink. To find out, the window tries events that have not failed yet.
 package ordering
 
 import (
@@ -30,6 +34,11 @@ type Limits struct {
 	Settled int
 	// Attempts is how many times an event may fail while others in its lane succeed, before it counts as rejected. Zero is any number.
 	Attempts int
+	// RejectWhenIdle lets the last of those failures count although no other event was left to try.
+	RejectWhenIdle bool
+	Backoff        Backoff
+	// LongWait is the time for the scope LongWaits.
+	LongWait time.Duration
 	// Expire turns an event whose Deadline has passed into an Action, instead of sending it.
 	Expire bool
 	// TTL is the argument of Deadline.
@@ -50,6 +59,8 @@ type Item struct {
 	Skip bool
 	// ParkedUnder is empty for an event from the source. For the retry of a parked event, it is the stored AggregateKey.
 	ParkedUnder string
+	// Probe marks a deferred event that tests its lane. It stays in the window until it has had a call.
+	Probe bool
 }
 
 // noCutoff is the cutoff of a window that may send every event.
@@ -57,13 +68,17 @@ const noCutoff = math.MaxUint64
 
 // Window holds the events that have been read but not checkpointed. It is not safe for concurrent use.
 type Window struct {
-	limits Limits
-	holds  *Holds
+	limits  Limits
+	holds   *Holds
+	history *History
 
-	entries ring
-	// refusals and parkedUnder have those fields of an Item, by index. Few entries have either.
+	// entries has the events from the source, and fromParked those from the store.
+	entries    ring
+	fromParked slab
+	// refusals and parkedUnder have those fields of an Item, by index. Few entries have either, or have failed.
 	refusals    map[uint64]error
 	parkedUnder map[uint64]string
+	failures    map[uint64]*failure
 
 	oldest   uint64 // index of the first unsettled entry, or entries.end
 	cutoff   uint64 // no entry from this index on is sent
@@ -76,7 +91,6 @@ type Window struct {
 	settled    int                     // entries that are settled and not before the position
 	unsettled  int
 	bytes      int
-	full       bool // HasRoom last said no
 
 	aggregates map[uint64]aggregate
 	actions    []Action       // not yet returned by NextAction
@@ -84,22 +98,30 @@ type Window struct {
 
 	lanes map[relay.Lane]*lane
 	// destinations has the number of open calls of every destination that has been seen.
-	destinations   map[string]*int
-	healthyLanes   []*lane // lanes that can start a call, longest waiting first
-	failingLanes   []*lane // the same, for serial lanes whose last call failed
-	calls          int
-	failingCalls   int // open calls of failing lanes
-	slotsInBackoff int // slots kept by calls that wait to be retried
+	destinations map[string]*int
+	// lines have the lanes that may be able to start a call, by class, longest waiting first.
+	lines [2][]*lane
+	// Of the open calls, so many are Failing, and so many Untried.
+	calls, failingCalls, untriedCalls int
+	freshCallsInRow                   int
+	retriesHeld                       bool
+	blockedLanes                      map[relay.Lane]bool
+
+	// backoffs and pausedLanes are in order of their time.
+	backoffs    []backoff
+	pausedLanes []*lane
 }
 
 // New returns an empty window that resumes from a checkpoint. The holds may be nil if nothing is ever parked.
-func New(limits Limits, from Checkpoint, holds *Holds) *Window {
+func New(limits Limits, from Checkpoint, holds *Holds, history *History) *Window {
 	if holds == nil {
 		holds = &Holds{}
 	}
 	w := &Window{
 		limits:       limits,
 		holds:        holds,
+		history:      history,
+		failures:     map[uint64]*failure{},
 		refusals:     map[uint64]error{},
 		parkedUnder:  map[uint64]string{},
 		cutoff:       noCutoff,
@@ -116,45 +138,57 @@ func New(limits Limits, from Checkpoint, holds *Holds) *Window {
 	return w
 }
 
-// HasRoom reports whether a batch of the given footprint may be read. The window remembers a refusal; see stalled.
+// HasRoom reports whether a batch of the given footprint may be read.
 func (w *Window) HasRoom(bytes int) bool {
 	bufferFull := w.bytes > 0 && w.bytes+bytes > w.limits.Bytes
-	tooFarAhead := w.settled >= w.limits.Settled && w.unsettled > 0
-	w.full = bufferFull || tooFarAhead || w.cutoff != noCutoff
-	return !w.full
+	tooFarAhead := w.settled >= w.limits.Settled && w.oldest < w.entries.end
+	return !bufferFull && !tooFarAhead && w.cutoff == noCutoff
 }
 
 // SetLimits applies to what happens from now on. Limits.Call must stay the same.
 func (w *Window) SetLimits(limits Limits) { w.limits = limits }
 
-// Add takes the source's next event. One that an earlier run settled is not sent again.
+// Add takes the source's next event, or the retry of a parked one. An event that an earlier run settled is not sent again.
+// A parked event was read before any barrier that is in the window, so it does not wait for one.
 func (w *Window) Add(item Item) {
 	mark := item.Event.Mark
 	fromParked := item.ParkedUnder != ""
 	if _, done := w.inherited[mark]; item.Skip || done && !fromParked {
 		delete(w.inherited, mark)
-		w.entries.push(entry{mark: mark, skipped: item.Skip})
+		w.entries.push(entry{mark: mark})
 		w.settled++
 		w.advance()
 		return
 	}
-	target := w.lane(item.Lane)
-	target.unsettled++
-	footprint := item.Event.Footprint()
-	w.bytes += footprint
+	failure := w.history.failureOf(item.Event)
+	added := entry{
+		event: item.Event, mark: mark, aggregate: item.Aggregate, lane: w.lane(item.Lane), size: item.Event.Size(),
+		footprint: item.Event.Footprint(), failed: failure != nil, refused: item.Refusal != nil, probe: item.Probe,
+	}
+	added.lane.unsettled++
+	w.bytes += added.footprint
 	w.unsettled++
-	if item.Refusal != nil {
-		w.refusals[w.entries.end] = item.Refusal
+	index := w.entries.end
+	if fromParked {
+		index = w.fromParked.put(added)
+		w.parkedUnder[index] = item.ParkedUnder
+	} else {
+		w.entries.push(added)
+	}
+	if added.refused {
+		w.refusals[index] = item.Refusal
+	}
+	if added.failed {
+		w.failures[index] = failure
 	}
 	if fromParked {
-		w.parkedUnder[w.entries.end] = item.ParkedUnder
+		w.join(index)
 	}
-	w.entries.push(entry{
-		event: item.Event, mark: mark, aggregate: item.Aggregate, lane: target, size: item.Event.Size(), footprint: footprint,
-		fromParked: fromParked, refused: item.Refusal != nil,
-	})
 	w.admit()
 }
+
+// HoldsChanged must follow a change of the Holds that no other call follows. It lets a barrier go on.
+func (w *Window) HoldsChanged() { w.admit() }
 
 // admit moves the position, and lets events join their aggregates as far as barriers allow.
 func (w *Window) admit() {
@@ -167,7 +201,7 @@ func (w *Window) admit() {
 		}
 		event := w.entries.at(index).event
 		if event != nil && event.Barrier {
-			if w.oldest < index {
+			if w.oldest < index || w.holds.delays(event) {
 				return
 			}
 			w.fence = index + 1
@@ -181,17 +215,23 @@ func (w *Window) admit() {
 
 // settle frees a released event, and releases what waited for it.
 func (w *Window) settle(index uint64) {
-	done := w.entries.at(index)
+	done := w.at(index)
 	w.bytes -= done.footprint
-	w.settled++
 	w.unsettled--
+	if isParked(index) {
+		delete(w.parkedUnder, index)
+		w.fromParked.free = append(w.fromParked.free, index)
+	} else {
+		w.settled++
+	}
 	done.lane.unsettled--
 	if done.lane.unsettled == 0 {
 		delete(w.lanes, done.lane.key)
+		w.unpause(done.lane)
 	}
-	if done.refused || done.fromParked {
+	if done.refused || done.failed {
 		delete(w.refusals, index)
-		delete(w.parkedUnder, index)
+		delete(w.failures, index)
 	}
 	done.event = nil
 	done.lane = nil
@@ -201,19 +241,18 @@ func (w *Window) settle(index uint64) {
 	w.release(done.aggregate, group)
 }
 
-// Has reports whether an aggregate has unsettled events, or may have some behind a barrier.
-func (w *Window) Has(aggregate uint64) bool {
-	return w.aggregates[aggregate].released > 0 || max(w.admitted, w.oldest) < w.entries.end
-}
+// Has reports whether an aggregate has unsettled events, other than behind a barrier.
+func (w *Window) Has(aggregate uint64) bool { return w.aggregates[aggregate].released > 0 }
 
 // Unsettled is the number of events that are read and not yet settled.
 func (w *Window) Unsettled() int { return w.unsettled }
 
-// Sample yields about so many of the unsettled events, evenly spread.
+// Sample yields about so many of the source's unsettled events, evenly spread.
 func (w *Window) Sample(most int) iter.Seq[*relay.Event] {
 	return func(yield func(*relay.Event) bool) {
-		stride := uint64(w.unsettled/most + 1)
-		for index, seen := w.oldest, 0; seen < w.unsettled; index++ {
+		live := w.unsettled - w.fromParked.size()
+		stride := uint64(live/most + 1)
+		for index, seen := w.oldest, 0; seen < live; index++ {
 			event := w.entries.at(index).event
 			if event == nil {
 				continue
@@ -232,7 +271,7 @@ func scatter(index uint64) uint64 { return index * 0x9e3779b97f4a7c15 >> 32 }
 // Bytes is the total Footprint of the unsettled events.
 func (w *Window) Bytes() int { return w.bytes }
 
-// Oldest returns the first unsettled event, or nil.
+// Oldest returns the source's first unsettled event, or nil.
 func (w *Window) Oldest() *relay.Event {
 	if w.oldest == w.entries.end {
 		return nil
@@ -241,9 +280,12 @@ func (w *Window) Oldest() *relay.Event {
 }
 
 // Shrink frees the memory that a backlog left. It may copy the window, so call it seldom.
-func (w *Window) Shrink() { w.entries.shrink() }
+func (w *Window) Shrink(now time.Time) {
+	w.entries.shrink()
+	w.history.forgetOld(now, w.lanes)
+}
 
-// Idle reports that no call is open and no event is left that may be sent.
+// Idle reports that no call is open and no event from the source is left that may be sent.
 func (w *Window) Idle() bool {
 	return w.calls == 0 && w.oldest >= min(w.cutoff, w.entries.end)
 }

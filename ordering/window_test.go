@@ -21,7 +21,7 @@ type script struct {
 
 func newScript(t *testing.T, serial bool, calls, events int) script {
 	limits := ordering.Limits{Call: relay.CallLimits{Events: events, Bytes: 1 << 20, Serial: serial}, Calls: calls, Bytes: 1 << 20, Settled: 3}
-	return script{ordering.New(limits, ordering.Checkpoint{Position: "0"}, nil), t}
+	return script{ordering.New(limits, ordering.Checkpoint{Position: "0"}, nil, &ordering.History{}), t}
 }
 
 // add puts each event in a batch of its own, whose position is its number.
@@ -48,13 +48,22 @@ func (s script) expect(names string) *ordering.Call {
 	return call
 }
 
-func (s script) settle(call *ordering.Call, outcomes ...relay.Outcome) *ordering.Backoff {
+func (s script) settle(call *ordering.Call, outcomes ...relay.Outcome) ordering.Verdict {
 	results := make([]relay.Result, len(call.Events))
 	for i := range results {
 		results[i].Outcome = outcomes[min(i, len(outcomes)-1)]
 	}
 	defer refuseAll(s.Window)
-	return s.Settle(call, results)
+	return s.Settle(time.Time{}, call, results, 0)
+}
+
+// resumeAll ends every wait that follows a failure.
+func (s script) resumeAll() {
+	for _, next := range []func() (ordering.Retry, bool){s.NextLaneRetry, s.NextEventRetry} {
+		for retry, found := next(); found; retry, found = next() {
+			s.Resume(retry)
+		}
+	}
 }
 
 // refuseAll plays a route that halts at a rejected event.
@@ -87,9 +96,10 @@ func TestSerialLaneTakesARunAndOneCall(t *testing.T) {
 	s.add(1, "a5")
 	first := s.expect("a1 a2 b3")
 	s.expect("")
-	s.Resume(s.settle(first, relay.Accepted, relay.Retry, relay.Accepted))
-	s.settle(s.expect("a2 b3"), relay.Accepted)
-	s.settle(s.expect("a4"), relay.Accepted)
+	s.settle(first, relay.Accepted, relay.Retry, relay.Accepted)
+	s.expect("")
+	s.resumeAll()
+	s.settle(s.expect("a2 b3 a4"), relay.Accepted)
 	s.expect("a5")
 }
 
@@ -126,28 +136,13 @@ func TestRejectionStopsAtTheEvent(t *testing.T) {
 	s.expectCheckpoint("{2 []}")
 }
 
-func TestCallThatFailedWholeKeepsItsSlot(t *testing.T) {
-	s := newScript(t, false, 1, 2)
-	s.add(0, "a1", "b2", "c3")
-	backoff := s.settle(s.expect("a1 b2"), relay.Retry)
-	s.expect("")
-	s.Resume(backoff)
-	if backoff = s.settle(s.expect("a1 b2"), relay.Retry, relay.Accepted); backoff.Failures != 2 {
-		t.Fatalf("%d failures, want 2", backoff.Failures)
-	}
-	s.expect("c3")
-}
-
 func TestStuckLanesLeaveSlotsForOthers(t *testing.T) {
 	s := newScript(t, true, 4, 1)
-	var backoffs []*ordering.Backoff
 	for lane, name := range []string{"a1", "b2", "c3", "d4"} {
 		s.add(int32(lane), name)
-		backoffs = append(backoffs, s.settle(s.expect(name), relay.Retry))
+		s.settle(s.expect(name), relay.Retry)
 	}
-	for _, backoff := range backoffs {
-		s.Resume(backoff)
-	}
+	s.resumeAll()
 	s.expect("a1")
 	s.expect("b2")
 	s.expect("")
@@ -157,7 +152,7 @@ func TestStuckLanesLeaveSlotsForOthers(t *testing.T) {
 
 func TestMarksOfDeletedEventsAreForgotten(t *testing.T) {
 	inherited := []relay.Mark{{Minor: 7}}
-	window := ordering.New(ordering.Limits{}, ordering.Checkpoint{Settled: inherited}, nil)
+	window := ordering.New(ordering.Limits{}, ordering.Checkpoint{Settled: inherited}, nil, &ordering.History{})
 	window.EndBatch("1", false)
 	if got := window.Checkpoint().Settled; !slices.Equal(got, inherited) {
 		t.Fatalf("before catching up: %v", got)
@@ -166,16 +161,4 @@ func TestMarksOfDeletedEventsAreForgotten(t *testing.T) {
 	if got := window.Checkpoint().Settled; len(got) > 0 {
 		t.Fatalf("after catching up: %v", got)
 	}
-}
-
-// A writer matches a retry to the send that timed out by position.
-func TestSerialRetryKeepsEveryEventThatIsInDoubt(t *testing.T) {
-	s := newScript(t, true, 4, 3)
-	s.add(0, "a1")
-	s.add(1, "b2")
-	s.add(0, "c3")
-	backoff := s.settle(s.expect("a1 c3"), relay.Retry)
-	s.settle(s.expect("b2"), relay.Rejected)
-	s.Resume(backoff)
-	s.expect("a1 c3")
 }

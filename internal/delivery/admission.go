@@ -6,7 +6,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
@@ -51,20 +50,21 @@ type Admission struct {
 	budget     resilience.Budget
 	limiter    resilience.Limiter
 	rate, pace resilience.Pacer
-	// quietUntil is the end of the wait that the sink has asked for.
-	quietUntil time.Time
 	// blocking has the limits that are holding something back. Each counts as one hit for as long as it does.
 	blocking map[limit]bool
 
-	// laneSucceededAt has when each lane's last call succeeded, and the zero time if that call failed.
-	laneSucceededAt map[relay.Lane]time.Time
+	// resting has, in order, when each slot is free again that a throttled call has left. They slow the route until it has a pace.
+	resting        []time.Time
+	throttledInRow int
+	// lastThrottled is the destination of the last call that was throttled.
+	lastThrottled string
 	// unreachable is set if the last attempt to connect failed.
 	unreachable bool
 }
 
 // NewAdmission returns an admission whose calls count against a pool. The caller must call Tune before any call starts.
 func NewAdmission(member *resilience.Member, stats *routestats.Recorder, log *slog.Logger) *Admission {
-	a := &Admission{stats: stats, member: member, blocking: map[limit]bool{}, laneSucceededAt: map[relay.Lane]time.Time{}}
+	a := &Admission{stats: stats, member: member, blocking: map[limit]bool{}}
 	stats.Update(func(s *routestats.Stats) {
 		for _, which := range []limit{limitInFlight, limitAdaptive, limitGlobal, limitRate, limitBuffer, limitRetries} {
 			s.Counts.LimitHits[string(which)] = 0
@@ -95,9 +95,6 @@ func (a *Admission) BreakerClosed() bool { return a.breaker.State() == resilienc
 
 // CloseBreaker forgets the sink's failures.
 func (a *Admission) CloseBreaker() { a.breaker.Close() }
-
-// EndRetryAfter ends the wait that the sink has asked for.
-func (a *Admission) EndRetryAfter() { a.quietUntil = time.Time{} }
 
 // SetBufferFull counts the times that the route's buffer keeps it from reading.
 func (a *Admission) SetBufferFull(full bool) { a.setBlocking(limitBuffer, full) }
@@ -152,9 +149,6 @@ func (a *Admission) admit(now time.Time, window *ordering.Window, background boo
 
 // checkOwnLimits is admit for every limit but the pool.
 func (a *Admission) checkOwnLimits(now time.Time, window *ordering.Window) (granted permit, allowed bool, at time.Time) {
-	if now.Before(a.quietUntil) {
-		return permit{}, false, a.quietUntil
-	}
 	if allowed, at := a.breaker.Allows(now); !allowed {
 		return permit{}, false, at
 	}
@@ -164,13 +158,16 @@ func (a *Admission) checkOwnLimits(now time.Time, window *ordering.Window) (gran
 		granted.events = max(1, settings.Rate/10)
 	}
 	open := window.Calls()
-	failing, inBackoff := window.Slots()
-	if granted.probe {
-		inBackoff = 0
-	}
+	failing := window.FailingCalls()
 	inPace, paceAt := a.pace.Allows(now)
 	inRate, rateAt := a.rate.Allows(now)
-	full := open+inBackoff >= settings.InFlight
+	for len(a.resting) > 0 && !now.Before(a.resting[0]) {
+		a.resting = a.resting[1:]
+	}
+	if len(a.resting) > 0 && open+len(a.resting) >= settings.InFlight && a.limiter.Pace() == 0 {
+		inPace, paceAt = false, a.resting[0]
+	}
+	full := open >= settings.InFlight
 	slowed := !full && (open-failing >= a.limiter.Calls(settings.InFlight) || !inPace)
 	a.setBlocking(limitInFlight, full)
 	a.setBlocking(limitAdaptive, slowed)
@@ -179,7 +176,7 @@ func (a *Admission) checkOwnLimits(now time.Time, window *ordering.Window) (gran
 	switch {
 	case settings.Observe:
 		clear(a.blocking) // Each call is one more that would have waited.
-		return granted, open+inBackoff < settings.ObservedInFlight, time.Time{}
+		return granted, open < settings.ObservedInFlight, time.Time{}
 	case !inPace:
 		return permit{}, false, paceAt
 	case !inRate:

@@ -22,8 +22,12 @@ const (
 	RouteHeader  = "dead_letter_route"
 )
 
-// lettersPerRound bounds the dead letters whose lanes are looked up before any is sent. A whole backlog may expire at once.
-const lettersPerRound = 2000
+const (
+	// lettersPerRound bounds the dead letters whose lanes are looked up before any is sent. A whole backlog may expire at once.
+	lettersPerRound = 2000
+	// failingRound is how long a round whose letters keep failing may keep newer letters waiting.
+	failingRound = time.Second
+)
 
 // Target describes a route's dead-letter target.
 type Target struct {
@@ -32,17 +36,20 @@ type Target struct {
 	Connect func(context.Context) (relay.Writer, error)
 	// Of the Settings, Breaker does not apply, and Observe only lifts the Rate.
 	Settings Settings
-	Log      *slog.Logger
-	Tracer   *tracing.Tracer
+	// GivesUp makes a Misconfigured error the answer for the letters. Otherwise they wait, as for any other error.
+	GivesUp bool
+	Log     *slog.Logger
+	Tracer  *tracing.Tracer
 }
 
 // Letter is a rejected or expired event. It stays unsettled in the route's window until the target has answered for it.
 type Letter struct {
 	Action ordering.Action
 	Reason error
-	// Result is the target's answer: Accepted, Rejected or Misconfigured.
+	// Result is the target's answer: Accepted, Rejected or Misconfigured. It is Retry for a letter that was withdrawn.
 	Result relay.Result
 
+	added    time.Time
 	answered bool
 }
 
@@ -64,6 +71,12 @@ type DeadLetters struct {
 	// failures counts the rounds in a row that failed with no letter answered. The next may begin at nextRound.
 	failures  int
 	nextRound time.Time
+	history   ordering.History
+	// failure is the target's last error, and failingSince the time of the first. Both are zero after a success.
+	failure      error
+	failingSince time.Time
+	// withdrawing is set from Withdraw until the round has ended.
+	withdrawing bool
 }
 
 type round struct {
@@ -71,7 +84,9 @@ type round struct {
 	letters map[*relay.Event]*Letter
 	// sender is nil while the round is being prepared.
 	sender *Sender
-	// failure ends the round as soon as no call is open.
+	began  time.Time
+	// A round that is closing starts no call, and ends as soon as none is open. A failure closes the writer too.
+	closing bool
 	failure error
 }
 
@@ -91,8 +106,40 @@ func NewDeadLetters(target Target, tasks *Tasks) *DeadLetters {
 }
 
 // Add queues a letter.
-func (d *DeadLetters) Add(action ordering.Action, reason error) {
-	d.waiting = append(d.waiting, &Letter{Action: action, Reason: reason})
+func (d *DeadLetters) Add(now time.Time, action ordering.Action, reason error) {
+	d.waiting = append(d.waiting, &Letter{Action: action, Reason: reason, added: now})
+}
+
+// Waiting returns about how many letters have no answer, and for how long the oldest has waited.
+func (d *DeadLetters) Waiting(now time.Time) (letters int, longest time.Duration) {
+	if len(d.waiting) == 0 {
+		return 0, 0
+	}
+	return len(d.waiting), now.Sub(d.waiting[0].added)
+}
+
+// Failure returns since when the target has been failing, and its last error. The error is nil if it is not failing.
+func (d *DeadLetters) Failure() (since time.Time, last error) { return d.failingSince, d.failure }
+
+// Withdraw answers every letter with Retry, as soon as the open calls have ended.
+func (d *DeadLetters) Withdraw(now time.Time) {
+	d.withdrawing = true
+	if d.round == nil {
+		d.answerWithdrawn()
+		return
+	}
+	d.round.closing = true
+	if d.round.sender != nil {
+		d.reviewRound(now)
+	}
+}
+
+func (d *DeadLetters) answerWithdrawn() {
+	for _, letter := range d.waiting {
+		d.answer(letter, relay.Result{Outcome: relay.Retry, Err: d.failure})
+	}
+	d.waiting = nil
+	d.withdrawing = false
 }
 
 // Pending reports whether any letter has no answer yet.
@@ -116,20 +163,24 @@ func (d *DeadLetters) TakeAnswered() []*Letter {
 // Dispatch starts whatever may start now, and returns when time alone will let more start, or zero.
 // The first context bounds connecting, and the second the calls.
 func (d *DeadLetters) Dispatch(connecting, calls context.Context, now time.Time) (wakeAt time.Time) {
+	if r := d.round; r != nil && r.sender != nil && len(d.waiting) > len(r.letters) && now.Sub(r.began) > failingRound && d.failure != nil {
+		r.closing = true
+		d.reviewRound(now)
+	}
 	switch {
 	case !d.Pending():
 	case d.round == nil && now.Before(d.nextRound):
 		wakeAt = d.nextRound
 	case d.round == nil:
-		d.beginRound(connecting, calls)
-	case d.round.sender != nil && d.round.failure == nil:
+		d.beginRound(connecting, calls, now)
+	case d.round.sender != nil && !d.round.closing:
 		_, wakeAt = d.round.sender.Dispatch(calls, now, false)
 	}
 	return wakeAt
 }
 
-func (d *DeadLetters) beginRound(connecting, calls context.Context) {
-	r := &round{letters: map[*relay.Event]*Letter{}}
+func (d *DeadLetters) beginRound(connecting, calls context.Context, now time.Time) {
+	r := &round{letters: map[*relay.Event]*Letter{}, began: now}
 	d.round = r
 	var events []*relay.Event
 	for _, letter := range d.waiting[:min(len(d.waiting), lettersPerRound)] {
@@ -137,9 +188,9 @@ func (d *DeadLetters) beginRound(connecting, calls context.Context) {
 		events = append(events, event)
 		r.letters[event] = letter
 	}
-	var window *ordering.Window
+	var items []ordering.Item
 	d.tasks.Go(func() (err error) {
-		window, err = d.prepare(connecting, calls, events)
+		items, err = d.prepare(connecting, calls, events)
 		return err
 	}, func(err error) {
 		if err != nil {
@@ -147,6 +198,13 @@ func (d *DeadLetters) beginRound(connecting, calls context.Context) {
 			d.endRound(time.Now(), connecting.Err() != nil)
 			return
 		}
+		settings := d.admission.settings
+		limits := ordering.Limits{Call: d.writer.Limits(), Calls: settings.InFlight, Backoff: settings.WindowBackoff()}
+		window := ordering.New(limits, ordering.Checkpoint{}, nil, &d.history)
+		for _, item := range items {
+			window.Add(item)
+		}
+		window.Shrink(time.Now())
 		r.sender = &Sender{
 			Writer: d.writer, Window: window, Admission: d.admission, Answers: d.answers,
 			Log: d.target.Log, Tracer: d.target.Tracer, Route: d.target.Route, Target: d.target.Name,
@@ -169,8 +227,8 @@ func (l *Letter) event(route string) *relay.Event {
 	return &event
 }
 
-// prepare runs on a goroutine of its own, and returns a window with the events.
-func (d *DeadLetters) prepare(connecting, calls context.Context, events []*relay.Event) (*ordering.Window, error) {
+// prepare runs on a goroutine of its own, and finds the lanes of the events.
+func (d *DeadLetters) prepare(connecting, calls context.Context, events []*relay.Event) (items []ordering.Item, _ error) {
 	if d.writer == nil {
 		writer, err := d.target.Connect(connecting)
 		if err != nil {
@@ -180,16 +238,15 @@ func (d *DeadLetters) prepare(connecting, calls context.Context, events []*relay
 	}
 	ctx, cancel := context.WithTimeout(calls, d.target.Settings.Timeout)
 	defer cancel()
-	window := ordering.New(ordering.Limits{Call: d.writer.Limits(), Calls: d.target.Settings.InFlight}, ordering.Checkpoint{}, nil)
 	placer := NewPlacer(d.writer)
 	for _, event := range events {
 		item, err := placer.placeUnchecked(ctx, event)
 		if err != nil {
 			return nil, err
 		}
-		window.Add(item)
+		items = append(items, item)
 	}
-	return window, nil
+	return items, nil
 }
 
 // Settle takes one of Answers.
@@ -199,12 +256,15 @@ func (d *DeadLetters) Settle(now time.Time, answer Answer) {
 		switch {
 		case result.Outcome == relay.Accepted:
 			d.answer(r.letters[answer.Events[i]], result)
+			d.failure = nil
+			d.failingSince = time.Time{}
 		case result.Outcome == relay.Broken, result.Outcome == relay.Misconfigured && r.failure == nil:
 			r.failure = result.Outcome.Wrap(result.Err)
+			r.closing = true
 		}
 	}
-	if settled := r.sender.Settle(now, answer); settled.Attempt > 0 && r.failure == nil {
-		d.logFailure(settled.Failure)
+	if settled := r.sender.Settle(now, answer); settled.Failed > 0 && r.failure == nil {
+		d.recordFailure(now, settled.Failure.Err)
 	}
 	d.reviewRound(now)
 }
@@ -226,7 +286,7 @@ func (d *DeadLetters) reviewRound(now time.Time) {
 		d.answer(r.letters[action.Item.Event], relay.ResultOf(relay.Rejected.Wrap(action.Reason)))
 		window.Resolve(action)
 	}
-	if window.Calls() == 0 && (window.Unsettled() == 0 || r.failure != nil) {
+	if window.Calls() == 0 && (window.Unsettled() == 0 || r.closing) {
 		d.endRound(now, false)
 	}
 }
@@ -236,9 +296,9 @@ func (d *DeadLetters) endRound(now time.Time, stopping bool) {
 	r := d.round
 	d.round = nil
 	if r.failure != nil {
-		// The writer may be broken. Or it may be serial and expect the events that failed, while the next round begins with others.
+		// The writer may be broken, or a new one may have new credentials.
 		d.Close()
-		if result := relay.ResultOf(r.failure); result.Outcome == relay.Rejected || result.Outcome == relay.Misconfigured {
+		if result := relay.ResultOf(r.failure); result.Outcome == relay.Rejected || result.Outcome == relay.Misconfigured && d.target.GivesUp {
 			for _, letter := range d.waiting[:len(r.letters)] {
 				d.answer(letter, result)
 			}
@@ -246,14 +306,21 @@ func (d *DeadLetters) endRound(now time.Time, stopping bool) {
 			d.failures++
 			d.nextRound = now.Add(d.target.Settings.Backoff.Delay(d.failures))
 			if !stopping {
-				d.logFailure(r.failure)
+				d.recordFailure(now, r.failure)
 			}
 		}
 	}
 	d.waiting = slices.DeleteFunc(d.waiting, func(letter *Letter) bool { return letter.answered })
+	if d.withdrawing {
+		d.answerWithdrawn()
+	}
 }
 
-func (d *DeadLetters) logFailure(reason error) {
+func (d *DeadLetters) recordFailure(now time.Time, reason error) {
+	if d.failure == nil {
+		d.failingSince = now
+	}
+	d.failure = reason
 	d.logEvery.Do(func() {
 		d.target.Log.Warn("the dead-letter target failed; retrying", "target", d.target.Name, "reason", reason)
 	})

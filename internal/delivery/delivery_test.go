@@ -75,7 +75,7 @@ func newBench(writer *fakeWriter, settings delivery.Settings, names ...string) b
 	b := bench{answers: make(chan delivery.Answer), pool: resilience.NewPool(10), stats: routestats.NewRecorder("p/s")}
 	admission := delivery.NewAdmission(b.pool.Join(), b.stats, quiet)
 	admission.Tune(settings)
-	window := ordering.New(ordering.Limits{Call: writer.Limits(), Calls: settings.InFlight}, ordering.Checkpoint{}, nil)
+	window := ordering.New(ordering.Limits{Call: writer.Limits(), Calls: settings.InFlight, Backoff: settings.WindowBackoff()}, ordering.Checkpoint{}, nil, &ordering.History{})
 	for _, name := range names {
 		window.Add(itemOf(name))
 	}
@@ -141,9 +141,9 @@ func TestPanicInACallBreaksTheWriterAndFreesThePool(t *testing.T) {
 // sendLetters plays the route's loop until the target has answered for every letter.
 func sendLetters(ctx context.Context, connect func(context.Context) (relay.Writer, error), names ...string) (answered string) {
 	tasks := delivery.NewTasks(ctx)
-	letters := delivery.NewDeadLetters(delivery.Target{Connect: connect, Settings: settings, Log: quiet}, tasks)
+	letters := delivery.NewDeadLetters(delivery.Target{Connect: connect, Settings: settings, GivesUp: true, Log: quiet}, tasks)
 	for _, name := range names {
-		letters.Add(ordering.Action{Item: itemOf(name)}, errDown)
+		letters.Add(time.Now(), ordering.Action{Item: itemOf(name)}, errDown)
 	}
 	for letters.Pending() {
 		wakeAt := letters.Dispatch(ctx, ctx, time.Now())

@@ -3,7 +3,7 @@ package delivery
 import (
 	"context"
 	"errors"
-	"maps"
+	"slices"
 	"time"
 
 	"github.com/relay/relay"
@@ -11,20 +11,15 @@ import (
 	"github.com/relay/relay/ordering"
 )
 
-const (
-	// longestRetryAfter keeps one wrong reply from stopping a route for days.
-	longestRetryAfter = time.Hour
-	// laneMemory is how long a lane's last success counts.
-	laneMemory = 10 * time.Minute
-)
+// mostRestRounds bounds how often the rest of a throttled call's slot doubles.
+const mostRestRounds = 3
 
-// end learns about the sink's health from a call. The backoff is what the window made of its results.
-func (a *Admission) end(now time.Time, answer Answer, backoff *ordering.Backoff) {
+// end learns about the sink's health from a call. The verdict is what the window made of its results.
+func (a *Admission) end(now time.Time, answer Answer, verdict ordering.Verdict, severalDestinations bool) {
 	var accepted, throttled, failed float64
+	timedOut := answer.timedOut
 	for _, result := range answer.Results {
-		if wait := min(result.RetryAfter, longestRetryAfter); wait > 0 && wait > a.quietUntil.Sub(now) {
-			a.quietUntil = now.Add(wait)
-		}
+		timedOut = timedOut || result.TimedOut
 		switch result.Outcome {
 		case relay.Accepted:
 			accepted++
@@ -35,51 +30,52 @@ func (a *Admission) end(now time.Time, answer Answer, backoff *ordering.Backoff)
 		case relay.Rejected, relay.Misconfigured:
 		}
 	}
-	verdict := resilience.Inconclusive
+	health := resilience.Inconclusive
 	switch {
 	case accepted > 0:
-		verdict = resilience.Healthy
+		health = resilience.Healthy
 		a.budget.Earn()
-		a.laneSucceededAt[answer.call.Lane] = now
-	case failed > 0 && answer.permit.probe:
-		verdict = resilience.Unhealthy
-	case failed > 0 && throttled == 0 && backoff != nil && !backoff.Blamed:
-		a.laneSucceededAt[answer.call.Lane] = time.Time{}
-		// If only some lanes among many fail, they are at fault and the sink is not.
-		if a.failsEverywhere() {
-			verdict = resilience.Unhealthy
+		a.throttledInRow = 0
+	case failed > 0 && answer.permit.probe, failed > 0 && throttled == 0 && verdict.Failures > 0 && !verdict.Explained():
+		health = resilience.Unhealthy
+	}
+	a.breaker.End(now, answer.permit.ticket, health)
+
+	if throttled > 0 && accepted == 0 {
+		if !a.throttlesSink(answer.call, verdict, severalDestinations) {
+			return
+		}
+		if a.limiter.Pace() == 0 {
+			a.throttledInRow++
+			rounds := min(1+a.throttledInRow/a.settings.InFlight, mostRestRounds)
+			a.resting = append(a.resting, now.Add(a.settings.Backoff.Delay(rounds)))
+			slices.SortFunc(a.resting, time.Time.Compare)
 		}
 	}
-	a.breaker.End(now, answer.permit.ticket, verdict)
-
 	events := float64(len(answer.Results))
 	sample := resilience.Sample{Accepted: accepted / events, Throttled: throttled / events, Concurrency: answer.permit.concurrency}
-	if answer.timedOut && verdict == resilience.Unhealthy && !answer.call.Failing {
+	if timedOut && health == resilience.Unhealthy && !answer.call.Failing {
 		sample.TimedOut = failed / events
 	}
 	a.limiter.Record(sample)
 }
 
-// failsEverywhere reports whether most lanes are failing, and some lane of every destination.
-func (a *Admission) failsEverywhere() bool {
-	failingLanes := 0
-	destinations := map[string]bool{}
-	failingDestinations := map[string]bool{}
-	for lane, succeededAt := range a.laneSucceededAt {
-		destinations[lane.Destination] = true
-		if succeededAt.IsZero() {
-			failingLanes++
-			failingDestinations[lane.Destination] = true
-		}
+// throttlesSink takes a call that was throttled, and reports whether the whole route should slow down for it.
+// It should not for one event, or for one destination among several, since those have waits of their own.
+func (a *Admission) throttlesSink(call *ordering.Call, verdict ordering.Verdict, severalDestinations bool) bool {
+	const failuresOfItsOwn = 3
+	if verdict.EventsBlamed && verdict.Failures >= failuresOfItsOwn || verdict.AskedToWait && call.Lane.Destination != "" {
+		return false
 	}
-	return 2*failingLanes > len(a.laneSucceededAt) && len(failingDestinations) == len(destinations)
-}
-
-// ForgetIdleLanes keeps lanes that succeeded long ago from hiding an outage.
-func (a *Admission) ForgetIdleLanes(now time.Time) {
-	maps.DeleteFunc(a.laneSucceededAt, func(_ relay.Lane, succeededAt time.Time) bool {
-		return !succeededAt.IsZero() && now.Sub(succeededAt) > laneMemory
-	})
+	if !severalDestinations {
+		return true
+	}
+	if call.LaneWasDown && verdict.LaneBlamed {
+		return false
+	}
+	another := a.lastThrottled != "" && a.lastThrottled != call.Lane.Destination
+	a.lastThrottled = call.Lane.Destination
+	return another
 }
 
 // Connected takes the result of an attempt to connect. A failure counts as a failed call, but the breaker does not pace the attempts.

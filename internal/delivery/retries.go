@@ -1,65 +1,58 @@
 package delivery
 
 import (
-	"slices"
 	"time"
 
+	"github.com/relay/relay/internal/backoff"
 	"github.com/relay/relay/ordering"
 )
 
-// pendingRetry is a failed call that waits for its time.
-type pendingRetry struct {
-	backoff   *ordering.Backoff
-	due       time.Time
-	throttled bool
-}
-
-// retryQueue is ordered by time.
-type retryQueue []pendingRetry
-
-func (q *retryQueue) push(retry pendingRetry) {
-	at, _ := slices.BinarySearchFunc(*q, retry.due, func(r pendingRetry, due time.Time) int { return r.due.Compare(due) })
-	*q = slices.Insert(*q, at, retry)
-}
-
-func (q *retryQueue) pop() *ordering.Backoff {
-	first := (*q)[0]
-	*q = (*q)[1:]
-	return first.backoff
-}
-
-// Retrying reports whether any failed call waits for its time.
-func (s *Sender) Retrying() bool { return len(s.retries) > 0 }
-
-// RetryNow ends the wait of every failed call. It is for when there is reason to think that the sink is healthy again.
-func (s *Sender) RetryNow() {
-	for i := range s.retries {
-		s.retries[i].due = time.Time{}
+// WindowBackoff returns the waits for a sender's window. A lane that is down is tested as often as an open breaker tests the sink.
+func (s Settings) WindowBackoff() ordering.Backoff {
+	waits := ordering.Backoff{Base: s.Backoff.Base, Max: s.Backoff.Max, LaneMax: s.Backoff.Max}
+	if s.Breaker.OpenFor > 0 {
+		waits.LaneMax = min(waits.Max, s.Breaker.OpenFor)
 	}
+	return waits
 }
 
-// resumeRetries hands the failed calls that are due back to the window, and returns when the next will be, or zero.
+// jitter draws a number from 0 to 1.
+func jitter() float64 { return backoff.Jitter(time.Second).Seconds() }
+
+// resumeRetries ends the waits that are due, and returns when the next will be, or zero.
+// Lanes go before events, since a lane holds up events that have not failed.
 func (s *Sender) resumeRetries(now time.Time) (wakeAt time.Time) {
-	if !s.Admission.BreakerClosed() {
-		// The breaker sets the pace. A failed call is resumed only to serve as its probe.
-		allowed, at := s.Admission.breaker.Allows(now)
-		if !allowed {
-			return at
+	if s.Admission.BreakerClosed() {
+		wakeAt = s.resumeDue(now, s.Window.NextLaneRetry)
+		return Earliest(wakeAt, s.resumeDue(now, s.Window.NextEventRetry))
+	}
+	// The breaker sets the pace. A wait is ended only to give it a probe.
+	allowed, at := s.Admission.breaker.Allows(now)
+	for allowed && !s.Window.Waiting() {
+		retry, found := s.Window.NextLaneRetry()
+		if !found {
+			retry, found = s.Window.NextEventRetry()
 		}
-		if s.Retrying() && !s.Window.Waiting() {
-			s.Window.Resume(s.retries.pop())
+		if !found {
+			break
 		}
+		s.Window.Resume(retry)
+	}
+	if allowed {
 		return time.Time{}
 	}
-	for s.Retrying() {
-		first := s.retries[0]
-		if now.Before(first.due) {
-			return first.due
+	return at
+}
+
+func (s *Sender) resumeDue(now time.Time, next func() (ordering.Retry, bool)) (wakeAt time.Time) {
+	for {
+		retry, found := next()
+		if !found || now.Before(retry.Due) {
+			return retry.Due
 		}
-		if allowed, at := s.Admission.admitRetry(now, first.throttled); !allowed {
+		if allowed, at := s.Admission.admitRetry(now, retry.Throttled); !allowed {
 			return at
 		}
-		s.Window.Resume(s.retries.pop())
+		s.Window.Resume(retry)
 	}
-	return time.Time{}
 }

@@ -33,7 +33,6 @@ type Sender struct {
 	Tracer        *tracing.Tracer
 	Route, Target string
 
-	retries retryQueue
 	// sending counts the events in open calls.
 	sending int
 }
@@ -47,17 +46,19 @@ type Answer struct {
 
 	call     *ordering.Call
 	permit   permit
+	took     time.Duration
 	timedOut bool
 }
 
 // Settlement is what a Sender made of an Answer.
 type Settlement struct {
-	// Failed counts the events whose outcome was Retry or Throttled. Failure is the error of the first.
+	ordering.Verdict
+	Call *ordering.Call
+	// Took is the length of the call.
+	Took time.Duration
+	// Failed counts the events that were neither accepted nor rejected. Failure is the result of the first.
 	Failed  int
-	Failure error
-	// Attempt is zero unless some events are to be sent again. It then counts their failures, and Delay is their wait.
-	Attempt int
-	Delay   time.Duration
+	Failure relay.Result
 	// BreakerClosed is set if this call has shown the sink to be healthy again.
 	BreakerClosed bool
 }
@@ -67,7 +68,8 @@ type Settlement struct {
 // With background set, other routes go first for the calls that all routes share.
 func (s *Sender) Dispatch(ctx context.Context, now time.Time, background bool) (started bool, wakeAt time.Time) {
 	s.Admission.tick(now)
-	wakeAt = s.resumeRetries(now)
+	wakeAt = s.Window.EndRetryAfter(now)
+	wakeAt = Earliest(wakeAt, s.resumeRetries(now))
 	for s.Window.Waiting() {
 		granted, allowed, at := s.Admission.admit(now, s.Window, background)
 		if !allowed {
@@ -141,6 +143,7 @@ func (s *Sender) call(ctx context.Context, call *ordering.Call, granted permit, 
 		HasHeaders: slices.ContainsFunc(call.Events, func(event *relay.Event) bool { return len(event.Headers) > 0 }),
 		call:       call,
 		permit:     granted,
+		took:       time.Since(began),
 		timedOut:   errors.Is(publishing.Err(), context.DeadlineExceeded),
 	}
 	select {
@@ -165,32 +168,33 @@ func publish(ctx context.Context, writer relay.Writer, call *ordering.Call) (res
 	return results
 }
 
-// Settle passes an answer to the window, and queues what has to be sent again.
-// The caller must then carry out the window's actions, and must itself act on a Misconfigured or Broken result.
-func (s *Sender) Settle(now time.Time, answer Answer) (settled Settlement) {
+// Settle passes an answer to the window. The caller must then carry out the window's
+// actions. It must itself act on a Broken result, and on Misconfigured ones that nothing explains.
+func (s *Sender) Settle(now time.Time, answer Answer) Settlement {
 	s.sending -= len(answer.Results)
-	var throttled bool
+	settled := Settlement{Call: answer.call, Took: answer.took}
 	for _, result := range answer.Results {
-		if result.Outcome != relay.Retry && result.Outcome != relay.Throttled {
+		if result.Outcome == relay.Rejected && settled.Failed == 0 && s.Writer.Limits().Serial {
+			break // The rest were not sent, and go in the next call.
+		}
+		if result.Outcome == relay.Accepted || result.Outcome == relay.Rejected {
 			continue
 		}
-		settled.Failed++
-		if settled.Failure == nil {
-			settled.Failure = result.Err
-			throttled = result.Outcome == relay.Throttled
+		if settled.Failed == 0 {
+			settled.Failure = result
 		}
+		settled.Failed++
+	}
+	var random float64
+	if settled.Failed > 0 {
+		random = jitter()
 	}
 	wasClosed := s.Admission.BreakerClosed()
-	failed := s.Window.Settle(answer.call, answer.Results)
-	s.Admission.end(now, answer, failed)
+	settled.Verdict = s.Window.Settle(now, answer.call, answer.Results, random)
+	s.Admission.end(now, answer, settled.Verdict, s.Window.SeveralDestinations())
 	if !wasClosed && s.Admission.BreakerClosed() {
 		settled.BreakerClosed = true
-		s.RetryNow()
-	}
-	if failed != nil {
-		settled.Attempt = failed.Failures
-		settled.Delay = max(s.Admission.settings.Backoff.Delay(failed.Failures), s.Admission.quietUntil.Sub(now))
-		s.retries.push(pendingRetry{backoff: failed, due: now.Add(settled.Delay), throttled: throttled})
+		s.Window.RetryNow()
 	}
 	return settled
 }
@@ -200,12 +204,11 @@ func (s *Sender) FillStats(stats *routestats.Stats) {
 	a := s.Admission
 	open := s.Window.Calls()
 	limit := a.limiter.Calls(a.settings.InFlight)
-	_, inBackoff := s.Window.Slots()
 	stats.Bulkhead.InFlight = open
 	stats.Bulkhead.InFlightLimit = limit
 	stats.Bulkhead.WaitingEvents = s.Window.Unsettled() - s.sending
 	stats.Bulkhead.BufferBytes = s.Window.Bytes()
-	stats.FreeCalls = max(0, min(limit, a.settings.InFlight-inBackoff)-open)
+	stats.FreeCalls = max(0, limit-open)
 	stats.Pace = a.limiter.Pace()
 	stats.RetryBudget = a.budget.Left()
 }

@@ -167,7 +167,7 @@ func TestCheckpointComesWithTheLastPartOfALargeWrite(t *testing.T) {
 		for _, part := range store.writes {
 			got += fmt.Sprint(len(part.Park), " ", part.Checkpoint != nil, "; ")
 		}
-		if got != "100 false; 100 false; 50 true; " || writer.StoredLastParked() != 250 {
+		if got != "100 false; 150 true; " || writer.StoredLastParked() != 250 {
 			t.Errorf("the parts are %s", got)
 		}
 	})

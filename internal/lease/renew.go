@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// One write parks or unparks no more than this, so that a failed one has little to repeat.
+	// One write parks or unparks parkedPerWrite events at most, so that a failed one has little to repeat.
+	// The number doubles after each full write that succeeds, up to mostParkedPerWrite.
 	parkedPerWrite      = 100
+	mostParkedPerWrite  = 3200
 	parkedBytesPerWrite = 4 << 20
 	// A checkpoint with more settled events than this may take longer to store than a renewal can wait.
 	largeSettled = 1000
@@ -131,7 +133,7 @@ func (w *Writer) takeOffer() bool {
 func (w *Writer) write(ctx context.Context) error {
 	var part relay.StoreWrite
 	if w.takeOffer() {
-		part = firstPart(w.current.remaining)
+		part = firstPart(w.current.remaining, w.perWrite)
 	}
 	if err := w.storePrerequisite(ctx, part); err != nil {
 		return err
@@ -142,6 +144,11 @@ func (w *Writer) write(ctx context.Context) error {
 	}
 	err := withStore(ctx, func(ctx context.Context) error { return w.renew(ctx, part) })
 	w.lastFailed = err != nil
+	if err != nil {
+		w.perWrite = parkedPerWrite
+	} else if len(part.Park) == w.perWrite || len(part.Unpark) == w.perWrite {
+		w.perWrite = min(2*w.perWrite, mostParkedPerWrite)
+	}
 	if err == nil && w.current != nil {
 		w.partStored(part)
 	}
@@ -205,9 +212,9 @@ func (w *Writer) partStored(part relay.StoreWrite) {
 }
 
 // firstPart keeps the order of a relay.StoreWrite: its checkpoint comes with the last part.
-func firstPart(whole relay.StoreWrite) (part relay.StoreWrite) {
+func firstPart(whole relay.StoreWrite, most int) (part relay.StoreWrite) {
 	var count, bytes int
-	for count < min(len(whole.Park), parkedPerWrite) && bytes < parkedBytesPerWrite {
+	for count < min(len(whole.Park), most) && bytes < parkedBytesPerWrite {
 		bytes += len(whole.Park[count].Body)
 		count++
 	}
@@ -216,7 +223,7 @@ func firstPart(whole relay.StoreWrite) (part relay.StoreWrite) {
 	if count < len(whole.Park) || bytes >= parkedBytesPerWrite {
 		return part
 	}
-	part.Unpark = whole.Unpark[:min(len(whole.Unpark), parkedPerWrite)]
+	part.Unpark = whole.Unpark[:min(len(whole.Unpark), most)]
 	if len(part.Unpark) == len(whole.Unpark) {
 		part.Checkpoint = whole.Checkpoint
 	}

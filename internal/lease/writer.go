@@ -42,7 +42,9 @@ type Writer struct {
 	current *offer
 	// lastFailed is set after a write that failed, and so may have landed.
 	lastFailed bool
-	uploads    *uploads
+	// perWrite is how many events the next write may park, and unpark.
+	perWrite int
+	uploads  *uploads
 	// prerequisite may be nil.
 	prerequisite Prerequisite
 }
@@ -50,7 +52,7 @@ type Writer struct {
 func newWriter(store relay.Store, lease relay.Lease, record relay.RouteRecord, asked time.Time, uploads *uploads) *Writer {
 	uploads.begin(lease, record.Checkpoint)
 	w := &Writer{
-		store: store, uploads: uploads, lease: lease, lastOffered: record.Checkpoint,
+		store: store, uploads: uploads, lease: lease, lastOffered: record.Checkpoint, perWrite: parkedPerWrite,
 		storeTurn: make(chan struct{}, 1), hurry: make(chan struct{}, 1), renewed: make(chan struct{}, 1),
 	}
 	w.renewedAt.Store(&asked)

@@ -1,16 +1,20 @@
 package parking
 
 import (
-	"maps"
-	"slices"
+	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/ordering"
 )
 
-// eventsPerLoad bounds one read of parked events.
-const eventsPerLoad = 200
+const (
+	// eventsPerLoad bounds one read of stored events. No load starts while the window has mostRetries of them.
+	eventsPerLoad = 1000
+	mostRetries   = 2000
+	// loadsPerPage keeps a steady flow of loads from holding up the scan.
+	loadsPerPage = 8
+)
 
 // Window is what the index needs to know of the route's ordering.Window.
 type Window interface {
@@ -19,8 +23,9 @@ type Window interface {
 
 // Load asks the caller to read from the store. There is one at a time. If the read fails, the index is of no further use.
 type Load struct {
-	// Recount asks for the ordinals of all stored events, for FinishRecount. The other fields are then empty.
-	Recount bool
+	// If Recount or Page is set, the other fields are empty.
+	Recount *Recount
+	Page    *Page
 	// Ordinals are the events to read, and InMemory are further events that need no read.
 	// The caller makes a Loaded of each that it has, and calls FinishLoad and then Retry for each of the Portions.
 	Ordinals []uint64
@@ -37,9 +42,12 @@ type Portion struct {
 	ordinals []uint64
 }
 
-// Loaded is a parked event that is ready for the window.
+// Loaded is a stored event that is ready for the window.
 type Loaded struct {
 	Item ordering.Item
+	// Deferred and StoredAt are from the event's summary.
+	Deferred bool
+	StoredAt time.Time
 	// Stub is what the store has, if the event was fetched from the source again.
 	Stub *relay.Event
 	// Redacted is set if the event has less than the store has of it.
@@ -48,68 +56,63 @@ type Loaded struct {
 	Filtered bool
 }
 
-// RetryAll gives every parked aggregate another try, the oldest first.
-func (x *Index) RetryAll() {
-	for _, q := range slices.SortedFunc(maps.Values(x.queues), byAge) {
-		q.retryAsked = true
-		if !q.due {
-			q.due = true
-			x.due = append(x.due, q)
-		}
-	}
-}
-
-// ExpectSkips makes the next load a recount, because an operator may have removed events from the store.
-func (x *Index) ExpectSkips() { x.mayHaveSkips = true }
-
-// Retrying reports whether any retry is due or under way.
-func (x *Index) Retrying() bool { return len(x.due) > 0 || len(x.retries) > 0 || x.load != nil }
-
-// NextLoad returns the next read for the retries that are due, or nil. It keeps the retried events to about so many bytes.
+// NextLoad returns the next read for the turns that have started, or nil. It keeps the retried events to about so many bytes.
 func (x *Index) NextLoad(window Window, mostBytes int) *Load {
-	if len(x.due) == 0 || x.load != nil || len(x.retries) >= eventsPerLoad {
+	if x.load != nil {
 		return nil
 	}
 	if x.mayHaveSkips {
 		x.mayHaveSkips = false
-		x.load = &Load{Recount: true}
+		x.load = &Load{Recount: x.newRecount()}
 		return x.load
 	}
-	room := mostBytes
-	for event := range x.retries {
-		room -= event.Footprint()
+	room := mostBytes - x.retryBytes
+	if x.active == 0 || len(x.retries) >= mostRetries || room <= 0 {
+		return nil
 	}
-	load := &Load{}
-	var stillDue []*queue
-	for len(x.due) > 0 && room > 0 && len(load.Ordinals)+len(load.InMemory) < eventsPerLoad && len(stillDue) < 2*eventsPerLoad {
-		q := x.due[0]
-		x.due = x.due[1:]
-		failed := q.hold.Retried && !q.retryAsked
-		if q.inWindow == 0 && (len(q.entries) == 0 || failed) {
-			q.due = false
-			continue
-		}
-		stillDue = append(stillDue, q)
-		if q.inWindow == 0 && !window.Has(q.aggregate) {
+	if x.scan.loadsSincePage < loadsPerPage {
+		x.load = x.nextRead(window, room)
+	}
+	if x.load != nil {
+		x.scan.loadsSincePage++
+		return x.load
+	}
+	x.scan.loadsSincePage = 0
+	if x.load = x.nextPage(); x.load == nil {
+		x.load = x.nextRead(window, room)
+	}
+	return x.load
+}
+
+func (x *Index) nextRead(window Window, room int) (load *Load) {
+	for len(x.ready) > 0 && room > 0 && (load == nil || len(load.Ordinals)+len(load.InMemory) < eventsPerLoad) {
+		q := x.ready[0]
+		x.ready[0] = nil
+		x.ready = x.ready[1:]
+		switch {
+		case q.events == 0:
+		case len(q.listed) == 0:
+			x.awaitScan(q)
+		case window.Has(q.aggregate):
+			x.blocked = append(x.blocked, q)
+		default:
+			if load == nil {
+				load = &Load{}
+			}
 			room = x.addPortion(load, q, room)
 		}
 	}
-	x.due = append(x.due, stillDue...)
-	if len(load.Portions) == 0 {
-		return nil
-	}
-	x.load = load
 	return load
 }
 
 // addPortion adds a queue's first events to a load, and returns the bytes that are left of the room.
 func (x *Index) addPortion(load *Load, q *queue, room int) int {
-	most := eventsPerLoad
-	if q.retryAsked {
-		most = 1 // Most retries fail at the first event, so that goes by itself.
+	most := max(1, eventsPerLoad/x.active)
+	if q.retryAsked || q.trial != nil {
+		most = 1 // Most of these retries fail at the first event, so that goes by itself.
 	}
 	portion := Portion{queue: q}
-	for _, e := range q.entries[:min(most, len(q.entries))] {
+	for _, e := range q.listed[:min(most, len(q.listed))] {
 		if room <= 0 {
 			break
 		}
@@ -119,7 +122,7 @@ func (x *Index) addPortion(load *Load, q *queue, room int) int {
 			load.Ordinals = append(load.Ordinals, e.ordinal)
 		}
 		portion.ordinals = append(portion.ordinals, e.ordinal)
-		room -= e.size
+		room -= int(e.size)
 		if e.stub {
 			room = 0 // The event may be of any size.
 			load.hasStubs = true
@@ -132,47 +135,39 @@ func (x *Index) addPortion(load *Load, q *queue, room int) int {
 	return room
 }
 
-// FinishRecount takes the ordinals that the store has, in order, and forgets the
-// events that an operator has skipped. It leaves alone an aggregate that is being retried.
-func (x *Index) FinishRecount(stored []uint64) {
-	x.load = nil
-	for _, q := range x.queues {
-		for _, e := range slices.Clone(q.entries) {
-			if _, found := slices.BinarySearch(stored, e.ordinal); !found && x.inMemory(e.ordinal) == nil && q.inWindow == 0 {
-				x.remove(q, e.ordinal)
-			}
-		}
-	}
-}
-
-// FinishLoad ends a load that is not a recount, or any that has failed.
+// FinishLoad ends a load of events, or any load that has failed.
 func (x *Index) FinishLoad() { x.load = nil }
 
 // Retry takes the loaded events by ordinal, and returns the items of one portion. The caller must add them to the
 // window before it passes the next portion. If they are all that the aggregate has, its live events follow
-// them instead of being parked. Otherwise a busy aggregate would always have parked events.
+// them instead of being parked. Otherwise a busy aggregate would always have stored events.
 func (x *Index) Retry(portion Portion, loaded map[uint64]Loaded, window Window) []ordering.Item {
 	q := portion.queue
 	var items []ordering.Item
 	begin := func(ordinal uint64, event Loaded) {
 		event.Item.ParkedUnder = q.key
+		event.Item.Probe = q.trial != nil && q.trial.group != nil
 		items = append(items, event.Item)
-		x.retries[event.Item.Event] = &retry{queue: q, ordinal: ordinal, loaded: event}
+		retried := &retry{queue: q, ordinal: ordinal, loaded: event, footprint: event.Item.Event.Footprint()}
+		x.retries[event.Item.Event] = retried
+		x.retryBytes += retried.footprint
 	}
 	for _, ordinal := range portion.ordinals {
-		if event, found := loaded[ordinal]; found {
-			begin(ordinal, event)
-		} else {
+		event, found := loaded[ordinal]
+		if !found {
 			x.remove(q, ordinal) // An operator has skipped it.
+			continue
 		}
-	}
-	if len(items) > 0 {
-		q.aggregate = items[0].Aggregate
+		if len(items) == 0 {
+			q.aggregate = event.Item.Aggregate
+			q.since = event.StoredAt.Unix()
+		}
+		begin(ordinal, event)
 	}
 	// The events that follow go along if they need no load.
-	for _, e := range q.entries[len(items):] {
+	for _, e := range q.listed[len(items):] {
 		kept := x.inMemory(e.ordinal)
-		if kept == nil || !kept.sendable {
+		if kept == nil || !kept.sendable || q.trial != nil {
 			break
 		}
 		event, err := state.Event(kept.parked)
@@ -181,9 +176,10 @@ func (x *Index) Retry(portion Portion, loaded map[uint64]Loaded, window Window) 
 		}
 		begin(e.ordinal, Loaded{Item: ordering.Item{Event: event, Aggregate: q.aggregate, Lane: kept.lane}})
 	}
-	q.inWindow = len(items)
+	q.inWindow = int32(len(items))
 	// A live event that is in the window already is ahead of these, and so must still be parked.
-	q.hold.Live = len(items) < len(q.entries) || window.Has(q.aggregate)
+	q.hold.Live = len(items) < q.events || window.Has(q.aggregate)
 	x.publishHold(q)
+	x.continueTurn(q)
 	return items
 }

@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	roomy = parking.Limits{Events: 100, Bytes: 1 << 20}
+	roomy = parking.Size{Events: 1 << 20, Bytes: 1 << 30, Aggregates: 1000}
 	now   = time.Unix(1e9, 0)
 )
 
@@ -23,7 +23,8 @@ type script struct {
 	index  *parking.Index
 	stored map[uint64]relay.ParkedEvent
 	// busy is set while the window has live events.
-	busy bool
+	busy  bool
+	lanes parking.Availability
 }
 
 func newScript(t *testing.T, parked ...string) *script {
@@ -34,10 +35,21 @@ func newScript(t *testing.T, parked ...string) *script {
 	return s
 }
 
+func (s *script) retryParked() {
+	s.index.RetryParked()
+	s.wake()
+}
+
+func (s *script) wake() { s.index.Wake(now, func(state.Wait) parking.Availability { return s.lanes }) }
+
 func (s *script) Has(uint64) bool { return s.busy }
 
 func itemOf(name string) ordering.Item {
 	return ordering.Item{Event: &relay.Event{ID: name, AggregateID: name[:1]}, Aggregate: uint64(name[0])}
+}
+
+func listed(t *testing.T, parked relay.ParkedEvent) parking.Listed {
+	return parking.NewListed(parked, testkit.Must(state.Describe(parked))(t))
 }
 
 func (s *script) store() relay.StoreWrite {
@@ -95,7 +107,7 @@ func TestLiveEventsAreHeldUntilAllParkedOnesAreInTheWindow(t *testing.T) {
 	s.expectHeld(itemOf("b1"), false)
 	s.expectRetry("")
 
-	s.index.RetryAll()
+	s.retryParked()
 	s.index.Release(s.expectRetry("a1")[0].Event)
 	s.expectHeld(itemOf("a4"), true)
 	rest := s.expectRetry("a2 a3")
@@ -105,14 +117,14 @@ func TestLiveEventsAreHeldUntilAllParkedOnesAreInTheWindow(t *testing.T) {
 	}
 	s.expectRetry("")
 	s.store()
-	if events, bytes := s.index.Size(); events+bytes+len(s.stored) != 0 || s.index.Retrying() {
-		t.Errorf("%d events of %d bytes are left, and %d in the store", events, bytes, len(s.stored))
+	if size := s.index.Parked(); size != (parking.Size{}) || len(s.stored) != 0 || s.index.Retrying() {
+		t.Errorf("%+v are left, and %d in the store", size, len(s.stored))
 	}
 }
 
 func TestFailedRetryHoldsTheRestUntilTheNextRequest(t *testing.T) {
 	s := newScript(t, "a1", "a2")
-	s.index.RetryAll()
+	s.retryParked()
 	items := s.expectRetry("a1 a2") // Events that are not stored yet go along.
 	s.index.KeepParked(items[0].Event, "poison again", now)
 	s.expectHeld(items[1], true)
@@ -122,29 +134,30 @@ func TestFailedRetryHoldsTheRestUntilTheNextRequest(t *testing.T) {
 	if write := s.store(); len(write.Park) != 2 {
 		t.Errorf("%d events were written, although only the wording of a reason had changed", len(write.Park))
 	}
-	s.index.RetryAll()
+	s.retryParked()
 	s.expectRetry("a1")
 }
 
 func TestNewFirstEventIsAmendedWithItsReason(t *testing.T) {
 	s := newScript(t, "a1", "a2")
 	s.store()
-	s.index.RetryAll()
+	s.retryParked()
 	s.index.Release(s.expectRetry("a1")[0].Event)
 	s.index.KeepParked(s.expectRetry("a2")[0].Event, "too large", now)
 	write := s.store()
-	oldest, all := s.index.Oldest(10)
-	if len(write.Park) != 1 || !write.Park[0].Amends || all != 1 || oldest[0].First.Reason != "too large" {
+	oldest := s.index.Oldest(10)
+	if len(write.Park) != 1 || !write.Park[0].Amends || len(oldest) != 1 || oldest[0].First.Reason != "too large" {
 		t.Errorf("wrote %+v, and lists %+v", write, oldest)
 	}
 }
 
 func TestRetryWaitsForTheAggregatesEventsInTheWindow(t *testing.T) {
 	s := newScript(t, "a1")
-	s.index.RetryAll()
+	s.retryParked()
 	s.busy = true
 	s.expectRetry("")
 	s.busy = false
+	s.wake()
 	s.expectRetry("a1")
 }
 
@@ -152,21 +165,23 @@ func TestRecountForgetsOnlySkippedEvents(t *testing.T) {
 	s := newScript(t, "a1", "a2", "b3")
 	s.store()
 	s.index.ExpectSkips()
-	s.index.RetryAll()
-	if load := s.index.NextLoad(s, 1<<20); !load.Recount {
+	s.retryParked()
+	load := s.index.NextLoad(s, 1<<20)
+	if load.Recount == nil {
 		t.Fatalf("the load is %+v", load)
 	}
 	// The recount may have missed an event that is stored while it runs.
 	s.index.Park(itemOf("c4"), "poison", roomy, now)
 	s.store()
-	s.index.FinishRecount([]uint64{2})
+	load.Recount.Add(listed(t, s.stored[2]))
+	s.index.FinishRecount()
 	s.expectHeld(itemOf("b5"), false)
 	s.expectHeld(itemOf("c5"), true)
 	s.expectRetry("a2")
 }
 
 func TestLimitsRefuseAnEvent(t *testing.T) {
-	for _, limits := range []parking.Limits{{Events: 1, Bytes: 1 << 20}, {Events: 10, Bytes: 200}} {
+	for _, limits := range []parking.Size{{1, 1 << 20, 10}, {10, 200, 10}, {10, 1 << 20, 1}} {
 		s := newScript(t, "a1")
 		if s.index.Park(itemOf("b2"), "poison", limits, now) || s.index.LastOrdinal() != 1 {
 			t.Errorf("it was parked beyond %+v", limits)

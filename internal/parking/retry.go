@@ -9,15 +9,23 @@ import (
 	"github.com/relay/relay/ordering"
 )
 
-// retry is a parked event that is in the window.
+// retry is a stored event that is in the window.
 type retry struct {
 	queue   *queue
 	ordinal uint64
 	loaded  Loaded
+	// footprint is the event's part of Index.retryBytes.
+	footprint int
 }
 
-// IsRetry reports whether an event in the window is a parked one.
+// IsRetry reports whether an event in the window is a stored one.
 func (x *Index) IsRetry(event *relay.Event) bool { return x.retries[event] != nil }
+
+// IsDeferred reports whether an event in the window is a stored one of a deferred aggregate.
+func (x *Index) IsDeferred(event *relay.Event) bool {
+	retried := x.retries[event]
+	return retried != nil && retried.queue.hold.Deferred
+}
 
 // IsFiltered reports whether an event in the window is a parked one that the filter now leaves out.
 func (x *Index) IsFiltered(event *relay.Event) bool {
@@ -30,47 +38,95 @@ func (x *Index) Release(event *relay.Event) {
 	if len(x.retries) == 0 {
 		return
 	}
-	if retried := x.retries[event]; retried != nil {
-		delete(x.retries, event)
-		retried.queue.inWindow--
+	if x.retries[event] != nil {
+		retried := x.endRetry(event)
 		x.remove(retried.queue, retried.ordinal)
 		x.unpark = append(x.unpark, retried.ordinal)
+		x.continueTurn(retried.queue)
 	}
 }
 
-// KeepParked ends the retry of an event that has failed. The reason is empty if it was only behind one that failed.
-func (x *Index) KeepParked(event *relay.Event, reason string, now time.Time) {
+func (x *Index) endRetry(event *relay.Event) *retry {
 	retried := x.retries[event]
 	delete(x.retries, event)
+	x.retryBytes -= retried.footprint
+	retried.queue.inWindow--
+	return retried
+}
+
+// failRetry holds the rest of an event's aggregate. The caller must then call continueTurn.
+func (x *Index) failRetry(event *relay.Event) *retry {
+	retried := x.endRetry(event)
 	q := retried.queue
-	q.inWindow--
-	q.hold = ordering.Hold{Live: true, Retried: true}
+	q.hold.Live = true
+	q.hold.Retried = true
 	x.publishHold(q)
+	return retried
+}
+
+// KeepParked ends the retry of an event that was rejected. The reason is empty if it was only behind one that failed.
+func (x *Index) KeepParked(event *relay.Event, reason string, now time.Time) {
+	retried := x.failRetry(event)
+	q := retried.queue
+	defer x.continueTurn(q)
 	if reason == "" {
 		return
 	}
-	if retried.loaded.Redacted && (event.Fault != nil || ordering.AggregateKey(event) != q.key) {
-		// The store keeps the whole event, in its aggregate, for a config that lets it be sent.
-		q.first = ScreenSummary(q.first, event)
-		x.listChanged = true
+	known := state.Summary{Aggregate: q.key, ParkedAt: now}
+	if q.first != nil {
+		known = *q.first
+	}
+	stored := retried.storable(event)
+	if stored == nil {
+		x.setFirst(q, new(ScreenSummary(known, event)))
 		return
 	}
 	// A reason is often new in its details alone, such as a request's id. That is not worth a write.
-	outdated := q.first.Reason == "" || retried.loaded.Redacted
+	outdated := known.Reason == "" || retried.loaded.Redacted
 	if stub := retried.loaded.Stub; stub != nil {
-		// An event that the sink refuses stays a stub, so that it can be repaired further in the source.
-		if event.Fault == nil {
-			event = stub
-		}
-		outdated = state.Abridge(reason) != q.first.Reason || event.Ref() != stub.Ref()
+		outdated = state.Abridge(reason) != known.Reason || stored.Ref() != stub.Ref()
 	}
 	if outdated {
-		parked := state.NewParked(retried.ordinal, event, reason, now)
-		parked.Amends = true
-		x.park = append(x.park, parked)
-		q.first, _ = state.Describe(parked) // It has just been encoded.
-		x.listChanged = true
+		parked := state.NewParked(retried.ordinal, stored, reason, now)
+		x.amend(parked)
+		first, _ := state.Describe(parked) // It has just been encoded.
+		x.setFirst(q, &first)
 	}
+}
+
+// KeepDeferred ends the retry of an event that has to wait. An event that was rejected before stays parked.
+func (x *Index) KeepDeferred(event *relay.Event, wait Wait, now time.Time) {
+	behindFailure := x.retries[event].queue.hold.Retried
+	retried := x.failRetry(event)
+	q := retried.queue
+	defer x.continueTurn(q)
+	if behindFailure || q.first != nil && q.first.Reason != "" {
+		return
+	}
+	q.nextWait = &wait
+	if !q.hold.Deferred {
+		q.since = now.Unix()
+		x.setFirst(q, nil)
+	}
+	if stored := retried.storable(event); stored != nil && !retried.loaded.Deferred {
+		x.amend(state.NewDeferred(retried.ordinal, stored, wait.Wait, time.Unix(q.since, 0)))
+	}
+}
+
+// storable returns what may replace the stored copy of the event, or nil if that has to stay as it is.
+func (r *retry) storable(event *relay.Event) *relay.Event {
+	switch {
+	case r.loaded.Redacted && (event.Fault != nil || ordering.AggregateKey(event) != r.queue.key):
+		return nil // The store keeps the whole event, in its aggregate, for a config that lets it be sent.
+	case r.loaded.Stub != nil && event.Fault == nil:
+		return r.loaded.Stub // An event that the sink refuses stays a stub, so that it can be repaired further in the source.
+	}
+	return event
+}
+
+func (x *Index) amend(parked relay.ParkedEvent) {
+	parked.Amends = true
+	x.park = append(x.park, parked)
 }
 
 // ScreenSummary returns what may be shown of a parked event that the present config redacts. If the filter leaves the event out, pass nil.

@@ -117,12 +117,18 @@ func (t *Tuning) deliverySettings() delivery.Settings {
 	}
 }
 
-// ParkedLimits bound a route's parked events.
+// ParkedLimits bound a route's parked and deferred events.
 type ParkedLimits struct {
-	// Events is the number of parked events past which the route halts, at most a million. The default is 100000.
+	// Events is the number of parked events past which the route halts. The default is 10000000.
 	Events int `yaml:"max_events"`
-	// Bytes is the total size of parked events above which the route halts. The default is 256MiB.
+	// Bytes is the total size of parked events above which the route halts. The default is 10GiB.
 	Bytes int `yaml:"max_bytes" unit:"bytes"`
+	// Aggregates is the number of parked aggregates past which the route halts, and of deferred aggregates at which it stops
+	// reading. Each takes memory. The default is 250000.
+	Aggregates int `yaml:"max_aggregates"`
+	// DeferredBytes is the total size of deferred events at which the route stops reading until some are delivered. The default
+	// is 10GiB.
+	DeferredBytes int `yaml:"max_deferred_bytes" unit:"bytes"`
 	// RetryEvery is how often parked aggregates are tried again. The default is 1m.
 	RetryEvery time.Duration `yaml:"retry_every"`
 }

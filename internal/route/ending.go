@@ -32,6 +32,8 @@ type ending struct {
 	reason endReason
 	// err is set for failed and halted.
 	err error
+	// othersWork is set if only some events or lanes have failed, so that the next session should start at once.
+	othersWork bool
 }
 
 // endedBy classifies an error that is not nil.

@@ -79,21 +79,15 @@ func TestExpiryOfEventsThatWaitOutAnOutage(t *testing.T) {
 		target := w.expireInto(time.Minute)
 		w.onCall = func(context.Context, []*relay.Event) error { return errDown }
 		w.commit("a1")
-		i := w.start("a")
+		w.start("a")
 		pass(time.Second)
 		w.commit("a2")
 		pass(2 * time.Minute)
 		w.commit("a3")
 		w.with(func() { w.onCall = nil })
 		pass(40 * time.Second)
-		if w.limits.Serial { // Its failed call has to be made again as it was.
-			w.expectSent("a1 a3")
-			target.expectSent("a2")
-			i.expectMetrics(map[string]float64{"relay_events_late_total": 1})
-		} else {
-			w.expectSent("a3")
-			target.expectSent("a1 a2")
-		}
+		w.expectSent("a3")
+		target.expectSent("a1 a2")
 	})
 }
 
@@ -122,7 +116,9 @@ func TestExpiredEventOutlivesAMisconfiguredTarget(t *testing.T) {
 		pass(time.Hour)
 		i := w.start("a")
 		pass(time.Second)
-		i.expectState(routestats.Halted, "target expired: no such topic")
+		if failing := i.Stats().Target; failing.Name != "expired" || failing.Reason != "no such topic" {
+			w.t.Errorf("the target shows as %+v", failing)
+		}
 		target.with(func() { target.onEvent = nil })
 		pass(10 * time.Second)
 		target.expectSent("a1 a2")

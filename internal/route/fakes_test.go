@@ -76,7 +76,7 @@ func newWorld(t *testing.T, name string) *world {
 		Tuning: route.Tuning{
 			InFlight: 4, Reserved: 1, Buffer: 1 << 20, Timeout: 10 * time.Second, Backoff: backoff.Policy{Base: 100 * time.Millisecond, Max: 30 * time.Second},
 			Breaker: resilience.BreakerSettings{MinCalls: 10, FailurePercent: 90, OpenFor: 2 * time.Second}, MaxAttempts: 20,
-			Parked: route.ParkedLimits{Events: 100_000, Bytes: 256 << 20, RetryEvery: 10 * time.Minute},
+			Parked: route.ParkedLimits{Events: 10_000_000, Bytes: 10 << 30, Aggregates: 250_000, DeferredBytes: 10 << 30, RetryEvery: 10 * time.Minute},
 		},
 	}
 	return w

@@ -119,9 +119,9 @@ func TestFilteredEventsAreNoProofThatTheSinkIsWell(t *testing.T) {
 		for n := range 105_000 {
 			w.commit(fmt.Sprint("b", n))
 		}
-		w.start("a")
+		i := w.start("a")
 		pass(30 * time.Second)
-		w.expectParked("")
+		i.expectMetrics(map[string]float64{"relay_parked_events": 0})
 		w.with(func() { w.onCall = nil })
 		pass(40 * time.Second)
 		w.expectSent("a1")

@@ -114,8 +114,6 @@ func (l *loop) showLag(s *routestats.Stats) {
 		oldest = l.read.failedEvent
 	}
 	switch {
-	case oldest != nil && l.parked.IsRetry(oldest):
-		return // A parked event's age is no lag, and a deferred one's is counted apart.
 	case oldest != nil:
 		if oldest != g.oldest {
 			g.moveTo(oldest, now)

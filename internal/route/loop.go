@@ -65,10 +65,13 @@ type loop struct {
 	lag        lagState
 	progress   progress
 	probe      haltProbe
+	refusal    refusal
+	gate       retryGate
 	switchWait switchWait
 	// showsFailure is set while the status has the error of a failed call.
 	showsFailure bool
-	surveyedAt   time.Time
+	// began is when the loop did. It last surveyed at surveyedAt, and looked for aggregates to defer at deferredAt.
+	began, surveyedAt, deferredAt time.Time
 }
 
 func newLoop(s *session, parked *parking.Index) *loop {
@@ -81,9 +84,12 @@ func newLoop(s *session, parked *parking.Index) *loop {
 		confirmation: delivery.NewConfirmation(s.writer, r.status.warn),
 		progress:     progress{awaitingRemoval: s.reader.Features().AwaitingRemoval},
 		probe:        haltProbe{active: r.status.state() == routestats.Halted},
+		began:        time.Now(),
 	}
+	l.probe.forSink = l.probe.active && r.haltedForSink
+	r.haltedForSink = l.probe.forSink
 	from := ordering.Checkpoint{Position: s.stored.Position, Settled: s.stored.Settled}
-	l.window = ordering.New(l.windowLimits(), from, parked.Holds())
+	l.window = ordering.New(l.windowLimits(), from, parked.Holds(), r.history)
 	l.sender = &delivery.Sender{
 		Writer: s.writer, Window: l.window, Admission: r.admission, Answers: l.answers, Log: r.log, Tracer: r.host.Tracer, Route: s.config.Name,
 	}
@@ -93,7 +99,9 @@ func newLoop(s *session, parked *parking.Index) *loop {
 func (l *loop) windowLimits() ordering.Limits {
 	limits := ordering.Limits{
 		Call: l.session.writer.Limits(), Calls: l.tuning.InFlight, Bytes: l.tuning.Buffer, Settled: mostSettledAhead,
-		Attempts: l.tuning.MaxAttempts, TTL: l.tuning.TTL,
+		Attempts: l.tuning.MaxAttempts, TTL: l.tuning.TTL, Backoff: l.tuning.deliverySettings().WindowBackoff(), LongWait: l.tuning.longWait(),
+		// If the sink has in fact gone down, a parked event is delivered later. A dead letter never is.
+		RejectWhenIdle: l.route.config.OnReject == Park,
 		// With no target an expired event is sent all the same. Parking it would hold up its aggregate's fresh events for good.
 		Expire: l.route.config.DeadLetter != nil,
 	}
@@ -115,7 +123,7 @@ func (l *loop) run(term context.Context) ending {
 	}()
 	l.serve(term)
 	retriesFinished = !l.parked.Retrying() && !l.transaction.Open()
-	showParkedList(l.route.stats, l.parked)
+	showStored(l.route.stats, l.parked)
 	if err := l.offerLastCheckpoint(); err != nil && l.end.reason != halted {
 		return endedBy(err)
 	}
@@ -191,6 +199,8 @@ func (l *loop) enter() {
 	if l.probe.active || r.parkedRetriedAt.IsZero() || l.control.Retry != r.appliedRetry {
 		l.retryParked()
 	}
+	l.closeRetryGate()
+	l.wakeStored(l.began)
 }
 
 // leave needs the loop's contexts to have ended.
@@ -199,6 +209,7 @@ func (l *loop) leave() {
 	l.tasks.Wait()
 	l.sender.Abandon(time.Now())
 	l.deadLetters.Close()
+	l.showWaiting(time.Now())
 	l.route.stats.Update(func(s *routestats.Stats) {
 		s.Bulkhead.InFlight = 0
 		s.Bulkhead.WaitingEvents = 0
@@ -216,6 +227,7 @@ func (l *loop) advance(now time.Time) (wakeAt time.Time) {
 	}
 	l.loadParked()
 	l.readIfAllowed(now)
+	l.haltIfRefused(now)
 	l.checkProbe()
 	l.showProgress()
 	return wakeAt
@@ -229,7 +241,9 @@ func (l *loop) done() bool {
 	case l.phase == stopping:
 		return l.window.Calls() == 0 && !l.deadLetters.Busy()
 	}
-	return l.window.Idle() && !l.deadLetters.Pending() && (l.end.reason == halted || !l.parked.Retrying())
+	// A drain is not over until its deferred events are delivered too.
+	storedAreDone := !l.parked.Retrying() && (l.end.reason != drained || l.parked.Deferred().Events == 0)
+	return l.window.Idle() && !l.deadLetters.Pending() && (l.end.reason == halted || storedAreDone)
 }
 
 // finish stops the reading. The first reason stands, except that any other replaces drained.
@@ -240,6 +254,7 @@ func (l *loop) finish(end ending) {
 	}
 	l.end = end
 	if end.reason == halted {
+		l.route.haltedForSink = false
 		l.route.status.showHalted(WithHint(l.route.config, end.err))
 		l.progress.moved = true // The checkpoint may have a gap to store.
 	}
@@ -265,17 +280,24 @@ func (l *loop) endTerm(cause error) {
 func (l *loop) tick(now time.Time) {
 	r := l.route
 	l.applyTuning()
+	l.deferWaiting(now)
 	l.offerCheckpoint()
 	if now.Sub(l.surveyedAt) >= surveyEvery {
 		l.surveyedAt = now
 		r.stats.UpdateHot(now, l.window.Sample(bufferSamples))
-		r.admission.ForgetIdleLanes(now)
-		l.window.Shrink()
-		showParkedList(r.stats, l.parked)
+		l.window.Shrink(now)
+		showStored(r.stats, l.parked)
+		if !l.window.HasFailures() && l.parked.Deferred().Events == 0 && l.read.caughtUp {
+			r.costlyFailures = costlyFailures{}
+		}
 	}
 	if l.phase == running && !now.Before(l.nextParkedRetry()) {
 		l.retryParked()
 	}
+	l.wakeStored(now)
+	l.probeLanes(now)
+	l.clearFailureIfOver()
+	l.showWaiting(now)
 }
 
 func (l *loop) applyTuning() {
@@ -295,10 +317,13 @@ func (l *loop) applyControl() {
 		l.stop(ending{reason: paused})
 	case l.control.Breaker != before.Breaker:
 		r.admission.CloseBreaker()
-		l.sender.RetryNow()
+		l.window.CancelRetryAfter()
+		l.window.RetryNow()
+		l.gate.opensAt = time.Time{}
 	}
 	if l.control.Retry != r.appliedRetry {
 		l.parked.ExpectSkips()
+		l.parked.RetryDeferred()
 		l.retryParked()
 	}
 	if l.control.Bid != before.Bid && l.phase == running && !l.session.draining && r.candidate.AcceptsBid(notes) {
@@ -309,7 +334,7 @@ func (l *loop) applyControl() {
 func (l *loop) showProgress() {
 	l.route.stats.Update(func(s *routestats.Stats) {
 		l.sender.FillStats(s)
-		s.Parked.Events, s.ParkedBytes = l.parked.Size()
+		countStored(s, l.parked)
 		l.showLag(s)
 	})
 }

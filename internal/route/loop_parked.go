@@ -22,7 +22,8 @@ func (l *loop) nextParkedRetry() time.Time {
 func (l *loop) retryParked() {
 	l.route.parkedRetriedAt = time.Now()
 	l.route.appliedRetry = l.control.Retry
-	l.parked.RetryAll()
+	l.parked.RetryParked()
+	l.wakeStored(time.Now())
 }
 
 // loadParked starts the next read of the parked events that are due for a retry.
@@ -33,25 +34,51 @@ func (l *loop) loadParked() {
 	}
 	switch load := l.parked.NextLoad(l.window, l.session.batchBytes); {
 	case load == nil:
-	case load.Recount:
-		l.recountParked()
+	case load.Recount != nil:
+		l.recountParked(load.Recount)
+	case load.Page != nil:
+		l.listParked(load.Page)
 	default:
 		l.loadForRetry(load)
 	}
+	l.window.HoldsChanged()
+	l.carryOutActions()
 }
 
 // recountParked finds the events that an operator has skipped.
-func (l *loop) recountParked() {
-	last := l.parked.LastOrdinal()
-	var stored []uint64
+func (l *loop) recountParked(recount *parking.Recount) {
 	l.tasks.Go(func() error {
-		return l.session.eachParked(l.work, last, func(parked relay.ParkedEvent, _ state.Summary) { stored = append(stored, parked.Ordinal) })
+		return l.session.eachParked(l.work, recount.Last, func(parked relay.ParkedEvent, summary state.Summary) {
+			recount.Add(parking.NewListed(parked, summary))
+		})
 	}, func(err error) {
 		if err != nil {
 			l.failLoad(err)
 			return
 		}
-		l.parked.FinishRecount(stored)
+		l.parked.FinishRecount()
+	})
+}
+
+// listParked finds the next events of the aggregates that are being retried.
+func (l *loop) listParked(page *parking.Page) {
+	var listed []parking.Listed
+	l.tasks.Go(func() error {
+		found, err := l.lease.ListParked(l.work, page.After)
+		for _, parked := range found {
+			summary, err := state.Describe(parked)
+			if err != nil {
+				return err
+			}
+			listed = append(listed, parking.NewListed(parked, summary))
+		}
+		return err
+	}, func(err error) {
+		if err != nil {
+			l.failLoad(err)
+			return
+		}
+		l.parked.FinishPage(listed)
 	})
 }
 
@@ -79,6 +106,7 @@ func (l *loop) loadForRetry(load *parking.Load) {
 				l.carryOutActions()
 			}
 		}
+		l.wakeStored(time.Now())
 	})
 }
 
@@ -109,7 +137,14 @@ func (c *Config) prepareRetry(ctx context.Context, placer *delivery.Placer, park
 	}
 	all := make(map[uint64]parking.Loaded, len(parked))
 	for i, event := range screened {
-		loaded := parking.Loaded{Stub: stubs[i], Filtered: event == nil, Redacted: event != nil && event != events[i]}
+		summary, err := state.Describe(parked[i])
+		if err != nil {
+			return nil, err
+		}
+		loaded := parking.Loaded{
+			Deferred: summary.Deferred != nil, StoredAt: summary.ParkedAt,
+			Stub: stubs[i], Filtered: event == nil, Redacted: event != nil && event != events[i],
+		}
 		if loaded.Filtered {
 			loaded.Item = ordering.Item{Event: events[i], Refusal: errors.New("the filter does not keep it")}
 		} else if loaded.Item, err = placer.Place(ctx, event); err != nil {

@@ -11,8 +11,10 @@ import (
 type readState struct {
 	// requested is set while the prefetcher is reading.
 	requested bool
-	// old is the last batch's relay.Batch.Old.
-	old bool
+	// old and caughtUp are the last batch's.
+	old, caughtUp bool
+	// full is set while the route does not read for lack of room.
+	full bool
 	// failedEvent is the event whose lane could not be found, if that ended the reading.
 	failedEvent *relay.Event
 }
@@ -20,6 +22,8 @@ type readState struct {
 // haltProbe keeps a route that has halted from showing as running until it has got past the cause.
 type haltProbe struct {
 	active bool
+	// forSink is set if the sink was the cause. The probe then lasts until the sink takes an event, or there is none to send.
+	forSink bool
 	// event is the first that was pending in this session, and so the one at which the route halted.
 	event *relay.Event
 }
@@ -30,16 +34,20 @@ func (l *loop) readIfAllowed(now time.Time) {
 		return
 	}
 	// After a halt the parked events go first, since they may be what caused it.
-	if l.probe.active && l.parked.Retrying() {
+	if l.probe.active && !l.probe.forSink && l.parked.Retrying() {
 		return
 	}
 	if l.waitsToSwitch(now) {
 		return
 	}
 	batchBytes := l.session.batchBytes
-	full := !l.window.HasRoom(batchBytes) || l.parked.UnstoredBytes() > batchBytes
-	l.route.admission.SetBufferFull(full)
-	if !full {
+	l.read.full = !l.window.HasRoom(batchBytes) || l.deferredAreFull() || l.hasReadAhead()
+	storeIsBehind := l.parked.UnstoredBytes() > batchBytes
+	if storeIsBehind && l.parked.Changed() {
+		l.offerCheckpoint()
+	}
+	l.route.admission.SetBufferFull(l.read.full || storeIsBehind)
+	if !l.read.full && !storeIsBehind {
 		l.read.requested = true
 		l.prefetcher.requests <- struct{}{}
 	}
@@ -63,11 +71,12 @@ func (l *loop) takeBatch(batch fetchedBatch) {
 		l.window.EndBatch(batch.position, batch.caughtUp)
 		l.progress.moved = true
 		l.read.old = batch.old
+		l.read.caughtUp = batch.caughtUp
 	} else {
 		l.read.failedEvent = batch.failedEvent
 		l.endReading(batch.end)
 	}
-	if l.probe.active && l.probe.event == nil {
+	if l.probe.active && !l.probe.forSink && l.probe.event == nil {
 		l.probe.event = l.window.Oldest()
 		if l.probe.event == nil && (batch.caughtUp || l.parked.Changed()) {
 			l.endProbe()
@@ -86,7 +95,13 @@ func (l *loop) endReading(end ending) {
 
 // checkProbe ends the probe once its event is settled.
 func (l *loop) checkProbe() {
-	if l.probe.active && l.probe.event != nil && l.probe.event != l.window.Oldest() {
+	switch {
+	case !l.probe.active:
+	case l.probe.forSink:
+		if l.read.caughtUp && l.window.Unsettled() == 0 && l.parked.Deferred().Events == 0 && !l.parked.Retrying() && !l.transaction.Open() {
+			l.endProbe()
+		}
+	case l.probe.event != nil && l.probe.event != l.window.Oldest():
 		l.endProbe()
 	}
 }
@@ -94,6 +109,7 @@ func (l *loop) checkProbe() {
 func (l *loop) endProbe() {
 	l.probe = haltProbe{}
 	if l.end.reason != halted {
+		l.route.haltedForSink = false
 		l.route.status.showRunning()
 	}
 }

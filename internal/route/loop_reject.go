@@ -28,7 +28,7 @@ func (l *loop) carryOutActions() (found bool) {
 	}
 }
 
-// carryOut drops, dead-letters or parks an event that will not be sent, or else halts the route at it.
+// carryOut drops, dead-letters, defers or parks an event that will not be sent, or else halts the route at it.
 func (l *loop) carryOut(action ordering.Action) {
 	config := &l.route.config
 	event := action.Item.Event
@@ -37,7 +37,9 @@ func (l *loop) carryOut(action ordering.Action) {
 		reason = fmt.Errorf("expired at %s", format.AppendTime(nil, action.Deadline))
 	}
 	isForTarget := action.Kind == ordering.Expire || action.Kind == ordering.Reject && config.OnReject == DeadLetter
-	switch {
+	switch _, targetFailure := l.deadLetters.Failure(); {
+	case action.Kind == ordering.Defer:
+		l.deferEvent(action, state.WaitFor(action.Item.Lane), reason)
 	case action.Kind == ordering.Reject && l.parked.IsFiltered(event):
 		l.route.stats.Update(func(s *routestats.Stats) { s.Counts.Filtered++ })
 		l.parked.Release(event)
@@ -48,13 +50,23 @@ func (l *loop) carryOut(action ordering.Action) {
 	case config.Filter.Undecided(event):
 		const why = "it was kept from the dead-letter target, since the filter cannot tell whether it is this sink's"
 		l.parkOrHalt(action, fmt.Errorf("%w; %s", reason, why))
+	// One event from the store at a time finds out when the target is back.
+	case targetFailure != nil && l.parked.WaitsForTarget() && !l.parked.IsRetry(event) && !action.Follows:
+		l.deferLetter(action, targetFailure)
 	default:
-		l.deadLetters.Add(action, reason)
+		l.deadLetters.Add(time.Now(), action, reason)
 	}
 }
 
 // parkOrHalt ends an action. The reason is nil for an event that is not at fault.
 func (l *loop) parkOrHalt(action ordering.Action, reason error) {
+	// The event stays deferred, so that it halts the next session too.
+	if event := action.Item.Event; reason != nil && l.route.config.OnReject == Halt && l.parked.IsDeferred(event) {
+		l.finish(endedBy(relay.Rejected.Wrap(rejection(event, reason, "remove the cause, or skip it with `relay parked skip --deferred`"))))
+		action.RetryAt = time.Now()
+		l.deferEvent(action, state.WaitFor(action.Item.Lane), reason)
+		return
+	}
 	if err := l.park(action.Item, reason); err != nil {
 		l.finish(endedBy(relay.Rejected.Wrap(err)))
 		l.window.Refuse(action)
@@ -84,11 +96,14 @@ func (l *loop) park(item ordering.Item, reason error) error {
 	case !event.Parkable():
 		return rejection(event, event.Err(), "there is no copy of it to park, so raise the limit or leave the event out")
 	}
-	limits := parking.Limits{Events: l.tuning.Parked.Events, Bytes: l.tuning.Parked.Bytes}
+	limits := parking.Size{Events: l.tuning.Parked.Events, Bytes: l.tuning.Parked.Bytes, Aggregates: l.tuning.Parked.Aggregates}
 	if !l.parked.Park(item, text, limits, time.Now()) {
-		events, bytes := l.parked.Size()
-		fix := fmt.Sprintf("there is no room to park it beside %d events of %d bytes, so raise parked.max_events and parked.max_bytes, or %s",
-			events, bytes, l.releaseHint())
+		size := l.parked.Parked()
+		raise := "parked.max_events and parked.max_bytes"
+		if size.Aggregates >= limits.Aggregates {
+			raise = "parked.max_aggregates"
+		}
+		fix := fmt.Sprintf("there is no room to park it beside %d events of %d bytes, so raise %s, or %s", size.Events, size.Bytes, raise, l.releaseHint())
 		return rejection(event, cmp.Or(reason, errors.New("its aggregate is parked")), fix)
 	}
 	if reason != nil && r.status.due("parked", time.Second) {
@@ -119,7 +134,7 @@ func (s *session) deadLetterTarget() delivery.Target {
 	scope := "dead letter " + s.stored.Scope
 	warn := func(kind, message string) { r.status.warn(kind, "dead-letter target "+target.Name+": "+message) }
 	return delivery.Target{
-		Route: s.config.Name, Name: target.Name, Settings: target.deliverySettings(), Log: r.log, Tracer: r.host.Tracer,
+		Route: s.config.Name, Name: target.Name, Settings: target.deliverySettings(), GivesUp: s.draining, Log: r.log, Tracer: r.host.Tracer,
 		Connect: func(ctx context.Context) (relay.Writer, error) {
 			return Connect(ctx, s.config.Name, target.Sink, &target.Tuning, scope, warn)
 		},
@@ -135,13 +150,20 @@ func (l *loop) takeAnsweredLetters() {
 			l.showDeadLetter(letter, target)
 			l.session.recordLetter(letter)
 			l.progress.delivered = true
+			l.route.history.Forget(letter.Action.Item.Event)
 			l.parked.Release(letter.Action.Item.Event)
 			l.window.Resolve(letter.Action)
 		case relay.Rejected:
 			l.parkOrHalt(letter.Action, fmt.Errorf("%w; and by the target %s: %w", letter.Reason, target, letter.Result.Err))
-		default:
+		case relay.Misconfigured:
 			l.finish(endedBy(relay.Misconfigured.Wrap(fmt.Errorf("target %s: %w", target, letter.Result.Err))))
-			l.window.Refuse(letter.Action)
+			if l.parked.IsRetry(letter.Action.Item.Event) {
+				l.deferLetter(letter.Action, letter.Result.Err)
+			} else {
+				l.window.Refuse(letter.Action)
+			}
+		default:
+			l.deferLetter(letter.Action, letter.Result.Err)
 		}
 		l.carryOutActions()
 	}

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -18,6 +19,7 @@ func (l *loop) send(now time.Time) time.Time {
 			l.sender.Suspend(now)
 			return time.Time{}
 		}
+		l.applyRetryGate(now)
 		started, wakeAt := l.sender.Dispatch(l.calls, now, l.read.old)
 		if started {
 			l.transaction.Join(now)
@@ -31,28 +33,50 @@ func (l *loop) send(now time.Time) time.Time {
 // takeAnswer takes the end of a call to the sink.
 func (l *loop) takeAnswer(answer delivery.Answer) {
 	now := time.Now()
-	l.takeResults(now, answer)
+	broken := l.takeResults(now, answer)
 	settled := l.sender.Settle(now, answer)
 	l.carryOutActions()
 	if settled.BreakerClosed {
 		l.retryParked()
 	}
+	if settled.LaneRecovered {
+		l.wakeStored(now)
+	}
 	switch {
-	case settled.Attempt == 0:
-		if l.showsFailure && l.phase == running && !l.sender.Retrying() {
-			l.showsFailure = false
-			l.route.status.showRunning()
-		}
-	case l.transaction.Sink != nil:
-		l.transaction.Abort()
-		l.stop(endedBy(fmt.Errorf("abandoning the transaction: %w", settled.Failure)))
-	case settled.Failed > 0 && l.phase != stopping && l.end.reason != halted:
-		l.showRetry(answer, settled)
+	case broken != nil, settled.Failed > 0 && l.transaction.Sink != nil:
+		l.endForFailure(now, settled, broken)
+	case settled.Failed > 0:
+		l.takeFailure(now, answer, settled)
+	default:
+		l.clearFailureIfOver()
+	}
+}
+
+func (l *loop) clearFailureIfOver() {
+	if l.showsFailure && l.phase == running && !l.window.HasFailures() {
+		l.showsFailure = false
+		l.route.status.showRunning()
+	}
+}
+
+// takeFailure takes a failed call after which the loop can go on.
+func (l *loop) takeFailure(now time.Time, answer delivery.Answer, settled delivery.Settlement) {
+	if settled.Failure.Outcome == relay.Misconfigured {
+		l.takeRefusal(settled)
+	} else if l.probe.forSink {
+		l.endProbe() // The cause of the halt is gone, and the sink has another problem.
+	}
+	if settled.Failures > 0 && l.phase != stopping && l.end.reason != halted {
+		l.showRetry(now, answer, settled)
+	}
+	if l.read.full && now.Sub(l.deferredAt) >= deferEvery {
+		l.deferWaiting(now)
 	}
 }
 
 // takeResults does what the sender leaves to its caller. It runs first, so that the window sees which events are no longer parked.
-func (l *loop) takeResults(now time.Time, answer delivery.Answer) {
+// It returns the error of a Broken result, if there is one.
+func (l *loop) takeResults(now time.Time, answer delivery.Answer) (broken error) {
 	mayBeLate := l.tuning.TTL > 0 || answer.HasHeaders
 	accepted := 0
 	for i, result := range answer.Results {
@@ -63,13 +87,13 @@ func (l *loop) takeResults(now time.Time, answer delivery.Answer) {
 			if mayBeLate {
 				l.showLateness(now, answer.Events[i])
 			}
-		case relay.Misconfigured:
-			l.finish(endedBy(relay.Misconfigured.Wrap(result.Err)))
 		case relay.Broken:
-			l.transaction.Abort()
-			l.stop(endedBy(relay.Broken.Wrap(result.Err)))
-		case relay.Retry, relay.Throttled, relay.Rejected:
+			broken = cmp.Or(broken, relay.Broken.Wrap(result.Err))
+		case relay.Retry, relay.Throttled, relay.Rejected, relay.Misconfigured:
 		}
+	}
+	if accepted > 0 {
+		l.refusal = refusal{}
 	}
 	if l.transaction.Open() {
 		l.transaction.CountAccepted(accepted)
@@ -77,22 +101,26 @@ func (l *loop) takeResults(now time.Time, answer delivery.Answer) {
 		l.progress.delivered = true
 		l.countDelivered(accepted)
 	}
+	return broken
 }
 
 func (l *loop) countDelivered(events int) {
 	l.route.stats.Update(func(s *routestats.Stats) { s.Delivered += float64(events) })
+	if l.probe.forSink && events > 0 {
+		l.endProbe()
+	}
 }
 
-func (l *loop) showRetry(answer delivery.Answer, settled delivery.Settlement) {
+func (l *loop) showRetry(now time.Time, answer delivery.Answer, settled delivery.Settlement) {
 	r := l.route
 	r.stats.CallRetried(answer.Events, answer.Results, settled.Failed)
 	if !l.probe.active {
 		l.showsFailure = true
-		r.status.set(routestats.Running, fmt.Sprint(settled.Failure))
+		r.status.set(routestats.Running, fmt.Sprint(settled.Failure.Err))
 	}
 	if r.status.due("retry", 5*time.Second) {
 		r.log.Warn("the sink failed; retrying",
-			"events", settled.Failed, "attempt", settled.Attempt, "in", settled.Delay.Round(time.Millisecond), "reason", settled.Failure)
+			"events", settled.Failed, "attempt", settled.Failures, "in", settled.Due.Sub(now).Round(time.Millisecond), "reason", settled.Failure.Err)
 	}
 }
 

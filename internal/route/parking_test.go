@@ -305,6 +305,7 @@ func TestDeadLettersKeepToTheTargetsRate(t *testing.T) {
 func TestRouteGoesOnAfterReleasingAllThatItMayPark(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.limits.Events, w.limits.Serial, w.config.Buffer, w.onEvent = 1000, true, 32<<20, failing("a0", errPoison)
+		w.config.Parked.Events = 100_000
 		for n := range 100_010 {
 			w.commit(fmt.Sprint("a", n))
 		}

@@ -27,6 +27,7 @@ import (
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
+	"github.com/relay/relay/ordering"
 )
 
 // Route is a Config at work. It has what outlasts a session.
@@ -46,6 +47,12 @@ type Route struct {
 	// Only the supervisor's goroutine uses the rest.
 	candidate *lease.Candidate
 	admission *delivery.Admission
+	// history, readAhead and costlyFailures keep a new session from repeating what has made the last ones fail.
+	history        *ordering.History
+	readAhead      readAhead
+	costlyFailures costlyFailures
+	// haltedForSink is set from a halt for the sink's Misconfigured results until the route runs again.
+	haltedForSink bool
 	// parkedRetriedAt is when the parked events were last retried. It is zero if the next session is to retry them at once.
 	parkedRetriedAt time.Time
 	// appliedRetry is the lease.Control.Retry that was in force then.
@@ -67,9 +74,17 @@ func New(config Config, host *Host, log *slog.Logger, registerer prometheus.Regi
 	}
 	r.status = &statusLog{stats: r.stats, log: r.log, load: &host.load}
 	r.admission = delivery.NewAdmission(r.pool, r.stats, r.log)
+	r.forgetFailures()
 	r.Tune(config.Tuning)
 	r.stats.Register(registerer)
 	return r
+}
+
+// forgetFailures must not be called while a loop runs.
+func (r *Route) forgetFailures() {
+	r.history = &ordering.History{}
+	r.readAhead = readAhead{}
+	r.costlyFailures = costlyFailures{}
 }
 
 // Tune takes effect within a moment, and interrupts nothing. Any goroutine may call it.

@@ -27,7 +27,7 @@ func TestHungSinkFillsOnlyItsLimits(t *testing.T) {
 			if buffered := i.metric("relay_buffer_bytes"); w.mostOpen != 4 || w.read > 125 || buffered < 30_000 || buffered > 40_000 {
 				t.Errorf("%d calls at once, %d events read, %.0f bytes buffered", w.mostOpen, w.read, buffered)
 			}
-			if w.calls < 12 || i.metric("relay_oldest_pending_age_seconds") != 60 {
+			if w.calls < 8 || i.metric("relay_oldest_pending_age_seconds") != 60 {
 				t.Errorf("%d calls timed out; the oldest event is %.0f s old", w.calls, i.metric("relay_oldest_pending_age_seconds"))
 			}
 			w.onEvent = nil

@@ -283,6 +283,6 @@ func (s *session) waitWhilePaused(ctx context.Context) ending {
 			return endedBy(context.Cause(ctx))
 		}
 	}
-	r.admission.EndRetryAfter()
+	r.forgetFailures()
 	return ending{reason: resumed}
 }

@@ -38,8 +38,7 @@ func (s *session) eachParked(ctx context.Context, last uint64, visit func(relay.
 // It first applies the present config to the events that those list, since their first retry may be far off.
 func (s *session) showLoaded(ctx context.Context, index *parking.Index) error {
 	mayScreen := s.config.MayScreen()
-	oldest, _ := index.Oldest(parkedListed)
-	for _, aggregate := range oldest {
+	for _, aggregate := range index.Oldest(parkedListed) {
 		if !mayScreen(aggregate.First) {
 			continue
 		}
@@ -55,17 +54,39 @@ func (s *session) showLoaded(ctx context.Context, index *parking.Index) error {
 			index.ReplaceFirst(shown[0].Summary)
 		}
 	}
-	s.route.stats.Update(func(stats *routestats.Stats) { stats.Parked.Events, stats.ParkedBytes = index.Size() })
-	showParkedList(s.route.stats, index)
+	showStored(s.route.stats, index)
 	return nil
 }
 
-// showParkedList renews the stats' list of the parked aggregates, if it has changed.
-func showParkedList(stats *routestats.Recorder, index *parking.Index) {
+// countStored is the part of showStored that takes no time.
+func countStored(s *routestats.Stats, index *parking.Index) {
+	parked, deferred := index.Parked(), index.Deferred()
+	s.Parked.Events = parked.Events
+	s.ParkedBytes = parked.Bytes
+	if deferred.Events == 0 {
+		s.Deferred = routestats.Deferred{}
+		return
+	}
+	s.Deferred.Events = deferred.Events
+	s.Deferred.Bytes = deferred.Bytes
+	s.Deferred.Aggregates = deferred.Aggregates
+	s.Deferred.Reason = index.DeferralReason()
+	if s.Deferred.Since.IsZero() {
+		s.Deferred.Since = index.DeferredSince()
+	}
+}
+
+// showStored renews what the stats say of the parked and deferred events.
+func showStored(stats *routestats.Recorder, index *parking.Index) {
+	since := index.DeferredSince()
+	stats.Update(func(s *routestats.Stats) {
+		s.Deferred.Since = since
+		countStored(s, index)
+	})
 	if !index.TakeListChanged() {
 		return
 	}
-	oldest, all := index.Oldest(parkedListed)
+	oldest := index.Oldest(parkedListed)
 	listed := make([]routestats.ParkedAggregate, len(oldest))
 	for i, aggregate := range oldest {
 		first := aggregate.First
@@ -75,7 +96,7 @@ func showParkedList(stats *routestats.Recorder, index *parking.Index) {
 		}
 	}
 	stats.Update(func(s *routestats.Stats) {
-		s.Parked.Aggregates = all
+		s.Parked.Aggregates = index.Parked().Aggregates
 		s.Parked.Oldest = listed
 	})
 }

@@ -48,7 +48,7 @@ func (s *sim) original(id string) *relay.Event {
 }
 
 // checkCall judges a call as it starts, and counts it as open.
-func (s *sim) checkCall(w *simWriter, lane relay.Lane, events []*relay.Event) {
+func (s *sim) checkCall(w *simWriter, events []*relay.Event) {
 	p := w.sink.p
 	if w.calls++; p.dead {
 		return
@@ -58,9 +58,6 @@ func (s *sim) checkCall(w *simWriter, lane relay.Lane, events []*relay.Event) {
 	}
 	if w.calls > s.config.InFlight || len(events) > w.Limits().Events {
 		s.fail("%s is over its limits, with %d calls and %d events in one", p.name, w.calls, len(events))
-	}
-	if owed, shared := w.owed[lane], min(len(w.owed[lane]), len(events)); !slices.Equal(owed[:shared], idsOf(events[:shared])) {
-		s.fail("%s retries %v with %v, which a serial sink may take for them", p.name, owed, idsOf(events))
 	}
 	for _, event := range events {
 		if w.busy[event.AggregateID] {

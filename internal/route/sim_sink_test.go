@@ -3,7 +3,6 @@ package route_test
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/relay/relay"
@@ -39,7 +38,7 @@ func (s *sim) answerOf(sink *world) func(context.Context, *relay.Event) error {
 func (m simSink) Connect(ctx context.Context, options relay.WriteOptions) (relay.Writer, error) {
 	return exchange(ctx, m.p, sinkPeer, "connect to "+m.role(), func() (relay.Writer, error) {
 		model, err := m.world.Connect(ctx, options)
-		writer := &simWriter{Writer: model, sink: m, busy: map[string]bool{}, owed: map[relay.Lane][]string{}}
+		writer := &simWriter{Writer: model, sink: m, busy: map[string]bool{}}
 		if transactor := model.Features().Transactor; transactor != nil {
 			m.p.sim.note(m.p.name, "fences the other writers")
 			return simTransactor{writer, transactor}, err
@@ -63,8 +62,6 @@ type simWriter struct {
 	// calls are open, and busy has their aggregates.
 	calls int
 	busy  map[string]bool
-	// owed are the events with which a serial lane's next call must begin.
-	owed map[relay.Lane][]string
 }
 
 func (w *simWriter) Lane(ctx context.Context, event *relay.Event) (relay.Lane, error) {
@@ -83,7 +80,7 @@ func (w *simWriter) Lane(ctx context.Context, event *relay.Event) (relay.Lane, e
 
 func (w *simWriter) Publish(ctx context.Context, lane relay.Lane, events []*relay.Event) []relay.Result {
 	p, s := w.sink.p, w.sink.p.sim
-	s.locked(func() { s.checkCall(w, lane, events) })
+	s.locked(func() { s.checkCall(w, events) })
 	results, err := exchange(ctx, p, sinkPeer, "call with "+events[0].ID, func() ([]relay.Result, error) {
 		results := w.Writer.Publish(ctx, lane, events)
 		outcomes := make([]relay.Outcome, len(events))
@@ -103,7 +100,6 @@ func (w *simWriter) Publish(ctx context.Context, lane relay.Lane, events []*rela
 	}
 	s.locked(func() {
 		w.calls--
-		w.noteOwed(lane, events, results)
 		for i, event := range events {
 			if delete(w.busy, event.AggregateID); results[i].Outcome != relay.Accepted {
 				s.failed[event.ID] = true
@@ -111,20 +107,6 @@ func (w *simWriter) Publish(ctx context.Context, lane relay.Lane, events []*rela
 		}
 	})
 	return results
-}
-
-func (w *simWriter) noteOwed(lane relay.Lane, events []*relay.Event, results []relay.Result) {
-	owed := w.owed[lane]
-	owed = owed[min(len(owed), len(events)):]
-	first := slices.IndexFunc(results, func(result relay.Result) bool { return result.Outcome != relay.Accepted })
-	switch {
-	case first < 0 || !w.Limits().Serial:
-	case results[first].Outcome == relay.Retry || results[first].Outcome == relay.Throttled:
-		owed = append(idsOf(events[first:]), owed...)
-	default:
-		owed = nil
-	}
-	w.owed[lane] = owed
 }
 
 func idsOf(events []*relay.Event) []string {

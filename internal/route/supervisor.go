@@ -158,7 +158,7 @@ func (s *supervisor) afterAttempt(ctx context.Context, end ending, lasted time.D
 		end.err = errors.New("the reader has reached its end") // Only the reader of a drain should have one.
 	default:
 	}
-	if lasted > longAttempt {
+	if lasted > longAttempt || end.othersWork {
 		s.failures = 0
 	}
 	s.failures++
@@ -178,6 +178,7 @@ func (s *supervisor) standBy(ctx context.Context, held *relay.LeaseHeldError) er
 	s.failures = 0
 	r.notes.Store(&held.Notes)
 	r.admission.CloseBreaker()
+	r.forgetFailures()
 	isPaused := lease.ControlIn(held.Notes).Paused()
 	r.status.showStandby(held, isPaused)
 	r.status.showConflict(r.candidate.CheckLeader(ctx, held))

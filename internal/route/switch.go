@@ -35,7 +35,7 @@ func (l *loop) waitsToSwitch(now time.Time) bool {
 		l.finish(ending{reason: switchDue})
 		return true
 	}
-	if wait.deadline.IsZero() && !l.sender.Retrying() {
+	if wait.deadline.IsZero() && !l.window.HasFailures() {
 		return true // Nothing has failed, so the sink is only slow.
 	}
 	if wait.deadline.IsZero() || unsettled != wait.unsettled {

@@ -9,7 +9,6 @@ import (
 
 const (
 	minBuffer       = 1 << 10
-	maxParkedEvents = 1_000_000
 	maxBreakerCalls = 1000
 )
 
@@ -30,8 +29,10 @@ func buildTuning(at section, sink SinkDraft) route.Tuning {
 	t.Breaker.FailurePercent = cmp.Or(t.Breaker.FailurePercent, 90)
 	t.Breaker.OpenFor = cmp.Or(t.Breaker.OpenFor, 2*time.Second)
 	t.MaxAttempts = cmp.Or(t.MaxAttempts, 20)
-	t.Parked.Events = cmp.Or(t.Parked.Events, 100_000)
-	t.Parked.Bytes = cmp.Or(t.Parked.Bytes, 256<<20)
+	t.Parked.Events = cmp.Or(t.Parked.Events, 10_000_000)
+	t.Parked.Bytes = cmp.Or(t.Parked.Bytes, 10<<30)
+	t.Parked.Aggregates = cmp.Or(t.Parked.Aggregates, 250_000)
+	t.Parked.DeferredBytes = cmp.Or(t.Parked.DeferredBytes, 10<<30)
 	t.Parked.RetryEvery = cmp.Or(t.Parked.RetryEvery, time.Minute)
 
 	if t.InFlight > route.MostInFlight {
@@ -51,9 +52,6 @@ func buildTuning(at section, sink SinkDraft) route.Tuning {
 	}
 	if t.Breaker.MinCalls > maxBreakerCalls {
 		at.refuse("breaker.min_calls", "too large; use at most %d", maxBreakerCalls)
-	}
-	if t.Parked.Events > maxParkedEvents {
-		at.refuse("parked.max_events", "too large; use at most %d", maxParkedEvents)
 	}
 	return t
 }
@@ -77,6 +75,8 @@ func refuseNegatives(at section, t route.Tuning) {
 	check("max_attempts", t.MaxAttempts < 0)
 	check("parked.max_events", t.Parked.Events < 0)
 	check("parked.max_bytes", t.Parked.Bytes < 0)
+	check("parked.max_aggregates", t.Parked.Aggregates < 0)
+	check("parked.max_deferred_bytes", t.Parked.DeferredBytes < 0)
 	check("parked.retry_every", t.Parked.RetryEvery < 0)
 	check("ttl", t.TTL < 0)
 }

@@ -45,6 +45,16 @@ type Wait struct {
 	Reason string `json:"reason,omitempty"`
 }
 
+// WaitFor returns the Wait for a lane.
+func WaitFor(lane relay.Lane) Wait {
+	return Wait{Destination: lane.Destination, Partition: lane.Partition}
+}
+
+// Lane reverses WaitFor.
+func (w Wait) Lane() relay.Lane {
+	return relay.Lane{Destination: w.Destination, Partition: w.Partition}
+}
+
 // body is the first line of a Body. The payload's bytes follow it.
 type body struct {
 	ID            string      `json:"id"`

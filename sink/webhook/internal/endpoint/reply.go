@@ -28,12 +28,13 @@ func (a *Address) resultOf(reply *http.Response, now time.Time) relay.Result {
 		return relay.Result{Outcome: relay.Throttled, Err: err, RetryAfter: wait}
 	}
 	outcome, fix := a.statusOutcome(status)
-	return relay.Result{Outcome: outcome, Err: fmt.Errorf("%s%s", answered, fix)}
+	atGateway := status == http.StatusBadGateway || status == http.StatusGatewayTimeout
+	return relay.Result{Outcome: outcome, Err: fmt.Errorf("%s%s", answered, fix), TimedOut: atGateway}
 }
 
 func (a *Address) statusOutcome(status int) (_ relay.Outcome, fix string) {
 	switch status {
-	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusGatewayTimeout:
+	case http.StatusTooManyRequests:
 		return relay.Throttled, ""
 	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusConflict, http.StatusLocked:
 		// A 409 is for an idempotency key whose first request is still being handled.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net"
 	"net/http"
@@ -19,7 +20,7 @@ import (
 const (
 	// maxReply bounds a reply's headers, and what is read of its body to keep the connection.
 	maxReply = 64 << 10
-	// maxLanes bounds what events can make the route remember. Further URLs share one lane.
+	// maxLanes bounds what events can make the route remember. Further URLs share as many lanes again.
 	maxLanes, maxLaneName = 1000, 200
 	// idleFor is under the five seconds after which several common servers close an idle connection.
 	idleFor = 4 * time.Second
@@ -128,7 +129,7 @@ func (w *writer) Lane(_ context.Context, event *relay.Event) (relay.Lane, error)
 		return relay.Lane{}, relay.Rejected.Wrap(err)
 	}
 	if !w.lanes[chosen] && (len(w.lanes) == maxLanes || len(chosen) > maxLaneName) {
-		return relay.Lane{Destination: "others"}, nil
+		return relay.Lane{Destination: fmt.Sprint("other URLs, group ", crc32.ChecksumIEEE([]byte(chosen))%maxLanes)}, nil
 	}
 	w.lanes[chosen] = true
 	return relay.Lane{Destination: chosen}, nil
@@ -164,6 +165,9 @@ func (w *writer) post(ctx context.Context, event *relay.Event) relay.Result {
 	result := w.sink.Address.resultOf(reply, time.Now())
 	if reply.StatusCode == http.StatusGone && result.Outcome == relay.Misconfigured {
 		w.sink.goneUntil.Store(new(time.Now().Add(goneFor)))
+	}
+	if result.Outcome == relay.Accepted {
+		w.sink.goneUntil.Store(nil) // Any 410 was for one event.
 	}
 	return result
 }

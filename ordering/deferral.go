@@ -1,0 +1,198 @@
+package ordering
+
+import (
+	"slices"
+	"time"
+
+	"github.com/relay/relay"
+)
+
+// patience is how long an aggregate may fail before it counts against the buffer. Most failures are over sooner.
+const patience = 2 * time.Second
+
+// Scope says which aggregates Defer takes out of the window. Each scope includes those before it.
+type Scope uint8
+
+const (
+	// ParkedRetries are the events from the store that could not be sent now, other than a Probe.
+	ParkedRetries Scope = iota
+	// LongWaits have waited for Limits.LongWait while other events succeeded.
+	LongWaits
+	// AllWaiting are all aggregates that wait for a retry or for their lane.
+	AllWaiting
+)
+
+// Crowded reports that aggregates which wait take half of the buffer, or have let half of
+// Limits.Settled go past them. An aggregate waits for a retry, for its lane, or for an unresolved action.
+func (w *Window) Crowded(now time.Time) bool {
+	if w.oldest < w.entries.end && 2*w.settled >= w.limits.Settled {
+		if e := w.at(w.oldest); e.failed || w.unavailable(e.lane) || w.unresolved[e.aggregate] > 0 {
+			return true
+		}
+	}
+	return 2*w.bytes >= w.limits.Bytes && 2*w.waitingBytes(now) >= w.limits.Bytes
+}
+
+func (w *Window) waitingBytes(now time.Time) (bytes int) {
+	waiting := map[uint64]bool{}
+	for aggregate := range w.unresolved {
+		waiting[aggregate] = true
+	}
+	for index, f := range w.failures {
+		if now.Sub(f.first) >= patience {
+			waiting[w.at(index).aggregate] = true
+		}
+	}
+	laneWaits := func(l *lane) bool { return w.unavailable(l) && now.Sub(l.failingSince) >= patience }
+	for _, l := range w.sortedLanes(laneWaits) {
+		for _, index := range l.queue {
+			waiting[w.at(index).aggregate] = true
+		}
+	}
+	if len(waiting) == 0 {
+		return 0
+	}
+	for index := w.oldest; index < w.entries.end; index++ {
+		if e := w.at(index); e.event != nil && waiting[e.aggregate] {
+			bytes += e.footprint
+		}
+	}
+	return bytes
+}
+
+// Defer turns the first events of the waiting aggregates into actions. It leaves those that are in a call.
+func (w *Window) Defer(now time.Time, scope Scope) {
+	if w.cutoff != noCutoff {
+		scope = ParkedRetries
+	}
+	// takesAll has the lanes whose events all go, whether or not they have failed.
+	takesAll := map[*lane]bool{}
+	lanes := w.sortedLanes(func(l *lane) bool { return w.unavailable(l) || len(l.retries) > 0 })
+	for _, l := range lanes {
+		blamed := w.history.laneIsBlamed(l.key, l.laneHistory)
+		waitedLong := scope == LongWaits && blamed && now.Sub(l.failingSince) >= w.limits.LongWait
+		takesAll[l] = w.unavailable(l) && (scope == AllWaiting || waitedLong)
+		l.deferring = l.deferring || takesAll[l] && blamed && l.down
+	}
+	goes := func(index uint64) bool {
+		e, f := w.at(index), w.failures[index]
+		switch {
+		case e.event.Barrier || e.probe:
+			return false
+		case takesAll[e.lane]:
+			return true
+		case isParked(index):
+			return w.unavailable(e.lane) || f != nil && f.count >= failuresToIsolate && f.due.After(now)
+		}
+		return f != nil && (scope == AllWaiting || scope == LongWaits && f.blamed && now.Sub(f.first) >= w.limits.LongWait)
+	}
+	// An event that has a backoff of its own is the only one of its aggregate that is released.
+	take := func(index uint64) bool {
+		taken := goes(index)
+		if taken {
+			w.deferOrExpire(now, index)
+		}
+		return taken
+	}
+	for i := range w.backoffs {
+		w.backoffs[i].indexes = slices.DeleteFunc(w.backoffs[i].indexes, take)
+	}
+	w.backoffs = slices.DeleteFunc(w.backoffs, func(b backoff) bool { return len(b.indexes) == 0 })
+	for _, l := range lanes {
+		l.retries = slices.DeleteFunc(l.retries, take)
+		if takesAll[l] || w.unavailable(l) && w.fromParked.size() > 0 {
+			w.deferQueue(now, l, goes)
+		}
+	}
+}
+
+// deferQueue defers the first event that each aggregate has in a lane's queue, if that goes. The others then wait behind it.
+func (w *Window) deferQueue(now time.Time, l *lane, goes func(index uint64) bool) {
+	seen := map[uint64]bool{}
+	if l.serialCall != nil {
+		for _, index := range l.serialCall.indexes {
+			seen[w.at(index).aggregate] = true
+		}
+	}
+	deferred := map[uint64]bool{}
+	l.queue = slices.DeleteFunc(l.queue, func(index uint64) bool {
+		aggregate := w.at(index).aggregate
+		first := !seen[aggregate] && w.unresolved[aggregate] == 0
+		seen[aggregate] = true
+		if !first || !goes(index) {
+			return false
+		}
+		deferred[aggregate] = true
+		w.deferOrExpire(now, index)
+		return true
+	})
+	w.recall(l, deferred)
+}
+
+func (w *Window) deferOrExpire(now time.Time, index uint64) {
+	if deadline := w.passedDeadline(w.at(index), now); !deadline.IsZero() {
+		w.queueAction(index, Action{Kind: Expire, Deadline: deadline})
+	} else {
+		w.deferEvent(index)
+	}
+}
+
+func (w *Window) deferEvent(index uint64) {
+	l := w.at(index).lane
+	action := Action{Kind: Defer, Reason: l.lastFailure.Err}
+	if f := w.failures[index]; f != nil && !w.unavailable(l) {
+		action.Reason = f.last.Err
+		action.RetryAt = f.due
+	}
+	w.queueAction(index, action)
+}
+
+// Trouble describes the events in a window that wait because a call has failed.
+type Trouble struct {
+	// Events counts those that have failed, and those that wait for a lane that is down.
+	Events int
+	// SinkBlamed is set if no event or lane explains some failure. Lanes has those that do.
+	SinkBlamed bool
+	Lanes      []relay.Lane
+	// Last is a recent failure of the largest thing that is blamed, and Since is the time of the first failure.
+	Last  relay.Result
+	Since time.Time
+}
+
+// Trouble returns the zero value if no event waits.
+func (w *Window) Trouble() (t Trouble) {
+	began := func(at time.Time) {
+		if t.Since.IsZero() || at.Before(t.Since) {
+			t.Since = at
+		}
+	}
+	var latest *failure
+	hasFailed := map[*lane]bool{}
+	for index, f := range w.failures {
+		l := w.at(index).lane
+		hasFailed[l] = true
+		if !l.down {
+			t.Events++
+		}
+		began(f.first)
+		if latest == nil || f.due.After(latest.due) {
+			latest = f
+			t.Last = f.last
+		}
+	}
+	for _, l := range w.sortedLanes(func(l *lane) bool { return l.down || l.failingFrom != 0 && hasFailed[l] }) {
+		if l.down {
+			t.Events += l.unsettled
+		}
+		began(l.failingSince)
+		blamed := w.history.laneIsBlamed(l.key, l.laneHistory)
+		if blamed {
+			t.Lanes = append(t.Lanes, l.key)
+		}
+		if !blamed || !t.SinkBlamed {
+			t.Last = l.lastFailure
+		}
+		t.SinkBlamed = t.SinkBlamed || !blamed
+	}
+	return t
+}
