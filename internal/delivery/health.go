@@ -35,7 +35,6 @@ func (a *Admission) end(now time.Time, answer Answer, verdict ordering.Verdict, 
 	case accepted > 0:
 		health = resilience.Healthy
 		a.budget.Earn()
-		a.throttledInRow = 0
 	case failed > 0 && answer.permit.probe, failed > 0 && throttled == 0 && verdict.Failures > 0 && !verdict.Explained():
 		health = resilience.Unhealthy
 	}
@@ -45,12 +44,7 @@ func (a *Admission) end(now time.Time, answer Answer, verdict ordering.Verdict, 
 		if !a.throttlesSink(answer.call, verdict, severalDestinations) {
 			return
 		}
-		if a.limiter.Pace() == 0 {
-			a.throttledInRow++
-			rounds := min(1+a.throttledInRow/a.settings.InFlight, mostRestRounds)
-			a.resting = append(a.resting, now.Add(a.settings.Backoff.Delay(rounds)))
-			slices.SortFunc(a.resting, time.Time.Compare)
-		}
+		a.restSlot(now)
 	}
 	events := float64(len(answer.Results))
 	sample := resilience.Sample{Accepted: accepted / events, Throttled: throttled / events, Concurrency: answer.permit.concurrency}
@@ -58,6 +52,18 @@ func (a *Admission) end(now time.Time, answer Answer, verdict ordering.Verdict, 
 		sample.TimedOut = failed / events
 	}
 	a.limiter.Record(sample)
+}
+
+// restSlot keeps the slot of a throttled call unused for a moment, unless a pace limits the calls.
+func (a *Admission) restSlot(now time.Time) {
+	if a.limiter.Pace() != 0 {
+		a.rests = 0
+		return
+	}
+	a.rests++
+	rounds := min(1+a.rests/a.settings.InFlight, mostRestRounds)
+	a.resting = append(a.resting, now.Add(a.settings.Backoff.Delay(rounds)))
+	slices.SortFunc(a.resting, time.Time.Compare)
 }
 
 // throttlesSink takes a call that was throttled, and reports whether the whole route should slow down for it.
