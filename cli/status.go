@@ -14,14 +14,31 @@ import (
 
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/term"
 )
 
 type statusReport struct {
-	Time   time.Time      `json:"time"`
-	Routes []admin.Status `json:"routes"`
+	Time   time.Time     `json:"time"`
+	Routes []routeStatus `json:"routes"`
+}
+
+type routeStatus struct {
+	admin.Status
+	Advice []health.Advice `json:"problems"`
+}
+
+// adviser gives commands that select the same config as this one, as the status page's do.
+func (a *app) adviser(command *cobra.Command) health.Adviser {
+	if a.usesShorthand(command) {
+		return health.AdviserForFlags(len(a.sinks))
+	}
+	if info, err := os.Stat(a.configFile); err != nil || !info.Mode().IsRegular() {
+		return health.AdviserForFile("")
+	}
+	return health.AdviserForFile(a.configFile)
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -29,11 +46,14 @@ func (a *app) statusCommand() *cobra.Command {
 	var timeout time.Duration
 	command := &cobra.Command{
 		Use:   "status [ROUTE]",
-		Short: "Show each route's leader, state, lag, breaker and parked count",
-		Long: `Show each route's leader, state, lag, breaker and parked count.
+		Short: "Show each route's leader, state, lag and problems",
+		Long: `Show each route's leader, state, lag, breaker and parked count, and then its problems.
 
-Lag is the age of the oldest event that is neither delivered nor parked. It is read from the
-source itself, so it is true whether or not any instance is running.
+The problems are those that the route's leader reports, whichever instance that is. A route
+with none is healthy. docs/reference/problems.md describes each kind.
+
+Lag is how long the oldest event that is neither delivered nor parked has waited. It is read from
+the source itself, so it needs no running instance. It is "unknown" if relay cannot tell.
 
 Exit 1 only if a route's state cannot be read.`,
 		Args: cobra.MaximumNArgs(1),
@@ -44,7 +64,10 @@ Exit 1 only if a route's state cannot be read.`,
 	command.RunE = a.withClient(func(ctx context.Context, client *admin.Client, arguments []string) error {
 		read := func() (result statusReport, err error) {
 			result.Time = time.Now().UTC()
-			result.Routes, err = client.Status(ctx, timeout, arguments...)
+			statuses, err := client.Status(ctx, timeout, arguments...)
+			for _, status := range statuses {
+				result.Routes = append(result.Routes, routeStatus{status, a.adviser(command).DescribeAll(status.Route, status.Problems)})
+			}
 			return result, err
 		}
 		if watch {
@@ -57,7 +80,7 @@ Exit 1 only if a route's state cannot be read.`,
 		if err := report(a, result, statusText(term.Of(os.Stdout), result.Routes)); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(result.Routes, func(status admin.Status) bool { return status.State == admin.Unknown }) {
+		if slices.ContainsFunc(result.Routes, func(status routeStatus) bool { return status.State == admin.Unknown }) {
 			return errors.New("not every route's state could be read; `relay doctor` tests the connections")
 		}
 		return nil
@@ -88,21 +111,20 @@ func (a *app) watchStatus(ctx context.Context, read func() (statusReport, error)
 	}
 }
 
-func statusText(screen term.Screen, statuses []admin.Status) string {
+func statusText(screen term.Screen, statuses []routeStatus) string {
 	rows := [][]term.Cell{term.Cells(term.Heading, "ROUTE", "STATE", "LAG", "BREAKER", "PARKED", "LEADER")}
 	var notes []string
 	for _, status := range statuses {
-		rows = append(rows, statusRow(status))
-		addIf := func(applies bool, text string) {
-			if applies {
-				notes = append(notes, screen.Paint(term.Heading, status.Route)+": "+term.Printable(text))
-			}
+		rows = append(rows, statusRow(status.Status))
+		addNote := func(text string) {
+			notes = append(notes, screen.Paint(term.Heading, status.Route)+": "+term.Printable(text))
 		}
-		addIf(status.Reason != "", status.Reason)
-		addIf(status.Conflict != "", status.Conflict)
-		addIf(status.State == routestats.Stopped, "no instance is running it; start one with `relay run`")
-		addIf(status.LagError != "" && status.State != routestats.Halted, "its lag is unknown: "+status.LagError)
-		addIf(status.Parked > 0, "see `relay parked list "+status.Route+"`")
+		for _, problem := range status.Problems {
+			addNote(health.Line(status.Route, problem))
+		}
+		if status.LagError != "" && status.State != routestats.Halted {
+			addNote("its lag is unknown: " + status.LagError)
+		}
 	}
 	if len(notes) == 0 {
 		return screen.Table(rows)
@@ -136,6 +158,12 @@ func statusRow(status admin.Status) []term.Cell {
 		parked.Text = "-"
 	}
 	state := term.Cell{Text: string(status.State), Style: stateStyles[status.State]}
+	if status.State == routestats.Running && len(status.Problems) > 0 {
+		state.Style = term.Warning
+		if status.Problems[0].Severity == health.Critical {
+			state.Style = term.Bad
+		}
+	}
 	leader := term.Cell{Text: cmp.Or(status.Leader, "-"), Style: term.Faint}
 	return []term.Cell{{Text: status.Route}, state, lag, breaker, parked, leader}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/doctor"
+	"github.com/relay/relay/internal/health"
 )
 
 // The time limits that the commands have by default. A context can set shorter ones.
@@ -45,6 +46,20 @@ type Status struct {
 	Parked int
 	// Conflict is set while the leader's config disagrees with a standby's, or with this engine's.
 	Conflict string
+	// Deferred counts the events that wait in the store for a retry, a destination or the dead-letter target.
+	Deferred int
+	// Problems is empty only if the route is healthy.
+	Problems []Problem
+}
+
+// Problem is one thing that is wrong with a route.
+type Problem struct {
+	// Kind is one of those in docs/reference/problems.md, and Severity is "critical" or "warning".
+	Kind, Severity string
+	// Count is the number of events or tables that the problem concerns, or zero.
+	Count int
+	// Message is the line that `relay status` prints, with the reason and the next step.
+	Message string
 }
 
 // Status describes the named routes, or all routes. A route whose store cannot be read has the State "unknown".
@@ -53,7 +68,10 @@ func (e *Engine) Status(ctx context.Context, routes ...string) ([]Status, error)
 	return convertAll(statuses, func(s admin.Status) Status {
 		status := Status{
 			Route: s.Route, Leader: s.Leader, State: string(s.State), Reason: s.Reason,
-			LagError: s.LagError, Breaker: string(s.Breaker), Parked: s.Parked, Conflict: s.Conflict,
+			LagError: s.LagError, Breaker: string(s.Breaker), Parked: s.Parked, Conflict: s.Conflict, Deferred: s.Deferred,
+			Problems: convertAll(s.Problems, func(p health.Problem) Problem {
+				return Problem{Kind: p.Kind, Severity: p.Severity, Count: p.Count, Message: health.Line(s.Route, p)}
+			}),
 		}
 		if s.LagSeconds != nil {
 			status.Lag = time.Duration(*s.LagSeconds * float64(time.Second))

@@ -203,3 +203,44 @@ tests:
         exp_samples:
           - {labels: '{alertname="RelayAbsent"}', value: 1}
           - {labels: '{alertname="RelayInstanceDown"}', value: 1}
+
+  - name: each problem with no metric of its own lasts
+    interval: 1m
+    input_series:
+      - {series: 'relay_leader{job="relay",instance="a",route="p/s"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="a",route="p/s",kind="starting"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="a",route="p/s",kind="source_silent"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="a",route="p/s",kind="stalled"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="a",route="p/s",kind="destination_failing"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="a",route="p/s",kind="retrying"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="a",route="p/s",kind="state_unstored"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="a",route="p/s",kind="target_failing"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="a",route="p/s",kind="deferred"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="a",route="p/s",kind="deferred_full"}', values: 1x99}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="RelayRouteNotStarted"}', value: 1}
+          - {labels: '{alertname="RelaySourceSilent"}', value: 1}
+          - {labels: '{alertname="RelayNothingDelivered"}', value: 1}
+          - {labels: '{alertname="RelayDestinationFailing"}', value: 1}
+          - {labels: '{alertname="RelayCallsFailing"}', value: 1}
+          - {labels: '{alertname="RelayCheckpointNotStored"}', value: 1}
+          - {labels: '{alertname="RelayTargetFailing"}', value: 1}
+          - {labels: '{alertname="RelayEventsDeferred"}', value: 1}
+          - {labels: '{alertname="RelayDeferredFull"}', value: 1}
+
+  - name: a standby gives the leader's problem, and a brief problem or an unknown lag pages nobody
+    interval: 1m
+    input_series:
+      - {series: 'relay_leader{job="relay",instance="b",route="p/s"}', values: 0x99}
+      - {series: 'relay_breaker_open{job="relay",instance="b",route="p/s"}', values: 0x99}
+      - {series: 'relay_problem{job="relay",instance="b",route="p/s",kind="breaker_open"}', values: 1x99}
+      - {series: 'relay_problem{job="relay",instance="b",route="p/s",kind="stalled"}', values: 0x89 1 0}
+      - {series: 'relay_oldest_pending_age_seconds{job="relay",instance="b",route="p/s"}', values: _x79 NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="RelaySinkFailing"}', value: 1}

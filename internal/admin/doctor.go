@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,9 +10,9 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/access"
 	"github.com/relay/relay/internal/doctor"
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/identity"
 	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/spec"
 	"github.com/relay/relay/internal/state"
 	"github.com/relay/relay/internal/term"
@@ -44,7 +45,7 @@ func (r *storedRoute) check(ctx context.Context, report *relay.Report, settings 
 	if err != nil {
 		return err
 	}
-	checkLeader(report, settings, record)
+	checkProblems(ctx, report, settings, record)
 	at := record.Checkpoint
 	if at.Position == "" {
 		// The checks of the source report a table that cannot be read.
@@ -56,7 +57,6 @@ func (r *storedRoute) check(ctx context.Context, report *relay.Report, settings 
 	if check := settings.Source.Features().CheckRoute; check != nil {
 		check(ctx, report, settings.Key, record.Position)
 	}
-	checkParked(ctx, report, settings)
 	if len(PinsIn(settings.Key, record.Notes)) > 0 && !report.Failed("saved", r.load(ctx)) {
 		for _, pin := range r.pins {
 			r.checkPin(ctx, report, pin)
@@ -65,28 +65,41 @@ func (r *storedRoute) check(ctx context.Context, report *relay.Report, settings 
 	return nil
 }
 
-func checkLeader(report *relay.Report, settings route.Config, record relay.RouteRecord) {
+// checkIDs has the kinds of problem whose check has another name.
+var checkIDs = map[string]string{
+	health.Gap: "leader", health.Halted: "leader", health.Reconnecting: "leader", health.Stopped: "leader", health.Starting: "leader",
+	health.Conflict: "identity",
+}
+
+// checkProblems reports what `relay status` would list, without asking the source.
+func checkProblems(ctx context.Context, report *relay.Report, settings route.Config, record relay.RouteRecord) {
+	stored, countErr := countStored(ctx, settings, settings.Store, record)
 	status := statusIn(settings, record)
-	if status.Conflict != "" {
-		report.Warn("identity", "%s", status.Conflict)
-	}
+	problems := health.Find(statsOf(settings, record, status, stored), time.Now())
 	for _, advice := range identity.RenameAdvice(settings.Name, settings.Beside, "") {
 		report.Warn("identity", "%s", advice)
 	}
 	switch {
-	case status.State == routestats.Halted:
-		report.Fail("leader", "halted when an instance last tried it: %s", status.Reason)
-	case status.State == routestats.Reconnecting:
-		report.Warn("leader", "%s is reconnecting: %s", status.Leader, status.Reason)
-	case record.Holder != "":
-		report.Pass("leader", "led by %s", record.Holder)
-	case record.Position == "":
+	case record.Holder == "" && record.Position == "" && !health.Has(problems, health.Gap, health.Halted, health.Reconnecting):
+		problems = health.Without(problems, health.Stopped)
 		report.Pass("leader", "it has not run yet")
-	default:
-		report.Warn("leader", "no instance is running it; start `relay run`")
+	case record.Holder != "" && !health.Has(problems, health.Gap, health.Halted, health.Reconnecting, health.Starting):
+		report.Pass("leader", "led by %s", record.Holder)
 	}
-	if isPaused(record) {
-		report.Warn("paused", "paused by an operator, so its events pile up in the source; run `relay resume %s`", settings.Name)
+	for _, p := range problems {
+		check, line := cmp.Or(checkIDs[p.Kind], p.Kind), health.Line(settings.Name, p)
+		switch {
+		case p.Kind == health.Parked && (p.Count >= settings.Parked.Events || stored.parkedBytes >= settings.Parked.Bytes):
+			report.Fail(check, "the parked events are at their limit, so one more halts the route: %s", line)
+		// doctor is also run before a start and during one.
+		case p.Severity != health.Critical, p.Kind == health.Stopped, p.Kind == health.Starting && p.Since.IsZero():
+			report.Warn(check, "%s", line)
+		default:
+			report.Fail(check, "%s", line)
+		}
+	}
+	if !report.Failed("parked", cmp.Or(countErr, stored.damage)) && stored.parked.Events == 0 {
+		report.Pass("parked", "nothing is parked")
 	}
 }
 
@@ -106,30 +119,6 @@ func checkHistory(ctx context.Context, report *relay.Report, settings route.Conf
 		report.Gap(settings.Name, settings.Source.Features(), err)
 	} else if !report.Failed(relay.CheckHistory, err) {
 		report.Pass(relay.CheckHistory, "the source has all that follows the checkpoint")
-	}
-}
-
-func checkParked(ctx context.Context, report *relay.Report, settings route.Config) {
-	var events, bytes int
-	var firstReason string
-	err := eachParked(ctx, settings.Store, func(_ relay.ParkedEvent, summary state.Summary) {
-		events++
-		bytes += summary.Size
-		if firstReason == "" {
-			firstReason = summary.Reason
-		}
-	})
-	if report.Failed("parked", err) {
-		return
-	}
-	fix := fmt.Sprintf("see `relay parked list %[1]s`, then fix the cause and run `relay parked retry %[1]s`, or skip the event", settings.Name)
-	switch {
-	case events == 0:
-		report.Pass("parked", "nothing is parked")
-	case events >= settings.Parked.Events || bytes >= settings.Parked.Bytes:
-		report.Fail("parked", "parked events: %d (%s), which is the limit, so one more halts the route; %s", events, term.Size(int64(bytes)), fix)
-	default:
-		report.Warn("parked", "parked events: %d, the first for the reason %.200q; %s", events, firstReason, fix)
 	}
 }
 

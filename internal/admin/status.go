@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/access"
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
@@ -18,13 +20,15 @@ import (
 )
 
 // Unknown is the state of a route whose store cannot be read.
-const Unknown routestats.State = "unknown"
+const Unknown = routestats.Unknown
 
 const (
 	// reportLifetime is well over the longest pause between a failing route's sessions.
 	reportLifetime = 30 * time.Second
 	// statusesAtOnce is low because reading the lag of a route on the WAL takes a replication slot.
 	statusesAtOnce = 4
+	// silentSourceTimeout bounds the wait for a source that does not answer the route's leader either.
+	silentSourceTimeout = 2 * time.Second
 )
 
 // Status is a route as its store and its source show it, whether or not an instance is running.
@@ -33,14 +37,17 @@ type Status struct {
 	// Leader is empty if no instance is at work on the route.
 	Leader string           `json:"leader"`
 	State  routestats.State `json:"state"`
-	// LagSeconds is nil if the source could not be asked, and LagError then says why.
+	// LagSeconds is nil if relay cannot tell the lag, and LagError then says why.
 	LagSeconds *float64                `json:"lag_seconds"`
 	LagError   string                  `json:"lag_error,omitempty"`
 	Breaker    resilience.BreakerState `json:"breaker"`
 	Parked     int                     `json:"parked"`
+	Deferred   int                     `json:"deferred"`
 	Reason     string                  `json:"reason"`
 	// Conflict is set while the leader's config disagrees with a standby's, or with the client's.
 	Conflict string `json:"conflict,omitempty"`
+	// Problems is empty only if the route is healthy. A health.Adviser makes their JSON.
+	Problems []health.Problem `json:"-"`
 }
 
 // Status describes the named routes, or all routes if there are no names. It waits at most lagTimeout for each route's lag.
@@ -64,35 +71,101 @@ func (c *Client) Status(ctx context.Context, lagTimeout time.Duration, routeName
 }
 
 func (r *storedRoute) status(ctx context.Context, lagTimeout time.Duration) Status {
-	var parked int
+	var stored storedEvents
 	var err error
 	if r.record, err = r.loadRecord(ctx, r.config.Key); err == nil {
-		parked, err = r.countParked(ctx, r.config.Key)
+		err = r.withStore(r.config.Key, func(store relay.Store) (err error) {
+			stored, err = countStored(ctx, r.config, store, r.record)
+			return err
+		})
 	}
 	if err != nil {
-		return Status{Route: r.config.Name, State: Unknown, Breaker: resilience.Closed, Reason: err.Error()}
+		stats := routestats.Stats{Status: routestats.Status{State: Unknown, Reason: err.Error()}}
+		return Status{Route: r.config.Name, State: Unknown, Breaker: resilience.Closed, Reason: stats.Reason, Problems: health.Find(stats, time.Now())}
+	}
+
+	if reported := currentHealth(r.record); reported != nil && health.Has(reported.Problems, health.SourceSilent) {
+		lagTimeout = min(lagTimeout, silentSourceTimeout)
+	}
+	asking, cancel := context.WithTimeoutCause(ctx, lagTimeout, fmt.Errorf("the source did not answer within %s", lagTimeout))
+	defer cancel()
+	asked := time.Now()
+	lag, err := r.measureLag(asking, stored.deferred)
+	if asking.Err() != nil {
+		// The leader may have reported the cause meanwhile.
+		if record, err := r.loadRecord(ctx, r.config.Key); err == nil {
+			r.record = record
+		}
 	}
 	status := statusIn(r.config, r.record)
-	status.Parked = parked
-
-	ctx, cancel := context.WithTimeoutCause(ctx, lagTimeout, fmt.Errorf("the source did not answer within %s", lagTimeout))
-	defer cancel()
-	oldest, err := r.oldestPending(ctx)
+	status.Parked, status.Deferred = stored.parked.Events, stored.deferred.Events
+	stats := statsOf(r.config, r.record, status, stored)
 	switch {
 	case errors.Is(err, relay.ErrGap):
-		status.State = routestats.Halted
-		status.Reason = route.WithHint(r.config, err).Error()
+		stats.Halt = route.WithHint(r.config, err)
+		status.State, status.Reason = routestats.Halted, stats.Halt.Error()
+		stats.State, stats.Reason = status.State, status.Reason
+		stats.Reported = health.Without(stats.Reported, health.Gap, health.Halted)
 		status.LagError = "the route has a gap"
-	case err != nil && ctx.Err() != nil:
-		status.LagError = context.Cause(ctx).Error()
+	case err != nil && asking.Err() != nil:
+		status.LagError = context.Cause(asking).Error()
+		stats.Waits.Read = asked
 	case err != nil:
 		status.LagError = err.Error()
-	case oldest.IsZero():
-		status.LagSeconds = new(0.0)
 	default:
-		status.LagSeconds = new(max(0, time.Since(oldest).Round(time.Millisecond).Seconds()))
+		stats.Lag = lag.seconds()
+		status.LagSeconds = new(stats.Lag)
+		if lag.unseen && time.Since(lag.since) > health.StalledAfter+stats.IdleWait {
+			stats.Waits.Delivery = lag.since
+		}
 	}
+	if reported := currentHealth(r.record); reported != nil && !lag.unseen {
+		// The leader knows best whether it is behind, and whether the source answers it.
+		stats.Lag, stats.Waits.Read = math.NaN(), time.Time{}
+	}
+	status.Problems = health.Find(stats, time.Now())
 	return status
+}
+
+// currentHealth is nil unless the route has a leader that has reported its problems.
+func currentHealth(record relay.RouteRecord) *route.ReportedHealth {
+	if report := route.ReportIn(record.Notes); record.Holder != "" && report.Holder == record.Holder && report.State != routestats.Stopped {
+		return report.Health
+	}
+	return nil
+}
+
+// statsOf returns what health.Find needs of a route that another process runs, or that none does.
+func statsOf(settings route.Config, record relay.RouteRecord, status Status, stored storedEvents) routestats.Stats {
+	features := settings.Source.Features()
+	stats := routestats.Stats{
+		Status:   routestats.Status{State: status.State, Reason: status.Reason, Conflict: status.Conflict},
+		Breaker:  status.Breaker,
+		Parked:   stored.parked,
+		Deferred: stored.deferred,
+		Consumes: features.ConsumedBy != "", IdleWait: features.IdleWait, Expires: settings.TTL > 0 && settings.DeadLetter != nil,
+	}
+	reported := route.ReportIn(record.Notes).Problems()
+	switch {
+	case currentHealth(record) != nil:
+		stats.Reported = health.Without(reported, health.Parked, health.Deferred)
+		if status.State == routestats.Running {
+			stats.Reason, stats.Breaker = "", resilience.Closed // The reported problems cover both.
+		}
+	case status.State == routestats.Halted, status.State == routestats.Reconnecting:
+		stats.Reported = health.Without(reported, health.Parked, health.Deferred, health.DeadLetters, health.Expired, health.Late)
+		fallthrough
+	default:
+		health.Inherit(&stats, reported)
+	}
+	if health.Has(stats.Reported, health.Gap) {
+		stats.Halt = relay.ErrGap
+	}
+	if status.State == routestats.Starting && !health.Has(stats.Reported, health.Starting) {
+		// The store does not say since when.
+		stats.Reported = append(stats.Reported, health.Problem{Kind: health.Starting, Severity: health.SeverityOf(health.Starting)})
+	}
+	return stats
 }
 
 // statusIn returns what the record alone shows, so it has no lag and no parked count.
@@ -123,27 +196,4 @@ func statusIn(settings route.Config, record relay.RouteRecord) Status {
 		status.Conflict = cmp.Or(withClient, lease.ConflictIn(record.Notes, record.Holder))
 	}
 	return status
-}
-
-// oldestPending asks the source for the time of the oldest event that is neither delivered nor parked. It is zero if there is none.
-func (r *storedRoute) oldestPending(ctx context.Context) (oldest time.Time, err error) {
-	if gap := r.record.StoredGap(); gap != nil {
-		return oldest, gap
-	}
-	passed := r.config.Source.Features().Passed
-	err = r.follow(ctx, atCheckpoint, func(batch relay.Batch) error {
-		for _, event := range withoutSettled(batch.Events, r.record.Settled) {
-			if !event.Time.IsZero() && (oldest.IsZero() || event.Time.Before(oldest)) {
-				oldest = event.Time
-			}
-		}
-		if batch.CaughtUp || !oldest.IsZero() && (passed == nil || passed(batch.Position, oldest)) {
-			return errStopReading
-		}
-		return nil
-	})
-	if !oldest.IsZero() && ctx.Err() != nil {
-		err = nil // Other shards may have an older event, but this one is not far off.
-	}
-	return oldest, err
 }

@@ -70,7 +70,6 @@ func (d *Daemon) observe() statuspage.Observation {
 		Version:       d.options.Version,
 		Pool:          d.host.Pool.Usage(),
 		Pipelines:     set.config.Pipelines,
-		Pins:          d.pins.retainedWAL(),
 		ConfigPath:    d.options.ConfigPath,
 		Shorthand:     d.options.Shorthand,
 		ConfigRefused: d.ConfigRefused.Load(),

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -28,24 +27,21 @@ type pins struct {
 	// refreshing guards checks, which is by route. It is held during queries.
 	refreshing sync.Mutex
 	checks     map[string]pinCheck
-
-	// mutex guards walBytes, which is by route and pin. An inner map does not change once it is stored.
-	mutex    sync.Mutex
-	walBytes map[string]map[string]float64
 }
 
 // pinCheck is what a route's notes listed at the last check, and when the next check is due.
 type pinCheck struct {
 	listed []admin.Pin
 	due    time.Time
+	// walBytes has the bytes of WAL that each pin keeps. It does not change once it is stored.
+	walBytes map[string]float64
 }
 
 func newPins(factory promauto.Factory, log *slog.Logger) *pins {
 	labels := []string{"route", "name"}
 	return &pins{
-		log:      log,
-		checks:   map[string]pinCheck{},
-		walBytes: map[string]map[string]float64{},
+		log:    log,
+		checks: map[string]pinCheck{},
 		bytes: factory.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "relay_pin_retained_bytes", Help: "WAL that a saved checkpoint keeps on the server's disk.",
 		}, labels),
@@ -73,6 +69,9 @@ func (p *pins) refresh(ctx context.Context, set *routeSet) {
 		if listed := admin.PinsIn(*key, set.runners[i].route.Notes()); listed != nil {
 			hasPins[settings.Name] = true
 			p.checkIfDue(ctx, settings, listed)
+			set.runners[i].route.ShowPins(p.checks[settings.Name].walBytes)
+		} else {
+			set.runners[i].route.ShowPins(nil)
 		}
 	}
 	for name := range p.checks {
@@ -94,11 +93,11 @@ func (p *pins) checkIfDue(ctx context.Context, settings route.Config, listed []a
 			due = pin.Expires
 		}
 	}
-	p.checks[settings.Name] = pinCheck{listed: listed, due: due}
+	p.checks[settings.Name] = pinCheck{listed: listed, due: due, walBytes: p.checks[settings.Name].walBytes}
 	err := panics.Catch(func() error {
 		remaining, err := admin.ExpirePins(ctx, settings, p.log)
 		if err == nil {
-			p.show(settings.Name, remaining)
+			p.checks[settings.Name] = pinCheck{listed: listed, due: due, walBytes: p.show(settings.Name, remaining)}
 		}
 		return err
 	})
@@ -107,8 +106,8 @@ func (p *pins) checkIfDue(ctx context.Context, settings route.Config, listed []a
 	}
 }
 
-// show replaces what the metrics and the status page say of a route's pins.
-func (p *pins) show(routeName string, costs []admin.PinCost) {
+// show replaces what the metrics say of a route's pins, and returns the bytes of WAL that each keeps.
+func (p *pins) show(routeName string, costs []admin.PinCost) map[string]float64 {
 	for _, gauges := range []*prometheus.GaugeVec{p.bytes, p.rows, p.lifetime} {
 		gauges.DeletePartialMatch(prometheus.Labels{"route": routeName})
 	}
@@ -124,14 +123,5 @@ func (p *pins) show(routeName string, costs []admin.PinCost) {
 			p.rows.WithLabelValues(routeName, name).Set(float64(*rows))
 		}
 	}
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.walBytes[routeName] = walBytes
-}
-
-// retainedWAL returns the bytes of WAL that each pin keeps, by route and pin. It does not wait for a query.
-func (p *pins) retainedWAL() map[string]map[string]float64 {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	return maps.Clone(p.walBytes)
+	return walBytes
 }

@@ -10,6 +10,7 @@
 //   - The supervisor's, which runs each session and its loop. It alone uses the window, the parked index and the senders.
 //   - The lease writer's, which renews the lease, stores checkpoints, calls the reader's Commit and posts the route's report.
 //   - The prefetcher's, which calls the reader's Next and finds each event's lane.
+//   - One that logs the route's problems. A standby has it too.
 //   - One for each open call, and one for each other slow task of the loop, such as a commit or a read of parked events.
 package route
 
@@ -23,6 +24,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/delivery"
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/resilience"
@@ -76,7 +78,14 @@ func New(config Config, host *Host, log *slog.Logger, registerer prometheus.Regi
 	r.admission = delivery.NewAdmission(r.pool, r.stats, r.log)
 	r.forgetFailures()
 	r.Tune(config.Tuning)
+	features := config.Source.Features()
+	r.stats.Update(func(s *routestats.Stats) {
+		s.Consumes = features.ConsumedBy != ""
+		s.IdleWait = features.IdleWait
+		s.Waits.Start = time.Now()
+	})
 	r.stats.Register(registerer)
+	prometheus.WrapRegistererWith(prometheus.Labels{"route": config.Name}, registerer).MustRegister(health.Collector(r.Problems))
 	return r
 }
 
@@ -97,6 +106,7 @@ func (r *Route) Tune(tuning Tuning) {
 		s.Bulkhead.BufferLimitBytes = tuning.Buffer
 		s.Bulkhead.RateLimit = tuning.Rate
 		s.Parked.MaxEvents = tuning.Parked.Events
+		s.Expires = tuning.TTL > 0 && r.config.DeadLetter != nil
 	})
 }
 
@@ -120,11 +130,7 @@ func (r *Route) Drain(ctx context.Context) error {
 func (r *Route) Status() routestats.Status { return r.stats.Status() }
 
 // Stats may be called from any goroutine.
-func (r *Route) Stats() routestats.Stats {
-	stats := r.stats.Stats()
-	stats.Consumes = r.config.Source.Features().ConsumedBy != ""
-	return stats
-}
+func (r *Route) Stats() routestats.Stats { return r.stats.Stats() }
 
 // Notes are as this instance last saw them, whether it leads or not. Any goroutine may call it.
 func (r *Route) Notes() relay.Notes {

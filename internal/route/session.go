@@ -39,6 +39,9 @@ type session struct {
 	identityNote atomic.Pointer[string]
 	records      records
 
+	// reportedAt is when the lease writer's goroutine last wrote the report.
+	reportedAt time.Time
+
 	// reader is nil unless it is open, and readerFailed carries its ReadOptions.Fail.
 	reader       relay.Reader
 	readerFailed chan error
@@ -58,7 +61,7 @@ func newSession(s *supervisor, writer *lease.Writer, stored relay.Checkpoint) *s
 // run keeps the lease while the session relays, and then stores what is left. It ends as drained only if all of that is stored.
 func (s *session) run(ctx context.Context) ending {
 	r := s.route
-	r.stats.Update(func(stats *routestats.Stats) { stats.Leading = true })
+	r.status.showLeading(ReportIn(s.lease.Notes()))
 	defer r.stats.Update(func(stats *routestats.Stats) { stats.Leading = false })
 	defer s.closeReader() // After a panic too, or the reader would keep its slot from the next session.
 	defer s.openRecords()()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
@@ -59,6 +60,9 @@ func (l *statusLog) set(state routestats.State, reason string) (changed bool) {
 		case state != routestats.Running && s.State == routestats.Running:
 			l.load.Add(-1)
 		}
+		if state != routestats.Starting {
+			s.Waits.Start = time.Time{}
+		}
 		s.State = state
 		s.Reason = reason
 	})
@@ -73,6 +77,22 @@ func (l *statusLog) beginAttempt(now time.Time) {
 	}
 }
 
+// showLeading takes the last leader's report, which may be this instance's own.
+func (l *statusLog) showLeading(last Report) {
+	now := time.Now()
+	l.stats.Update(func(s *routestats.Stats) {
+		if s.State == routestats.Standby {
+			s.Waits = routestats.Waits{Start: now}
+		}
+		if s.Waits.Store.IsZero() {
+			s.Waits.Store = now
+		}
+		s.Leading = true
+		s.Reported = nil
+		health.Inherit(s, last.Problems())
+	})
+}
+
 func (l *statusLog) showRunning() {
 	if l.state() != routestats.Running {
 		l.log.Info("relaying")
@@ -81,16 +101,35 @@ func (l *statusLog) showRunning() {
 	l.set(routestats.Running, "")
 }
 
-// showStandby also drops the figures that only the leader keeps up to date.
+// dropLeaderFigures forgets what only the leader keeps up to date.
+func dropLeaderFigures(s *routestats.Stats) {
+	s.Hot = nil
+	s.Parked = routestats.ParkedReport{MaxEvents: s.Parked.MaxEvents}
+	s.ParkedBytes = 0
+	s.Failing, s.Deferred, s.Target = routestats.Failing{}, routestats.Deferred{}, routestats.TargetWait{}
+	s.RecentRejected, s.RecentExpired, s.RecentLate = routestats.Recent{}, routestats.Recent{}, routestats.Recent{}
+	s.OldestPending, s.HasRead = time.Time{}, false
+	s.Waits = routestats.Waits{Store: time.Now(), Report: s.Waits.Report}
+	clear(s.Gauges)
+}
+
+// showStandby shows what the leader has reported, in place of this instance's own figures.
 func (l *statusLog) showStandby(held *relay.LeaseHeldError, isPaused bool) {
+	report := ReportIn(held.Notes)
+	current := report.Holder == held.Holder && report.State != routestats.Stopped
+	problems := report.Problems()
 	l.stats.Update(func(s *routestats.Stats) {
+		dropLeaderFigures(s)
 		s.Leader = held.Holder
 		s.Paused = isPaused
-		s.Hot = nil
-		s.Parked = routestats.ParkedReport{MaxEvents: s.Parked.MaxEvents}
-		s.ParkedBytes = 0
-		s.OldestPending = time.Time{}
-		clear(s.Gauges)
+		s.LeaderKnowsLag = current && (report.Health == nil || !report.Health.LagUnknown)
+		// Until a new leader has reported, the last one's problems are the best that is known.
+		s.Reported = health.Without(problems, health.Stopped)
+		if current {
+			s.Waits.Report = time.Time{}
+		} else if s.Waits.Report.IsZero() {
+			s.Waits.Report = time.Now()
+		}
 	})
 	if l.set(routestats.Standby, held.Error()) {
 		l.log.Info("standing by", "leader", held.Holder)
@@ -99,12 +138,18 @@ func (l *statusLog) showStandby(held *relay.LeaseHeldError, isPaused bool) {
 
 func (l *statusLog) showYielded() {
 	l.log.Info(yieldedReason)
-	l.stats.Update(func(s *routestats.Stats) { s.Leader = "" })
+	l.stats.Update(func(s *routestats.Stats) {
+		s.Leader = ""
+		s.Waits = routestats.Waits{Store: time.Now()}
+	})
 	l.set(routestats.Standby, yieldedReason)
 }
 
 func (l *statusLog) showPaused(route string) {
-	l.stats.Update(func(s *routestats.Stats) { s.Paused = true })
+	l.stats.Update(func(s *routestats.Stats) {
+		s.Paused = true
+		s.Waits.Delivery = time.Time{}
+	})
 	if l.set(routestats.Paused, pausedReason) {
 		l.stats.Update(func(s *routestats.Stats) { s.Counts.BreakerTransitions[string(routestats.Paused)]++ })
 		l.log.Warn("paused until `relay resume " + route + "`")
@@ -114,7 +159,10 @@ func (l *statusLog) showPaused(route string) {
 func (l *statusLog) showNotPaused() {
 	l.stats.Update(func(s *routestats.Stats) { s.Paused = false })
 	if l.state() == routestats.Paused {
-		l.stats.Update(func(s *routestats.Stats) { s.Counts.BreakerTransitions[string(resilience.Closed)]++ })
+		l.stats.Update(func(s *routestats.Stats) {
+			s.Counts.BreakerTransitions[string(resilience.Closed)]++
+			s.Waits.Start = time.Now()
+		})
 		l.log.Info("resumed")
 	}
 }

@@ -42,6 +42,7 @@ func (s *supervisor) run(ctx context.Context) error {
 	defer r.pool.Reserve(0)
 	defer r.status.set(routestats.Stopped, "")
 	defer r.candidate.Release()
+	defer r.logProblems(ctx)()
 	for {
 		began := time.Now()
 		r.status.beginAttempt(began)

@@ -62,7 +62,11 @@ func collectEvents(out scrape, s Stats) {
 	counter(out, "relay_retries_total", "Events queued to be sent again after a failed call.", s.Counts.Retries)
 	gauge(out, "relay_parked_events", "Events that are parked. Only the leader counts them.", float64(s.Parked.Events))
 	gauge(out, "relay_parked_bytes", "Size of the parked events.", float64(s.ParkedBytes))
-	gauge(out, "relay_oldest_pending_age_seconds", "Age of the oldest event that was read and is neither delivered nor parked, or 0.", s.Lag)
+	gauge(out, "relay_deferred_events", "Events that wait in the state store for a retry, a destination or the dead-letter target. "+
+		"Only the leader counts them.", float64(s.Deferred.Events))
+	gauge(out, "relay_deferred_bytes", "Size of the deferred events.", float64(s.Deferred.Bytes))
+	gauge(out, "relay_oldest_pending_age_seconds", "How long the oldest event that is neither delivered nor parked has waited, or 0. "+
+		"Deferred events count. It is NaN while relay cannot tell, and otherwise 0 on a standby.", s.Lag)
 	if s.Hot == nil {
 		return
 	}

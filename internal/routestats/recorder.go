@@ -57,9 +57,7 @@ func (r *Recorder) Status() Status {
 func (r *Recorder) Stats() Stats {
 	s := r.clone()
 	s.Latency = s.Histograms.Latency.buckets()
-	if !s.OldestPending.IsZero() {
-		s.Lag = max(0, time.Since(s.OldestPending).Seconds())
-	}
+	s.Lag = s.lag(time.Now())
 	if s.Paused && s.Breaker == resilience.Closed {
 		s.Breaker = resilience.Open
 	}

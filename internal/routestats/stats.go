@@ -21,6 +21,8 @@ const (
 	Halted       State = "halted"
 	Paused       State = "paused"
 	Stopped      State = "stopped"
+	// Unknown is for a command that cannot read the route's store.
+	Unknown State = "unknown"
 )
 
 // Status is a route's state and what, if anything, is holding it up.

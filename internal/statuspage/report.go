@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/spec"
@@ -17,8 +18,6 @@ type Observation struct {
 	// Of Pipelines, only the names and labels are shown. Routes has the statistics of all their routes, in order.
 	Pipelines []spec.Pipeline
 	Routes    []routestats.Stats
-	// Pins has the bytes of WAL that each saved checkpoint holds, by route and name.
-	Pins map[string]map[string]float64
 	// ConfigPath is empty without a file that can be read again.
 	ConfigPath    string
 	ConfigRefused bool
@@ -38,9 +37,9 @@ type report struct {
 	// Program begins every command.
 	Program string `json:"program"`
 	// Placeholders are the words in Program that the reader has to replace.
-	Placeholders []placeholder `json:"placeholders,omitempty"`
+	Placeholders []health.Placeholder `json:"placeholders,omitempty"`
 	// Problems are those of no single route.
-	Problems  []problem        `json:"problems"`
+	Problems  []health.Advice  `json:"problems"`
 	Pipelines []pipelineReport `json:"pipelines"`
 	Routes    []routeReport    `json:"routes"`
 	History   *timeline        `json:"history,omitempty"`
@@ -53,40 +52,45 @@ type pipelineReport struct {
 
 type routeReport struct {
 	routestats.Status
-	Pipeline  string                  `json:"pipeline"`
-	Sink      spec.Label              `json:"sink"`
-	Leader    string                  `json:"leader,omitempty"`
-	Delivered float64                 `json:"delivered"`
-	Rate      measure                 `json:"rate"`
-	Lag       measure                 `json:"lag_seconds"`
-	Breaker   resilience.BreakerState `json:"breaker"`
-	Bulkhead  routestats.Bulkhead     `json:"bulkhead"`
-	Parked    int                     `json:"parked"`
-	Parking   routestats.ParkedReport `json:"parking"`
-	Source    map[string]float64      `json:"source_metrics,omitempty"`
-	Pins      map[string]float64      `json:"pin_retained_bytes,omitempty"`
-	Problems  []problem               `json:"problems"`
+	Pipeline      string                  `json:"pipeline"`
+	Sink          spec.Label              `json:"sink"`
+	Leader        string                  `json:"leader,omitempty"`
+	Delivered     float64                 `json:"delivered"`
+	Rate          measure                 `json:"rate"`
+	Lag           measure                 `json:"lag_seconds"`
+	Breaker       resilience.BreakerState `json:"breaker"`
+	Bulkhead      routestats.Bulkhead     `json:"bulkhead"`
+	Parked        int                     `json:"parked"`
+	Parking       routestats.ParkedReport `json:"parking"`
+	Deferred      int                     `json:"deferred"`
+	DeferredBytes int                     `json:"deferred_bytes"`
+	Source        map[string]float64      `json:"source_metrics,omitempty"`
+	Pins          map[string]float64      `json:"pin_retained_bytes,omitempty"`
+	Problems      []health.Advice         `json:"problems"`
 }
 
 // report includes the history from sample number since on, unless since is nil.
 func (p *Page) report(since *uint64) report {
 	seen := p.observe()
-	advice := adviserFor(seen)
+	adviser := health.AdviserForFile(seen.ConfigPath)
+	if seen.Shorthand {
+		adviser = health.AdviserForFlags(len(seen.Routes))
+	}
 	all := report{
 		Instance: seen.Instance, Version: seen.Version, StartedAt: p.started, Time: time.Now().UTC(),
-		InFlight: seen.Pool.Used, InFlightLimit: seen.Pool.Size, Problems: advice.onInstance(seen),
-		Program: advice.program, Placeholders: advice.placeholders,
+		InFlight: seen.Pool.Used, InFlightLimit: seen.Pool.Size, Problems: adviser.OnInstance(seen.ConfigRefused, seen.OrphanedSlots),
+		Program: adviser.Program, Placeholders: adviser.Placeholders,
 	}
 	for _, pipeline := range seen.Pipelines {
 		all.Pipelines = append(all.Pipelines, pipelineReport{Name: pipeline.Name, Source: pipeline.From})
 		for _, sink := range pipeline.To {
 			stats := seen.Routes[len(all.Routes)]
-			pins := seen.Pins[stats.Route]
 			all.Routes = append(all.Routes, routeReport{
 				Status: stats.Status, Pipeline: pipeline.Name, Sink: sink, Leader: stats.Leader,
 				Delivered: stats.Delivered, Rate: p.history.rate(stats.Route), Lag: lagOf(stats),
 				Breaker: stats.Breaker, Bulkhead: stats.Bulkhead, Parked: stats.Parked.Events, Parking: stats.Parked,
-				Source: finite(stats.Gauges), Pins: pins, Problems: append(advice.onRoute(stats), advice.onPins(stats.Route, pins)...),
+				Deferred: stats.Deferred.Events, DeferredBytes: stats.Deferred.Bytes, Source: finite(stats.Gauges), Pins: stats.Pins,
+				Problems: adviser.DescribeAll(stats.Route, health.Find(stats, all.Time)),
 			})
 		}
 	}

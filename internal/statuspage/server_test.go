@@ -2,21 +2,17 @@ package statuspage
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"math"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/relay/relay"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
 	"github.com/relay/relay/internal/spec"
@@ -187,110 +183,13 @@ func TestHistoryIsBounded(t *testing.T) {
 	}
 }
 
-// expectInRunbook ties the page to the runbook, whose commands the integration tests hold against the binary.
-func expectInRunbook(t *testing.T, p problem) {
-	t.Helper()
-	runbook := string(testkit.Must(os.ReadFile("../../docs/runbook.md"))(t))
-	for _, each := range p.Commands {
-		if !strings.Contains(runbook, "`"+strings.ReplaceAll(each.Run, "p/s", "ROUTE")+"`") {
-			t.Errorf("the runbook does not have %q", each.Run)
-		}
-	}
-}
-
-func TestOnlyAHeavyPinIsAProblem(t *testing.T) {
-	found := newAdviser("relay.yaml").onPins("p/s", map[string]float64{"light": 1 << 30, "NAME": 11 << 30})
-	if len(found) != 1 || found[0].Commands[1].Run != "relay checkpoint drop p/s NAME" {
-		t.Fatalf("%+v", found)
-	}
-	expectInRunbook(t, found[0])
-}
-
-func TestCommandsHavePlaceholdersForTheShorthand(t *testing.T) {
-	seen := Observation{Shorthand: true, Routes: make([]routestats.Stats, 2), OrphanedSlots: 1}
-	if got := adviserFor(seen).onInstance(seen)[0].Commands[0].Run; got != "relay --source SOURCE_URL --sink SINK_URL --sink SINK_URL doctor" {
-		t.Errorf("got %q", got)
-	}
-}
-
-func TestCommandsHaveAPlaceholderForAConfigThatCannotBeNamed(t *testing.T) {
-	for _, path := range []string{"", "a\nb.yaml"} {
-		if got := adviserFor(Observation{ConfigPath: path}).program; got != "relay -c CONFIG_FILE" {
-			t.Errorf("%q gave %q", path, got)
-		}
-	}
-}
-
-func TestEveryBadStateHasItsCommand(t *testing.T) {
-	halted := func(cause error) func(*routestats.Stats) {
-		return func(f *routestats.Stats) { f.State, f.Halt, f.Reason = routestats.Halted, cause, cause.Error() }
-	}
-	gauges := func(values map[string]float64) func(*routestats.Stats) {
-		return func(f *routestats.Stats) { f.Gauges = values }
-	}
-	for _, test := range []struct {
-		edit func(*routestats.Stats)
-		want string
-	}{
-		{func(*routestats.Stats) {}, ""},
-		{func(f *routestats.Stats) { f.State, f.Reason = routestats.Standby, "held" }, ""},
-		{halted(fmt.Errorf("slot: %w", relay.StickyGapf("it will not last"))), "critical gap: relay checkpoint reset p/s --to earliest"},
-		{halted(relay.Rejected.Wrap(errors.New("gap: run `relay teardown p/s --yes`"))), "critical halted: relay parked list p/s"},
-		{halted(relay.Misconfigured.Wrap(errors.New("denied"))), "critical halted: relay doctor"},
-		{func(f *routestats.Stats) { f.State = routestats.Reconnecting }, "critical reconnecting: relay doctor"},
-		{func(f *routestats.Stats) { f.State, f.Breaker = routestats.Paused, resilience.Open }, "warning paused: relay resume p/s"},
-		{func(f *routestats.Stats) { f.State, f.Breaker = routestats.Standby, resilience.Open }, "warning paused: relay resume p/s"},
-		{func(f *routestats.Stats) { f.Breaker, f.Lag = resilience.HalfOpen, 100 }, "critical breaker_open: relay doctor"},
-		{func(f *routestats.Stats) { f.Reason = "503" }, "warning retrying: relay doctor"},
-		{func(f *routestats.Stats) { f.Lag = 61 }, "warning lagging: relay status p/s --watch"},
-		{gauges(map[string]float64{"relay_wal_retained_bytes": 1 << 20, "relay_wal_headroom_bytes": 500 << 20}), ""},
-		{gauges(map[string]float64{"relay_wal_retained_bytes": 11 << 30, "relay_wal_headroom_bytes": math.Inf(1)}), "warning wal_retained: relay status p/s --watch"},
-		{gauges(map[string]float64{"relay_stream_time_left_seconds": 3600}), "critical stream_expiring: relay status p/s --watch"},
-		{gauges(map[string]float64{"relay_stream_no_event_found": 1}), "warning no_events: relay doctor"},
-		{func(f *routestats.Stats) {
-			f.Parked.Events, f.Gauges = 2, map[string]float64{"relay_wal_retained_bytes": 4 << 30, "relay_wal_headroom_bytes": 1 << 20}
-		}, "critical wal_headroom: relay status p/s --watch; warning parked: relay parked list p/s"},
-	} {
-		f := healthy("p/s")
-		test.edit(&f)
-		var got []string
-		for _, p := range newAdviser("relay.yaml").onRoute(f) {
-			expectInRunbook(t, p)
-			got = append(got, fmt.Sprintf("%s %s: %s", p.Severity, p.Kind, p.Commands[0].Run))
-		}
-		if strings.Join(got, "; ") != test.want {
-			t.Errorf("got %q, want %q", got, test.want)
-		}
-	}
-}
-
-func TestAConsumingSourceIsOfferedNoResetToLatest(t *testing.T) {
-	f := healthy("p/s")
-	f.State, f.Halt = routestats.Halted, relay.ErrGap
-	for consumes, want := range map[bool]int{false: 2, true: 1} {
-		f.Consumes = consumes
-		if commands := newAdviser("relay.yaml").onRoute(f)[0].Commands; len(commands) != want {
-			t.Errorf("consumes %t: %+v", consumes, commands)
-		}
-	}
-}
-
-func TestAShellTakesAnEventsIDAsOneWord(t *testing.T) {
-	skip := func(id string) string {
-		f := healthy("p/s")
-		f.Parked.Events, f.Parked.Oldest = 1, []routestats.ParkedAggregate{{ID: id}}
-		commands := newAdviser("my app.yaml").onParked(f).Commands
-		return commands[len(commands)-1].Run
-	}
-	for id, want := range map[string]string{"a-1": "a-1", "it's; echo $(echo no) `echo no` * ~ é": "it's; echo $(echo no) `echo no` * ~ é", "--json": "--|--json"} {
-		got := testkit.Must(exec.Command("sh", "-c", `relay() { printf '%s|' "$@"; }; `+skip(id)).Output())(t)
-		if string(got) != "-c|my app.yaml|parked|skip|p/s|"+want+"|" {
-			t.Errorf("%q gave %q", id, got)
-		}
-	}
-	for _, id := range []string{"", "a\nb", "a\u202eb", `a\`, "\xff"} {
-		if got := skip(id); strings.Contains(got, "skip") {
-			t.Errorf("%q gave %q", id, got)
+func TestUnknownLagIsNullAndDeferredIsANumber(t *testing.T) {
+	s := newStage(1)
+	s.change(0, func(f *routestats.Stats) { f.Lag, f.Deferred = math.NaN(), routestats.Deferred{Events: 7, Bytes: 900} })
+	body := s.request(http.MethodGet, "/api/status").Body.String()
+	for _, want := range []string{`"lag_seconds":null`, `"deferred":7,"deferred_bytes":900`, `"title":"7 events deferred"`} {
+		if !strings.Contains(body, want) {
+			t.Errorf("no %s in %s", want, body)
 		}
 	}
 }

@@ -47,6 +47,7 @@ func (s *source) Features() relay.SourceFeatures {
 		Check:       s.check,
 		CheckRoute:  s.stream.CheckRoute,
 		Capacity:    s.capacity(),
+		IdleWait:    s.reading.IdleWait(),
 		History:     s.stream,
 		Passed:      s.stream.Passed,
 		Redact:      s.redact,

@@ -1,4 +1,4 @@
-// Each of these gives a dash for a figure that is not known.
+// Each of these, except lag, gives a dash for a figure that is not known.
 
 const known = format => value => (value == null ? '–' : format(value));
 const short = value => String(Number(value.toPrecision(value < 10 ? 2 : 3)));
@@ -17,6 +17,8 @@ export const duration = known(seconds => {
   if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
   return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} d`;
 });
+
+export const lag = seconds => (seconds == null ? 'unknown' : duration(seconds));
 
 export const age = (then, now) => duration(Math.max(0, Math.round((new Date(now) - new Date(then)) / 1000)));
 

@@ -31,8 +31,8 @@ export function verdictOf(report) {
   const within = state => routes.filter(route => route.state === state).length;
   const running = within('running'), standby = within('standby');
   const elsewhere = standby > 0 && `${format.plural(standby, 'route')} led by another instance, whose page has the figures.`;
-  if (standby === routes.length) {
-    return {tone: tone ?? 'idle', title: 'This instance is a standby', detail: 'It takes over if the leader stops. The leader’s page has the figures.'};
+  if (standby === routes.length && troubled === 0) {
+    return {tone: tone ?? 'idle', title: 'This instance is a standby', detail: 'The leader reports no problem, and its page has the figures. This instance takes over if the leader stops.'};
   }
   if (troubled > 0) {
     const title = `${troubled} of ${format.plural(routes.length, 'route')} ${troubled === 1 ? 'needs' : 'need'} attention`;
@@ -49,11 +49,14 @@ function totals({routes, in_flight, in_flight_limit}) {
     const values = routes.filter(route => route.state !== 'standby').map(pick).filter(value => value != null);
     return values.length > 0 ? values.reduce((a, b) => join(a, b)) : null;
   };
+  // The worst lag is unknown if that of any route is.
+  const lagKnown = routes.every(route => route.state === 'standby' || route.lag_seconds != null);
   const sum = (a, b) => a + b, total = (name, ...value) => h('div', h('dt', name), h('dd', value));
   return h('dl.totals',
     total('Delivering', format.rate(over(route => route.rate, sum))),
-    total('Worst lag', format.duration(over(route => route.lag_seconds, Math.max))),
+    total('Worst lag', lagKnown ? format.duration(over(route => route.lag_seconds, Math.max)) : format.lag(null)),
     total('Parked', format.count(over(route => route.parked, sum))),
+    over(route => route.deferred, sum) > 0 && total('Deferred', format.count(over(route => route.deferred, sum))),
     total('Open calls', format.count(in_flight), h('small', ` / ${format.count(in_flight_limit)}`)));
 }
 

@@ -14,6 +14,9 @@ export function byUrgency(routes) {
 const words = {
   breaker_open: 'breaker open', retrying: 'retrying', lagging: 'lagging', parked: 'parked', paused: 'paused',
   wal_headroom: 'slot at risk', stream_expiring: 'expiring', writes_blocked: 'writes fail',
+  halted: 'halted', gap: 'halted', reconnecting: 'reconnecting', starting: 'starting', state_unreadable: 'unknown', state_unstored: 'not stored',
+  stalled: 'stalled', throttled: 'throttled', source_silent: 'not reading', destination_failing: 'failing', target_failing: 'target failing',
+  deferred: 'deferred', deferred_full: 'not reading', dead_letters: 'dead letters', expired: 'expired', late: 'late',
 };
 
 function shownState(route) {

@@ -16,7 +16,7 @@ function sinkView(route, feed, selected) {
       h('div.figures', led ? [
         sparkline(feed.times, feed.series.get(route.route)?.rate ?? [], tone),
         h('span', h('b', format.rate(route.rate))),
-        h('span', 'lag ', h('b', format.duration(route.lag_seconds))),
+        h('span', 'lag ', h('b', format.lag(route.lag_seconds))),
       ] : h('span', 'led by ', h('bdi', route.leader ?? 'another instance')))));
 }
 

@@ -4,14 +4,13 @@ import * as format from './format.js';
 import {badge, breaker, command, label, placeholderNote} from './parts.js';
 import {linear, logarithmic, plot} from './plot.js';
 
-// The kinds of problem that the route's reason explains.
-const explained = new Set(['gap', 'halted', 'reconnecting', 'breaker_open', 'retrying']);
-
 function problemView(problem, route) {
+  // The leader lists the parked events below, each with its reason.
+  const listed = problem.kind === 'parked' && route.parking.oldest.length > 0;
   return h(`div.problem.${problem.severity}`, {'data-key': problem.kind},
     h('h3', problem.title),
     h('p', problem.advice),
-    explained.has(problem.kind) && route.reason && h('pre.reason', route.reason),
+    !listed && problem.reason && h('pre.reason', problem.reason),
     h('ul.steps', problem.commands.map(({run, does}) => h('li', {'data-key': run}, command(run), h('span', does)))));
 }
 
@@ -47,6 +46,7 @@ function bulkheadView(route) {
     b.rate_limit && meter('Rate', route.rate / b.rate_limit, `${format.rate(route.rate)} of ${format.rate(b.rate_limit)}`),
     fact('Breaker', h(`span.position.${route.breaker === 'closed' ? 'ok' : route.state === 'paused' ? 'warning' : 'critical'}`, breaker(route.breaker), position)),
     fact('Waiting for a call', format.plural(b.waiting_events, 'event')),
+    fact('Deferred', format.plural(route.deferred, 'event'), route.deferred > 0 && ` · ${format.bytes(route.deferred_bytes)}`),
     fact('Delivered by this instance', format.plural(route.delivered, 'event')),
     sourceFacts.map(([metric, name, shown]) => metric in source && fact(name, shown(source[metric]))),
     Object.entries(route.pin_retained_bytes ?? {}).map(([name, held]) => fact(`WAL held by ${name}`, format.bytes(held)))));
@@ -75,7 +75,7 @@ function parkedView({parking}, now) {
 function standbyView(route, program) {
   return h('div.problem.idle',
     h('h3', 'Standing by'),
-    h('p', h('bdi', route.leader ?? 'Another instance'), ' leads this route, and only the leader has its figures. This instance takes over if that one stops.'),
+    h('p', h('bdi', route.leader ?? 'Another instance'), ' leads this route. This page shows the problems that it reports, and its own page has the figures. This instance takes over if that one stops.'),
     h('ul.steps', h('li', command(`${program} status ${route.route}`), h('span', 'Shows the route, whoever leads it.'))));
 }
 

@@ -1,10 +1,12 @@
 # Alert rules for relay. docs/runbook.md has an entry for each, under its name.
 # A route's alerts are taken over all instances of a job, so a failover neither resets nor doubles them.
+# relay_problem is the list that `relay status` and the status page show; docs/reference/problems.md has the alert of each kind.
+# Where a rule adds another metric with "or", that is for instances of the first release, which have no relay_problem.
 groups:
   - name: relay-routes
     rules:
       - alert: RelayRouteHalted
-        expr: max by (job, route) (relay_halted) == 1
+        expr: max by (job, route) (relay_problem{kind=~"halted|gap"} or relay_halted) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -12,7 +14,7 @@ groups:
           command: "relay status {{ $labels.route }}"
           runbook: docs/runbook.md#relayroutehalted
       - alert: RelayRouteReconnecting
-        expr: max by (job, route) (relay_reconnecting) == 1
+        expr: max by (job, route) (relay_problem{kind="reconnecting"} or relay_reconnecting) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -28,7 +30,7 @@ groups:
           command: "relay status {{ $labels.route }}"
           runbook: docs/runbook.md#relayrouteleaderless
       - alert: RelayRouteConflict
-        expr: max by (job, route) (relay_route_conflict) == 1
+        expr: max by (job, route) (relay_problem{kind="conflict"} or relay_route_conflict) == 1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -37,7 +39,7 @@ groups:
           runbook: docs/runbook.md#relayrouteconflict
       - alert: RelaySinkFailing
         expr: >-
-          max by (job, route) (relay_breaker_open) == 1
+          max by (job, route) (relay_problem{kind="breaker_open"} or relay_breaker_open) == 1
           unless max by (job, route) (relay_paused + relay_reconnecting) > 0
         for: 5m
         labels: {severity: critical}
@@ -45,6 +47,54 @@ groups:
           summary: "The breaker of {{ $labels.route }} is open."
           command: "relay doctor"
           runbook: docs/runbook.md#relaysinkfailing
+      - alert: RelayRouteNotStarted
+        expr: max by (job, route) (relay_problem{kind=~"starting|stopped|state_unreadable"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.route }} has not started, or an instance cannot read its stored state."
+          command: "relay doctor"
+          runbook: docs/runbook.md#relayroutenotstarted
+      - alert: RelaySourceSilent
+        expr: max by (job, route) (relay_problem{kind="source_silent"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The source of {{ $labels.route }} does not answer its reads."
+          command: "relay doctor"
+          runbook: docs/runbook.md#relaysourcesilent
+      - alert: RelayNothingDelivered
+        expr: max by (job, route) (relay_problem{kind=~"stalled|throttled"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.route }} has pending events, and delivers none."
+          command: "relay status {{ $labels.route }}"
+          runbook: docs/runbook.md#relaynothingdelivered
+      - alert: RelayDestinationFailing
+        expr: max by (job, route) (relay_problem{kind="destination_failing"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A topic, partition or URL of {{ $labels.route }} takes no events."
+          command: "relay status {{ $labels.route }}"
+          runbook: docs/runbook.md#relaydestinationfailing
+      - alert: RelayCallsFailing
+        expr: max by (job, route) (relay_problem{kind="retrying"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some events of {{ $labels.route }} keep failing."
+          command: "relay status {{ $labels.route }}"
+          runbook: docs/runbook.md#relaycallsfailing
+      - alert: RelayCheckpointNotStored
+        expr: max by (job, route) (relay_problem{kind="state_unstored"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.route }} cannot store its checkpoint."
+          command: "relay doctor"
+          runbook: docs/runbook.md#relaycheckpointnotstored
       - alert: RelayRouteStalled
         expr: >-
           max by (job, route) (relay_oldest_pending_age_seconds) > 900
@@ -76,7 +126,7 @@ groups:
           command: "relay doctor"
           runbook: docs/runbook.md#relayrouterestarting
       - alert: RelayRoutePaused
-        expr: max by (job, route) (relay_paused) == 1
+        expr: max by (job, route) (relay_problem{kind="paused"} or relay_paused) == 1
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -87,13 +137,37 @@ groups:
   - name: relay-events
     rules:
       - alert: RelayEventsParked
-        expr: max by (job, route) (relay_parked_events) > 0
+        expr: max by (job, route) (relay_problem{kind="parked"} or relay_parked_events) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.route }} has parked events."
           command: "relay parked list {{ $labels.route }}"
           runbook: docs/runbook.md#relayeventsparked
+      - alert: RelayTargetFailing
+        expr: max by (job, route) (relay_problem{kind="target_failing"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The dead-letter target of {{ $labels.route }} is failing."
+          command: "relay status {{ $labels.route }}"
+          runbook: docs/runbook.md#relaytargetfailing
+      - alert: RelayEventsDeferred
+        expr: max by (job, route) (relay_problem{kind="deferred"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.route }} has deferred events."
+          command: "relay parked list --deferred {{ $labels.route }}"
+          runbook: docs/runbook.md#relayeventsdeferred
+      - alert: RelayDeferredFull
+        expr: max by (job, route) (relay_problem{kind="deferred_full"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.route }} has stopped reading, because its deferred events are at their limit."
+          command: "relay parked list --deferred {{ $labels.route }}"
+          runbook: docs/runbook.md#relaydeferredfull
       - alert: RelayDeadLetters
         expr: sum by (job, route) (increase(relay_dead_letters_total[15m]) - increase(relay_events_expired_total[15m])) > 0
         for: 2m

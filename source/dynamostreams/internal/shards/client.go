@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -18,7 +19,11 @@ type client struct {
 	service  Service
 	listings *rate.Limiter
 	report   func(relay.Metric, float64)
+	// slowCalls counts the calls that have been waiting or retrying for more than slowCall.
+	slowCalls atomic.Int64
 }
+
+const slowCall = 2 * time.Second
 
 func (s *Source) connect(ctx context.Context, report func(relay.Metric, float64)) (*client, error) {
 	service, err := s.config.Connect(ctx)
@@ -32,6 +37,12 @@ var retryPolicy = backoff.Policy{Base: 100 * time.Millisecond, Max: 5 * time.Sec
 
 // retry repeats a call that was throttled or may succeed next time. It returns the last call's results.
 func retry[Reply any](ctx context.Context, c *client, call func() (Reply, error)) (Reply, error) {
+	slow := time.AfterFunc(slowCall, func() { c.slowCalls.Add(1) })
+	defer func() {
+		if !slow.Stop() {
+			c.slowCalls.Add(-1)
+		}
+	}()
 	for tries, failures := 1, 0; ; tries++ {
 		reply, err := call()
 		switch outcome := relay.ResultOf(err).Outcome; {

@@ -18,6 +18,9 @@ import (
 // childWait is how many poll intervals a drain waits for a closed shard's child to be listed.
 const childWait = 30
 
+// IdleWait is the time between two empty batches.
+func (c *Config) IdleWait() time.Duration { return 5 * c.Interval }
+
 // reader merges the fetchers' pages into batches. Its memory is at most about nine times BatchBytes:
 // two for the pages being fetched, one for the buffer (three with Kinesis), and four for positions.
 type reader struct {
@@ -69,6 +72,8 @@ func (*reader) Features() relay.ReaderFeatures { return relay.ReaderFeatures{} }
 type partialBatch struct {
 	events []*relay.Event
 	room   int
+	// changed is the earliest time of the events' records, by the service's clock.
+	changed time.Time
 }
 
 func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
@@ -88,7 +93,11 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 		case full, r.failure != nil, r.isDue(batch):
 			// What was fetched before a gap may be the only copy, so the route gets it before the gap.
 			r.finished = r.failure != nil && !full
-			return r.finishBatch(batch.events), nil
+			finished := r.finishBatch(batch.events)
+			if !batch.changed.IsZero() && !finished.Old {
+				finished.NotBefore = time.Now().Add(batch.changed.Sub(r.client.service.Now()))
+			}
+			return finished, nil
 		case len(batch.events) > 0 && eventsDue == nil:
 			eventsDue = time.After(time.Until(r.eventsDue))
 		}
@@ -114,7 +123,9 @@ func (r *reader) isDue(batch partialBatch) bool {
 	if len(batch.events) > 0 {
 		return !time.Now().Before(r.eventsDue)
 	}
-	return r.reachedEnd() || !r.caughtUp && r.head.Drained >= r.shared.opened || time.Now().After(r.idleDue)
+	// An empty batch would pass for an idle stream, and hide from the route that a call is not getting through.
+	idle := time.Now().After(r.idleDue) && r.client.slowCalls.Load() == 0
+	return r.reachedEnd() || !r.caughtUp && r.head.Drained >= r.shared.opened || idle
 }
 
 func (r *reader) reachedEnd() bool {
@@ -136,7 +147,7 @@ func (r *reader) finishBatch(events []*relay.Event) relay.Batch {
 	r.warnOfNoEvents()
 	r.eventsDue = time.Now().Add(r.positions.pause(len(at)))
 	// Each new position is a billed write, so an idle stream gives few.
-	r.idleDue = time.Now().Add(5 * r.config.Interval)
+	r.idleDue = time.Now().Add(r.config.IdleWait())
 	return relay.Batch{Events: events, Position: at, CaughtUp: r.caughtUp, Old: r.head.Segments > 0}
 }
 
@@ -214,6 +225,9 @@ func (r *reader) fill(batch *partialBatch) (full bool) {
 			r.buffer.remember(next)
 			batch.events = append(batch.events, next.events...)
 			batch.room -= next.bytes
+			if len(next.events) > 0 && (batch.changed.IsZero() || next.changed.Before(batch.changed)) {
+				batch.changed = next.changed
+			}
 		}
 		r.buffer.removeFirst()
 		next.events = nil

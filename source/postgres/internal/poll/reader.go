@@ -53,6 +53,8 @@ type reader struct {
 	inWindow int
 	// fresh is set if this reader took the window's snapshot.
 	fresh bool
+	// oldAt and newAt are times just before the cursor's two snapshots were taken. Each is zero unless this reader took the snapshot.
+	oldAt, newAt time.Time
 	// pause comes before the next window. useFastPath is set while windows are small enough to read in one query.
 	pause       time.Duration
 	useFastPath bool
@@ -172,6 +174,9 @@ func (r *reader) Next(ctx context.Context) (relay.Batch, error) {
 	}
 	for {
 		from := r.at
+		if from.New == "" {
+			r.newAt = time.Now()
+		}
 		r.watch.Since(from.removalsSince())
 		events, err := r.read(ctx)
 		if err == nil && !r.watch.Changed {
@@ -297,9 +302,11 @@ func (r *reader) page(ctx context.Context) ([]*relay.Event, error) {
 
 // batch closes the window if nothing is left of it, and chooses when and how to read the next.
 func (r *reader) batch(events []*relay.Event) relay.Batch {
+	notBefore := r.oldAt
 	if len(r.spans) > 0 {
-		return relay.Batch{Events: events, Position: r.at.position()}
+		return relay.Batch{Events: events, Position: r.at.position(), NotBefore: notBefore}
 	}
+	r.oldAt = r.newAt
 	if r.at.Old == "" {
 		r.at.Partitions = r.checker.storage.Partitions(nil)
 	}
@@ -327,7 +334,7 @@ func (r *reader) batch(events []*relay.Event) relay.Batch {
 		r.useFastPath = false
 	}
 	r.inWindow = 0
-	return relay.Batch{Events: events, Position: r.at.position(), CaughtUp: r.fresh}
+	return relay.Batch{Events: events, Position: r.at.position(), CaughtUp: r.fresh, NotBefore: notBefore}
 }
 
 // beginWindow lists the window that the cursor is in, or else a new one.

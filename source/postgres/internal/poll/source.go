@@ -45,6 +45,7 @@ func (s *Source) Features() relay.SourceFeatures {
 		SetUpTable:          s.setUpTable,
 		Diagnose:            s.diagnose,
 	}.Features()
+	features.IdleWait = s.Interval
 	features.History = s
 	features.Retention = s
 	features.Removals = s

@@ -54,6 +54,8 @@ type reader struct {
 	// keys is what is left of the last listing, and listed its snapshot if it reached the end of the table.
 	keys   []string
 	listed string
+	// listedAt is when the last listing began. completeAt is that of the last one that reached the end and was read.
+	listedAt, completeAt time.Time
 	// stubKeys has the number of each key that a stub has had since the reader was opened.
 	stubKeys     map[uint64]struct{}
 	parkedAtOpen map[string][]*relay.Event
@@ -127,11 +129,11 @@ func (r *reader) Next(ctx context.Context) (batch relay.Batch, err error) {
 		return batch, io.EOF
 	}
 	held, overdue := r.ledger.count()
-	if overdue > maxOverdue {
+	// An empty batch would pass for an idle table, and hide from the route that rows cannot be removed.
+	for ; overdue > maxOverdue; held, overdue = r.ledger.count() {
 		if !backoff.Sleep(ctx, overduePause) {
 			return batch, ctx.Err()
 		}
-		return relay.Batch{Position: r.at.encode()}, nil
 	}
 	if len(r.keys) == 0 {
 		if err := r.lookAtHoles(ctx); err != nil {
@@ -149,7 +151,9 @@ func (r *reader) Next(ctx context.Context) (batch relay.Batch, err error) {
 			return batch, err
 		}
 	}
+	batch.NotBefore = r.completeAt
 	if len(r.keys) == 0 && r.listed != "" {
+		r.completeAt = r.listedAt
 		r.closeHoles()
 		r.at.Listed = r.listed
 		batch.CaughtUp = true
@@ -195,6 +199,7 @@ func (r *reader) list(ctx context.Context, held int) error {
 		present = make(map[uint64]bool, held)
 	}
 	began := time.Now()
+	r.listedAt = began
 	var rows, bytes int
 	r.keys = nil
 	err := r.querier.Run(ctx, pgquery.Query{SQL: r.listSQL, Arguments: []string{strconv.Itoa(limit)}}, func(values [][]byte) {

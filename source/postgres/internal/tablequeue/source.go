@@ -72,6 +72,7 @@ func (s *Source) Features() relay.SourceFeatures {
 		}
 	}
 	features := steps.Features()
+	features.IdleWait = max(s.Interval, longestRest)
 	features.Retention = s
 	features.CheckReset = s.checkReset
 	features.Fetch = s.fetch

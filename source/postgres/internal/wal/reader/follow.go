@@ -146,6 +146,9 @@ func (r *Reader) applyChange(ctx context.Context, change *pgoutput.Message, b *b
 	if r.at.Merging() {
 		r.backfill.Merge(added, change)
 	}
+	if len(b.events) == 0 && len(events) > 0 {
+		r.firstCommit = r.stream.CommittedAt()
+	}
 	b.events = events
 	r.passChange()
 	return nil

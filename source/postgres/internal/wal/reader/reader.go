@@ -66,6 +66,8 @@ type Reader struct {
 	serverWarnings rate.Sometimes
 	// idle is set if the last batch that ended because nothing more had arrived had no events.
 	idle bool
+	// firstCommit is when the batch's first event was committed. It is zero unless that event came from the stream.
+	firstCommit time.Time
 	// polled is at.Polled's snapshot, and inPolled is set inside a transaction that it sees.
 	polled   mvcc.Snapshot
 	inPolled bool
@@ -82,6 +84,7 @@ func (r *Reader) Next(ctx context.Context) (relay.Batch, error) {
 	if r.finished || r.AtEnd() {
 		return relay.Batch{}, io.EOF
 	}
+	r.firstCommit = time.Time{}
 	events, err := r.read(ctx)
 	if err == nil && r.reachedUntil() {
 		r.finished = true
@@ -101,7 +104,9 @@ func (r *Reader) Next(ctx context.Context) (relay.Batch, error) {
 		r.caughtUp = true
 		r.memory.silences.Store(0)
 	}
-	return relay.Batch{Events: events, Position: r.encodePosition(), CaughtUp: r.caughtUp, Old: r.at.Backfill != nil || r.at.Scan != nil}, nil
+	return relay.Batch{
+		Events: events, Position: r.encodePosition(), CaughtUp: r.caughtUp, Old: r.at.Backfill != nil || r.at.Scan != nil, NotBefore: r.firstCommit,
+	}, nil
 }
 
 func (r *Reader) encodePosition() relay.Position {

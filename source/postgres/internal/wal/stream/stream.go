@@ -89,6 +89,8 @@ type Stream struct {
 	inTransaction bool
 	// sent is the Frame.Sent of the latest change.
 	sent int64
+	// clockOffset is the least by which this host's clock was past a Begin's Frame.Sent. It is nil before the first Begin.
+	clockOffset *time.Duration
 }
 
 // New decodes what arrives on a link.
@@ -185,6 +187,9 @@ func (s *Stream) decode(ctx context.Context, frame replication.Frame) error {
 	case message.Kind == pgoutput.Begin:
 		s.place = position.Place{Generation: s.place.Generation, Commit: position.LSN(message.LSN), XID: message.XID, Time: message.Time}
 		s.sent = frame.Sent
+		if offset := time.Since(pgoutput.Time(frame.Sent)); s.clockOffset == nil || offset < *s.clockOffset {
+			s.clockOffset = new(offset)
+		}
 	case IsChange(message):
 		if !s.inTransaction {
 			return errors.New("the server sent a change outside a transaction")
@@ -238,6 +243,14 @@ func (s *Stream) indexesOf(change *pgoutput.Message) int {
 
 // Place is that of the item from Peek, if it is a change or a Begin. After Consume it is that of the transaction's next change.
 func (s *Stream) Place() position.Place { return s.place }
+
+// CommittedAt is the commit time of Place's transaction by this host's clock, which may differ from the server's.
+func (s *Stream) CommittedAt() time.Time {
+	if s.clockOffset == nil {
+		return time.Time{}
+	}
+	return s.place.Time.Add(*s.clockOffset)
+}
 
 // InTransaction reports whether a Begin has been consumed, and its Commit has not.
 func (s *Stream) InTransaction() bool { return s.inTransaction }
