@@ -22,17 +22,24 @@ func (p *process) page() *browser.Tab {
 	return browser.Open(p.t, "http://"+testbed.Loopback(p.port)+"/")
 }
 
-// paste runs the command on the page that begins so, as an operator would.
+// paste is runFromPage for a command that must succeed.
 func (d *deployment) paste(tab *browser.Tab, beginning string) {
+	d.t.Helper()
+	if output, err := d.runFromPage(tab, beginning); err != nil {
+		d.t.Fatalf("%s: %v\n%s", beginning, err, output)
+	}
+}
+
+// runFromPage runs the command on the page that begins so, as an operator would.
+func (d *deployment) runFromPage(tab *browser.Tab, beginning string) (string, error) {
 	d.t.Helper()
 	tab.Await("#route code", beginning)
 	_, rest, _ := strings.Cut(tab.Text("#route code"), beginning)
 	rest, _, _ = strings.Cut(rest, "\n")
 	shell := exec.Command("sh", "-c", beginning+rest)
 	shell.Dir, shell.Env = d.dir, append(os.Environ(), "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"))
-	if output, err := shell.CombinedOutput(); err != nil {
-		d.t.Fatalf("%s: %v\n%s", shell, err, output)
-	}
+	output, err := shell.CombinedOutput()
+	return string(output), err
 }
 
 func TestPageShowsTextAsTextAndItsCommandsCure(t *testing.T) {

@@ -25,7 +25,7 @@ import (
 func (s *script) restore(arguments []string) { s.query(released.Read(s.t, arguments[0])) }
 
 // varying matches the fields of a command's JSON that differ from run to run, or are prose.
-var varying = regexp.MustCompile(`"(version|go|platform|by|reason|position|from|(?:parked_)?at|created|expires|lag_seconds)":("(?:[^"\\]|\\.)*"|[\d.e+-]+)|^\{"(time)":("[^"]+")`)
+var varying = regexp.MustCompile(`"(version|go|platform|by|reason|title|advice|does|since|position|from|(?:parked_)?at|created|expires|lag_seconds)":("(?:[^"\\]|\\.)*"|[\d.e+-]+)|^\{"(time)":("[^"]+")`)
 
 // record appends a command and its JSON to the file "recorded".
 func (s *script) record(arguments []string) {

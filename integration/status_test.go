@@ -9,13 +9,15 @@ import (
 
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/fakesqs"
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/testkit"
 )
 
 type routeStatus struct {
 	Leader, State, Breaker, Reason string
 	Lag                            *float64 `json:"lag_seconds"`
-	Parked                         int
+	Parked, Deferred               int
+	Problems                       []health.Advice
 }
 
 func (d *deployment) awaitStatus(what string, holds func(routeStatus) bool) {
@@ -43,13 +45,18 @@ func TestStatusTellsTheLagWhateverRelayIsDoing(t *testing.T) {
 			d.configure(source(d.URL), sink)
 			d.expect(0, "init")
 			const old = "INSERT INTO outbox (aggregate_type, aggregate_id, event_type, created_at) VALUES ('flight', 'a', 'Booked', now() - interval '1 hour')"
+			lags := routeStatus.lagsAnHour
+			if name == "wal" {
+				// The WAL has the commit's own time, which a row's date does not change.
+				lags = func(s routeStatus) bool { return s.Lag != nil && *s.Lag > 0 }
+			}
 			d.Exec(old)
-			d.awaitStatus("it lags before the first run", func(s routeStatus) bool { return s.State == "stopped" && s.Leader == "" && s.lagsAnHour() })
+			d.awaitStatus("it lags before the first run", func(s routeStatus) bool { return s.State == "stopped" && s.Leader == "" && lags(s) })
 
 			queue.Behave(fakesqs.Behaviour{OnRequest: fakesqs.Unavailable})
 			daemon := d.daemon()
 			d.awaitStatus("the breaker opens", func(s routeStatus) bool {
-				return s.Breaker != "closed" && s.Leader != "" && strings.Contains(s.Reason, "503") && s.lagsAnHour()
+				return s.Breaker != "closed" && s.Leader != "" && strings.Contains(s.Reason, "503") && lags(s)
 			})
 			queue.Behave(fakesqs.Behaviour{})
 			d.awaitStatus("it heals", func(s routeStatus) bool {
@@ -58,7 +65,7 @@ func TestStatusTellsTheLagWhateverRelayIsDoing(t *testing.T) {
 
 			daemon.Signal(syscall.SIGSTOP)
 			d.Exec(old)
-			d.awaitStatus("a frozen leader's lag shows", func(s routeStatus) bool { return s.Leader != "" && s.lagsAnHour() })
+			d.awaitStatus("a frozen leader's lag shows", func(s routeStatus) bool { return s.Leader != "" && lags(s) })
 			daemon.Signal(syscall.SIGCONT)
 			d.awaitStatus("it catches up", routeStatus.keepsUp)
 			daemon.stopCleanly()

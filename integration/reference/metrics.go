@@ -23,6 +23,7 @@ type section struct {
 // sections are in the page's order. A metric belongs to the first whose path begins its package's.
 var sections = []section{
 	{module + "/internal/route", "Of each route", true},
+	{module + "/internal/health", "Of each route's problems", true},
 	{module + "/source/postgres", "Of a route that reads Postgres", true},
 	{module + "/source/dynamostreams", "Of a route that reads DynamoDB", true},
 	{module, "Of the process", false},

@@ -201,6 +201,14 @@ func (k *Kafka) CreateTopic(topic string, partitions int32, settings ...string) 
 	})
 }
 
+// DeleteTopic returns once the controller has accepted the deletion.
+func (k *Kafka) DeleteTopic(topic string) error {
+	return k.Admin(func(ctx context.Context, client *kadm.Client) error {
+		_, err := client.DeleteTopic(ctx, topic)
+		return err
+	})
+}
+
 // SetMessageLimit returns once the broker reports the topic's new max.message.bytes.
 func (k *Kafka) SetMessageLimit(topic string, bytes int) error {
 	const key = "max.message.bytes"

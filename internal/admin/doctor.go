@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/relay/relay"
@@ -90,7 +91,8 @@ func checkProblems(ctx context.Context, report *relay.Report, settings route.Con
 		check, line := cmp.Or(checkIDs[p.Kind], p.Kind), health.Line(settings.Name, p)
 		switch {
 		case p.Kind == health.Parked && (p.Count >= settings.Parked.Events || stored.parkedBytes >= settings.Parked.Bytes):
-			report.Fail(check, "the parked events are at their limit, so one more halts the route: %s", line)
+			problem, fix, _ := strings.Cut(health.Line(settings.Name, health.Problem{Kind: p.Kind, Count: p.Count}), "; ")
+			report.Fail(check, "%s, which is the limit, so one more halts the route; %s", problem, fix)
 		// doctor is also run before a start and during one.
 		case p.Severity != health.Critical, p.Kind == health.Stopped, p.Kind == health.Starting && p.Since.IsZero():
 			report.Warn(check, "%s", line)

@@ -114,9 +114,16 @@ func (r *storedRoute) oldestPending(ctx context.Context) (oldest *relay.Event, e
 	if gap := r.record.StoredGap(); gap != nil {
 		return nil, gap
 	}
+	began := time.Now()
 	passed := r.config.Source.Features().Passed
 	err = r.follow(ctx, atCheckpoint, func(batch relay.Batch) error {
 		for _, event := range withoutSettled(batch.Events, r.record.Settled) {
+			// Where the source knows the commit time, that replaces a time that cannot be true.
+			if !batch.NotBefore.IsZero() && (event.Time.Before(batch.NotBefore) || !event.Time.Before(began)) {
+				corrected := *event
+				corrected.Time = batch.NotBefore
+				event = &corrected
+			}
 			if oldest == nil || !event.Time.IsZero() && (oldest.Time.IsZero() || event.Time.Before(oldest.Time)) {
 				oldest = event
 			}

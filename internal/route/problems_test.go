@@ -199,22 +199,30 @@ func TestARouteThatIsStuckStartingIsAProblem(t *testing.T) {
 	})
 }
 
-func TestAStoreThatCannotBeWrittenIsAlwaysAProblem(t *testing.T) {
-	simulate(t, func(w *world) {
-		both := w.startPair()
-		w.with(func() { w.storeHangs = true })
-		pass(10 * time.Second)
-		w.commit("a1")
-		for range 600 {
-			pass(100 * time.Millisecond)
-			if len(both.leader.Problems()) == 0 || len(both.standby.Problems()) == 0 {
-				t.Fatalf("the instances list %+v and %+v", both.leader.Problems(), both.standby.Problems())
+func TestAStoreThatCannotBeWrittenIsAProblem(t *testing.T) {
+	for _, hangs := range []bool{true, false} {
+		simulate(t, func(w *world) {
+			w.config.Backoff.Max = time.Millisecond // The leader then takes its own lease again before that expires.
+			w.config.LeaseTTL = 2 * time.Second
+			both := w.startPair()
+			w.with(func() { w.storeHangs, w.onRenew = hangs, func() error { return errDown } })
+			// An instance that has just taken over does deliver, until its own renewals fail.
+			listedAt := map[*instance]time.Time{both.leader: time.Now(), both.standby: time.Now()}
+			for range 600 {
+				pass(100 * time.Millisecond)
+				for each, last := range listedAt {
+					if len(each.Problems()) > 0 {
+						listedAt[each] = time.Now()
+					} else if time.Since(last) > 8*time.Second {
+						t.Fatalf("no problem for %s with the status %+v", time.Since(last), each.Status())
+					}
+				}
 			}
-		}
-		w.with(func() { w.storeHangs = false })
-		pass(20 * time.Second)
-		both.expectHealthy()
-	})
+			w.with(func() { w.storeHangs, w.onRenew = false, nil })
+			pass(20 * time.Second)
+			both.expectHealthy()
+		})
+	}
 }
 
 func TestTheLogHasAProblemOnceAndNoSingleFailure(t *testing.T) {

@@ -63,6 +63,7 @@ func (s *session) run(ctx context.Context) ending {
 	r := s.route
 	r.status.showLeading(ReportIn(s.lease.Notes()))
 	defer r.stats.Update(func(stats *routestats.Stats) { stats.Leading = false })
+	s.reportFailedRenewals()
 	defer s.closeReader() // After a panic too, or the reader would keep its slot from the next session.
 	defer s.openRecords()()
 

@@ -43,6 +43,13 @@ func (s *session) afterRenewal() {
 	}
 }
 
+// reportFailedRenewals is for the start of a session. If renewals keep failing, afterRenewal never runs, and the last report would stand.
+func (s *session) reportFailedRenewals() {
+	if r := s.route; health.Has(r.Problems(), health.StateUnstored) {
+		s.lease.TrySetNote(state.Report, newReport(r.host.Holder, r.Stats()).encode())
+	}
+}
+
 // currentReport keeps the last report's state until the session relays or halts. An earlier failure is the best that is known until then.
 func (s *session) currentReport(last Report) Report {
 	holder, stats := s.route.host.Holder, s.route.Stats()
