@@ -238,6 +238,9 @@ func TestParkedEventsCanBeShownAndRetried(t *testing.T) {
 		t.Errorf("%+v", event)
 	}
 	sink.fail = nil
+	if fates := testkit.Must(e.Explain(t.Context(), parked[0].ID))(t); len(fates) != 1 || fates[0].Fate != "parked" || fates[0].Reason != parked[0].Reason {
+		t.Fatalf("explained as %+v", fates)
+	}
 	testkit.Check(t, e.RetryParked(t.Context(), route))
 	drain(t, e, sink, "[a b c]")
 }
