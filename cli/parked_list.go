@@ -8,40 +8,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/term"
 )
-
-func (a *app) parkedListCommand() *cobra.Command {
-	var flags parkedFlags
-	command := &cobra.Command{
-		Use:   "list [ROUTE] [ID...]",
-		Short: "List each parked aggregate's first event and the reason; with --json, every event",
-		Long: `List each parked aggregate's first event and the reason; with --json, every event.
-The list includes the events of unfinished replays, under the name ROUTE@REPLAY.
-Deferred events are listed only with --deferred, and are otherwise counted.`,
-		PreRunE: flags.check,
-		RunE: a.withClient(func(ctx context.Context, client *admin.Client, arguments []string) error {
-			routes := arguments[:min(1, len(arguments))]
-			if a.json {
-				return printParkedJSON(ctx, client, routes, flags.selection(arguments))
-			}
-			var totals admin.ParkedTotals
-			unlisted, err := client.EachParked(ctx, routes, flags.selection(arguments), func(event admin.ParkedEvent) error {
-				totals.Add(event)
-				return nil
-			})
-			if err != nil {
-				return err
-			}
-			return report(a, unlisted, parkedListLines(totals, unlisted)...)
-		}),
-	}
-	flags.addTo(command)
-	return command
-}
 
 func parkedListLines(totals admin.ParkedTotals, unlisted admin.Unlisted) (lines []string) {
 	switch {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay/integration/testbed"
+	"github.com/relay/relay/integration/testbed/fakesqs"
 	"github.com/relay/relay/internal/testkit"
 )
 
@@ -129,4 +130,31 @@ func TestParkedCommandsWithVeryManyEvents(t *testing.T) {
 	// The skip had more events than a log keeps records.
 	d.expectFates("skipped", "waited for an earlier event", committed[1].ID)
 	d.expectFates("unknown", "has dropped some", committed[0].ID)
+}
+
+func TestExplainBesideARouteThatDefers(t *testing.T) {
+	t.Parallel()
+	queue, sink := fakeQueue(t, "events")
+	sink.yaml += ", max_attempts: 1000000"
+	d := deployWith(t, polling, "", sink)
+	queue.Behave(fakesqs.Behaviour{OnEntry: func(entry fakesqs.Entry) fakesqs.Fault {
+		if entry.Attributes["aggregate_id"].StringValue == "a" {
+			return fakesqs.Fault{Code: "InternalError", Status: 500}
+		}
+		return fakesqs.Fault{}
+	}})
+	committed := d.insert("a1", "a2")
+	daemon := d.daemon()
+	await := func(want string) {
+		testkit.Eventually(t, "the fates are "+want, func() bool {
+			d.Exec("INSERT INTO outbox (aggregate_type, aggregate_id, event_type) VALUES ('flight', gen_random_uuid(), 'healthy')")
+			fates, _ := d.fates("--aggregate", "a")
+			return fates == want
+		})
+	}
+	await("deferred deferred")
+	d.expect(0, "parked", "skip", "app/s1", committed[0].ID, "--deferred")
+	queue.Behave(fakesqs.Behaviour{})
+	await("skipped delivered")
+	daemon.stopCleanly()
 }
