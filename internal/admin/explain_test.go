@@ -103,7 +103,10 @@ func TestNoCheckpointPassesADeadLetterBeforeItsRecord(t *testing.T) {
 		got := f.explain("a1", time.Second)
 		expectEqual(f, fmt.Sprint(got.Fate, " ", got.Target, " ", got.By, " ", got.Reason), "dead_lettered dead new short write")
 		f.expectFate("b1", FateDelivered, "")
-		expectEqual(f, strings.Contains(fmt.Sprint(f.record().Notes), "short write"), false)
+		// A renewal returns the notes. Only the leader's report may quote a dead letter there.
+		notes := f.record().Notes
+		delete(notes, state.Report)
+		expectEqual(f, strings.Contains(fmt.Sprint(notes), "short write"), false)
 	})
 }
 
