@@ -42,12 +42,18 @@ func TestPageAdviceForAKafkaTopicThatIsGone(t *testing.T) {
 	tab.Await("#overview", "Every route is healthy")
 
 	testkit.Check(t, broker.DeleteTopic(topic))
-	d.insert("a2")
+	// The broker may take a few more events before it has dropped the partition.
+	written := 1.0
+	daemon.awaitRoute(func(s routeStatus) bool {
+		d.insert("a2")
+		written++
+		return !s.healthy()
+	})
 	tab.Await("#route .problem.critical", topic)
 	d.expectDoctorFinds(tab, `FAIL +topic .*`+topic)
 
 	testkit.Check(t, broker.CreateTopic(topic, 1))
-	daemon.awaitMetric("relay_events_delivered_total", equals(2))
+	daemon.awaitMetric("relay_events_delivered_total", equals(written))
 	tab.Await("#overview", "Every route is healthy")
 }
 

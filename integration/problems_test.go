@@ -6,12 +6,14 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/relay/relay/integration/testbed"
 	"github.com/relay/relay/integration/testbed/fakesqs"
 	"github.com/relay/relay/integration/testbed/hooktest"
 	"github.com/relay/relay/internal/health"
+	"github.com/relay/relay/internal/testkit"
 )
 
 func (s routeStatus) lists(kind string) bool {
@@ -73,6 +75,7 @@ func TestDoctorReportsWhatTheRunningRouteReports(t *testing.T) {
 		want  string
 	}{
 		"503":     {answering(503, ""), `FAIL +(stalled|breaker_open) .*503`},
+		"429":     {answering(429, ""), `FAIL +throttled +nothing is being delivered.*429`},
 		"nothing": {silent, `FAIL +(stalled|breaker_open) .*(deadline|timed out|no answer|timeout)`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -144,4 +147,84 @@ func TestLagIsTrueWhateverTheRowsDatesSay(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAStandbyAndStatusListTheLeadersProblems(t *testing.T) {
+	t.Parallel()
+	sink, target := hooktest.Start(t), hooktest.Start(t)
+	d := newDeployment(t, testbed.SharedPostgres(t))
+	d.pipelineKeys = fmt.Sprintf("targets: {rejects: {%s}}", webhookWith(target, ", backoff: {base: 50ms, max: 200ms}").yaml)
+	d.configure(polling(d.URL), webhookWith(sink, ", on_reject: dead_letter, dead_letter: rejects"))
+	d.expect(0, "init")
+	leader := d.daemon()
+	leader.awaitReadiness(200, "running")
+	standby := d.daemon()
+	tab := standby.page()
+	tab.Await("#overview", "This instance is a standby", "The leader reports no problem")
+
+	sink.Fail(answering(503, "600"))
+	d.insert("a1")
+	tab.Await("#route", "Nothing is being delivered until", "Retry-After")
+	tab.Await("#overview", "1 of 1 route needs attention")
+	d.expectLine("nothing is being delivered until 20.*503.*to end the wait, run `relay resume app/s1`", 0, "status")
+	sink.Fail(nil)
+	d.paste(tab, "relay resume")
+	leader.awaitMetric("relay_events_delivered_total", equals(1))
+	tab.Await("#overview", "The leader reports no problem")
+
+	sink.Fail(answering(422, ""))
+	target.Fail(answering(502, ""))
+	d.insert("a2", "b1", "c1")
+	tab.Await("#route", "The dead-letter target rejects is failing", "502")
+	d.expectLine(`FAIL +target_failing .*502`, 1, "doctor")
+
+	target.Fail(nil)
+	tab.Await("#route", "3 rejected events went to the dead-letter target rejects", "422")
+	tab.Await("#map", "dead letters")
+	onPage := standby.awaitRoute(func(s routeStatus) bool { return len(s.Problems) == 1 })
+	d.awaitStatus("it has the page's list", func(s routeStatus) bool {
+		return string(testkit.Must(json.Marshal(s.Problems))(t)) == string(testkit.Must(json.Marshal(onPage.Problems))(t))
+	})
+	standby.awaitMetric("relay_problem", equals(1), `kind="dead_letters"`, `severity="warning"`)
+}
+
+func TestADynamoStreamThatThrottlesEveryReadIsAProblem(t *testing.T) {
+	t.Parallel()
+	d := newDynamoDeployment(t)
+	stream := d.onFake(1, printed)
+	daemon := d.daemon()
+	daemon.awaitRoute(routeStatus.keepsUp)
+	stream.Intercept(func(operation, _ string) string {
+		if operation == "GetRecords" {
+			return "LimitExceededException"
+		}
+		return ""
+	})
+	stream.Book("a")
+	daemon.awaitRoute(func(s routeStatus) bool { return s.lists(health.SourceSilent) && s.Lag == nil })
+	stream.Intercept(func(string, string) string { return "" })
+	daemon.awaitRoute(func(s routeStatus) bool { return s.healthy() && s.keepsUp() })
+}
+
+func TestUpgradeReadsTheLeadersReportBothWays(t *testing.T) {
+	t.Parallel()
+	queue, sink := fakeQueue(t, "events")
+	d := deploy(t, sink)
+	old := d.firstRelease()
+	oldLeader := old.daemon()
+	oldLeader.awaitReadiness(200, "running")
+	queue.Behave(fakesqs.Behaviour{OnRequest: fakesqs.Unavailable})
+	d.insert("a1")
+	failing := func(s routeStatus) bool {
+		return s.lists(health.BreakerOpen) && strings.Contains(s.Problems[0].Reason, "503")
+	}
+	standby := d.daemon()
+	standby.awaitRoute(failing)
+	d.awaitStatus("it reads the first release's report", failing)
+
+	oldLeader.stopCleanly()
+	standby.awaitMetric("relay_leader", equals(1))
+	old.awaitStatus("the first release reads the new report", func(s routeStatus) bool {
+		return strings.Contains(s.Leader, fmt.Sprintf(":%d:", standby.PID())) && s.State != "starting" && strings.Contains(s.Reason, "503")
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"strings"
@@ -300,5 +301,109 @@ func TestAReportOfTheFirstReleaseShowsItsProblem(t *testing.T) {
 		standby := w.start("new")
 		pass(time.Second)
 		standby.expectProblem(health.BreakerOpen, "503")
+	})
+}
+
+func TestAFailingTargetIsAProblemWithItsError(t *testing.T) {
+	simulate(t, func(w *world) {
+		target := w.addTarget()
+		w.config.OnReject, w.onEvent, target.onEvent = route.DeadLetter, failing("a1", errPoison), everyEvent(errDown)
+		both := w.startPair()
+		w.commit("a1", "a2", "b1")
+		pass(5 * time.Second)
+		for range 120 {
+			both.expectProblem(health.TargetFailing, "the dead-letter target rejects is failing", errDown.Error())
+			if problems := both.leader.Problems(); health.Has(problems, health.Lagging, health.Stalled) {
+				t.Fatalf("%+v", problems)
+			}
+			pass(time.Second)
+		}
+		target.with(func() { target.onEvent = nil })
+		pass(time.Minute)
+		if problems := both.standby.Problems(); len(problems) != 1 || problems[0].Kind != health.DeadLetters {
+			t.Errorf("%+v", problems)
+		}
+	})
+}
+
+func TestASinkThatThrottlesEveryCallIsACriticalProblem(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.onEvent = everyEvent(relay.Throttled.Wrap(errors.New("429")))
+		both := w.startPair()
+		w.commitMany(100)
+		pass(7 * time.Second)
+		for range 300 {
+			both.expectProblem(health.Throttled, "nothing is being delivered", "429", "relay resume p/s")
+			pass(time.Second)
+		}
+	})
+}
+
+func TestRetryAfterIsAProblemThatSaysUntilWhenAndHowToEndIt(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.onEvent = everyEvent(comeBackIn(10 * time.Minute))
+		both := w.startPair()
+		until := time.Now().Add(10 * time.Minute).UTC().Format(time.RFC3339)
+		w.commitMany(100)
+		pass(2 * time.Second)
+		for range 100 {
+			both.expectProblem(health.Throttled, "nothing is being delivered until "+until, "to end the wait, run `relay resume p/s`")
+			pass(time.Second)
+		}
+		w.with(func() { w.onEvent = nil })
+		testkit.Check(t, admin.RequestResume(w.t.Context(), w.config.Store))
+		pass(time.Minute)
+		both.expectHealthy()
+	})
+}
+
+func TestDeferredEventsAreAProblemAndCountInTheLag(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.config.Buffer = 20_000
+		w.onEvent = func(_ context.Context, event *relay.Event) error {
+			if event.AggregateID == "a" {
+				return errDown
+			}
+			return nil
+		}
+		both := w.startPair()
+		began := time.Now()
+		for n := range 240 {
+			w.commit(fmt.Sprint("a", n), fmt.Sprint("b", n))
+			pass(250 * time.Millisecond)
+			if lag, want := both.leader.metric(lagMetric), time.Since(began).Seconds(); lag < want-0.1 || lag > want+0.1 {
+				t.Fatalf("the lag is %v after %v seconds", lag, want)
+			}
+		}
+		both.expectProblem(health.Deferred, "events deferred", errDown.Error())
+		if events, bytes := both.leader.metric("relay_deferred_events"), both.leader.metric("relay_deferred_bytes"); events < 100 || bytes < events {
+			t.Errorf("%v events of %v bytes are deferred", events, bytes)
+		}
+		w.with(func() { w.onEvent = nil })
+		pass(2 * time.Minute)
+		if both.expectHealthy(); both.leader.metric(lagMetric) != 0 {
+			t.Errorf("the lag is %v", both.leader.metric(lagMetric))
+		}
+	})
+}
+
+func TestARouteThatKeepsAbandoningTransactionsIsAlwaysAProblem(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.transactions = &modelTransactions{}
+		// Each session has its events accepted, and is fenced before it commits them.
+		w.onEvent = func(context.Context, *relay.Event) error {
+			w.with(func() { w.transactions.owner = nil })
+			time.Sleep(3 * time.Second)
+			return nil
+		}
+		i := w.start("a")
+		w.commit("a1")
+		pass(11 * time.Second)
+		for range 600 {
+			if pass(100 * time.Millisecond); len(i.Problems()) == 0 || i.metric(lagMetric) < 11 {
+				t.Fatalf("a lag of %v and the problems %+v", i.metric(lagMetric), i.Problems())
+			}
+		}
+		w.expectSent("")
 	})
 }
