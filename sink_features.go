@@ -45,7 +45,8 @@ type WriterFeatures struct {
 
 // Transactor keeps a writer's accepted events invisible until it commits.
 // Connecting such a writer ends the transaction of any earlier writer with the same Route
-// and Scope, and fences that writer. A call begins a transaction if none is open.
+// and Scope, and fences that writer. If the destination cannot do that yet, Committed must wait
+// for the outcome of that transaction. A call begins a transaction if none is open.
 // After any result but Accepted or Rejected, the route commits no more.
 type Transactor interface {
 	// Prepare is called with no call open. Its token is for Committed.

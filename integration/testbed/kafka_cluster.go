@@ -8,6 +8,9 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/relay/relay/internal/testkit"
@@ -106,14 +109,7 @@ func (c *KafkaCluster) configure(libraries string) error {
 // CreateTopics puts a replica of each partition on every broker.
 func (c *KafkaCluster) CreateTopics(partitions int32, topics ...string) error {
 	return c.Brokers[0].Admin(func(ctx context.Context, admin *kadm.Client) error {
-		err := testkit.Until(func() error {
-			brokers, err := admin.ListBrokers(ctx)
-			if err == nil && len(brokers) < clusterSize {
-				err = fmt.Errorf("only %d brokers have joined", len(brokers))
-			}
-			return err
-		})
-		if err != nil {
+		if err := awaitBrokers(ctx, admin); err != nil {
 			return err
 		}
 		created, err := admin.CreateTopics(ctx, partitions, clusterSize, nil, topics...)
@@ -121,6 +117,48 @@ func (c *KafkaCluster) CreateTopics(partitions int32, topics ...string) error {
 			return err
 		}
 		return created.Error()
+	})
+}
+
+func awaitBrokers(ctx context.Context, admin *kadm.Client) error {
+	return testkit.Until(func() error {
+		brokers, err := admin.ListBrokers(ctx)
+		if err == nil && len(brokers) < clusterSize {
+			err = fmt.Errorf("only %d brokers have joined", len(brokers))
+		}
+		return err
+	})
+}
+
+// CreateTopicOn takes the ids of each partition's brokers, with the leader first. It returns once the partitions answer.
+func (c *KafkaCluster) CreateTopicOn(topic string, replicas ...[]int32) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(c.Brokers[0].Address))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), testkit.Patience)
+	defer cancel()
+	if err := awaitBrokers(ctx, kadm.NewClient(client)); err != nil {
+		return err
+	}
+	wanted := kmsg.CreateTopicsRequestTopic{Topic: topic, NumPartitions: -1, ReplicationFactor: -1}
+	for partition, brokers := range replicas {
+		wanted.ReplicaAssignment = append(wanted.ReplicaAssignment,
+			kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(partition), Replicas: brokers})
+	}
+	request := kmsg.NewPtrCreateTopicsRequest()
+	request.Topics = append(request.Topics, wanted)
+	reply, err := request.RequestWith(ctx, client)
+	if err == nil {
+		err = kerr.ErrorForCode(reply.Topics[0].ErrorCode)
+	}
+	if err != nil {
+		return err
+	}
+	return testkit.Until(func() error {
+		_, err := c.Brokers[0].endOffsets(topic)
+		return err
 	})
 }
 
@@ -137,12 +175,12 @@ func (c *KafkaCluster) Leader(topic string, partition int32) (id int, err error)
 	return id, err
 }
 
-// InSync returns nil if every broker has every partition, so that any one may be lost.
+// InSync returns nil if every replica of every partition is in sync.
 func (c *KafkaCluster) InSync() error {
 	return c.Brokers[0].Admin(func(ctx context.Context, admin *kadm.Client) error {
 		topics, err := admin.ListTopicsWithInternal(ctx)
 		topics.EachPartition(func(partition kadm.PartitionDetail) {
-			if len(partition.ISR) < clusterSize {
+			if len(partition.ISR) < len(partition.Replicas) {
 				err = fmt.Errorf("partition %d of %s is in sync only on %v", partition.Partition, partition.Topic, partition.ISR)
 			}
 		})

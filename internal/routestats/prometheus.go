@@ -48,7 +48,7 @@ func collectState(out scrape, s Stats) {
 		s.Counts.BreakerTransitions)
 	counter(out, "relay_restarts_total", "Times the route went back to its checkpoint after a failure.", s.Counts.Restarts)
 	counterBy(out, "kind", "relay_sink_warnings_total", "Risks that the sink reported, such as data_loss, partitions_changed, "+
-		"low_min_insync_replicas, unordered_queue or unknown_size_limit. The log has the details.", s.Counts.Warnings)
+		"hanging_transaction, low_min_insync_replicas, unordered_queue or unknown_size_limit. The log has the details.", s.Counts.Warnings)
 }
 
 func collectEvents(out scrape, s Stats) {

@@ -44,7 +44,7 @@ func (s *Sink) inspect(ctx context.Context, timeout time.Duration) (*cluster, er
 			break
 		}
 	}
-	if deadline, _ := ctx.Deadline(); err != nil && !time.Now().Before(deadline) {
+	if deadline, _ := ctx.Deadline(); err != nil && (isTimeout(err) || !time.Now().Before(deadline)) {
 		err = errors.New("no answer in time")
 	} else if err == nil && len(reply.Brokers) == 0 {
 		err = errors.New("it lists no broker")
@@ -109,7 +109,7 @@ type settings map[string]string
 func readSettings(ctx context.Context, client *kgo.Client, kind kmsg.ConfigResourceType, resource string, names ...string) settings {
 	request := kmsg.NewPtrDescribeConfigsRequest()
 	request.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kind, ResourceName: resource, ConfigNames: names}}
-	reply, err := request.RequestWith(ctx, client)
+	reply, err := request.RequestWith(ctx, anyBroker{client})
 	if err != nil || len(reply.Resources) != 1 || reply.Resources[0].ErrorCode != 0 {
 		return nil
 	}

@@ -22,7 +22,6 @@ import (
 	"github.com/relay/relay"
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/backoff"
-	"github.com/relay/relay/sink/internal/tlsx"
 )
 
 // Sink implements relay.Sink.
@@ -110,32 +109,39 @@ func (s *Sink) Connect(ctx context.Context, options relay.WriteOptions) (_ relay
 	if w.encoder, err = s.Format.NewEncoder(ctx, options); err != nil {
 		return nil, err
 	}
-	if w.client, err = kgo.NewClient(w.producerOptions()...); err != nil {
-		return nil, relay.Misconfigured.Wrap(err)
+	if s.TokenTopic != "" {
+		return w.startTransactor(ctx)
 	}
-	connected, err := w.start(ctx)
-	if err != nil {
-		w.Close()
+	if err := w.start(ctx); err != nil {
 		return nil, err
 	}
-	return connected, nil
+	return w, nil
 }
 
-// start makes the first requests, and returns the writer that the route uses.
-func (w *writer) start(ctx context.Context) (relay.Writer, error) {
-	if err := w.client.Ping(ctx); err != nil {
-		return nil, w.sink.cannotConnect(err)
+// start makes the producer and its first requests. After an error there is nothing to close.
+func (w *writer) start(ctx context.Context, more ...kgo.Opt) (err error) {
+	if w.client, err = w.newClient(ctx, append(w.producerOptions(), more...)); err != nil {
+		return err
 	}
 	if name, fixed := w.sink.Topic.Literal(); fixed {
-		if _, err := w.topic(ctx, []byte(name)); err != nil {
-			return nil, err
+		if _, err = w.topic(ctx, []byte(name)); err != nil {
+			w.Close()
 		}
 	}
-	if w.sink.TokenTopic == "" {
-		return w, nil
+	return err
+}
+
+// newClient returns a client that a broker has answered.
+func (w *writer) newClient(ctx context.Context, options []kgo.Opt) (*kgo.Client, error) {
+	client, err := kgo.NewClient(options...)
+	if err != nil {
+		return nil, relay.Misconfigured.Wrap(err)
 	}
-	t := &transactor{writer: w, id: transactionalID(w.options)}
-	return t, t.fence(ctx)
+	if err := client.Ping(ctx); err != nil {
+		client.Close()
+		return nil, w.sink.cannotConnect(err)
+	}
+	return client, nil
 }
 
 // connectionOptions reads the TLS files and sets up the login. It also names the SASL mechanism, if that is used without TLS.
@@ -148,15 +154,12 @@ func (s *Sink) connectionOptions(ctx context.Context, timeout time.Duration, gat
 	if err != nil {
 		return nil, "", err
 	}
-	plain := &net.Dialer{Timeout: min(timeout, 5*time.Second)}
-	dial := plain.DialContext
-	if tlsConfig != nil {
-		dial = tlsx.Dial(plain, tlsConfig, s.TLS)
-	} else if len(mechanisms) > 0 {
+	dialer := newDialer(timeout, tlsConfig, s.TLS)
+	if tlsConfig == nil && len(mechanisms) > 0 {
 		loginWithoutTLS = mechanisms[0].Name()
 	}
 	gated := func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
+		conn, err := dialer.dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
@@ -167,13 +170,19 @@ func (s *Sink) connectionOptions(ctx context.Context, timeout time.Duration, gat
 	}, loginWithoutTLS, nil
 }
 
-func (w *writer) producerOptions() []kgo.Opt {
-	options := append(slices.Clone(w.connection),
-		kgo.WithHooks(&w.logins),
-		kgo.RequestRetries(0),
+// requestOptions are those of each client that the writer keeps.
+func (w *writer) requestOptions() []kgo.Opt {
+	return append(slices.Clone(w.connection),
 		kgo.RetryBackoffFn(resendPolicy.Delay),
 		kgo.MetadataMinAge(250*time.Millisecond),
 		kgo.RequestTimeoutOverhead(min(max(w.options.Timeout, time.Second), 15*time.Minute)),
+	)
+}
+
+func (w *writer) producerOptions() []kgo.Opt {
+	options := append(w.requestOptions(),
+		kgo.WithHooks(&w.logins),
+		kgo.RequestRetries(0),
 		kgo.ProduceRequestTimeout(max(w.options.Timeout, 100*time.Millisecond)),
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.ProducerLinger(0),
@@ -191,9 +200,6 @@ func (w *writer) producerOptions() []kgo.Opt {
 	if w.sink.MaxRequestSize > 0 {
 		const sizePrefix = 4 // The client does not count it.
 		options = append(options, kgo.BrokerMaxWriteBytes(int32(w.sink.MaxRequestSize-sizePrefix)))
-	}
-	if w.sink.TokenTopic != "" {
-		options = append(options, transactionalOptions(w.options)...)
 	}
 	return options
 }

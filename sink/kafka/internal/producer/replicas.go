@@ -46,6 +46,12 @@ func (g *replicaGuard) watch(topic string) {
 	g.topics[topic] = true
 }
 
+func (g *replicaGuard) guards(topic string) bool {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.topics[topic]
+}
+
 func (g *replicaGuard) admits(lane relay.Lane) bool {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
@@ -115,7 +121,7 @@ func (w *writer) confirm(ctx context.Context) error {
 			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &lane.Destination})
 		}
 	}
-	reply, err := request.RequestWith(ctx, w.client)
+	reply, err := request.RequestWith(ctx, anyBroker{w.client})
 	if err != nil {
 		return explain(err)
 	}

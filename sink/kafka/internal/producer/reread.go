@@ -98,10 +98,10 @@ func (w *writer) extent(ctx context.Context, topic string, coverage *relay.Cover
 	defer cancel()
 	found, err := w.describeTopic(ctx, topic, false)
 	if err == nil {
-		starts, err = w.offsets(ctx, topic, len(found.Partitions), logStart)
+		starts, err = offsets(ctx, w.client, topic, len(found.Partitions), logStart)
 	}
 	if err == nil {
-		ends, err = w.offsets(ctx, topic, len(found.Partitions), logEnd)
+		ends, err = offsets(ctx, w.client, topic, len(found.Partitions), logEnd)
 	}
 	if err == nil && readSettings(ctx, w.client, kmsg.ConfigResourceTypeTopic, topic, cleanupPolicy).compacted() {
 		coverage.Compacted = "it is compacted, and so keeps only each aggregate's last event"
@@ -109,7 +109,7 @@ func (w *writer) extent(ctx context.Context, topic string, coverage *relay.Cover
 	return starts, ends, err
 }
 
-func (w *writer) offsets(ctx context.Context, topic string, partitions int, at int64) (map[int32]int64, error) {
+func offsets(ctx context.Context, client *kgo.Client, topic string, partitions int, at int64) (map[int32]int64, error) {
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic}}
 	for number := range int32(partitions) {
@@ -118,7 +118,7 @@ func (w *writer) offsets(ctx context.Context, topic string, partitions int, at i
 		partition.Timestamp = at
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, partition)
 	}
-	reply, err := request.RequestWith(ctx, w.client)
+	reply, err := request.RequestWith(ctx, client)
 	if err != nil {
 		return nil, err
 	}

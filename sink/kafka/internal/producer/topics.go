@@ -159,7 +159,7 @@ func isPending(err error) bool {
 // describeTopic returns a topic with at least one partition, or an error.
 func (w *writer) describeTopic(ctx context.Context, name string, create bool) (topicMetadata, error) {
 	request := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}, AllowAutoTopicCreation: create}
-	found, err := onlyTopic(request.RequestWith(ctx, w.client))
+	found, err := onlyTopic(request.RequestWith(ctx, anyBroker{w.client}))
 	if err == nil && len(found.Partitions) == 0 {
 		err = kerr.LeaderNotAvailable
 	}

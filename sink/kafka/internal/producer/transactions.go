@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/panics"
 )
 
 // transactor implements relay.Transactor. Each transaction ends with a record in
@@ -21,7 +22,16 @@ import (
 // Group offsets would do as well, but they expire.
 type transactor struct {
 	*writer
-	id string
+	// id is the transactional id in use, and blockedIDs are the route's ids that waited for a partition when the writer connected.
+	id           string
+	blockedIDs   []string
+	coordinators coordinators
+	// inOutage is set if some partition was down when the writer connected.
+	inOutage bool
+	// stopWatching ends watchOutage, and waits for it.
+	stopWatching func()
+	// admitted has the lanes that have passed admit.
+	admitted sync.Map
 
 	// openMutex guards open, which is set while a transaction is.
 	openMutex sync.Mutex
@@ -31,28 +41,82 @@ type transactor struct {
 func (t *transactor) Features() relay.WriterFeatures {
 	features := t.writer.Features()
 	features.Transactor = t
+	features.Probe = t.probe
 	return features
-}
-
-func transactionalID(options relay.WriteOptions) string {
-	return "relay-" + options.Route + "-" + options.Scope
 }
 
 func transactionTimeout(options relay.WriteOptions) time.Duration {
 	return min(2*options.Timeout+10*time.Second, 15*time.Minute)
 }
 
-func transactionalOptions(options relay.WriteOptions) []kgo.Opt {
-	return []kgo.Opt{
-		kgo.TransactionalID(transactionalID(options)),
-		// A dead route's open transaction keeps consumers waiting for this long, unless another instance takes over.
-		kgo.TransactionTimeout(transactionTimeout(options)),
-		// A coordinator that is loading or moving has to be waited for in the middle of a transaction.
-		kgo.RequestRetries(20),
+// startTransactor chooses the transactional id, and then starts the producer with it.
+func (w *writer) startTransactor(ctx context.Context) (relay.Writer, error) {
+	// A coordinator that is loading or moving has to be waited for, also in the middle of a transaction.
+	retries := kgo.RequestRetries(20)
+	client, err := w.newClient(ctx, append(w.requestOptions(), retries))
+	if err != nil {
+		return nil, err
+	}
+	t := &transactor{writer: w, coordinators: coordinators{client, w.options}, stopWatching: func() {}}
+	others, down, err := t.chooseID(ctx)
+	if err == nil {
+		// A dead route's open transaction keeps consumers waiting until its timeout, unless another instance takes over.
+		err = w.start(ctx, retries, kgo.TransactionalID(t.id), kgo.TransactionTimeout(transactionTimeout(w.options)))
+	}
+	if err != nil {
+		client.Close()
+		return nil, err
+	}
+	if err := t.fence(ctx); err != nil {
+		t.Close()
+		return nil, err
+	}
+	if len(down) > 0 {
+		t.startWatching(context.WithoutCancel(ctx), others, down)
+	}
+	return t, nil
+}
+
+// chooseID sets the id. It returns the route's other ids, and the partitions that are down.
+func (t *transactor) chooseID(ctx context.Context) (others routeIDs, down laneSet, _ error) {
+	ids, err := t.coordinators.releaseAll(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	down, checkable, err := t.firstSweep(ctx, ids)
+	if err != nil {
+		return nil, nil, err
+	}
+	chosen, err := ids.choose(checkable)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, id := range ids {
+		if id.status == idBlocked {
+			t.blockedIDs = append(t.blockedIDs, id.name)
+		}
+	}
+	t.id = ids[chosen].name
+	t.inOutage = len(down) > 0
+	return slices.Delete(ids, chosen, chosen+1), down, nil
+}
+
+func (t *transactor) startWatching(ctx context.Context, others routeIDs, down laneSet) {
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		if err := panics.Catch(func() error { t.watchOutage(ctx, others, down); return nil }); err != nil {
+			t.options.Warn("hanging_transaction", "stopped checking for hanging transactions: "+err.Error())
+		}
+	}()
+	t.stopWatching = func() {
+		cancel()
+		<-ended
 	}
 }
 
-// fence ends the earlier writer's transaction, and makes the broker refuse that writer from now on.
+// fence takes the chosen id. That ends an earlier writer's transaction, and makes the broker refuse that writer from now on.
 func (t *transactor) fence(ctx context.Context) error {
 	err := t.ensureTokenTopic(ctx)
 	if refusesSettings(err) {
@@ -120,14 +184,17 @@ func (t *transactor) begin() error {
 
 // Publish begins a transaction if none is open.
 func (t *transactor) Publish(ctx context.Context, lane relay.Lane, events []*relay.Event) []relay.Result {
+	if err := t.admit(ctx, lane); err != nil {
+		return failAll(events, relay.Result{Outcome: relay.Retry, Err: err})
+	}
 	if err := t.begin(); err != nil {
-		results := make([]relay.Result, len(events))
-		for i := range results {
-			results[i] = relay.Result{Outcome: relay.Broken, Err: err}
-		}
-		return results
+		return failAll(events, relay.Result{Outcome: relay.Broken, Err: err})
 	}
 	return t.writer.Publish(ctx, lane, events)
+}
+
+func failAll(events []*relay.Event, result relay.Result) []relay.Result {
+	return slices.Repeat([]relay.Result{result}, len(events))
 }
 
 func (t *transactor) Prepare(ctx context.Context) (string, error) {
@@ -181,6 +248,8 @@ func (t *transactor) Close() {
 		_ = t.client.EndTransaction(ctx, kgo.TryAbort) // Failing that, the transaction times out.
 	}
 	t.writer.Close()
+	t.stopWatching()
+	t.coordinators.client.Close()
 }
 
 func (t *transactor) Committed(ctx context.Context, token string) (bool, error) {
@@ -203,10 +272,7 @@ func (t *transactor) Committed(ctx context.Context, token string) (bool, error) 
 		t.options.Warn("data_loss", fmt.Sprintf("topic %s has lost records, so the last transaction may be sent twice", topic))
 		return false, nil
 	}
-	consumer, err := kgo.NewClient(append(slices.Clone(t.connection),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(50*time.Millisecond),
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {0: kgo.NewOffset().At(offset)}}),
-		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()))...)
+	consumer, err := t.tokenConsumer(kgo.NewOffset().At(offset))
 	if err != nil {
 		return false, err
 	}
@@ -220,4 +286,12 @@ func (t *transactor) Committed(ctx context.Context, token string) (bool, error) 
 			return false, explain(fmt.Errorf("reading topic %s: %w", topic, err))
 		}
 	}
+}
+
+// tokenConsumer reads the token topic's committed records. The caller closes it.
+func (t *transactor) tokenConsumer(from kgo.Offset, more ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(slices.Concat(t.connection, more),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(50*time.Millisecond),
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{t.sink.TokenTopic: {0: from}}),
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()))...)
 }
