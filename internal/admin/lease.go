@@ -93,8 +93,10 @@ func (r *storedRoute) withLease(ctx context.Context, action string, work func(co
 		if lease.Holder == "" {
 			return err
 		}
-		_ = droplog.ExpectEpoch(ctx, store) // Otherwise the records count as complete only from the next term on.
 		workErr := state.Extension{Store: store, Lease: lease, Renewed: asked}.During(ctx, work)
+		if workErr == nil {
+			_ = droplog.ExpectEpoch(ctx, store) // Otherwise the records count as complete only from the next term on.
+		}
 		return cmp.Or(workErr, store.Release(context.WithoutCancel(ctx), lease))
 	})
 }

@@ -206,7 +206,7 @@ func (c *comparison) finishID() error {
 		}
 		if why := slices.IndexFunc(id.unsent[:], func(count int) bool { return count > 0 }); why >= 0 {
 			id.unsent[why]--
-			*c.verdict.counter(Unsent(why))++ //nolint:gosec // It is below unsentCount.
+			*c.verdict.counter(Unsent(why))++
 			continue
 		}
 		dropped, err := c.mayBeDropped(event.details)

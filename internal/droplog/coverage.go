@@ -79,7 +79,7 @@ func ShortPosition(position relay.Position) relay.Position {
 	return position
 }
 
-// ExpectEpoch is for a command that is about to raise the route's epoch, and sends nothing.
+// ExpectEpoch is for a command that raises the route's epoch, and sends nothing.
 func ExpectEpoch(ctx context.Context, store relay.Store) error {
 	record, _ := store.Load(ctx) // A damaged checkpoint leaves the notes readable, and any other error recurs in the command.
 	coverage, found := CoverageIn(record.Notes)

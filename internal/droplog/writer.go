@@ -80,7 +80,7 @@ func (w *Writer) appendChunks(ctx context.Context, lost time.Time, records []Rec
 	switch tail := len(w.chunks) - 1; {
 	case len(w.open) > 0 && lost.IsZero():
 		before = w.chunks[tail].Before
-		remaining = append(w.open, records[:min(len(records), chunksPerWrite*chunkRecords)]...)
+		remaining = slices.Concat(w.open, records[:min(len(records), chunksPerWrite*chunkRecords)])
 		taken = -len(w.open)
 		w.chunks = w.chunks[:tail]
 		w.last--
