@@ -231,10 +231,19 @@ func TestTheLogHasAProblemOnceAndNoSingleFailure(t *testing.T) {
 		var log bytes.Buffer
 		w.log = slog.NewTextHandler(&log, nil)
 		i := w.start("a")
-		w.with(func() { w.onEvent = everyEvent(errDown) })
+		// One call fails, and its retry takes long enough for the log to see the problem.
+		w.with(func() {
+			w.onEvent = func(context.Context, *relay.Event) error {
+				w.with(func() {
+					w.onEvent = func(context.Context, *relay.Event) error {
+						time.Sleep(1500 * time.Millisecond)
+						return nil
+					}
+				})
+				return errDown
+			}
+		})
 		w.commit("a1")
-		pass(1500 * time.Millisecond)
-		w.with(func() { w.onEvent = nil })
 		pass(time.Minute)
 		release := w.block(&w.onNext)
 		pass(time.Minute)
