@@ -104,6 +104,8 @@ type Batch struct {
 	CaughtUp bool
 	// Old is set during a snapshot or a backfill. The route then lets other routes' calls go first.
 	Old bool
+	// Blocked marks an empty batch for which the reader could not look for events. The route counts it as no answer.
+	Blocked bool
 	// NotBefore is a time, by this host's clock, before which none of the batch's events was committed. It is zero if the
 	// source cannot tell. With it, the route's lag stays true when the application writes a wrong time into an event.
 	NotBefore time.Time

@@ -43,9 +43,10 @@ func readBatch(ctx context.Context, reader relay.Reader, stats *routestats.Recor
 	})
 	batch, err := reader.Next(ctx)
 	ended := time.Now()
+	answered := err == nil && !batch.Blocked || err == io.EOF //nolint:errorlint // A wrapped EOF is a broken connection.
 	stats.Update(func(s *routestats.Stats) {
 		// A read that the route itself cut short says nothing against the source, unless it had already taken too long.
-		if err == nil || err == io.EOF || ctx.Err() != nil && !s.SourceSilent(ended) { //nolint:errorlint // A wrapped EOF is a broken connection.
+		if answered || ctx.Err() != nil && !s.SourceSilent(ended) {
 			s.Waits.Read = time.Time{}
 		}
 	})

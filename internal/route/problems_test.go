@@ -416,3 +416,27 @@ func TestARouteThatKeepsAbandoningTransactionsIsAlwaysAProblem(t *testing.T) {
 		w.expectSent("")
 	})
 }
+
+// blockedSource has readers that never get to look for events.
+type blockedSource struct{ relay.Source }
+
+type blockedReader struct{ relay.Reader }
+
+func (s blockedSource) Open(ctx context.Context, options relay.ReadOptions) (relay.Reader, error) {
+	reader, err := s.Source.Open(ctx, options)
+	return blockedReader{reader}, err
+}
+
+func (blockedReader) Next(ctx context.Context) (relay.Batch, error) {
+	time.Sleep(100 * time.Millisecond)
+	return relay.Batch{Position: "0", Blocked: true}, ctx.Err()
+}
+
+func TestAReaderThatStaysBlockedIsAProblem(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.config.Source = blockedSource{w.config.Source}
+		both := w.startPair()
+		pass(6 * time.Second)
+		both.expectProblem(health.SourceSilent)
+	})
+}

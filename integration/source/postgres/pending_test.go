@@ -259,6 +259,9 @@ func TestReadingWaitsForRemoval(t *testing.T) {
 	if read == rows {
 		t.Fatal("it read on, though no row was removed")
 	}
+	if batch := testkit.Must(r.Next(t.Context()))(t); !batch.Blocked {
+		t.Error("the route would take the table for idle")
+	}
 	r.Remove(r.Lingering(r.at))
 	if read += len(r.catchUp()); read != rows {
 		t.Errorf("read %d rows", read)

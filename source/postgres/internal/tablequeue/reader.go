@@ -129,11 +129,11 @@ func (r *reader) Next(ctx context.Context) (batch relay.Batch, err error) {
 		return batch, io.EOF
 	}
 	held, overdue := r.ledger.count()
-	// An empty batch would pass for an idle table, and hide from the route that rows cannot be removed.
-	for ; overdue > maxOverdue; held, overdue = r.ledger.count() {
+	if overdue > maxOverdue {
 		if !backoff.Sleep(ctx, overduePause) {
 			return batch, ctx.Err()
 		}
+		return relay.Batch{Position: r.at.encode(), Blocked: true}, nil
 	}
 	if len(r.keys) == 0 {
 		if err := r.lookAtHoles(ctx); err != nil {
