@@ -77,7 +77,7 @@ func (w *world) block(hook *func() error) (release func()) {
 	w.with(func() {
 		*hook = func() error {
 			<-ctx.Done()
-			return nil
+			return w.t.Context().Err()
 		}
 	})
 	return release
