@@ -6,9 +6,11 @@ import "slices"
 // or an Action. The later events wait, in a list that is linked through entry.next.
 type aggregate struct {
 	// lane has the released events. It is nil if no more may be released until those are settled.
-	lane        *lane
-	released    int32
-	waiting     int32
+	lane     *lane
+	released int32
+	waiting  int32
+	// fromParked counts those of both kinds that are from the store.
+	fromParked  int32
 	first, last uint64 // the indexes at the ends of the list
 }
 
@@ -16,6 +18,15 @@ type aggregate struct {
 func (w *Window) join(index uint64) {
 	key := w.at(index).aggregate
 	group := w.aggregates[key]
+	if isParked(index) {
+		group.fromParked++
+	} else if group.fromParked > 0 && group.fromParked == group.released+group.waiting && w.isHeld(index) {
+		// The event goes behind all stored ones, so it need not wait for the retry of the first few.
+		group.released++
+		w.aggregates[key] = group
+		w.queueAction(index, Action{Kind: Park})
+		return
+	}
 	if group.waiting == 0 {
 		group.first = index
 	} else {
@@ -34,7 +45,7 @@ func (w *Window) release(key uint64, group aggregate) {
 		next := w.at(index)
 		sendable := !next.refused && !w.isHeld(index)
 		deferred := next.lane.deferring && !isParked(index) && !next.event.Barrier && !w.history.SinkIsDown()
-		apart := next.failed && w.waitsApart(w.failures[index]) && (!next.probe || !next.lane.down)
+		apart := next.failed && w.waitsApart(w.failures[index])
 		queued := sendable && !deferred && !apart
 		staysBehind := queued && w.limits.Call.Serial && group.lane == next.lane
 		if group.released > 0 && !staysBehind {

@@ -54,7 +54,11 @@ func (w *Window) startBackoff(added backoff) {
 // continueBackoff takes an event that had failed before it was added to this window.
 func (w *Window) continueBackoff(index uint64) {
 	l, f := w.at(index).lane, w.failures[index]
-	if !f.blamed && l.succeeded > f.evidenceFrom {
+	if w.at(index).probe && l.down {
+		w.readyToRetry(l, index) // The lane's pause is its backoff.
+		return
+	}
+	if !f.blamed && l.succeeded > f.evidenceFrom && f.due.After(l.usedAt) {
 		f.due = l.usedAt // It may have failed only because its lane was down.
 	}
 	w.startBackoff(backoff{due: f.due, lane: l, indexes: []uint64{index}})
@@ -110,8 +114,15 @@ func (w *Window) Resume(retry Retry) {
 	}
 	first := w.backoffs[0]
 	w.backoffs = w.backoffs[1:]
-	first.lane.retries = append(first.lane.retries, first.indexes...)
-	w.schedule(first.lane)
+	for _, index := range first.indexes {
+		w.readyToRetry(first.lane, index)
+	}
+}
+
+// readyToRetry puts first the event that has waited the longest, in whichever window that was.
+func (w *Window) readyToRetry(l *lane, index uint64) {
+	l.retries = insertByTime(l.retries, index, func(each uint64) time.Time { return w.failures[each].due })
+	w.schedule(l)
 }
 
 // RetryNow makes every wait due, apart from those that a destination has asked for.

@@ -32,6 +32,9 @@ const (
 	failedEvents
 )
 
+// turns is the order in which a lane's failing calls take their events.
+var turns = [...]source{newestEvents, failedEvents, newestEvents, oldestEvents}
+
 // Next returns a call of at most so many events that may start now, or nil. Lanes take turns.
 func (w *Window) Next(now time.Time, events int) *Call {
 	if w.calls >= w.limits.Calls {
@@ -76,9 +79,10 @@ func (w *Window) chooseSource(l *lane, kind class) source {
 		failedEvents: len(l.retries) > 0,
 	}
 	for {
-		l.turn = (l.turn + 1) % len(usable)
-		if usable[l.turn] {
-			return source(l.turn)
+		next := turns[l.turn]
+		l.turn = (l.turn + 1) % len(turns)
+		if usable[next] {
+			return next
 		}
 	}
 }

@@ -3,8 +3,6 @@ package ordering
 import (
 	"slices"
 	"time"
-
-	"github.com/relay/relay"
 )
 
 // patience is how long an aggregate may fail before it counts against the buffer. Most failures are over sooner.
@@ -14,7 +12,7 @@ const patience = 2 * time.Second
 type Scope uint8
 
 const (
-	// ParkedRetries are the events from the store that could not be sent now, other than a Probe.
+	// ParkedRetries are the events from the store that could not be sent now, other than a Probe that will soon have its call.
 	ParkedRetries Scope = iota
 	// LongWaits have waited for Limits.LongWait while other events succeeded.
 	LongWaits
@@ -57,6 +55,11 @@ func (w *Window) waitingBytes(now time.Time) (bytes int) {
 			bytes += e.footprint
 		}
 	}
+	for i := range w.fromParked.slots {
+		if e := &w.fromParked.slots[i]; e.event != nil && waiting[e.aggregate] {
+			bytes += e.footprint
+		}
+	}
 	return bytes
 }
 
@@ -77,12 +80,14 @@ func (w *Window) Defer(now time.Time, scope Scope) {
 	goes := func(index uint64) bool {
 		e, f := w.at(index), w.failures[index]
 		switch {
-		case e.event.Barrier || e.probe:
+		case e.event.Barrier, e.probe && !w.IsBlocked(e.lane.key) && w.history.RetryAfter(e.lane.key.Destination).Before(now.Add(w.limits.LongWait)):
 			return false
 		case takesAll[e.lane]:
 			return true
 		case isParked(index):
-			return w.unavailable(e.lane) || f != nil && f.count >= failuresToIsolate && f.due.After(now)
+			// An event that keeps failing comes back at its time, and then without the events behind it.
+			hasFollowers := w.aggregates[e.aggregate].waiting > 0
+			return w.unavailable(e.lane) || f != nil && f.count >= failuresToIsolate && (f.due.After(now) || hasFollowers)
 		}
 		return f != nil && (scope == AllWaiting || scope == LongWaits && f.blamed && now.Sub(f.first) >= w.limits.LongWait)
 	}
@@ -145,54 +150,4 @@ func (w *Window) deferEvent(index uint64) {
 		action.RetryAt = f.due
 	}
 	w.queueAction(index, action)
-}
-
-// Trouble describes the events in a window that wait because a call has failed.
-type Trouble struct {
-	// Events counts those that have failed, and those that wait for a lane that is down.
-	Events int
-	// SinkBlamed is set if no event or lane explains some failure. Lanes has those that do.
-	SinkBlamed bool
-	Lanes      []relay.Lane
-	// Last is a recent failure of the largest thing that is blamed, and Since is the time of the first failure.
-	Last  relay.Result
-	Since time.Time
-}
-
-// Trouble returns the zero value if no event waits.
-func (w *Window) Trouble() (t Trouble) {
-	began := func(at time.Time) {
-		if t.Since.IsZero() || at.Before(t.Since) {
-			t.Since = at
-		}
-	}
-	var latest *failure
-	hasFailed := map[*lane]bool{}
-	for index, f := range w.failures {
-		l := w.at(index).lane
-		hasFailed[l] = true
-		if !l.down {
-			t.Events++
-		}
-		began(f.first)
-		if latest == nil || f.due.After(latest.due) {
-			latest = f
-			t.Last = f.last
-		}
-	}
-	for _, l := range w.sortedLanes(func(l *lane) bool { return l.down || l.failingFrom != 0 && hasFailed[l] }) {
-		if l.down {
-			t.Events += l.unsettled
-		}
-		began(l.failingSince)
-		blamed := w.history.laneIsBlamed(l.key, l.laneHistory)
-		if blamed {
-			t.Lanes = append(t.Lanes, l.key)
-		}
-		if !blamed || !t.SinkBlamed {
-			t.Last = l.lastFailure
-		}
-		t.SinkBlamed = t.SinkBlamed || !blamed
-	}
-	return t
 }

@@ -60,7 +60,7 @@ type laneHistory struct {
 	deferring bool
 	// newestFirst is set if the lane's newest event has succeeded while its oldest ones keep failing.
 	newestFirst bool
-	// turn rotates the lane's failing calls among the ways to choose their events.
+	// turn is the place in turns of the lane's next failing call.
 	turn int
 }
 

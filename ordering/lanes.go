@@ -58,10 +58,12 @@ func (w *Window) sortedLanes(keep func(*lane) bool) (lanes []*lane) {
 			lanes = append(lanes, l)
 		}
 	}
-	slices.SortFunc(lanes, func(a, b *lane) int {
-		return cmp.Or(cmp.Compare(a.key.Destination, b.key.Destination), cmp.Compare(a.key.Partition, b.key.Partition))
-	})
+	slices.SortFunc(lanes, func(a, b *lane) int { return compareLanes(a.key, b.key) })
 	return lanes
+}
+
+func compareLanes(a, b relay.Lane) int {
+	return cmp.Or(cmp.Compare(a.Destination, b.Destination), cmp.Compare(a.Partition, b.Partition))
 }
 
 // unavailable reports that a lane's events wait for their destination.
@@ -83,10 +85,16 @@ func (w *Window) canStart(l *lane, kind class) bool {
 // schedule puts a lane in line for each call that it can start. It must follow each change that may let it start one.
 func (w *Window) schedule(l *lane) {
 	for _, kind := range [...]class{fresh, failing} {
-		if !l.inLine[kind] && w.canStart(l, kind) {
-			l.inLine[kind] = true
-			w.lines[kind] = append(w.lines[kind], l)
+		if l.inLine[kind] || !w.canStart(l, kind) {
+			continue
 		}
+		l.inLine[kind] = true
+		at := len(w.lines[kind])
+		// A failing call may end the window. The next window must not begin with the same lane.
+		for kind == failing && at > 0 && w.lines[kind][at-1].usedAt.After(l.usedAt) {
+			at--
+		}
+		w.lines[kind] = slices.Insert(w.lines[kind], at, l)
 	}
 }
 
@@ -113,6 +121,9 @@ func (w *Window) HoldRetries(hold bool) { w.retriesHeld = hold }
 // BlockLanes keeps the lanes in a set from starting Failing calls, in place of any earlier set.
 func (w *Window) BlockLanes(lanes map[relay.Lane]bool) { w.blockedLanes = lanes }
 
+// IsBlocked reports whether a lane is in that set.
+func (w *Window) IsBlocked(lane relay.Lane) bool { return w.blockedLanes[lane] }
+
 // pick finds the lane whose turn it is. The two classes take turns, unless fresh calls are preferred.
 func (w *Window) pick(preferFresh bool) (kind class, at int, found bool) {
 	if len(w.actions) > 0 {
@@ -126,7 +137,7 @@ func (w *Window) pick(preferFresh bool) (kind class, at int, found bool) {
 	// A destination that is one of several gets at most half the slots too, since all its lanes may be about to fail.
 	several := w.SeveralDestinations()
 	for _, kind := range order {
-		if kind == failing && (w.retriesHeld || w.failingCalls >= half) {
+		if kind == failing && (w.retriesHeld || w.failingCalls >= half || w.failingCalls > 0 && w.limits.OneFailingCall) {
 			continue
 		}
 		for at := 0; at < len(w.lines[kind]); {

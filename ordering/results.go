@@ -183,11 +183,11 @@ func (w *Window) laneFailed(s *settlement) {
 	}
 	// Most quotas are by the second. If the only lane paused within one, the caller would underestimate the rate that the sink takes.
 	overQuota := s.failure.Outcome == relay.Throttled && !w.SeveralDestinations() && s.now.Sub(l.failingSince) < time.Second
-	goesDown := !l.down && (serial || s.AskedToWait || l.newFailures >= callsToMarkDown && !overQuota)
+	goesDown := !l.down && (serial && s.call.from != failedEvents || s.AskedToWait || l.newFailures >= callsToMarkDown && !overQuota)
 	if goesDown {
 		l.down = true
 		l.newestFirst = false
-		l.turn = int(oldestEvents) // The next call then has the newest event.
+		l.turn = 0
 	}
 	if goesDown || s.call.LaneWasDown {
 		l.pausedUntil = s.now.Add(w.nextPause(l, s.jitter))

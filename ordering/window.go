@@ -28,6 +28,8 @@ type Limits struct {
 	Call relay.CallLimits
 	// Calls is how many calls may be open at once.
 	Calls int
+	// OneFailingCall keeps a Failing call from starting while another is open. Otherwise they may be half of Calls.
+	OneFailingCall bool
 	// Bytes bounds the total Footprint of the unsettled events.
 	Bytes int
 	// Settled is how many events may be settled beyond the checkpoint's position before reading has to wait.
@@ -238,6 +240,9 @@ func (w *Window) settle(index uint64) {
 
 	group := w.aggregates[done.aggregate]
 	group.released--
+	if isParked(index) {
+		group.fromParked--
+	}
 	w.release(done.aggregate, group)
 }
 

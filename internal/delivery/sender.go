@@ -32,6 +32,8 @@ type Sender struct {
 	// Tracer may be nil. Route and Target name the calls in its spans.
 	Tracer        *tracing.Tracer
 	Route, Target string
+	// DownLaneTimeout, unless it is zero, shortens the calls to a lane that is down.
+	DownLaneTimeout time.Duration
 
 	// sending counts the events in open calls.
 	sending int
@@ -122,7 +124,11 @@ func (s *Sender) startCall(ctx context.Context, now time.Time, granted permit) (
 	s.Admission.begin(now, &granted, len(call.Events), s.Window.Calls())
 	s.Admission.stats.CallStarted(call.Events, s.Window.Calls())
 	s.sending += len(call.Events)
-	go s.call(ctx, call, granted, s.Admission.settings.Timeout)
+	timeout := s.Admission.settings.Timeout
+	if call.LaneWasDown && s.DownLaneTimeout > 0 {
+		timeout = min(timeout, s.DownLaneTimeout)
+	}
+	go s.call(ctx, call, granted, timeout)
 	return true
 }
 

@@ -42,9 +42,9 @@ type Index struct {
 
 	schedule
 	scan scan
-	// retries has the stored events that are in the window, and retryBytes their total size.
-	retries    map[*relay.Event]*retry
-	retryBytes int
+	// retries has the stored events that are in the window. trialBytes is the size of the trials among them, and retryBytes of the rest.
+	retries                map[*relay.Event]*retry
+	retryBytes, trialBytes int
 	// load is the one that the caller is carrying out, or nil.
 	load *Load
 	// mayHaveSkips is set if an operator may have removed events from the store.

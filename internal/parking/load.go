@@ -71,7 +71,7 @@ func (x *Index) NextLoad(window Window, mostBytes int) *Load {
 		return nil
 	}
 	if x.scan.loadsSincePage < loadsPerPage {
-		x.load = x.nextRead(window, room)
+		x.load = x.nextRead(window, room, mostBytes/2-x.trialBytes)
 	}
 	if x.load != nil {
 		x.scan.loadsSincePage++
@@ -79,12 +79,13 @@ func (x *Index) NextLoad(window Window, mostBytes int) *Load {
 	}
 	x.scan.loadsSincePage = 0
 	if x.load = x.nextPage(); x.load == nil {
-		x.load = x.nextRead(window, room)
+		x.load = x.nextRead(window, room, mostBytes/2-x.trialBytes)
 	}
 	return x.load
 }
 
-func (x *Index) nextRead(window Window, room int) (load *Load) {
+// nextRead gives trials a room of their own, since they may wait long for their calls.
+func (x *Index) nextRead(window Window, room, trialRoom int) (load *Load) {
 	for len(x.ready) > 0 && room > 0 && (load == nil || len(load.Ordinals)+len(load.InMemory) < eventsPerLoad) {
 		q := x.ready[0]
 		x.ready[0] = nil
@@ -93,13 +94,17 @@ func (x *Index) nextRead(window Window, room int) (load *Load) {
 		case q.events == 0:
 		case len(q.listed) == 0:
 			x.awaitScan(q)
-		case window.Has(q.aggregate):
+		case window.Has(q.aggregate), q.trial != nil && trialRoom <= 0:
 			x.blocked = append(x.blocked, q)
 		default:
 			if load == nil {
 				load = &Load{}
 			}
-			room = x.addPortion(load, q, room)
+			if q.trial != nil {
+				trialRoom = x.addPortion(load, q, trialRoom)
+			} else {
+				room = x.addPortion(load, q, room)
+			}
 		}
 	}
 	return load
@@ -148,9 +153,9 @@ func (x *Index) Retry(portion Portion, loaded map[uint64]Loaded, window Window) 
 		event.Item.ParkedUnder = q.key
 		event.Item.Probe = q.trial != nil && q.trial.group != nil
 		items = append(items, event.Item)
-		retried := &retry{queue: q, ordinal: ordinal, loaded: event, footprint: event.Item.Event.Footprint()}
+		retried := &retry{queue: q, ordinal: ordinal, loaded: event, footprint: event.Item.Event.Footprint(), isTrial: q.trial != nil}
 		x.retries[event.Item.Event] = retried
-		x.retryBytes += retried.footprint
+		*x.bytesOf(retried) += retried.footprint
 	}
 	for _, ordinal := range portion.ordinals {
 		event, found := loaded[ordinal]
@@ -178,7 +183,8 @@ func (x *Index) Retry(portion Portion, loaded map[uint64]Loaded, window Window) 
 	}
 	q.inWindow = int32(len(items))
 	// A live event that is in the window already is ahead of these, and so must still be parked.
-	q.hold.Live = len(items) < q.events || window.Has(q.aggregate)
+	// No live event follows a trial, which may wait long.
+	q.hold.Live = len(items) < q.events || window.Has(q.aggregate) || q.trial != nil
 	x.publishHold(q)
 	x.continueTurn(q)
 	return items

@@ -11,11 +11,18 @@ import (
 
 // retry is a stored event that is in the window.
 type retry struct {
-	queue   *queue
-	ordinal uint64
-	loaded  Loaded
-	// footprint is the event's part of Index.retryBytes.
+	queue     *queue
+	ordinal   uint64
+	loaded    Loaded
 	footprint int
+	isTrial   bool
+}
+
+func (x *Index) bytesOf(retried *retry) *int {
+	if retried.isTrial {
+		return &x.trialBytes
+	}
+	return &x.retryBytes
 }
 
 // IsRetry reports whether an event in the window is a stored one.
@@ -49,7 +56,7 @@ func (x *Index) Release(event *relay.Event) {
 func (x *Index) endRetry(event *relay.Event) *retry {
 	retried := x.retries[event]
 	delete(x.retries, event)
-	x.retryBytes -= retried.footprint
+	*x.bytesOf(retried) -= retried.footprint
 	retried.queue.inWindow--
 	return retried
 }
@@ -70,8 +77,13 @@ func (x *Index) KeepParked(event *relay.Event, reason string, now time.Time) {
 	q := retried.queue
 	defer x.continueTurn(q)
 	if reason == "" {
+		// A deferred aggregate must have a turn to come, whatever has ended this one.
+		if q.hold.Deferred && q.nextWait == nil {
+			q.nextWait = &Wait{RetryAt: now}
+		}
 		return
 	}
+	q.nextWait = nil
 	known := state.Summary{Aggregate: q.key, ParkedAt: now}
 	if q.first != nil {
 		known = *q.first
@@ -94,16 +106,23 @@ func (x *Index) KeepParked(event *relay.Event, reason string, now time.Time) {
 	}
 }
 
-// KeepDeferred ends the retry of an event that has to wait. An event that was rejected before stays parked.
+// KeepDeferred ends the retry of an event that has to wait. An event that was rejected
+// before stays parked. It may wait for its lane as a deferred one does, but has no time of its own.
 func (x *Index) KeepDeferred(event *relay.Event, wait Wait, now time.Time) {
 	behindFailure := x.retries[event].queue.hold.Retried
 	retried := x.failRetry(event)
 	q := retried.queue
 	defer x.continueTurn(q)
-	if behindFailure || q.first != nil && q.first.Reason != "" {
+	if behindFailure {
 		return
 	}
-	q.nextWait = &wait
+	wasRejected := q.first != nil && q.first.Reason != ""
+	if !wasRejected || wait.RetryAt.IsZero() {
+		q.nextWait = &wait
+	}
+	if wasRejected {
+		return
+	}
 	if !q.hold.Deferred {
 		q.since = now.Unix()
 		x.setFirst(q, nil)

@@ -87,9 +87,14 @@ type Page struct{ After uint64 }
 func (x *Index) FinishPage(page []Listed) {
 	x.load = nil
 	for _, event := range page {
+		// The later events are in memory. If this term is over, the store may have another leader's in their place.
+		if event.ordinal > x.lastStored() {
+			x.finishScan()
+			return
+		}
 		x.see(x.queues[event.aggregate], event.entry)
 	}
-	if len(page) == 0 || x.scan.at >= x.lastStored() {
+	if len(page) == 0 || x.scan.at == x.lastStored() {
 		x.finishScan()
 	}
 }

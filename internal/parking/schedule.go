@@ -2,9 +2,11 @@ package parking
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
+	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -14,7 +16,8 @@ const (
 	// mostPerWakeForTarget is lower, because a dead-letter target is often slow.
 	mostPerWakeForTarget = 200
 	// mostTrials bounds the probes that are out, and separately the retries of aggregates that have a time of their own.
-	mostTrials = 100
+	mostTrials            = 100
+	mostWakesBeforeProbes = 10
 	// probeEvery is the least time between two probes of one group.
 	probeEvery = time.Second
 )
@@ -48,24 +51,30 @@ type schedule struct {
 
 	active, activeParked int
 	probes, timedTrials  int
+	// rotation is the share of each list that goes to its back.
+	rotation float64
+	// wakesBeforeProbes lets other retries go first in some terms.
+	wakesBeforeProbes int
 }
 
 // turn is a queue's part in the schedule.
 type turn struct {
 	// A queue is active from when its turn comes until it is empty or a retry fails.
 	active bool
+	// waits is set while the queue is in a group or has a timer.
+	waits bool
 	// retryAsked is set for a parked aggregate from RetryParked until its first event is loaded.
 	retryAsked bool
 	// trial is set until the first retry of a turn has ended, if that is likely to fail.
 	trial *trial
-	// nextWait is set once a deferred aggregate's retry has failed, until the rest of its events have left the window.
+	// nextWait is set once a retry has been deferred, until the rest of its events have left the window.
 	nextWait *Wait
 }
 
 // trial is a probe of a group, or else the retry of an aggregate whose time has come.
 type trial struct{ group *group }
 
-// group has the deferred aggregates that wait for the same lane, or for the dead-letter target.
+// group has the aggregates that wait for the same lane, or for the dead-letter target.
 type group struct {
 	waitsFor state.Wait
 	queues   []*queue
@@ -84,7 +93,7 @@ type timer struct {
 func (x *Index) RetryParked() {
 	var added []*queue
 	for _, q := range x.queues {
-		if q.hold.Deferred || q.retryAsked {
+		if q.hold.Deferred || q.retryAsked || q.waits {
 			continue
 		}
 		q.retryAsked = true
@@ -93,7 +102,26 @@ func (x *Index) RetryParked() {
 		}
 	}
 	slices.SortFunc(added, byAge)
-	x.asked = append(x.asked, added...)
+	x.asked = append(x.asked, rotated(added, x.rotation)...)
+}
+
+// Rotate makes the retries begin at another place for each number of attempts. Otherwise
+// an event whose failure ends the term would be the first, and so the only one, in every term.
+func (x *Index) Rotate(attempts int) {
+	// Multiples of the golden ratio leave no long gap, however many there are.
+	_, x.rotation = math.Modf(float64(attempts) * math.Phi)
+	_, ofGroups := math.Modf(float64(attempts) * math.Sqrt2)
+	_, delay := math.Modf(float64(attempts) * math.E)
+	x.wakesBeforeProbes = int(delay * mostWakesBeforeProbes)
+	x.groupOrder = rotated(x.groupOrder, ofGroups)
+	for _, g := range x.groupOrder {
+		g.queues = rotated(g.queues, x.rotation)
+	}
+}
+
+func rotated[T any](list []T, share float64) []T {
+	at := int(share * float64(len(list)))
+	return slices.Concat(list[at:], list[:at])
 }
 
 // RetryDeferred gives every deferred aggregate its turn now.
@@ -114,12 +142,24 @@ func (x *Index) Retrying() bool {
 // WaitsForTarget reports whether any aggregate is deferred until the dead-letter target works.
 func (x *Index) WaitsForTarget() bool { return x.groups[state.Wait{Target: true}] != nil }
 
-func (x *Index) startWait(q *queue, wait Wait) {
+// AwaitedLanes returns those for which stored events wait.
+func (x *Index) AwaitedLanes() (lanes []relay.Lane) {
+	for _, g := range x.groupOrder {
+		if !g.waitsFor.Target {
+			lanes = append(lanes, g.waitsFor.Lane())
+		}
+	}
+	return lanes
+}
+
+// startWait returns the group that the queue has joined, or nil if it has a timer.
+func (x *Index) startWait(q *queue, wait Wait) *group {
+	q.waits = true
 	x.deferralReason = cmp.Or(state.Abridge(wait.Reason), x.deferralReason)
 	if !wait.RetryAt.IsZero() {
 		at, _ := slices.BinarySearchFunc(x.timers, wait.RetryAt, func(t timer, due time.Time) int { return cmp.Or(t.due.Compare(due), -1) })
 		x.timers = slices.Insert(x.timers, at, timer{wait.RetryAt, q})
-		return
+		return nil
 	}
 	key := wait.Wait
 	key.Reason = ""
@@ -131,6 +171,7 @@ func (x *Index) startWait(q *queue, wait Wait) {
 	}
 	g.queues = append(g.queues, q)
 	g.open = false
+	return g
 }
 
 // Wake starts the turns that may start now. The caller calls it a few times a second, and after each load.
@@ -153,7 +194,7 @@ func (x *Index) Wake(now time.Time, availability func(state.Wait) Availability) 
 		switch known := availability(g.waitsFor); {
 		case known == Available, known == Unknown && g.open:
 			open = append(open, g)
-		case known == Unknown && !g.probing && !now.Before(g.probeAt) && x.probes < mostTrials:
+		case known == Unknown && !g.probing && !now.Before(g.probeAt) && x.probes < mostTrials && x.wakesBeforeProbes == 0:
 			x.probe(g, now)
 			probed = append(probed, g)
 			continue
@@ -161,6 +202,7 @@ func (x *Index) Wake(now time.Time, availability func(state.Wait) Availability) 
 		others = append(others, g)
 	}
 	x.groupOrder = slices.Concat(others, probed)
+	x.wakesBeforeProbes = max(0, x.wakesBeforeProbes-1)
 
 	room := mostReady - len(x.ready)
 	if room <= 0 {
@@ -204,6 +246,7 @@ func (x *Index) activate(q *queue, first *trial) bool {
 		return false
 	}
 	q.active = true
+	q.waits = false
 	q.trial = first
 	x.active++
 	if !q.hold.Deferred {
@@ -251,14 +294,19 @@ func (x *Index) continueTurn(q *queue) {
 	}
 	wait := q.nextWait
 	q.nextWait = nil
-	x.endTrial(q, !q.hold.Retried || !q.hold.Deferred)
+	wasTrial := q.trial != nil
+	x.endTrial(q, wait == nil || !wait.RetryAt.IsZero())
 	switch {
-	case !q.hold.Retried, q.retryAsked && !q.hold.Deferred:
-		x.ready = append(x.ready, q)
-	case q.hold.Deferred:
+	case wait != nil:
 		q.retryAsked = false
 		x.deactivate(q)
-		x.startWait(q, *wait)
+		// A parked aggregate joins its group anew in each term, and at the back it might never be the probe.
+		if g := x.startWait(q, *wait); g != nil && !q.hold.Deferred && !wasTrial {
+			last := len(g.queues) - 1
+			g.queues[0], g.queues[last] = g.queues[last], g.queues[0]
+		}
+	case !q.hold.Retried, q.retryAsked:
+		x.ready = append(x.ready, q)
 	default:
 		x.deactivate(q)
 	}

@@ -99,9 +99,9 @@ func (s modelStore) Note(_ context.Context, topic relay.NoteKey, value string) e
 
 func (s modelStore) ListParked(_ context.Context, after uint64) (page []relay.ParkedEvent, _ error) {
 	s.with(func() {
-		for _, ordinal := range slices.Sorted(maps.Keys(s.parked)) {
-			if ordinal > after && ordinal <= s.stored.LastParked {
-				page = append(page, s.parked[ordinal])
+		for ordinal := after + 1; ordinal <= s.stored.LastParked && len(page) < 2000; ordinal++ {
+			if parked, stored := s.parked[ordinal]; stored {
+				page = append(page, parked)
 			}
 		}
 	})

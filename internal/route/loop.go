@@ -76,6 +76,12 @@ type loop struct {
 
 func newLoop(s *session, parked *parking.Index) *loop {
 	r := s.route
+	// After a halt the parked events may be the cause, so no earlier failure of their lanes may keep them from being retried.
+	afterHalt := r.status.state() == routestats.Halted
+	if resume := s.lease.Control().Breaker; resume != r.appliedResume || afterHalt && !r.haltedForSink {
+		r.appliedResume = resume
+		r.forgetFailures()
+	}
 	l := &loop{
 		route: r, session: s, lease: s.lease, tuning: r.tuning.Load(), control: s.lease.Control(), parked: parked,
 		prefetcher:   s.newPrefetcher(),
@@ -83,10 +89,9 @@ func newLoop(s *session, parked *parking.Index) *loop {
 		transaction:  delivery.Transaction{Sink: s.writer.Features().Transactor},
 		confirmation: delivery.NewConfirmation(s.writer, r.status.warn),
 		progress:     progress{awaitingRemoval: s.reader.Features().AwaitingRemoval},
-		probe:        haltProbe{active: r.status.state() == routestats.Halted},
+		probe:        haltProbe{active: afterHalt, forSink: afterHalt && r.haltedForSink},
 		began:        time.Now(),
 	}
-	l.probe.forSink = l.probe.active && r.haltedForSink
 	r.haltedForSink = l.probe.forSink
 	from := ordering.Checkpoint{Position: s.stored.Position, Settled: s.stored.Settled}
 	l.window = ordering.New(l.windowLimits(), from, parked.Holds(), r.history)
@@ -100,6 +105,8 @@ func (l *loop) windowLimits() ordering.Limits {
 	limits := ordering.Limits{
 		Call: l.session.writer.Limits(), Calls: l.tuning.InFlight, Bytes: l.tuning.Buffer, Settled: mostSettledAhead,
 		Attempts: l.tuning.MaxAttempts, TTL: l.tuning.TTL, Backoff: l.tuning.deliverySettings().WindowBackoff(), LongWait: l.tuning.longWait(),
+		// If one retry aborted the transaction of another, that one could never be delivered.
+		OneFailingCall: l.transaction.Sink != nil,
 		// If the sink has in fact gone down, a parked event is delivered later. A dead letter never is.
 		RejectWhenIdle: l.route.config.OnReject == Park,
 		// With no target an expired event is sent all the same. Parking it would hold up its aggregate's fresh events for good.
@@ -192,6 +199,8 @@ func (l *loop) serve(term context.Context) {
 func (l *loop) enter() {
 	r := l.route
 	l.applyTuning()
+	l.parked.Rotate(r.loops)
+	r.loops++
 	if !l.probe.active {
 		r.status.showRunning()
 	}
@@ -316,6 +325,7 @@ func (l *loop) applyControl() {
 	case l.control.Paused():
 		l.stop(ending{reason: paused})
 	case l.control.Breaker != before.Breaker:
+		r.appliedResume = l.control.Breaker
 		r.admission.CloseBreaker()
 		l.window.CancelRetryAfter()
 		l.window.RetryNow()
@@ -336,5 +346,6 @@ func (l *loop) showProgress() {
 		l.sender.FillStats(s)
 		countStored(s, l.parked)
 		l.showLag(s)
+		l.dropInheritedProblems(s)
 	})
 }

@@ -44,13 +44,12 @@ func (l *loop) deferWaiting(now time.Time) {
 	l.deferredAt = now
 	scope := ordering.ParkedRetries
 	letters, waited := l.deadLetters.Waiting(now)
-	withdraw := false
+	withdraw := l.phase == running && waited >= l.tuning.longWait()
 	switch {
 	case l.phase != running:
 	case !r.history.SinkIsDown():
 		r.readAhead = readAhead{deferredBytes: l.parked.Deferred().Bytes}
 		scope = ordering.LongWaits
-		withdraw = waited >= l.tuning.longWait()
 		if l.window.Crowded(now) {
 			scope = ordering.AllWaiting
 			_, failure := l.deadLetters.Failure()
@@ -126,15 +125,15 @@ func (l *loop) wakeStored(now time.Time) {
 		if wait.Target {
 			return l.targetAvailability(now)
 		}
-		return l.laneAvailability(wait.Lane())
+		return l.laneAvailability(now, wait.Lane())
 	})
 }
 
-func (l *loop) laneAvailability(lane relay.Lane) parking.Availability {
+func (l *loop) laneAvailability(now time.Time, lane relay.Lane) parking.Availability {
 	switch history := l.route.history; {
 	case history.LaneWorks(lane):
 		return parking.Available
-	case !history.RetryAfter(lane.Destination).IsZero():
+	case history.RetryAfter(lane.Destination).After(now.Add(l.tuning.longWait())), l.window.IsBlocked(lane):
 		return parking.Unavailable
 	}
 	return parking.Unknown

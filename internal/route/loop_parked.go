@@ -29,7 +29,8 @@ func (l *loop) retryParked() {
 // loadParked starts the next read of the parked events that are due for a retry.
 func (l *loop) loadParked() {
 	l.parked.ForgetStored(l.lease.StoredLastParked())
-	if l.phase == stopping || l.end.reason == halted {
+	// A route that halts still delivers what it has read, and a barrier among that may wait for deferred events.
+	if l.phase == stopping || l.end.reason == halted && (l.window.Idle() || l.parked.Deferred().Events == 0) {
 		return
 	}
 	switch load := l.parked.NextLoad(l.window, l.session.batchBytes); {

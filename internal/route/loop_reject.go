@@ -62,7 +62,7 @@ func (l *loop) carryOut(action ordering.Action) {
 func (l *loop) parkOrHalt(action ordering.Action, reason error) {
 	// The event stays deferred, so that it halts the next session too.
 	if event := action.Item.Event; reason != nil && l.route.config.OnReject == Halt && l.parked.IsDeferred(event) {
-		l.finish(endedBy(relay.Rejected.Wrap(rejection(event, reason, "remove the cause, or skip it with `relay parked skip --deferred`"))))
+		l.stop(endedBy(relay.Rejected.Wrap(rejection(event, reason, "remove the cause, or skip it with `relay parked skip --deferred`"))))
 		action.RetryAt = time.Now()
 		l.deferEvent(action, state.WaitFor(action.Item.Lane), reason)
 		return

@@ -16,9 +16,11 @@ const (
 	leastFailureCost = 250 * time.Millisecond
 	// The wait before the next retry is up to so many times what the last one cost.
 	mostCostFactor = 8
-	// laneProbeEvery is the period of the writer's Probe. A lane whose Probe keeps failing gets a real call every ignoreProbeEvery.
-	laneProbeEvery   = time.Second
-	ignoreProbeEvery = 5 * time.Minute
+	// laneProbeEvery is the period of the writer's Probe.
+	laneProbeEvery = time.Second
+	// A transaction waits only shortTimeout for a lane that is down. Every few times it waits longer, in case the lane is only slow.
+	shortTimeout     = 2 * time.Second
+	fullTimeoutEvery = 4
 )
 
 // costlyFailures counts the sessions in a row that a failed call has ended, by aborting a transaction or breaking the writer.
@@ -45,6 +47,9 @@ func (l *loop) closeRetryGate() {
 		cost := max(leastFailureCost, l.began.Sub(failures.lastBegan))
 		factor := time.Duration(min(1<<min(failures.count, mostCostFactor), mostCostFactor))
 		l.gate.opensAt = l.began.Add(min(factor*cost, max(l.tuning.longWait(), 2*leastFailureCost)))
+	}
+	if l.transaction.Sink != nil && r.costlyFailures.count%fullTimeoutEvery != 0 {
+		l.sender.DownLaneTimeout = shortTimeout
 	}
 	if l.laneProbe() != nil {
 		unprobed := map[relay.Lane]bool{}
@@ -137,9 +142,5 @@ func (l *loop) takeLaneProbes(now time.Time, lanes []relay.Lane, failures []erro
 		}
 	}
 	g.probeFailed = failed
-	if now.Sub(l.began) < ignoreProbeEvery {
-		l.window.BlockLanes(failed)
-	} else {
-		l.window.BlockLanes(nil)
-	}
+	l.window.BlockLanes(failed)
 }

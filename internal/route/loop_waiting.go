@@ -28,12 +28,8 @@ func (l *loop) showWaiting(now time.Time) {
 }
 
 func (l *loop) failing() routestats.Failing {
-	trouble := l.window.Trouble()
-	if trouble.Events == 0 {
-		// All that waits for a Retry-After may have been deferred.
-		if until := l.route.history.LastRetryAfter(); !until.IsZero() && l.parked.Deferred().Events > 0 {
-			return routestats.Failing{Blame: routestats.BlameDestinations, Reason: l.parked.DeferralReason(), Throttled: true, Until: until, Since: l.began}
-		}
+	trouble := l.window.Trouble(l.parked.Deferred().Events > 0, l.parked.AwaitedLanes())
+	if trouble.Since.IsZero() {
 		return routestats.Failing{}
 	}
 	failing := routestats.Failing{

@@ -35,3 +35,15 @@ func (r *Route) logProblems(ctx context.Context) (stop func()) {
 		logging.Wait()
 	}
 }
+
+// dropInheritedProblems ends the last session's problems once this loop has shown whether events arrive.
+// Otherwise a route that fails on every instance would look healthy after each takeover or new connection.
+func (l *loop) dropInheritedProblems(s *routestats.Stats) {
+	if s.Reported == nil {
+		return
+	}
+	idle := l.lag.caughtUp && s.Waits.Delivery.IsZero()
+	if l.lag.moved || idle || s.Failing.Blame != "" || time.Since(l.began) > health.StalledAfter+time.Second {
+		s.Reported = nil
+	}
+}

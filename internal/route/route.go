@@ -53,6 +53,10 @@ type Route struct {
 	history        *ordering.History
 	readAhead      readAhead
 	costlyFailures costlyFailures
+	// loops counts those that have begun.
+	loops int
+	// appliedResume is the lease.Control.Breaker under which the history was last used.
+	appliedResume string
 	// haltedForSink is set from a halt for the sink's Misconfigured results until the route runs again.
 	haltedForSink bool
 	// parkedRetriedAt is when the parked events were last retried. It is zero if the next session is to retry them at once.

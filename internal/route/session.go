@@ -287,6 +287,5 @@ func (s *session) waitWhilePaused(ctx context.Context) ending {
 			return endedBy(context.Cause(ctx))
 		}
 	}
-	r.forgetFailures()
 	return ending{reason: resumed}
 }

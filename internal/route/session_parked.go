@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"slices"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/parking"
@@ -30,7 +31,9 @@ func (s *session) eachParked(ctx context.Context, last uint64, visit func(relay.
 		if after >= last {
 			return nil, nil
 		}
-		return s.lease.ListParked(ctx, after)
+		// If this term is over, the store may count events of the next leader.
+		page, err := s.lease.ListParked(ctx, after)
+		return slices.DeleteFunc(page, func(parked relay.ParkedEvent) bool { return parked.Ordinal > last }), err
 	}, visit)
 }
 
@@ -99,4 +102,20 @@ func showStored(stats *routestats.Recorder, index *parking.Index) {
 		s.Parked.Aggregates = index.Parked().Aggregates
 		s.Parked.Oldest = listed
 	})
+}
+
+// hasDeferred reports whether a store has any deferred aggregate.
+func hasDeferred(ctx context.Context, store relay.Store) (found bool, err error) {
+	seen := map[string]bool{}
+	list := func(after uint64) ([]relay.ParkedEvent, error) {
+		if found {
+			return nil, nil
+		}
+		return store.ListParked(ctx, after)
+	}
+	err = EachParked(list, func(_ relay.ParkedEvent, summary state.Summary) {
+		found = found || !seen[summary.Aggregate] && summary.Deferred != nil
+		seen[summary.Aggregate] = true
+	})
+	return found, err
 }

@@ -22,7 +22,13 @@ type ledger struct {
 	// excused events were skipped or became dead letters, so their aggregates may go on without them.
 	excused  map[string]bool
 	failed   map[string]bool
+	poisoned map[string]bool
 	parkedID map[uint64]string // by ordinal
+	// handled counts the events that had arrived or were excused at handledAt. That is also set when the faults change.
+	handled   int
+	handledAt time.Time
+	// acceptedAt is when a call last had an event accepted.
+	acceptedAt time.Time
 	// listedStubs is what the leader last told its reader, and listedEpoch its term.
 	listedStubs []relay.ParkedStub
 	listedEpoch int64
@@ -31,7 +37,7 @@ type ledger struct {
 func newLedger() ledger {
 	return ledger{
 		passed: map[uint64]bool{}, removed: map[uint64]bool{}, arrived: map[string]bool{},
-		excused: map[string]bool{}, failed: map[string]bool{}, parkedID: map[uint64]string{},
+		excused: map[string]bool{}, failed: map[string]bool{}, poisoned: map[string]bool{}, parkedID: map[uint64]string{},
 	}
 }
 
@@ -66,8 +72,8 @@ func (s *sim) checkCall(w *simWriter, events []*relay.Event) {
 		if was := s.original(event.ID); event.AggregateID != was.AggregateID || event.Sequence != was.Sequence || !bytes.Equal(event.Payload, was.Payload) {
 			s.fail("%s has changed on its way, to %+v", event.ID, event)
 		}
-		if expired := s.config.TTL > 0 && time.Since(event.Time) > s.config.TTL; w.sink.world == s.target && !s.failed[event.ID] && !expired {
-			s.fail("%s is a dead letter, but has neither failed nor expired", event.ID)
+		if w.sink.world == s.target {
+			s.checkDeadLetter(event)
 		}
 		w.busy[event.AggregateID] = !w.Limits().Serial
 	}
@@ -85,6 +91,9 @@ func (s *sim) checkWrite(p *process, write relay.StoreWrite) {
 		}
 		s.parkedID[parked.Ordinal] = summary.ID
 		s.counts["events parked"]++
+		if summary.Deferred != nil {
+			s.counts["events deferred"]++
+		}
 		s.note(p.name, "parks %s as number %d", summary.ID, parked.Ordinal)
 	}
 	for _, ordinal := range write.Unpark {
@@ -164,18 +173,6 @@ func (s *sim) parkedNow() map[string]bool {
 		}
 	}
 	return ids
-}
-
-// heldUp names an event that is not delivered, though no poisoned one is before it in its aggregate.
-func (s *sim) heldUp() string {
-	s.takeArrivals()
-	poisoned := map[string]bool{}
-	for _, event := range s.events {
-		if poisoned[event.AggregateID] = poisoned[event.AggregateID] || s.eventFaults[event.ID] != nil; !poisoned[event.AggregateID] && !s.arrived[event.ID] && !s.excused[event.ID] {
-			return event.ID + " is not delivered"
-		}
-	}
-	return ""
 }
 
 // unfinished says what keeps the stored state from being that of a route with nothing left to do.

@@ -49,9 +49,9 @@ type process struct {
 
 	route *route.Route
 	// epoch is that of the last lease that the process was granted.
-	epoch int64
-	dead  bool
-	thaws time.Time
+	epoch          int64
+	dead           bool
+	started, thaws time.Time
 }
 
 // keepRunning starts a process in a slot whenever the last has ended.
@@ -68,7 +68,7 @@ func (s *sim) keepRunning(slot int) {
 		s.background.Go(func() {
 			defer close(ended)
 			if backoff.Sleep(ctx, upTo(s.dice(p.name), time.Second)) {
-				s.locked(func() { p.route = p.newRoute() })
+				s.locked(func() { p.route, p.started = p.newRoute(), time.Now() })
 				p.route.Run(ctx)
 			}
 		})

@@ -34,6 +34,8 @@ const (
 	// These are in the script.
 	poison          fault = "events poisoned"
 	stubbornEvent   fault = "events that kept failing"
+	deadLane        fault = "lanes that kept failing"
+	deadTarget      fault = "targets that kept failing"
 	outage          fault = "outages"
 	databaseRestart fault = "database restarts"
 	cleanStop       fault = "clean stops"
@@ -44,7 +46,7 @@ const (
 
 var (
 	// mildFaults leave no outcome unknown, so they are no excuse for a repeat.
-	mildFaults = []fault{failedEvent, poison, stubbornEvent, cleanStop, pause, skip, reload}
+	mildFaults = []fault{failedEvent, poison, stubbornEvent, deadLane, deadTarget, cleanStop, pause, skip, reload}
 	allFaults  = append([]fault{crash, freeze, refusal, lostRequest, lostReply, slowRequest, lateRequest, tornWrite, brokenWriter, outage, databaseRestart}, mildFaults...)
 )
 
@@ -73,8 +75,10 @@ type sim struct {
 	// removing is set if the source keeps track by removing events.
 	removing, barriers, mild bool
 	// scattered spreads each aggregate over a serial sink's lanes, as a topic named after the event's type does.
-	scattered  bool
-	aggregates int
+	scattered                bool
+	aggregates, destinations int
+	// probes is set if a sink with transactions can tell that a lane is down.
+	probes     bool
 	background sync.WaitGroup
 
 	// turn guards the rest, and makes a request to a model and its checks one step. Nothing sleeps with it.
@@ -85,7 +89,10 @@ type sim struct {
 	outages   []blockage
 	// eventFaults are what the sink answers for an event, every time.
 	eventFaults map[string]error
-	over        bool
+	// laneFault, unless it is nil, is the answer for all events of deadLane, and targetFault for all dead letters.
+	deadLane               relay.Lane
+	laneFault, targetFault error
+	over                   bool
 	ledger
 	trace  []line
 	counts map[string]int
@@ -106,8 +113,9 @@ func newSim(w *world, seed uint64) *sim {
 		world: w, seed: seed, began: time.Now(), script: random, target: newWorld(w.t, "target"), ledger: newLedger(),
 		odds: map[fault]int{}, eventFaults: map[string]error{}, counts: map[string]int{},
 		removing: random.IntN(4) == 0, barriers: random.IntN(6) == 0, mild: random.IntN(6) == 0, aggregates: oneOf(random, 1, 3, 6, 12),
-		scattered: random.IntN(3) == 0,
+		scattered: random.IntN(3) == 0, destinations: oneOf(random, 1, 1, 3), probes: random.IntN(2) == 0,
 	}
+	s.handledAt = s.began
 	s.configure()
 	// With every fault on at once, a route would seldom get far enough for the rare ones to matter.
 	for _, f := range allFaults {
@@ -115,9 +123,11 @@ func newSim(w *world, seed uint64) *sim {
 			s.odds[f] = odds
 		}
 	}
-	s.odds[tornWrite] = min(s.odds[tornWrite], 3) // Few writes have parts.
+	s.odds[tornWrite] = min(s.odds[tornWrite], 3)                                               // Few writes have parts.
+	s.odds[deadLane], s.odds[deadTarget] = min(s.odds[deadLane], 3), min(s.odds[deadTarget], 2) // These strike once at most.
 	s.note("", "%+v, transactions %t, removing %t, on_reject %s, lease %s, %+v", s.limits, s.transactions != nil, s.removing, s.config.OnReject, s.config.LeaseTTL, s.config.Tuning)
 	s.note("", "odds: %v", maps.Clone(s.odds))
+	s.breakDestinations()
 	return s
 }
 
@@ -135,12 +145,13 @@ func (s *sim) configure() {
 	c.Backoff = backoff.Policy{Base: 50 * time.Millisecond, Max: 2 * time.Second}
 	c.Breaker = resilience.BreakerSettings{MinCalls: oneOf(random, 2, 10), FailurePercent: oneOf(random, 50, 90), OpenFor: time.Second}
 	c.Parked.Events, c.Parked.RetryEvery = oneOf(random, 4, 1000, 1000, 1000), oneOf(random, time.Second, 5*time.Second)
+	c.Parked.DeferredBytes = oneOf(random, 1000, 1<<30, 1<<30, 1<<30)
 	if c.OnReject == route.DeadLetter {
 		c.TTL = oneOf(random, 0, 3*time.Second)
 	}
 }
 
-// run lets the faults loose, and then takes them away in two steps: all but the poisoned events, and those.
+// run lets the faults loose, and then takes them away in two steps: all but those of events, lanes and the target, and those.
 func (s *sim) run() {
 	for slot := range s.processes {
 		s.background.Go(func() { s.keepRunning(slot) })
@@ -153,20 +164,24 @@ func (s *sim) run() {
 	s.locked(func() {
 		s.note("", "the faults stop")
 		clear(s.odds)
-		maps.DeleteFunc(s.eventFaults, func(_ string, err error) bool { return relay.ResultOf(err).Outcome != relay.Rejected })
+		s.handledAt = time.Now()
 		// A resume closes the breaker, which otherwise has to close by itself.
 		if s.outages = nil; s.notes[state.Breaker] == state.Paused {
 			s.notes[state.Breaker] = "resumed at last"
 		}
 	})
-	if s.config.OnReject != route.Halt && s.config.Parked.Events > len(s.events) && !s.barriers {
-		s.await("a poisoned event holds up more than its aggregate", s.heldUp)
+	if s.mustContain() {
+		s.await("a failure holds up other aggregates", livenessPatience, s.heldUp)
+	}
+	if s.script.IntN(8) == 0 {
+		s.watchTruth()
 	}
 	s.locked(func() {
 		s.note("", "every event is repaired")
 		clear(s.eventFaults)
+		s.laneFault, s.targetFault = nil, nil
 	})
-	s.await("it does not converge", s.unfinished)
+	s.await("it does not converge", patience, s.unfinished)
 	s.locked(func() {
 		s.over = true
 		for _, p := range s.processes {
@@ -186,10 +201,12 @@ func (s *sim) locked(work func()) {
 }
 
 // await takes a function that says what is still missing.
-func (s *sim) await(complaint string, missing func() string) {
+func (s *sim) await(complaint string, patience time.Duration, missing func() string) {
 	for waiting, deadline := true, time.Now().Add(patience); waiting; {
 		time.Sleep(time.Second)
 		s.locked(func() {
+			s.checkMemory()
+			s.checkTruth()
 			what := missing()
 			if what != "" && time.Now().After(deadline) {
 				s.fail("%s: %s after %s", complaint, what, patience)
@@ -226,6 +243,7 @@ func (s *sim) act() {
 		victim.route.Tune(tuning)
 	}
 	s.operate(random)
+	s.checkMemory()
 }
 
 func (s *sim) commitOne(random *rand.Rand) {
@@ -238,8 +256,9 @@ func (s *sim) commitOne(random *rand.Rand) {
 	event.Barrier = s.barriers && random.IntN(20) == 0
 	if s.strikes(random, poison) {
 		s.eventFaults[id] = oneOf(random, errPoison, errPoison, errNoLane, errTooLarge)
+		s.poisoned[id] = true
 	} else if s.strikes(random, stubbornEvent) {
-		s.eventFaults[id] = errDown
+		s.eventFaults[id] = lastingFault(random)
 	}
 	s.note("", "commit %s, barrier %t, fault %v", id, event.Barrier, s.eventFaults[id])
 }

@@ -3,6 +3,8 @@ package route_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/relay/relay"
@@ -21,8 +23,7 @@ type simSink struct {
 // answerOf is a sink's onEvent, and so runs with the turn.
 func (s *sim) answerOf(sink *world) func(context.Context, *relay.Event) error {
 	return func(_ context.Context, event *relay.Event) error {
-		// The target rejects half of what the sink does.
-		if err := s.eventFaults[event.ID]; err != nil && (sink == s.world || event.Mark.Minor%2 == 0) {
+		if err := s.faultOf(sink, event); err != nil {
 			return err
 		}
 		switch random := s.dice(event.ID); {
@@ -72,15 +73,22 @@ func (w *simWriter) Lane(ctx context.Context, event *relay.Event) (relay.Lane, e
 		s.failed[event.ID] = true
 		return relay.Lane{}, errNoLane
 	}
-	if s.scattered && w.Limits().Serial {
-		return relay.Lane{Partition: int32(event.Mark.Major)}, nil
+	if w.sink.world == s.world {
+		return s.laneOf(s.original(event.ID)), nil
 	}
 	return w.Writer.Lane(ctx, event)
 }
 
 func (w *simWriter) Publish(ctx context.Context, lane relay.Lane, events []*relay.Event) []relay.Result {
 	p, s := w.sink.p, w.sink.p.sim
-	s.locked(func() { s.checkCall(w, events) })
+	var hangs bool
+	s.locked(func() {
+		s.checkCall(w, events)
+		hangs = slices.ContainsFunc(events, func(event *relay.Event) bool { return errors.Is(s.faultOf(w.sink.world, event), errHangs) })
+	})
+	if hangs {
+		<-ctx.Done()
+	}
 	results, err := exchange(ctx, p, sinkPeer, "call with "+events[0].ID, func() ([]relay.Result, error) {
 		results := w.Writer.Publish(ctx, lane, events)
 		outcomes := make([]relay.Outcome, len(events))
@@ -103,6 +111,8 @@ func (w *simWriter) Publish(ctx context.Context, lane relay.Lane, events []*rela
 		for i, event := range events {
 			if delete(w.busy, event.AggregateID); results[i].Outcome != relay.Accepted {
 				s.failed[event.ID] = true
+			} else {
+				s.acceptedAt = time.Now()
 			}
 		}
 	})
@@ -122,7 +132,22 @@ type simTransactor struct {
 	model relay.Transactor
 }
 
-func (t simTransactor) Features() relay.WriterFeatures { return relay.WriterFeatures{Transactor: t} }
+func (t simTransactor) Features() relay.WriterFeatures {
+	if t.sink.p.sim.probes {
+		return relay.WriterFeatures{Transactor: t, Probe: t.probe}
+	}
+	return relay.WriterFeatures{Transactor: t}
+}
+
+func (t simTransactor) probe(ctx context.Context, lane relay.Lane) error {
+	s := t.sink.p.sim
+	return send(ctx, t.sink.p, sinkPeer, "probe "+fmt.Sprint(lane), func() error {
+		if lane == s.deadLane {
+			return s.laneFault
+		}
+		return nil
+	})
+}
 
 func (t simTransactor) Prepare(ctx context.Context) (string, error) {
 	return exchange(ctx, t.sink.p, sinkPeer, "prepare", func() (string, error) { return t.model.Prepare(ctx) })

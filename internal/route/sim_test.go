@@ -31,7 +31,7 @@ const (
 // mustReach is what a thousand seeds have to bring about, or they prove less than they seem to.
 var mustReach = []string{
 	"takeovers", "writes of a deposed leader refused", "calls landed after a takeover", "repeats",
-	"events parked", "stubs listed to a reader", "events unparked", "dead letters", "breakers opened", "halts",
+	"events parked", "events deferred", "problem lists checked", "stubs listed to a reader", "events unparked", "dead letters", "breakers opened", "halts",
 	"transactions found committed", "transactions found aborted",
 }
 

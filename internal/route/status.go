@@ -63,6 +63,9 @@ func (l *statusLog) set(state routestats.State, reason string) (changed bool) {
 		if state != routestats.Starting {
 			s.Waits.Start = time.Time{}
 		}
+		if state != routestats.Standby && state != routestats.Starting && state != routestats.Running {
+			s.Reported = nil
+		}
 		s.State = state
 		s.Reason = reason
 	})
@@ -78,6 +81,7 @@ func (l *statusLog) beginAttempt(now time.Time) {
 }
 
 // showLeading takes the last leader's report, which may be this instance's own.
+// The problems that this instance has shown as a standby stay until it has its own; see dropInheritedProblems.
 func (l *statusLog) showLeading(last Report) {
 	now := time.Now()
 	l.stats.Update(func(s *routestats.Stats) {
@@ -88,7 +92,6 @@ func (l *statusLog) showLeading(last Report) {
 			s.Waits.Store = now
 		}
 		s.Leading = true
-		s.Reported = nil
 		health.Inherit(s, last.Problems())
 	})
 }
@@ -96,6 +99,11 @@ func (l *statusLog) showLeading(last Report) {
 func (l *statusLog) showRunning() {
 	if l.state() != routestats.Running {
 		l.log.Info("relaying")
+	}
+	// A new connection does not show that events arrive; see dropInheritedProblems.
+	if stats := l.stats.Stats(); stats.State == routestats.Reconnecting {
+		reconnecting := []health.Problem{{Kind: health.Reconnecting, Severity: health.SeverityOf(health.Reconnecting), Reason: stats.Reason}}
+		l.stats.Update(func(s *routestats.Stats) { s.Reported = reconnecting })
 	}
 	l.probeBegan = time.Time{}
 	l.set(routestats.Running, "")

@@ -131,7 +131,9 @@ func (s *supervisor) checkLeaderProgress(ctx context.Context, held *relay.LeaseH
 	case conflict != "" && renewed:
 		return endedBy(relay.Misconfigured.Wrap(errors.New(conflict)))
 	case conflict == "" && config.Source.Reached(stored.Position, s.until):
-		return ending{reason: drained}
+		if deferred, err := hasDeferred(ctx, config.Store); err == nil && !deferred {
+			return ending{reason: drained}
+		}
 	}
 	return endedBy(held)
 }
@@ -159,7 +161,12 @@ func (s *supervisor) afterAttempt(ctx context.Context, end ending, lasted time.D
 		end.err = errors.New("the reader has reached its end") // Only the reader of a drain should have one.
 	default:
 	}
-	if lasted > longAttempt || end.othersWork {
+	if end.othersWork {
+		// With no pause the lease stays here, where it is known what has failed.
+		r.status.showReconnecting(end.err, 0)
+		return 0, nil
+	}
+	if lasted > longAttempt {
 		s.failures = 0
 	}
 	s.failures++
@@ -179,7 +186,6 @@ func (s *supervisor) standBy(ctx context.Context, held *relay.LeaseHeldError) er
 	s.failures = 0
 	r.notes.Store(&held.Notes)
 	r.admission.CloseBreaker()
-	r.forgetFailures()
 	isPaused := lease.ControlIn(held.Notes).Paused()
 	r.status.showStandby(held, isPaused)
 	r.status.showConflict(r.candidate.CheckLeader(ctx, held))
