@@ -42,7 +42,7 @@ type Index struct {
 
 	schedule
 	scan scan
-	// retries has the stored events that are in the window. trialBytes is the size of the trials among them, and retryBytes of the rest.
+	// retries has the stored events that are in the window. trialBytes is the size of those that may fail, and retryBytes of the rest.
 	retries                map[*relay.Event]*retry
 	retryBytes, trialBytes int
 	// load is the one that the caller is carrying out, or nil.

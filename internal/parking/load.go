@@ -40,6 +40,7 @@ type Load struct {
 type Portion struct {
 	queue    *queue
 	ordinals []uint64
+	mayFail  bool
 }
 
 // Loaded is a stored event that is ready for the window.
@@ -84,7 +85,10 @@ func (x *Index) NextLoad(window Window, mostBytes int) *Load {
 	return x.load
 }
 
-// nextRead gives trials a room of their own, since they may wait long for their calls.
+// mayFail reports that a queue's first event is likely to fail again. That event is then loaded by itself.
+func (q *queue) mayFail() bool { return q.retryAsked || q.trial != nil }
+
+// nextRead gives the events that may fail a room of their own, since they may wait long for their calls.
 func (x *Index) nextRead(window Window, room, trialRoom int) (load *Load) {
 	for len(x.ready) > 0 && room > 0 && (load == nil || len(load.Ordinals)+len(load.InMemory) < eventsPerLoad) {
 		q := x.ready[0]
@@ -94,13 +98,13 @@ func (x *Index) nextRead(window Window, room, trialRoom int) (load *Load) {
 		case q.events == 0:
 		case len(q.listed) == 0:
 			x.awaitScan(q)
-		case window.Has(q.aggregate), q.trial != nil && trialRoom <= 0:
+		case window.Has(q.aggregate), q.mayFail() && trialRoom <= 0:
 			x.blocked = append(x.blocked, q)
 		default:
 			if load == nil {
 				load = &Load{}
 			}
-			if q.trial != nil {
+			if q.mayFail() {
 				trialRoom = x.addPortion(load, q, trialRoom)
 			} else {
 				room = x.addPortion(load, q, room)
@@ -113,10 +117,10 @@ func (x *Index) nextRead(window Window, room, trialRoom int) (load *Load) {
 // addPortion adds a queue's first events to a load, and returns the bytes that are left of the room.
 func (x *Index) addPortion(load *Load, q *queue, room int) int {
 	most := max(1, eventsPerLoad/x.active)
-	if q.retryAsked || q.trial != nil {
-		most = 1 // Most of these retries fail at the first event, so that goes by itself.
+	if q.mayFail() {
+		most = 1
 	}
-	portion := Portion{queue: q}
+	portion := Portion{queue: q, mayFail: q.mayFail()}
 	for _, e := range q.listed[:min(most, len(q.listed))] {
 		if room <= 0 {
 			break
@@ -153,7 +157,7 @@ func (x *Index) Retry(portion Portion, loaded map[uint64]Loaded, window Window) 
 		event.Item.ParkedUnder = q.key
 		event.Item.Probe = q.trial != nil && q.trial.group != nil
 		items = append(items, event.Item)
-		retried := &retry{queue: q, ordinal: ordinal, loaded: event, footprint: event.Item.Event.Footprint(), isTrial: q.trial != nil}
+		retried := &retry{queue: q, ordinal: ordinal, loaded: event, footprint: event.Item.Event.Footprint(), isTrial: portion.mayFail}
 		x.retries[event.Item.Event] = retried
 		*x.bytesOf(retried) += retried.footprint
 	}

@@ -40,7 +40,7 @@ const (
 
 // schedule has the queues whose turn is to come. A queue is in one of its lists at most.
 type schedule struct {
-	// asked has the parked aggregates that are to be retried.
+	// asked has the aggregates that are to be retried, whatever is known of their lanes.
 	asked []*queue
 	// groups and timers have the deferred ones. groupOrder lists the groups, and timers is in order of time.
 	groups     map[state.Wait]*group
@@ -63,6 +63,8 @@ type turn struct {
 	active bool
 	// waits is set while the queue is in a group or has a timer.
 	waits bool
+	// hasWaited is set once a parked aggregate has been in a group.
+	hasWaited bool
 	// retryAsked is set for a parked aggregate from RetryParked until its first event is loaded.
 	retryAsked bool
 	// trial is set until the first retry of a turn has ended, if that is likely to fail.
@@ -127,7 +129,8 @@ func rotated[T any](list []T, share float64) []T {
 // RetryDeferred gives every deferred aggregate its turn now.
 func (x *Index) RetryDeferred() {
 	for _, g := range x.groupOrder {
-		g.open = true
+		x.asked = append(x.asked, g.queues...)
+		g.queues = nil
 	}
 	for i := range x.timers {
 		x.timers[i].due = time.Time{}
@@ -273,7 +276,7 @@ func (x *Index) deactivate(q *queue) {
 	}
 }
 
-// endTrial takes whether the trial's event got any further than the wait for which it was deferred.
+// endTrial takes whether the trial's event has left the store.
 func (x *Index) endTrial(q *queue, passed bool) {
 	switch ended := q.trial; {
 	case ended == nil:
@@ -294,14 +297,17 @@ func (x *Index) continueTurn(q *queue) {
 	}
 	wait := q.nextWait
 	q.nextWait = nil
-	wasTrial := q.trial != nil
-	x.endTrial(q, wait == nil || !wait.RetryAt.IsZero())
+	if q.trial != nil && q.trial.group != nil && wait == nil {
+		q.trial.group.probeAt = time.Time{} // An event that is rejected says nothing of its lane.
+	}
+	x.endTrial(q, !q.hold.Retried)
 	switch {
 	case wait != nil:
 		q.retryAsked = false
 		x.deactivate(q)
 		// A parked aggregate joins its group anew in each term, and at the back it might never be the probe.
-		if g := x.startWait(q, *wait); g != nil && !q.hold.Deferred && !wasTrial {
+		if g := x.startWait(q, *wait); g != nil && !q.hold.Deferred && !q.hasWaited {
+			q.hasWaited = true
 			last := len(g.queues) - 1
 			g.queues[0], g.queues[last] = g.queues[last], g.queues[0]
 		}

@@ -81,12 +81,13 @@ func (l *statusLog) beginAttempt(now time.Time) {
 }
 
 // showLeading takes the last leader's report, which may be this instance's own.
-// The problems that this instance has shown as a standby stay until it has its own; see dropInheritedProblems.
+// A standby that takes over keeps that leader's problems until it has its own; see dropInheritedProblems.
 func (l *statusLog) showLeading(last Report) {
 	now := time.Now()
 	l.stats.Update(func(s *routestats.Stats) {
 		if s.State == routestats.Standby {
 			s.Waits = routestats.Waits{Start: now}
+			s.Reported = health.Without(last.Problems(), health.Stopped)
 		}
 		if s.Waits.Store.IsZero() {
 			s.Waits.Store = now
