@@ -20,10 +20,10 @@ env: []
 
 replicas: 2
 
-# 256 MiB is enough for two routes on the default limits.buffer. Add twice the buffer for each further route.
+# Two routes on the default limits.buffer need 256 MiB. Add twice the buffer for each further route. The rest is for parked and deferred aggregates.
 resources:
-  requests: {cpu: 250m, memory: 256Mi}
-  limits: {cpu: "2", memory: 256Mi}
+  requests: {cpu: 250m, memory: 512Mi}
+  limits: {cpu: "2", memory: 512Mi}
 
 # A ServiceAccount that already exists, such as one with an AWS role. relay does not call the Kubernetes API.
 serviceAccountName: ""
