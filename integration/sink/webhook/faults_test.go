@@ -43,13 +43,17 @@ func TestStatusesAreClassifiedAndNoRedirectIsFollowed(t *testing.T) {
 	receiver, elsewhere := hooktest.Start(t), hooktest.Start(t)
 	driver := sinkdriver.Connect(t, newSink(t, receiver, webhook.Config{URL: withSecrets(receiver.URL)}))
 	for outcome, statuses := range map[string][]int{
-		"retry": {408, 409, 425, 500, 503, 599}, "throttled": {429, 502, 504}, "rejected": {400, 413, 414, 422, 431},
+		"retry": {408, 409, 425, 500, 502, 503, 504, 599}, "throttled": {429}, "rejected": {400, 413, 414, 422, 431},
 		"misconfigured": {301, 302, 303, 307, 308, 401, 403, 404, 405, 410, 415, 418},
 	} {
 		for _, status := range statuses {
 			receiver.Fail(answer(status, "Location", elsewhere.URL+"/"+sinkdriver.Secret))
 			receiver.Requests.Store(0)
-			if expectFailure(t, driver, outcome, fmt.Sprint(receiver.URL, " answered ", status)); receiver.Requests.Load() != 1 || elsewhere.Requests.Load() != 0 {
+			result := expectFailure(t, driver, outcome, fmt.Sprint(receiver.URL, " answered ", status))
+			if atGateway := status == http.StatusBadGateway || status == http.StatusGatewayTimeout; result.TimedOut != atGateway {
+				t.Errorf("%d: TimedOut is %t", status, result.TimedOut)
+			}
+			if receiver.Requests.Load() != 1 || elsewhere.Requests.Load() != 0 {
 				t.Errorf("%d: %d requests, and %d elsewhere", status, receiver.Requests.Load(), elsewhere.Requests.Load())
 			}
 		}

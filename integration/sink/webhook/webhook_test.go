@@ -162,10 +162,11 @@ func TestValuesStayInTheirPlaceInTheURL(t *testing.T) {
 	}
 	_, err := driver.Lane(t.Context(), sinkdriver.Events("a")[0])
 	sinkdriver.ExpectError(t, err, relay.Rejected, `no header "tenant"`)
-	for i := range 2000 {
+	// The first 1,000 URLs have a lane each, and all others share 1,000 more.
+	for i := range 20_000 {
 		lanes[testkit.Must(driver.Lane(t.Context(), event(fmt.Sprint(i))))(t)] = true
 	}
-	if len(lanes) != 1001 {
+	if len(lanes) != 2000 {
 		t.Errorf("%d lanes", len(lanes))
 	}
 }
