@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"strings"
@@ -168,7 +169,9 @@ func TestSilentDatabaseIsNoticed(t *testing.T) {
 func TestDeadSinkHoldsUpOnlyItsRoute(t *testing.T) {
 	t.Parallel()
 	queue, dead := fakeQueue(t, "events.fifo")
-	dead.yaml += ", timeout: 300ms, limits: {in_flight: 2, buffer: 64KiB}"
+	// Once the whole sink has been down for backoff.max, the route defers what is in its buffer. This test ends before that.
+	dead.yaml = fmt.Sprintf("type: sqs, queue_url: %q, endpoint: %q, backoff: {base: 10ms, max: 1h}, timeout: 300ms, limits: {in_flight: 2, buffer: 64KiB}",
+		queue.URL, queue.Endpoint)
 	topic := sharedTopic(t)
 	d := deploy(t, topic, dead)
 	app, daemon := d.book(), d.daemon()
@@ -176,8 +179,12 @@ func TestDeadSinkHoldsUpOnlyItsRoute(t *testing.T) {
 		queue.Behave(fakesqs.Behaviour{OnRequest: fault})
 		daemon.awaitMore(700, "s1")
 		daemon.awaitMetric("relay_buffer_bytes", func(bytes float64) bool { return bytes > 32<<10 && bytes <= 64<<10 }, "s2")
+		if deferred := testkit.Must(testbed.Metric(daemon.port, deferredEvents, "s2"))(t); deferred > 0 {
+			t.Fatalf("%.0f events are deferred, which the outbox should have kept", deferred)
+		}
 	}
 	queue.Behave(fakesqs.Behaviour{})
+	d.expect(0, "resume", "app/s2") // This ends the backoff.
 	d.audit(app, topic, dead)
 }
 
