@@ -58,7 +58,7 @@ func (w *Window) continueBackoff(index uint64) {
 		w.readyToRetry(l, index) // The lane's pause is its backoff.
 		return
 	}
-	if !f.blamed && l.succeeded > f.evidenceFrom && f.due.After(l.usedAt) {
+	if !f.blamed() && l.succeeded > f.evidenceFrom && f.due.After(l.usedAt) {
 		f.due = l.usedAt // It may have failed only because its lane was down.
 	}
 	w.startBackoff(backoff{due: f.due, lane: l, indexes: []uint64{index}})
@@ -82,9 +82,8 @@ func (w *Window) unpause(l *lane) {
 type Retry struct {
 	Due       time.Time
 	Throttled bool
-
-	// ofLane is set for the pause of a lane that is down. Any other wait is that of some events.
-	ofLane bool
+	// OfLane is set for the pause of a lane that is down. Any other wait is that of some events.
+	OfLane bool
 }
 
 // NextLaneRetry returns the first pause of a lane that is down, or false if there is none.
@@ -93,7 +92,7 @@ func (w *Window) NextLaneRetry() (Retry, bool) {
 		return Retry{}, false
 	}
 	l := w.pausedLanes[0]
-	return Retry{Due: l.pausedUntil, Throttled: l.lastFailure.Outcome == relay.Throttled, ofLane: true}, true
+	return Retry{Due: l.pausedUntil, Throttled: l.lastFailure.Outcome == relay.Throttled, OfLane: true}, true
 }
 
 // NextEventRetry returns the first backoff of events that have failed, or false if there is none.
@@ -106,7 +105,7 @@ func (w *Window) NextEventRetry() (Retry, bool) {
 
 // Resume ends the wait that one of those two has just returned, whether or not it is due.
 func (w *Window) Resume(retry Retry) {
-	if retry.ofLane {
+	if retry.OfLane {
 		l := w.pausedLanes[0]
 		w.unpause(l)
 		w.schedule(l)
@@ -138,7 +137,7 @@ func (w *Window) RetryNow() {
 // retryUnblamedNow makes the waits due of the events that may have failed only because their lane was down.
 func (w *Window) retryUnblamedNow(l *lane) {
 	for i, b := range w.backoffs {
-		if b.lane == l && !w.failures[b.indexes[0]].blamed {
+		if b.lane == l && !w.failures[b.indexes[0]].blamed() {
 			w.backoffs[i].due = time.Time{}
 		}
 	}

@@ -43,8 +43,8 @@ func (w *Window) Next(now time.Time, events int) *Call {
 	return w.next(now, events, false)
 }
 
-// Probe is Next for a call that tests the sink. It prefers events and lanes that have not failed.
-func (w *Window) Probe(now time.Time, events int) *Call { return w.next(now, events, true) }
+// NextFresh is Next for a call that tests the sink. It prefers events and lanes that have not failed.
+func (w *Window) NextFresh(now time.Time, events int) *Call { return w.next(now, events, true) }
 
 func (w *Window) next(now time.Time, events int, preferFresh bool) *Call {
 	for {
@@ -94,7 +94,7 @@ func (w *Window) open(now time.Time, call *Call) {
 	call.Untried = !w.at(call.indexes[0]).failed
 	call.LaneWasDown = l.down
 	l.usedAt = now
-	l.probing = l.probing || l.down
+	l.downCall = l.downCall || l.down
 	if w.limits.Call.Serial {
 		l.serialCall = call
 	}
@@ -113,7 +113,7 @@ func (w *Window) open(now time.Time, call *Call) {
 func (w *Window) close(call *Call) {
 	l := call.lane
 	l.serialCall = nil
-	l.probing = l.probing && !call.LaneWasDown
+	l.downCall = l.downCall && !call.LaneWasDown
 	*l.destinationCalls--
 	w.calls--
 	if call.Untried {

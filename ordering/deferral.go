@@ -89,7 +89,7 @@ func (w *Window) Defer(now time.Time, scope Scope) {
 			hasFollowers := w.aggregates[e.aggregate].waiting > 0
 			return w.unavailable(e.lane) || f != nil && f.count >= failuresToIsolate && (f.due.After(now) || hasFollowers)
 		}
-		return f != nil && (scope == AllWaiting || scope == LongWaits && f.blamed && now.Sub(f.first) >= w.limits.LongWait)
+		return f != nil && (scope == AllWaiting || scope == LongWaits && f.blamed() && now.Sub(f.first) >= w.limits.LongWait)
 	}
 	// An event that has a backoff of its own is the only one of its aggregate that is released.
 	take := func(index uint64) bool {

@@ -31,8 +31,8 @@ type History struct {
 	succeeded uint64
 	// lastWorking is the lane of the last success, or nil if that was long ago.
 	lastWorking *laneHistory
-	// suspects has a few of the aggregates that have failed since then, unless their event or their lane was to blame.
-	suspects [][2]string
+	// failed has a few of the aggregates that have failed since then. suspects leaves out those whose event or lane is known to be at fault.
+	failed, suspects fewAggregates
 
 	lanes  map[relay.Lane]*laneHistory
 	events map[string]*failure // by the event's ID
@@ -44,7 +44,7 @@ type History struct {
 type laneHistory struct {
 	// succeeded is the highest number of a call that has delivered something.
 	succeeded uint64
-	// failingFrom is the number of the first call that has failed since the last success with no event to blame, or zero.
+	// failingFrom is History.calls as of the first failure since the last success that had no event to blame, or zero.
 	failingFrom  uint64
 	failingSince time.Time
 	lastFailure  relay.Result
@@ -74,11 +74,26 @@ type failure struct {
 	own int
 	// evidenceFrom is a call's number. The success of a later call in the lane shows that the next failure is the event's own.
 	evidenceFrom uint64
-	// blamed is set once that has happened, and rejected once the event has used up Limits.Attempts.
-	blamed, rejected bool
+	// blamedFor has a bit for each relay.Outcome with which that has happened. An event that was
+	// throttled beside others is not to blame when the sink later fails it in another way.
+	blamedFor uint8
+	// rejected is set once the event has used up Limits.Attempts.
+	rejected bool
 
 	first, due time.Time
 	last       relay.Result
+}
+
+// blamed reports that the event has failed as it last did while others in its lane succeeded.
+func (f *failure) blamed() bool { return f.blamedFor&(1<<f.last.Outcome) != 0 }
+
+// fewAggregates is a set of aggregates that stops growing at aggregatesToBlameSink.
+type fewAggregates [][2]string
+
+func (few *fewAggregates) add(aggregateType, id string) {
+	if key := [2]string{aggregateType, id}; len(*few) < aggregatesToBlameSink && !slices.Contains(*few, key) {
+		*few = append(*few, key)
+	}
 }
 
 func (h *History) lane(key relay.Lane) *laneHistory {
@@ -121,34 +136,50 @@ func (h *History) Forget(event *relay.Event) {
 func (h *History) recordSuccess(lane *laneHistory, call uint64) {
 	h.succeeded = max(h.succeeded, call)
 	h.lastWorking = lane
+	h.failed = nil
 	h.suspects = nil
 	*lane = laneHistory{succeeded: max(lane.succeeded, call), usedAt: lane.usedAt, newestFirst: lane.newestFirst, turn: lane.turn}
 }
 
-func (h *History) suspect(event *relay.Event) {
-	if len(h.suspects) == aggregatesToBlameSink {
-		return
-	}
-	if key := [2]string{event.AggregateType, event.AggregateID}; !slices.Contains(h.suspects, key) {
-		h.suspects = append(h.suspects, key)
-	}
-}
+// LastSuccess changes with each success of a later call.
+func (h *History) LastSuccess() uint64 { return h.succeeded }
 
 // SinkIsDown reports that the sink as a whole has asked for a wait, or that several aggregates
 // have failed and nothing has succeeded since. It is false if one or two aggregates are all that could be tried.
 func (h *History) SinkIsDown() bool {
-	return len(h.suspects) >= aggregatesToBlameSink || h.askedToWait("")
+	return len(h.suspects) >= aggregatesToBlameSink && !h.trustsAnotherLane() || h.askedToWait("")
 }
 
 // Unexplained reports that something has failed since the last success, with no event or lane to blame.
-func (h *History) Unexplained() bool { return len(h.suspects) > 0 }
+func (h *History) Unexplained() bool { return len(h.suspects) > 0 && !h.trustsAnotherLane() }
+
+// trustsAnotherLane reports that the lane of the last success has not failed since. It may only have had nothing to send.
+func (h *History) trustsAnotherLane() bool {
+	return h.lastWorking != nil && h.lastWorking.failingFrom == 0
+}
+
+// DoubtIdleLanes stops taking the lane of the last success to work, until there is another success.
+func (h *History) DoubtIdleLanes() { h.lastWorking = nil }
+
+// HasIdleLane reports that some lane has not failed since its last success.
+func (h *History) HasIdleLane() bool {
+	for _, lane := range h.lanes {
+		if lane.succeeded != 0 && lane.failingFrom == 0 {
+			return true
+		}
+	}
+	return false
+}
 
 // laneIsBlamed reports that a lane is failing and the rest of the sink is not known to be.
 func (h *History) laneIsBlamed(key relay.Lane, lane *laneHistory) bool {
-	if key.Destination != "" && h.askedToWait(key.Destination) {
-		return true
-	}
-	return lane.failingFrom != 0 && (h.succeeded > lane.failingFrom || h.lastWorking != nil && h.lastWorking.failingFrom == 0)
+	asksAlone := key.Destination != "" && h.askedToWait(key.Destination) && !h.SinkIsDown()
+	return asksAlone || h.outlived(lane) || lane.failingFrom != 0 && h.trustsAnotherLane()
+}
+
+// outlived reports that a call has succeeded which began after a lane had started to fail.
+func (h *History) outlived(lane *laneHistory) bool {
+	return lane.failingFrom != 0 && h.succeeded > lane.failingFrom
 }
 
 // LaneWorks reports that a lane has delivered something, and has not gone down since.

@@ -29,9 +29,9 @@ type lane struct {
 	unsettled        int
 	// inLine says whether the lane is in Window.lines, by class.
 	inLine [2]bool
-	// serialCall is the open call of a serial lane, and probing is set while a call is open that began while the lane was down.
+	// serialCall is the open call of a serial lane, and downCall is set while a call is open that began while the lane was down.
 	serialCall *Call
-	probing    bool
+	downCall   bool
 	// paused is set while the lane is in Window.pausedLanes.
 	paused bool
 }
@@ -75,7 +75,7 @@ func (w *Window) canStart(l *lane, kind class) bool {
 	case l.serialCall != nil || w.history.askedToWait(l.key.Destination):
 		return false
 	case l.down:
-		return kind == failing && !l.paused && !l.probing && len(l.queue)+len(l.retries) > 0
+		return kind == failing && !l.paused && !l.downCall && len(l.queue)+len(l.retries) > 0
 	case kind == failing:
 		return len(l.retries) > 0 || l.newestFirst && len(l.queue) > 0
 	}

@@ -122,12 +122,13 @@ func (w *Window) takeFailure(s *settlement, index uint64, result *relay.Result) 
 		w.failures[index] = w.history.newFailure(s.now, e.event, s.call.number)
 	}
 	f := w.failures[index]
+	w.history.failed.add(e.event.AggregateType, e.event.AggregateID)
 	w.judge(s, f, *result)
-	s.EventsBlamed = s.EventsBlamed && f.blamed
+	s.EventsBlamed = s.EventsBlamed && f.blamed()
 	if s.failure == nil {
 		s.failure = result
 	}
-	if f.rejected && result.Outcome != relay.Throttled {
+	if f.rejected && result.Outcome != relay.Throttled && (f.blamed() || s.delivered) {
 		f.due = s.now
 		w.reject(index, fmt.Errorf("it failed %d times while others succeeded: %w", w.limits.Attempts, result.Err))
 		return
@@ -139,23 +140,30 @@ func (w *Window) takeFailure(s *settlement, index uint64, result *relay.Result) 
 // judge counts an event's failure, and decides whether it is the event's own. Throttling is never a reason to reject an event.
 func (w *Window) judge(s *settlement, f *failure, result relay.Result) {
 	l := s.call.lane
+	sameAgain := f.count > 0 && f.last.Outcome == result.Outcome
 	f.count++
 	f.last = result
 	alone := len(s.call.indexes) == 1
 	othersSucceeded := s.delivered && !w.limits.Call.Serial || alone && l.succeeded > f.evidenceFrom
 	if othersSucceeded {
 		f.evidenceFrom = l.succeeded
-		// A call that fails in part is a common start of an outage.
-		f.blamed = f.blamed || alone || f.count > 1
 	}
-	// On an idle route nothing else succeeds. The failures of a blamed event go on counting until another event fails too.
-	stillAlone := f.blamed && l.failingFrom == 0
-	if result.Outcome == relay.Throttled || !othersSucceeded && !stillAlone {
-		return
+	// A call that fails in part is a common start of an outage.
+	if othersSucceeded && (sameAgain || alone && f.count == 1) {
+		f.blamedFor |= 1 << result.Outcome
 	}
-	f.own++
-	sure := othersSucceeded || result.Outcome == relay.Misconfigured || w.limits.RejectWhenIdle
-	f.rejected = f.rejected || sure && w.limits.Attempts > 0 && f.own >= w.limits.Attempts
+	if result.Outcome != relay.Throttled && (othersSucceeded || w.countsWhenIdle(f, l)) {
+		f.own++
+		f.rejected = f.rejected || w.limits.Attempts > 0 && f.own >= w.limits.Attempts
+	}
+}
+
+// countsWhenIdle reports whether a failure is the event's own although no other event has succeeded since its last.
+func (w *Window) countsWhenIdle(f *failure, l *lane) bool {
+	if !f.blamed() || l.failingFrom != 0 || w.history.Unexplained() {
+		return false
+	}
+	return w.limits.RejectWhenIdle || f.last.Outcome == relay.Misconfigured && len(w.history.failed) == 1
 }
 
 // laneFailed counts a failed call against its lane and the sink, unless its events explain it.
@@ -166,21 +174,17 @@ func (w *Window) laneFailed(s *settlement) {
 		return
 	}
 	if l.failingFrom == 0 {
-		l.failingFrom = s.call.number
+		l.failingFrom = w.history.calls
 		l.failingSince = s.now
 	}
 	l.lastFailure = *s.failure
 	if s.call.Untried {
 		l.newFailures++
 	}
-	s.LaneBlamed = w.history.laneIsBlamed(l.key, l.laneHistory)
-	if !s.LaneBlamed && !s.EventsBlamed {
-		for _, index := range s.call.indexes {
-			if event := w.at(index).event; event != nil {
-				w.history.suspect(event)
-			}
-		}
+	if !w.history.outlived(l.laneHistory) && !s.EventsBlamed {
+		w.suspect(s)
 	}
+	s.LaneBlamed = w.history.laneIsBlamed(l.key, l.laneHistory)
 	// Most quotas are by the second. If the only lane paused within one, the caller would underestimate the rate that the sink takes.
 	overQuota := s.failure.Outcome == relay.Throttled && !w.SeveralDestinations() && s.now.Sub(l.failingSince) < time.Second
 	goesDown := !l.down && (serial && s.call.from != failedEvents || s.AskedToWait || l.newFailures >= callsToMarkDown && !overQuota)
@@ -192,6 +196,20 @@ func (w *Window) laneFailed(s *settlement) {
 	if goesDown || s.call.LaneWasDown {
 		l.pausedUntil = s.now.Add(w.nextPause(l, s.jitter))
 		w.pause(l)
+	}
+}
+
+// suspect counts a failed call against the sink. A destination that asks for a wait counts once, however many events it has.
+func (w *Window) suspect(s *settlement) {
+	suspects := &w.history.suspects
+	if s.AskedToWait && s.call.Lane.Destination != "" {
+		suspects.add("", s.call.Lane.Destination)
+		return
+	}
+	for _, index := range s.call.indexes {
+		if event := w.at(index).event; event != nil {
+			suspects.add(event.AggregateType, event.AggregateID)
+		}
 	}
 }
 
@@ -234,5 +252,5 @@ func (w *Window) retryLater(s *settlement) {
 
 // waitsApart reports that a failed event has a backoff of its own. A serial lane first retries the same call a few times.
 func (w *Window) waitsApart(f *failure) bool {
-	return !w.limits.Call.Serial || f.blamed || f.count >= failuresToIsolate
+	return !w.limits.Call.Serial || f.blamed() || f.count >= failuresToIsolate
 }

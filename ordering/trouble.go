@@ -53,7 +53,7 @@ func (w *Window) Trouble(deferred bool, awaited []relay.Lane) (t Trouble) {
 	}
 	if deferred && w.history.Unexplained() {
 		for key, l := range w.history.lanes {
-			if l.failingFrom > w.history.succeeded {
+			if l.failingFrom != 0 && !w.history.outlived(l) {
 				inUse[key] = true
 			}
 		}

@@ -8,7 +8,7 @@
 //  2. makes each call that [Window.Next] returns, and passes the results to [Window.Settle];
 //  3. passes each [Retry] to [Window.Resume] when it is due, and calls [Window.EndRetryAfter];
 //  4. calls [Window.Defer] a few times a second, so that aggregates which wait do not fill the window;
-//  5. after Add, Next, Probe, Settle, Defer and Resolve, carries out all that [Window.NextAction] returns;
+//  5. after Add, Next, NextFresh, Settle, Defer and Resolve, carries out all that [Window.NextAction] returns;
 //  6. stores [Window.Checkpoint] whenever it likes.
 //
 // A failure is blamed on the smallest thing that explains it. That is the event if others in its lane succeed,
@@ -36,7 +36,7 @@ type Limits struct {
 	Settled int
 	// Attempts is how many times an event may fail while others in its lane succeed, before it counts as rejected. Zero is any number.
 	Attempts int
-	// RejectWhenIdle lets the last of those failures count although no other event was left to try.
+	// RejectWhenIdle lets the further failures of such an event count while there is no other event to try.
 	RejectWhenIdle bool
 	Backoff        Backoff
 	// LongWait is the time for the scope LongWaits.

@@ -48,7 +48,7 @@ func countStored(ctx context.Context, settings route.Config, store relay.Store, 
 			}
 			switch {
 			case isDeferred[summary.Aggregate]:
-				stored.addDeferred(summary)
+				stored.addDeferred(summary, mayScreen(summary))
 				continue
 			case stored.parked.Events > 0:
 			case mayScreen(summary):
@@ -62,12 +62,13 @@ func countStored(ctx context.Context, settings route.Config, store relay.Store, 
 	}
 }
 
-func (s *storedEvents) addDeferred(summary state.Summary) {
+// addDeferred leaves out a reason that may quote a column which the config now excludes.
+func (s *storedEvents) addDeferred(summary state.Summary, mayScreen bool) {
 	if s.deferred.Events == 0 {
 		s.deferred.Since = summary.ParkedAt
 	}
 	s.deferred.Events++
-	if wait := summary.Deferred; wait != nil && wait.Reason != "" {
+	if wait := summary.Deferred; wait != nil && wait.Reason != "" && !mayScreen {
 		s.deferred.Reason = wait.Reason
 	}
 }

@@ -54,8 +54,9 @@ type Admission struct {
 	blocking map[limit]bool
 
 	// resting has, in order, when each slot is free again that a throttled call has left. They slow the route until it has a pace.
-	resting []time.Time
-	rests   int
+	resting            []time.Time
+	rests              int
+	lastRetryWasOfLane bool
 	// lastThrottled is the destination of the last call that was throttled.
 	lastThrottled string
 	// unreachable is set if the last attempt to connect failed.

@@ -20,11 +20,15 @@ func (s Settings) WindowBackoff() ordering.Backoff {
 func jitter() float64 { return backoff.Jitter(time.Second).Seconds() }
 
 // resumeRetries ends the waits that are due, and returns when the next will be, or zero.
-// Lanes go before events, since a lane holds up events that have not failed.
 func (s *Sender) resumeRetries(now time.Time) (wakeAt time.Time) {
 	if s.Admission.BreakerClosed() {
-		wakeAt = s.resumeDue(now, s.Window.NextLaneRetry)
-		return Earliest(wakeAt, s.resumeDue(now, s.Window.NextEventRetry))
+		// Lanes and events take turns at the budget. A lane holds up events that have not failed, so it must not wait behind all others.
+		first, second := s.Window.NextLaneRetry, s.Window.NextEventRetry
+		if s.Admission.lastRetryWasOfLane {
+			first, second = second, first
+		}
+		wakeAt = s.resumeDue(now, first)
+		return Earliest(wakeAt, s.resumeDue(now, second))
 	}
 	// The breaker sets the pace. A wait is ended only to give it a probe.
 	allowed, at := s.Admission.breaker.Allows(now)
@@ -53,6 +57,14 @@ func (s *Sender) resumeDue(now time.Time, next func() (ordering.Retry, bool)) (w
 		if allowed, at := s.Admission.admitRetry(now, retry.Throttled); !allowed {
 			return at
 		}
+		s.Admission.lastRetryWasOfLane = retry.OfLane
+		s.Window.Resume(retry)
+	}
+}
+
+// prepareNextProbe follows the start of a breaker's probe. It gives the events that have failed their turn among the later ones.
+func (s *Sender) prepareNextProbe() {
+	if retry, found := s.Window.NextEventRetry(); found {
 		s.Window.Resume(retry)
 	}
 }

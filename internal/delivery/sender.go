@@ -115,7 +115,7 @@ func (s *Sender) startCall(ctx context.Context, now time.Time, granted permit) (
 	}()
 	next := s.Window.Next
 	if granted.probe {
-		next = s.Window.Probe
+		next = s.Window.NextFresh
 	}
 	call := next(now, granted.events)
 	if call == nil {
@@ -123,6 +123,9 @@ func (s *Sender) startCall(ctx context.Context, now time.Time, granted permit) (
 	}
 	s.Admission.begin(now, &granted, len(call.Events), s.Window.Calls())
 	s.Admission.stats.CallStarted(call.Events, s.Window.Calls())
+	if granted.probe {
+		s.prepareNextProbe()
+	}
 	s.sending += len(call.Events)
 	timeout := s.Admission.settings.Timeout
 	if call.LaneWasDown && s.DownLaneTimeout > 0 {

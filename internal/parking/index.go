@@ -109,7 +109,9 @@ func (x *Index) Restore(parked relay.ParkedEvent, summary state.Summary) {
 	switch {
 	case q != nil:
 	case summary.Deferred != nil:
-		q = x.newDeferredQueue(summary.Aggregate, Wait{Wait: *summary.Deferred}, summary.ParkedAt)
+		wait := Wait{Wait: *summary.Deferred}
+		wait.Reason = "" // It may quote a column that the config now excludes. The first retry gives a new one.
+		q = x.newDeferredQueue(summary.Aggregate, wait, summary.ParkedAt)
 	default:
 		q = x.newQueue(summary.Aggregate, new(summary))
 	}
@@ -199,16 +201,21 @@ func (x *Index) add(q *queue, added entry) {
 
 // list appends the event that follows a queue's listed ones, and reports true, unless the queue lists enough.
 func (x *Index) list(q *queue, next entry) bool {
-	most := listedAtRest
-	if q.active {
-		most = min(max(listedInAll/x.active, listedAtRest), mostListed)
-	}
-	if len(q.listed) >= most {
+	mayListMore := q.active && len(q.listed) < mostListed && x.scan.listed < listedInAll
+	if len(q.listed) >= listedAtRest && !mayListMore {
 		return false
 	}
-	q.listed = append(q.listed, next)
+	x.setListed(q, append(q.listed, next))
 	q.listedTo = next.ordinal
+	if x.scan.longest == nil || len(q.listed) > len(x.scan.longest.listed) {
+		x.scan.longest = q
+	}
 	return true
+}
+
+func (x *Index) setListed(q *queue, listed []entry) {
+	x.scan.listed += max(len(listed), listedAtRest) - max(len(q.listed), listedAtRest)
+	q.listed = listed
 }
 
 func (x *Index) sizeOf(q *queue) *Size {
@@ -261,7 +268,7 @@ func (x *Index) remove(q *queue, ordinal uint64) {
 	}
 	// The event is nearly always the first, so the ones before it are the ones to move.
 	copy(q.listed[1:], q.listed[:at])
-	q.listed = q.listed[1:]
+	x.setListed(q, q.listed[1:])
 	x.shrink(q, 1, size)
 }
 

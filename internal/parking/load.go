@@ -90,15 +90,24 @@ func (q *queue) mayFail() bool { return q.retryAsked || q.trial != nil }
 
 // nextRead gives the events that may fail a room of their own, since they may wait long for their calls.
 func (x *Index) nextRead(window Window, room, trialRoom int) (load *Load) {
-	for len(x.ready) > 0 && room > 0 && (load == nil || len(load.Ordinals)+len(load.InMemory) < eventsPerLoad) {
-		q := x.ready[0]
-		x.ready[0] = nil
-		x.ready = x.ready[1:]
+	for room > 0 && (load == nil || len(load.Ordinals)+len(load.InMemory) < eventsPerLoad) {
+		list := &x.ready
+		if trialRoom > 0 && len(x.awaitingRoom) > 0 {
+			list = &x.awaitingRoom
+		}
+		if len(*list) == 0 {
+			break
+		}
+		q := (*list)[0]
+		(*list)[0] = nil
+		*list = (*list)[1:]
 		switch {
 		case q.events == 0:
 		case len(q.listed) == 0:
 			x.awaitScan(q)
-		case window.Has(q.aggregate), q.mayFail() && trialRoom <= 0:
+		case q.mayFail() && trialRoom <= 0:
+			x.awaitingRoom = append(x.awaitingRoom, q)
+		case window.Has(q.aggregate):
 			x.blocked = append(x.blocked, q)
 		default:
 			if load == nil {
@@ -116,7 +125,7 @@ func (x *Index) nextRead(window Window, room, trialRoom int) (load *Load) {
 
 // addPortion adds a queue's first events to a load, and returns the bytes that are left of the room.
 func (x *Index) addPortion(load *Load, q *queue, room int) int {
-	most := max(1, eventsPerLoad/x.active)
+	most := max(1, eventsPerLoad/(len(x.ready)+len(load.Portions)+1))
 	if q.mayFail() {
 		most = 1
 	}

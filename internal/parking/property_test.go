@@ -238,25 +238,32 @@ func TestEveryStoredEventComesBackInOrder(t *testing.T) {
 	}
 }
 
-func TestInterleavedAggregatesShareOneScan(t *testing.T) {
-	const aggregates, each = 100, 200
-	m := newModel(t, 1)
-	m.pageSize = 2000
-	for n := range uint64(aggregates * each) {
-		m.add(n%aggregates, true)
-	}
-	m.store()
-	for m.index.Deferred().Events > 0 {
-		m.index.Wake(m.now, func(state.Wait) parking.Availability { return parking.Available })
-		m.load()
-		for aggregate := range m.window {
-			for m.Has(aggregate) {
-				m.deliver(aggregate)
+func TestAggregatesShareOneScan(t *testing.T) {
+	const aggregates, each = 400, 400
+	for name, aggregateOf := range map[string]func(n uint64) uint64{
+		"interleaved":       func(n uint64) uint64 { return n % aggregates },
+		"one after another": func(n uint64) uint64 { return n / each },
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newModel(t, 1)
+			m.pageSize = 2000
+			for n := range uint64(aggregates * each) {
+				m.add(aggregateOf(n), true)
 			}
-		}
-	}
-	if m.listedRows > 2*aggregates*each {
-		t.Errorf("%d rows were listed to find %d events", m.listedRows, aggregates*each)
+			m.store()
+			for m.index.Deferred().Events > 0 {
+				m.index.Wake(m.now, func(state.Wait) parking.Availability { return parking.Available })
+				m.load()
+				for aggregate := range m.window {
+					for m.Has(aggregate) {
+						m.deliver(aggregate)
+					}
+				}
+			}
+			if m.listedRows > aggregates*each*5/4 {
+				t.Errorf("%d rows were listed to find %d events", m.listedRows, aggregates*each)
+			}
+		})
 	}
 }
 

@@ -76,17 +76,18 @@ func (x *Index) FinishRecount() {
 		q := t.queue
 		// A retry that has failed meanwhile may have left the queue with fewer listed. A scan then finds the rest.
 		if q.listedTo >= t.above {
-			t.relist(r.Last)
+			x.relist(t, r.Last)
 		}
 		x.shrink(q, t.events, t.bytes)
 	}
 }
 
 // relist replaces the events that the queue lists above the tally's start.
-func (t *tally) relist(last uint64) {
+func (x *Index) relist(t *tally, last uint64) {
 	q := t.queue
 	first := q.firstOrdinal()
-	q.listed = append(slices.DeleteFunc(q.listed, func(e entry) bool { return e.ordinal > t.above }), t.found...)
+	kept := slices.DeleteFunc(slices.Clone(q.listed), func(e entry) bool { return e.ordinal > t.above })
+	x.setListed(q, append(kept, t.found...))
 	q.listedTo = max(last, t.above)
 	if len(t.found) == listedAtRest {
 		q.listedTo = t.found[listedAtRest-1].ordinal

@@ -4,15 +4,18 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/state"
 )
 
-// The active queues together list about listedInAll events, and one of them mostListed at most.
 const (
+	// Beyond listedAtRest each, the active queues list listedInAll events at most. One of them lists mostListed at most.
 	listedInAll = 100_000
-	mostListed  = 4000
+	mostListed  = 20_000
+	// Past half of either limit, the scan waits this long for the retries to make room. Events that it cannot list need another scan.
+	roomPatience = time.Second
 )
 
 // scan is one pass over the store's list of events, which finds the next events of all aggregates at once.
@@ -26,6 +29,11 @@ type scan struct {
 	uncovered []*queue
 	// loadsSincePage counts the loads of events since the scan last had a turn.
 	loadsSincePage int
+	// listed counts the events against listedInAll, and longest is about the queue with the most.
+	listed  int
+	longest *queue
+	// now is the time of the last Wake, and pageAt that of the last page.
+	now, pageAt time.Time
 }
 
 // Listed is an event of the store's list.
@@ -68,7 +76,10 @@ func (x *Index) nextPage() *Load {
 			return nil
 		}
 		from := slices.MinFunc(waiting, func(a, b *queue) int { return cmp.Compare(a.listedTo, b.listedTo) }).listedTo
-		*s = scan{number: s.number + 1, from: from, at: from, covered: map[*queue]struct{}{}}
+		s.number++
+		s.from = from
+		s.at = from
+		s.covered = map[*queue]struct{}{}
 		for _, q := range waiting {
 			s.covered[q] = struct{}{}
 		}
@@ -77,6 +88,11 @@ func (x *Index) nextPage() *Load {
 		x.finishScan()
 		return nil
 	}
+	crowded := s.listed > listedInAll/2 || s.longest != nil && len(s.longest.listed) > mostListed/2
+	if crowded && s.now.Sub(s.pageAt) < roomPatience {
+		return nil
+	}
+	s.pageAt = s.now
 	return &Load{Page: &Page{After: s.at}}
 }
 

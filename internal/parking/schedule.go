@@ -2,7 +2,7 @@ package parking
 
 import (
 	"cmp"
-	"math"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -47,7 +47,8 @@ type schedule struct {
 	groupOrder []*group
 	timers     []timer
 	// Of the active queues, the ready ones wait for a load, and the blocked ones for their aggregate to leave the window.
-	ready, blocked []*queue
+	// Those in awaitingRoom are ready once other events that may fail have left it.
+	ready, blocked, awaitingRoom []*queue
 
 	active, activeParked int
 	probes, timedTrials  int
@@ -110,12 +111,13 @@ func (x *Index) RetryParked() {
 // Rotate makes the retries begin at another place for each number of attempts. Otherwise
 // an event whose failure ends the term would be the first, and so the only one, in every term.
 func (x *Index) Rotate(attempts int) {
-	// Multiples of the golden ratio leave no long gap, however many there are.
-	_, x.rotation = math.Modf(float64(attempts) * math.Phi)
-	_, ofGroups := math.Modf(float64(attempts) * math.Sqrt2)
-	_, delay := math.Modf(float64(attempts) * math.E)
-	x.wakesBeforeProbes = int(delay * mostWakesBeforeProbes)
-	x.groupOrder = rotated(x.groupOrder, ofGroups)
+	if attempts == 0 {
+		return
+	}
+	random := rand.New(rand.NewPCG(uint64(attempts), 0)) //nolint:gosec // It only has to differ between attempts.
+	x.rotation = random.Float64()
+	x.wakesBeforeProbes = random.IntN(mostWakesBeforeProbes)
+	x.groupOrder = rotated(x.groupOrder, random.Float64())
 	for _, g := range x.groupOrder {
 		g.queues = rotated(g.queues, x.rotation)
 	}
@@ -179,6 +181,7 @@ func (x *Index) startWait(q *queue, wait Wait) *group {
 
 // Wake starts the turns that may start now. The caller calls it a few times a second, and after each load.
 func (x *Index) Wake(now time.Time, availability func(state.Wait) Availability) {
+	x.scan.now = now
 	x.ready = append(x.ready, x.blocked...)
 	x.blocked = nil
 	for len(x.timers) > 0 && !x.timers[0].due.After(now) && x.timedTrials < mostTrials {
@@ -212,7 +215,7 @@ func (x *Index) Wake(now time.Time, availability func(state.Wait) Availability) 
 		return
 	}
 	share := max(1, room/(len(open)+1))
-	x.asked = x.activateFirst(x.asked, share)
+	x.asked = x.activateFirst(x.asked, min(share, max(0, mostReady-len(x.awaitingRoom))))
 	for _, g := range open {
 		if g.waitsFor.Target {
 			g.queues = x.activateFirst(g.queues, min(share, mostPerWakeForTarget))
@@ -270,7 +273,7 @@ func (x *Index) deactivate(q *queue) {
 	}
 	delete(x.scan.covered, q)
 	if len(q.listed) > listedAtRest {
-		q.listed = slices.Clone(q.listed[:listedAtRest])
+		x.setListed(q, slices.Clone(q.listed[:listedAtRest]))
 		q.listedTo = q.listed[listedAtRest-1].ordinal
 		q.missedScan = x.scan.number
 	}

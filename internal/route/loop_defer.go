@@ -28,11 +28,13 @@ var errTargetIsBehind = errors.New("it takes dead letters more slowly than they 
 // readAhead paces a route whose sink seems to be down as a whole. The source keeps the events meanwhile. But the events in
 // the buffer may be all that is failing, so now and then the route defers them and reads one more buffer.
 type readAhead struct {
-	// next is when the next step may be taken. It is zero while the sink is not down.
+	// next is when the next step may be taken. It is zero until the sink is down.
 	next  time.Time
 	steps int
-	// deferredBytes is the size of the deferred events at the last step, or else when the sink went down.
+	// deferredBytes is the size of the deferred events at the last step, or else at the sink's last success, which is lastSuccess.
 	deferredBytes int
+	lastSuccess   uint64
+	begun         bool
 }
 
 // longWait is how long an aggregate may wait in memory. Until it is deferred, the source has to keep all later events.
@@ -45,10 +47,14 @@ func (l *loop) deferWaiting(now time.Time) {
 	scope := ordering.ParkedRetries
 	letters, waited := l.deadLetters.Waiting(now)
 	withdraw := l.phase == running && waited >= l.tuning.longWait()
+	if success := r.history.LastSuccess(); success != r.readAhead.lastSuccess || !r.readAhead.begun {
+		r.readAhead = readAhead{deferredBytes: l.parked.Deferred().Bytes, lastSuccess: success, begun: true}
+	} else if l.deferredSinceLastStep() > l.tuning.Buffer {
+		r.history.DoubtIdleLanes()
+	}
 	switch {
 	case l.phase != running:
 	case !r.history.SinkIsDown():
-		r.readAhead = readAhead{deferredBytes: l.parked.Deferred().Bytes}
 		scope = ordering.LongWaits
 		if l.window.Crowded(now) {
 			scope = ordering.AllWaiting
@@ -78,7 +84,7 @@ func (l *loop) readAheadIsDue(now time.Time) bool {
 		return false
 	}
 	mayFindOtherDestinations := l.window.NamesDestinations() && l.session.writer.Features().Destination == ""
-	return mayFindOtherDestinations || !l.window.HasUntried()
+	return mayFindOtherDestinations || r.history.HasIdleLane() || !l.window.HasUntried()
 }
 
 // deferredAreFull reports that the deferred events have reached a limit. Those that are in memory may still be deferred.
@@ -90,7 +96,11 @@ func (l *loop) deferredAreFull() bool {
 // hasReadAhead keeps the events of aggregates that are deferred already from all going to the store during an outage.
 func (l *loop) hasReadAhead() bool {
 	r := l.route
-	return !r.readAhead.next.IsZero() && r.history.SinkIsDown() && l.parked.Deferred().Bytes-r.readAhead.deferredBytes > l.tuning.Buffer
+	return !r.readAhead.next.IsZero() && r.history.SinkIsDown() && l.deferredSinceLastStep() > l.tuning.Buffer
+}
+
+func (l *loop) deferredSinceLastStep() int {
+	return l.parked.Deferred().Bytes - l.route.readAhead.deferredBytes
 }
 
 // deferEvent ends an action.
