@@ -81,4 +81,27 @@ func (d daemon) await(least float64, name string, labels ...string) (time.Durati
 	return time.Since(began), err
 }
 
-const deliveredMetric = "relay_events_delivered_total"
+// awaitRise returns once a count has reached a value. It bears any wait while the count rises.
+func (d daemon) awaitRise(least int, what string, count func() int) (err error) {
+	for now := count(); err == nil && now < least; {
+		before := now
+		err = d.Await(func() error {
+			time.Sleep(100 * time.Millisecond) // Asking must cost relay little.
+			if now = count(); now <= before {
+				return fmt.Errorf("%s stay at %d of %d", what, now, least)
+			}
+			return nil
+		})
+	}
+	return err
+}
+
+func (d daemon) awaitParked(events int) error {
+	return d.awaitRise(events, "the parked events", func() int { return int(d.metric(parkedMetric)) })
+}
+
+const (
+	deliveredMetric = "relay_events_delivered_total"
+	parkedMetric    = "relay_parked_events"
+	deferredMetric  = "relay_deferred_events"
+)

@@ -76,20 +76,20 @@ func (r *rig) onePoisonEvent() error {
 		return err
 	}
 	defer second.stop()
-	_, err = second.await(held, "relay_parked_events")
+	_, err = second.await(held, parkedMetric)
 	if err = cmp.Or(err, s.do("run", "--drain", "--listen=off")); err != nil {
 		return err
 	}
 	if _, err := r.audit(topic, r.events-int(held)); err != nil {
 		return err
 	}
-	parked := second.metric("relay_parked_events")
+	parked := second.metric(parkedMetric)
 
 	if err := cmp.Or(r.kafka.SetMessageLimit(topic, 4_000_000), s.do("parked", "retry", "bench/events")); err != nil {
 		return err
 	}
 	err = second.Await(func() error {
-		if left := second.metric("relay_parked_events"); left > 0 {
+		if left := second.metric(parkedMetric); left > 0 {
 			return fmt.Errorf("%.0f events are still parked", left)
 		}
 		return nil

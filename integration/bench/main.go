@@ -53,6 +53,9 @@ var scenarios = []scenario{
 	{"bulkhead", (*rig).bulkheads},
 	{"throttle", (*rig).throttling},
 	{"poison", (*rig).onePoisonEvent},
+	{"failing-webhook", (*rig).failingAggregatesAtAWebhook},
+	{"failing-kafka", (*rig).failingAggregatesInKafka},
+	{"parked", (*rig).manyParkedEvents},
 	{"takeover", (*rig).takeovers},
 	{"replay", (*rig).replayBesideLiveTraffic},
 }

@@ -14,9 +14,17 @@ import (
 )
 
 func (r *rig) newTopic() (string, error) {
+	topic := r.newTopicName()
+	return topic, r.createTopic(topic)
+}
+
+func (r *rig) newTopicName() string {
 	r.topics++
-	topic := "bench-" + strconv.Itoa(r.topics)
-	return topic, r.kafka.CreateTopic(topic, 6, "message.timestamp.type=LogAppendTime", "file.delete.delay.ms=0")
+	return "bench-" + strconv.Itoa(r.topics)
+}
+
+func (r *rig) createTopic(topic string) error {
+	return r.kafka.CreateTopic(topic, 6, "message.timestamp.type=LogAppendTime", "file.delete.delay.ms=0")
 }
 
 func (r *rig) deleteTopic(topic string) error {
