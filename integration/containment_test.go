@@ -187,9 +187,10 @@ func TestVeryManyEventsBehindAParkedOneHoldBackNoOther(t *testing.T) {
 	daemon.awaitReadiness(http.StatusOK, "running")
 
 	testkit.Check(t, broker.SetMessageLimit("events", 10*smallTopicLimit))
-	d.expect(0, "parked", "retry", "app/s1")
-	d.expectArrived(daemon, sink, bad, behind, healthy)
-	daemon.awaitEmptyStore()
+	daemon.stopCleanly()
+	d.drain()
+	d.judge(slices.Concat(bad, behind, healthy), testkit.Must(sink.read())(t))
+	d.expectParked("")
 }
 
 func TestDeadLetterTargetThatIsDownHoldsBackOneAggregate(t *testing.T) {
