@@ -105,6 +105,7 @@ func (w *Window) open(now time.Time, call *Call) {
 	}
 	w.freshCallsInRow++
 	if call.Failing {
+		l.retriedAt = now
 		w.failingCalls++
 		w.freshCallsInRow = 0
 	}

@@ -50,7 +50,8 @@ type laneHistory struct {
 	lastFailure  relay.Result
 	// newFailures counts those calls, if they had an event that had not failed before.
 	newFailures int
-	usedAt      time.Time
+	// usedAt is when the last call began, and retriedAt when the last Failing one did.
+	usedAt, retriedAt time.Time
 
 	// A lane that is down gets one call at a time, and none before pausedUntil. probes counts those calls.
 	down        bool
@@ -138,7 +139,9 @@ func (h *History) recordSuccess(lane *laneHistory, call uint64) {
 	h.lastWorking = lane
 	h.failed = nil
 	h.suspects = nil
-	*lane = laneHistory{succeeded: max(lane.succeeded, call), usedAt: lane.usedAt, newestFirst: lane.newestFirst, turn: lane.turn}
+	*lane = laneHistory{
+		succeeded: max(lane.succeeded, call), usedAt: lane.usedAt, retriedAt: lane.retriedAt, newestFirst: lane.newestFirst, turn: lane.turn,
+	}
 }
 
 // LastSuccess changes with each success of a later call.

@@ -91,7 +91,7 @@ func (w *Window) schedule(l *lane) {
 		l.inLine[kind] = true
 		at := len(w.lines[kind])
 		// A failing call may end the window. The next window must not begin with the same lane.
-		for kind == failing && at > 0 && w.lines[kind][at-1].usedAt.After(l.usedAt) {
+		for kind == failing && at > 0 && w.lines[kind][at-1].retriedAt.After(l.retriedAt) {
 			at--
 		}
 		w.lines[kind] = slices.Insert(w.lines[kind], at, l)

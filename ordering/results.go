@@ -76,6 +76,8 @@ func (w *Window) Settle(now time.Time, call *Call, results []relay.Result, jitte
 	if s.failure != nil {
 		w.laneFailed(&s)
 		w.retryLater(&s)
+	} else if l.down && !l.paused {
+		l.pausedUntil = now // A rejection earns the lane no pause, and no place ahead of the other lanes.
 	}
 	w.admit()
 	w.schedule(l)

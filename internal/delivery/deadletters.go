@@ -118,6 +118,11 @@ func (d *DeadLetters) Waiting(now time.Time) (letters int, longest time.Duration
 	return len(d.waiting), now.Sub(d.waiting[0].added)
 }
 
+// HasLive reports whether any letter that has no answer is from the source, and not from the store.
+func (d *DeadLetters) HasLive() bool {
+	return slices.ContainsFunc(d.waiting, func(letter *Letter) bool { return !letter.answered && letter.Action.Item.ParkedUnder == "" })
+}
+
 // Failure returns since when the target has been failing, and its last error. The error is nil if it is not failing.
 func (d *DeadLetters) Failure() (since time.Time, last error) { return d.failingSince, d.failure }
 

@@ -49,6 +49,9 @@ func (t *Transaction) Join(now time.Time) {
 	}
 }
 
+// CloseNow lets no more calls join the open transaction.
+func (t *Transaction) CloseNow(now time.Time) { t.began = now.Add(-transactionLength) }
+
 // CountAccepted adds to the events that the open transaction will commit.
 func (t *Transaction) CountAccepted(events int) { t.accepted += events }
 

@@ -144,6 +144,16 @@ func (x *Index) Retrying() bool {
 	return len(x.asked) > 0 || x.activeParked > 0 || x.mayHaveSkips || x.load != nil && x.load.Recount != nil
 }
 
+// ParkedAwaitLane reports whether the retry of any parked aggregate waits for its lane. It looks at every aggregate.
+func (x *Index) ParkedAwaitLane() bool {
+	for _, q := range x.queues {
+		if q.waits && !q.hold.Deferred {
+			return true
+		}
+	}
+	return false
+}
+
 // WaitsForTarget reports whether any aggregate is deferred until the dead-letter target works.
 func (x *Index) WaitsForTarget() bool { return x.groups[state.Wait{Target: true}] != nil }
 

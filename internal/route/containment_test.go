@@ -407,3 +407,21 @@ func TestDeferredEventsOutliveARestartAndHoldUpADrain(t *testing.T) {
 		w.expectSent("a1 a2 b3")
 	})
 }
+
+func TestRetryOfParkedEventsOutlastsABrokenWriter(t *testing.T) {
+	onEachSink(t, func(w *world) {
+		w.onEvent = failing("a1", errPoison)
+		w.commit("a1", "a2")
+		w.start("a")
+		pass(time.Second)
+		w.with(func() {
+			w.onEvent = func(context.Context, *relay.Event) error {
+				w.repair()
+				return relay.Broken.Wrap(errDown)
+			}
+		})
+		w.retry()
+		pass(5 * time.Second)
+		w.expectSent("a1 a2")
+	})
+}

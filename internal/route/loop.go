@@ -129,7 +129,7 @@ func (l *loop) run(term context.Context) ending {
 		}
 	}()
 	l.serve(term)
-	retriesFinished = !l.parked.Retrying() && !l.transaction.Open()
+	retriesFinished = !l.parked.Retrying() && !l.parked.ParkedAwaitLane() && !l.transaction.Open()
 	showStored(l.route.stats, l.parked)
 	if err := l.offerLastCheckpoint(); err != nil && l.end.reason != halted {
 		return endedBy(err)

@@ -59,7 +59,8 @@ func (l *loop) deferWaiting(now time.Time) {
 		if l.window.Crowded(now) {
 			scope = ordering.AllWaiting
 			_, failure := l.deadLetters.Failure()
-			withdraw = withdraw || waited >= letterPatience || failure != nil
+			// A letter from the store may be the one that tests the target, and deferring it would make no room.
+			withdraw = withdraw || (waited >= letterPatience || failure != nil) && l.deadLetters.HasLive()
 		}
 	case r.readAhead.next.IsZero():
 		r.readAhead.next = now.Add(l.tuning.Backoff.Max)

@@ -23,6 +23,10 @@ func (l *loop) send(now time.Time) time.Time {
 		started, wakeAt := l.sender.Dispatch(l.calls, now, l.read.old)
 		if started {
 			l.transaction.Join(now)
+			// If a retry succeeds, the events that it releases must not get the chance to undo it.
+			if l.window.FailingCalls() > 0 {
+				l.transaction.CloseNow(now)
+			}
 		}
 		if !l.carryOutActions() {
 			return wakeAt

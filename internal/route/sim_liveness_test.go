@@ -72,9 +72,11 @@ func (s *sim) mustContain() bool {
 // heldUp names an event that is not delivered, though no failing one is before it in its aggregate.
 func (s *sim) heldUp() string {
 	s.takeArrivals()
-	blocked := map[string]bool{}
+	blocked, parked := map[string]bool{}, s.parkedNow()
 	for _, event := range s.events {
-		if s.arrived[event.ID] || s.excused[event.ID] {
+		// A dead letter whose transaction was aborted is read again, and may then wait for its lane.
+		pendingAgain := s.faultOf(s.world, event) != nil && (!s.passed[event.Mark.Minor] || parked[event.ID])
+		if s.arrived[event.ID] || s.excused[event.ID] && !pendingAgain {
 			continue
 		}
 		// An event that has expired has to go to the target.

@@ -6,8 +6,8 @@ const (
 	// truthDelay is how long an event may fail to arrive before every instance has to list a problem. A request
 	// that lands late may still depose a leader, whose calls then have their grace, before the next leader starts to count.
 	truthDelay = 35 * time.Second
-	// commitDelay is how long after the sink has accepted an event its transaction may still be about to commit.
-	commitDelay = 300 * time.Millisecond
+	// activeFor is how long a route counts as sending after the sink has accepted an event, which may be a repeat or not yet committed.
+	activeFor = 1200 * time.Millisecond
 	// truthWatch is how long some seeds leave a lasting fault in place, to see that the problem stays listed.
 	truthWatch = truthDelay + 15*time.Second
 )
@@ -21,7 +21,7 @@ func (s *sim) checkTruth() {
 		s.handled, s.handledAt = handled, now
 	}
 	overdue := s.overdue(now)
-	if overdue == "" || now.Sub(s.handledAt) < truthDelay || now.Sub(s.acceptedAt) < commitDelay {
+	if overdue == "" || now.Sub(s.handledAt) < truthDelay || now.Sub(s.acceptedAt) < activeFor {
 		return
 	}
 	for _, p := range s.processes {

@@ -95,6 +95,8 @@ func (s *store) writeParking(ctx context.Context, write relay.StoreWrite, term [
 
 func (s *store) ListParked(ctx context.Context, after uint64) (found []relay.ParkedEvent, err error) {
 	read := pgdb.Read{
+		// Until the table is analyzed, the planner expects few rows, and would read and sort all that are left for each page.
+		Prologue: func(batch *pgx.Batch) { batch.Queue("SET LOCAL enable_sort = off") },
 		Query: `
 			SELECT ordinal, coalesce(ref, ''), summary FROM relay.parked
 			WHERE route = $1 AND ordinal > $2 AND ordinal <= (SELECT last_parked FROM relay.routes WHERE route = $1)
