@@ -14,7 +14,7 @@ type Scope uint8
 const (
 	// ParkedRetries are the events from the store that could not be sent now, other than a Probe that will soon have its call.
 	ParkedRetries Scope = iota
-	// LongWaits have waited for Limits.LongWait while other events succeeded.
+	// LongWaits have waited for Limits.LongWait. The caller does not ask for them while the sink is down.
 	LongWaits
 	// AllWaiting are all aggregates that wait for a retry or for their lane.
 	AllWaiting
@@ -89,7 +89,7 @@ func (w *Window) Defer(now time.Time, scope Scope) {
 			hasFollowers := w.aggregates[e.aggregate].waiting > 0
 			return w.unavailable(e.lane) || f != nil && f.count >= failuresToIsolate && (f.due.After(now) || hasFollowers)
 		}
-		return f != nil && (scope == AllWaiting || scope == LongWaits && f.blamed() && now.Sub(f.first) >= w.limits.LongWait)
+		return f != nil && (scope == AllWaiting || scope == LongWaits && now.Sub(f.first) >= w.limits.LongWait)
 	}
 	// An event that has a backoff of its own is the only one of its aggregate that is released.
 	take := func(index uint64) bool {

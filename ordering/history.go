@@ -33,6 +33,8 @@ type History struct {
 	lastWorking *laneHistory
 	// failed has a few of the aggregates that have failed since then. suspects leaves out those whose event or lane is known to be at fault.
 	failed, suspects fewAggregates
+	// firstSuspect is the ID of the event with which suspects began.
+	firstSuspect string
 
 	lanes  map[relay.Lane]*laneHistory
 	events map[string]*failure // by the event's ID
@@ -48,7 +50,7 @@ type laneHistory struct {
 	failingFrom  uint64
 	failingSince time.Time
 	lastFailure  relay.Result
-	// newFailures counts those calls, if they had an event that had not failed before.
+	// newFailures counts such failures, if the call had an event that had not failed before, or if another lane had succeeded meanwhile.
 	newFailures int
 	// usedAt is when the last call began, and retriedAt when the last Failing one did.
 	usedAt, retriedAt time.Time
@@ -139,6 +141,7 @@ func (h *History) recordSuccess(lane *laneHistory, call uint64) {
 	h.lastWorking = lane
 	h.failed = nil
 	h.suspects = nil
+	h.firstSuspect = ""
 	*lane = laneHistory{
 		succeeded: max(lane.succeeded, call), usedAt: lane.usedAt, retriedAt: lane.retriedAt, newestFirst: lane.newestFirst, turn: lane.turn,
 	}
@@ -155,6 +158,14 @@ func (h *History) SinkIsDown() bool {
 
 // Unexplained reports that something has failed since the last success, with no event or lane to blame.
 func (h *History) Unexplained() bool { return len(h.suspects) > 0 && !h.trustsAnotherLane() }
+
+// LoneSuspect returns the ID of an event that may be all that is failing, because there was hardly any other to try. It is otherwise empty.
+func (h *History) LoneSuspect() string {
+	if !h.Unexplained() || h.SinkIsDown() {
+		return ""
+	}
+	return h.firstSuspect
+}
 
 // trustsAnotherLane reports that the lane of the last success has not failed since. It may only have had nothing to send.
 func (h *History) trustsAnotherLane() bool {

@@ -118,6 +118,9 @@ func (w *Window) Waiting() bool {
 // HoldRetries keeps Failing calls from starting while it is set.
 func (w *Window) HoldRetries(hold bool) { w.retriesHeld = hold }
 
+// RetriesHeld returns what HoldRetries has set.
+func (w *Window) RetriesHeld() bool { return w.retriesHeld }
+
 // BlockLanes keeps the lanes in a set from starting Failing calls, in place of any earlier set.
 func (w *Window) BlockLanes(lanes map[relay.Lane]bool) { w.blockedLanes = lanes }
 

@@ -3,6 +3,7 @@ package ordering
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/relay/relay"
@@ -180,7 +181,7 @@ func (w *Window) laneFailed(s *settlement) {
 		l.failingSince = s.now
 	}
 	l.lastFailure = *s.failure
-	if s.call.Untried {
+	if s.call.Untried || w.history.outlived(l.laneHistory) {
 		l.newFailures++
 	}
 	if !w.history.outlived(l.laneHistory) && !s.EventsBlamed {
@@ -204,6 +205,9 @@ func (w *Window) laneFailed(s *settlement) {
 // suspect counts a failed call against the sink. A destination that asks for a wait counts once, however many events it has.
 func (w *Window) suspect(s *settlement) {
 	suspects := &w.history.suspects
+	if len(*suspects) == 0 && len(s.again) > 0 {
+		w.history.firstSuspect = strings.Clone(w.at(s.again[0]).event.ID)
+	}
 	if s.AskedToWait && s.call.Lane.Destination != "" {
 		suspects.add("", s.call.Lane.Destination)
 		return

@@ -12,7 +12,7 @@ import (
 type Trouble struct {
 	// Events counts those in the window that have failed, or wait for a lane that is down.
 	Events int
-	// SinkBlamed is set if no event or lane explains some failure. Lanes has those that do.
+	// SinkBlamed is set if no event or lane explains some failure. Lanes has those that are failing.
 	SinkBlamed bool
 	Lanes      []relay.Lane
 	// Last is a recent failure of the largest thing that is blamed. Since is the time of the first failure, or zero if there is none.
@@ -68,9 +68,7 @@ func (w *Window) Trouble(deferred bool, awaited []relay.Lane) (t Trouble) {
 
 func (t *Trouble) addLane(key relay.Lane, l *laneHistory, blamed bool) {
 	t.began(l.failingSince)
-	if blamed {
-		t.Lanes = append(t.Lanes, key)
-	}
+	t.Lanes = append(t.Lanes, key)
 	if !blamed || !t.SinkBlamed {
 		t.Last = l.lastFailure
 	}

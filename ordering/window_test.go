@@ -48,13 +48,13 @@ func (s script) expect(names string) *ordering.Call {
 	return call
 }
 
-func (s script) settle(call *ordering.Call, outcomes ...relay.Outcome) ordering.Verdict {
+func (s script) settle(call *ordering.Call, outcomes ...relay.Outcome) {
 	results := make([]relay.Result, len(call.Events))
 	for i := range results {
 		results[i].Outcome = outcomes[min(i, len(outcomes)-1)]
 	}
-	defer refuseAll(s.Window)
-	return s.Settle(time.Time{}, call, results, 0)
+	s.Settle(time.Time{}, call, results, 0)
+	refuseAll(s.Window)
 }
 
 // resumeAll ends every wait that follows a failure.

@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"context"
 	"log/slog"
 	"math"
 	"time"
@@ -59,6 +58,8 @@ type Admission struct {
 	lastRetryWasOfLane bool
 	// lastThrottled is the destination of the last call that was throttled.
 	lastThrottled string
+	// lastFailure is the error of the last call, or attempt to connect, that failed.
+	lastFailure error
 	// unreachable is set if the last attempt to connect failed.
 	unreachable bool
 }
@@ -71,16 +72,20 @@ func NewAdmission(member *resilience.Member, stats *routestats.Recorder, log *sl
 			s.Counts.LimitHits[string(which)] = 0
 		}
 	})
+	from := resilience.Closed
 	a.breaker.Changed = func(to resilience.BreakerState) {
 		stats.Update(func(s *routestats.Stats) {
 			s.Breaker = to
 			s.Counts.BreakerTransitions[string(to)]++
 		})
-		level := slog.LevelInfo
-		if to == resilience.Open {
-			level = slog.LevelWarn
+		// An open breaker goes through half open and back for each probe, which is not worth a line.
+		switch {
+		case to == resilience.Open && from == resilience.Closed:
+			log.Warn("the circuit breaker has opened, so the sink gets one call at a time", "to", to, "reason", a.lastFailure)
+		case to == resilience.Closed:
+			log.Info("the circuit breaker has closed", "to", to)
 		}
-		log.Log(context.Background(), level, "the breaker moved", "to", to)
+		from = to
 	}
 	return a
 }

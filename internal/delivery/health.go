@@ -26,6 +26,9 @@ func (a *Admission) end(now time.Time, answer Answer, verdict ordering.Verdict, 
 		case relay.Throttled:
 			throttled++
 		case relay.Retry, relay.Broken:
+			if failed == 0 {
+				a.lastFailure = result.Err
+			}
 			failed++
 		case relay.Rejected, relay.Misconfigured:
 		}
@@ -90,6 +93,7 @@ func (a *Admission) Connected(now time.Time, err error) {
 	case err == nil && a.unreachable:
 		a.breaker.Close()
 	case err != nil && !resilience.NeedsOperator(err) && !errors.Is(err, context.Canceled) && a.BreakerClosed():
+		a.lastFailure = err
 		a.breaker.End(now, a.breaker.Begin(), resilience.Unhealthy)
 	}
 	a.unreachable = err != nil

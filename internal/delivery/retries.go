@@ -21,6 +21,9 @@ func jitter() float64 { return backoff.Jitter(time.Second).Seconds() }
 
 // resumeRetries ends the waits that are due, and returns when the next will be, or zero.
 func (s *Sender) resumeRetries(now time.Time) (wakeAt time.Time) {
+	if s.Window.RetriesHeld() {
+		return time.Time{} // The budget would be spent on a retry that may never start.
+	}
 	if s.Admission.BreakerClosed() {
 		// Lanes and events take turns at the budget. A lane holds up events that have not failed, so it must not wait behind all others.
 		first, second := s.Window.NextLaneRetry, s.Window.NextEventRetry

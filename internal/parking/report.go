@@ -74,3 +74,25 @@ func (x *Index) DeferredSince() time.Time {
 
 // DeferralReason is the last error for which an aggregate was deferred.
 func (x *Index) DeferralReason() string { return x.deferralReason }
+
+// Awaiting counts the stored events that wait for a lane, and those that wait for the dead-letter target.
+type Awaiting struct{ Lanes, Target int }
+
+// Awaiting looks at every aggregate that waits.
+func (x *Index) Awaiting() (counts Awaiting) {
+	for _, g := range x.groupOrder {
+		events := 0
+		if g.probe != nil {
+			events = g.probe.events
+		}
+		for _, q := range g.queues {
+			events += q.events
+		}
+		if g.waitsFor.Target {
+			counts.Target += events
+		} else {
+			counts.Lanes += events
+		}
+	}
+	return counts
+}

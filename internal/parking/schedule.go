@@ -82,8 +82,9 @@ type group struct {
 	waitsFor state.Wait
 	queues   []*queue
 	// open is set from a probe that succeeds until another aggregate is deferred.
-	open    bool
-	probing bool
+	open bool
+	// probe is the queue whose first event is out to test the lane, or nil. The next may start at probeAt.
+	probe   *queue
 	probeAt time.Time
 }
 
@@ -114,7 +115,7 @@ func (x *Index) Rotate(attempts int) {
 	if attempts == 0 {
 		return
 	}
-	random := rand.New(rand.NewPCG(uint64(attempts), 0)) //nolint:gosec // It only has to differ between attempts.
+	random := rand.New(rand.NewPCG(uint64(attempts), 0))
 	x.rotation = random.Float64()
 	x.wakesBeforeProbes = random.IntN(mostWakesBeforeProbes)
 	x.groupOrder = rotated(x.groupOrder, random.Float64())
@@ -203,14 +204,14 @@ func (x *Index) Wake(now time.Time, availability func(state.Wait) Availability) 
 	// A group that has had a probe goes to the back, so that each gets its turn.
 	var open, probed, others []*group
 	for _, g := range x.groupOrder {
-		if len(g.queues) == 0 && !g.probing {
+		if len(g.queues) == 0 && g.probe == nil {
 			delete(x.groups, g.waitsFor)
 			continue
 		}
 		switch known := availability(g.waitsFor); {
 		case known == Available, known == Unknown && g.open:
 			open = append(open, g)
-		case known == Unknown && !g.probing && !now.Before(g.probeAt) && x.probes < mostTrials && x.wakesBeforeProbes == 0:
+		case known == Unknown && g.probe == nil && !now.Before(g.probeAt) && x.probes < mostTrials && x.wakesBeforeProbes == 0:
 			x.probe(g, now)
 			probed = append(probed, g)
 			continue
@@ -236,11 +237,13 @@ func (x *Index) Wake(now time.Time, availability func(state.Wait) Availability) 
 }
 
 func (x *Index) probe(g *group, now time.Time) {
-	for !g.probing && len(g.queues) > 0 {
-		g.probing = x.activate(g.queues[0], &trial{group: g})
+	for g.probe == nil && len(g.queues) > 0 {
+		if x.activate(g.queues[0], &trial{group: g}) {
+			g.probe = g.queues[0]
+		}
 		g.queues = g.queues[1:]
 	}
-	if g.probing {
+	if g.probe != nil {
 		g.probeAt = now.Add(probeEvery)
 		x.probes++
 	}
@@ -297,7 +300,7 @@ func (x *Index) endTrial(q *queue, passed bool) {
 		x.timedTrials--
 	default:
 		x.probes--
-		ended.group.probing = false
+		ended.group.probe = nil
 		ended.group.open = passed
 	}
 	q.trial = nil

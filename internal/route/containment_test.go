@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/route"
 	"github.com/relay/relay/internal/routestats"
 )
@@ -423,5 +424,61 @@ func TestRetryOfParkedEventsOutlastsABrokenWriter(t *testing.T) {
 		w.retry()
 		pass(5 * time.Second)
 		w.expectSent("a1 a2")
+	})
+}
+
+func TestLoneFailingEventIsNamedAndCanBeSkipped(t *testing.T) {
+	for name, err := range map[string]error{"500": errDown, "403": errForbidden} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				w.onEvent = failing("a1", err)
+				w.commit("a1", "a2")
+				i := w.start("a")
+				pass(90 * time.Second)
+				if problems := i.Problems(); len(problems) == 0 || !strings.Contains(problems[0].Reason, `event "a1"`) {
+					t.Errorf("the problems are %+v", problems)
+				}
+				w.expectParked("a1 a2")
+				w.with(func() { delete(w.parked, 1) })
+				w.retry()
+				pass(10 * time.Second)
+				w.expectSent("a2")
+				if problems := i.Problems(); len(problems) > 0 {
+					t.Errorf("the problems are %+v", problems)
+				}
+			})
+		})
+	}
+}
+
+func TestDestinationOfOneAggregateIsNamedAndDeferred(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.failPrefix("slow", 0, errDown)
+		w.onePartition = true
+		w.commitEach(20, func(int) *relay.Event { return &relay.Event{AggregateID: "slow", Type: "/slow"} })
+		i := w.start("a")
+		for second := range 120 {
+			w.commitTo("/fast", fmt.Sprint("good", second, "-"), 5)
+			pass(time.Second)
+			if failing := i.Stats().Failing; second > 70 && (fmt.Sprint(failing.Destinations) != "[/slow]" || failing.Events < 20) {
+				t.Errorf("it shows as %+v", failing)
+			}
+		}
+		if deferred := i.Stats().Deferred.Events; deferred != 20 {
+			t.Errorf("%d events are deferred", deferred)
+		}
+	})
+}
+
+func TestBreakerClosesOnceAllEventsHaveExpired(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.expireInto(5 * time.Second)
+		w.failPrefix("", 0, errDown)
+		w.commitTo("", "e", 100)
+		i := w.start("a")
+		pass(time.Minute)
+		if stats := i.Stats(); stats.Counts.Expired != 100 || stats.Counts.BreakerTransitions["open"] == 0 || stats.Breaker != resilience.Closed {
+			t.Errorf("%d have expired, and the breaker is %s after %v", stats.Counts.Expired, stats.Breaker, stats.Counts.BreakerTransitions)
+		}
 	})
 }

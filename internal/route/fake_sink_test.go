@@ -37,6 +37,9 @@ func (w *modelWriter) Limits() relay.CallLimits { return w.limits }
 
 // Lane gives each aggregate of a serial sink one of two. An event with a type has a lane to itself, in a destination of that name.
 func (w *modelWriter) Lane(_ context.Context, event *relay.Event) (lane relay.Lane, _ error) {
+	if w.onePartition {
+		return relay.Lane{Destination: event.Type}, nil
+	}
 	if event.Type != "" && !w.oneDestination {
 		return relay.Lane{Destination: event.Type, Partition: int32(event.Mark.Minor)}, nil
 	}

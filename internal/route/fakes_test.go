@@ -48,6 +48,8 @@ type world struct {
 	limits relay.CallLimits
 	// oneDestination keeps an event's type from choosing its lane.
 	oneDestination bool
+	// onePartition puts all events of a type in one lane.
+	onePartition bool
 	// onCall, if it gives an error, fails a whole call with it.
 	onCall          func(context.Context, []*relay.Event) error
 	transactions    *modelTransactions

@@ -70,6 +70,8 @@ type loop struct {
 	switchWait switchWait
 	// showsFailure is set while the status has the error of a failed call.
 	showsFailure bool
+	// awaiting is as of the last survey.
+	awaiting parking.Awaiting
 	// began is when the loop did. It last surveyed at surveyedAt, and looked for aggregates to defer at deferredAt.
 	began, surveyedAt, deferredAt time.Time
 }
@@ -296,9 +298,8 @@ func (l *loop) tick(now time.Time) {
 		r.stats.UpdateHot(now, l.window.Sample(bufferSamples))
 		l.window.Shrink(now)
 		showStored(r.stats, l.parked)
-		if !l.window.HasFailures() && l.parked.Deferred().Events == 0 && l.read.caughtUp {
-			r.costlyFailures = costlyFailures{}
-		}
+		l.awaiting = l.parked.Awaiting()
+		l.forgetFailuresIfIdle()
 	}
 	if l.phase == running && !now.Before(l.nextParkedRetry()) {
 		l.retryParked()
@@ -307,6 +308,17 @@ func (l *loop) tick(now time.Time) {
 	l.probeLanes(now)
 	l.clearFailureIfOver()
 	l.showWaiting(now)
+}
+
+// forgetFailuresIfIdle is for events that have left without a success, as expired ones do. No call would then show that the sink is back.
+func (l *loop) forgetFailuresIfIdle() {
+	if l.window.HasFailures() || l.parked.Deferred().Events > 0 || !l.read.caughtUp {
+		return
+	}
+	l.route.costlyFailures = costlyFailures{}
+	if l.window.Unsettled() == 0 && !l.parked.Retrying() && l.awaiting.Lanes == 0 {
+		l.route.admission.CloseBreaker()
+	}
 }
 
 func (l *loop) applyTuning() {

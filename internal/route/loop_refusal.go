@@ -1,6 +1,7 @@
 package route
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/relay/relay"
@@ -38,7 +39,8 @@ func (l *loop) haltIfRefused(now time.Time) {
 	}
 	nothingToRead := l.phase != running || l.read.caughtUp || l.read.full && (down || l.deferredAreFull())
 	if l.refusal.confirmed && down || nothingToRead && !l.window.HasUntried() {
-		l.haltForSink(now, l.refusal.err)
+		l.deferWaiting(now) // The session is too short for a tick.
+		l.haltForSink(now, fmt.Errorf("%w%s", l.refusal.err, l.loneSuspectHint()))
 	}
 }
 

@@ -232,16 +232,18 @@ func TestOutageNeverParks(t *testing.T) {
 	onEachSink(t, func(w *world) {
 		w.config.MaxAttempts = 2
 		w.commitMany(100)
-		w.start("a")
+		i := w.start("a")
 		pass(time.Second)
 		w.with(func() { w.onEvent = func(context.Context, *relay.Event) error { return errDown } })
 		w.commit("a101", "b101")
-		pass(30 * time.Minute)
+		for range 30 {
+			if pass(time.Minute); i.Stats().Parked.Events > 0 {
+				w.t.Fatal("something was parked")
+			}
+		}
 		w.with(func() { w.onEvent = nil })
 		pass(30 * time.Second)
-		if w.audit(); w.saves == 0 || w.stored.LastParked > 0 {
-			w.t.Error("something was parked")
-		}
+		w.audit()
 	})
 }
 

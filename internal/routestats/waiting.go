@@ -13,7 +13,7 @@ const (
 	BlameSink         Blame = "sink"
 )
 
-// Failing describes the events in memory that wait because a call has failed.
+// Failing describes the events that wait because a call has failed.
 type Failing struct {
 	// Blame is empty if there are none.
 	Blame Blame
@@ -43,7 +43,7 @@ type Deferred struct {
 // TargetWait describes a dead-letter target that is failing.
 type TargetWait struct {
 	Name string
-	// Events counts the dead letters in memory. Others may have been deferred.
+	// Events counts the dead letters, and the deferred events that wait for the target.
 	Events int
 	// Reason is the target's last error. Since is when it began to fail.
 	Reason string
