@@ -35,6 +35,9 @@ type Command struct {
 func Line(route string, p Problem) string {
 	advice := Adviser{Program: "relay"}.Describe(route, p)
 	line := strings.ToLower(advice.Title[:1]) + advice.Title[1:]
+	if deadline, found := strings.CutPrefix(p.Reason, "expired at "); found && p.Kind == Expired {
+		p.Reason = "the last one was due by " + deadline // The title already says that they expired.
+	}
 	if p.Reason != "" {
 		line += ": " + strings.ReplaceAll(strings.TrimSpace(p.Reason), "\n", " ")
 	}
@@ -42,6 +45,16 @@ func Line(route string, p Problem) string {
 		line += "; " + advice.next
 	}
 	return line
+}
+
+// Delays gives the Line of each problem that can keep a pending event from being delivered. It is empty if there is none.
+func Delays(route string, problems []Problem) string {
+	var lines []string
+	for _, p := range Without(problems, Conflict, Parked, DeadLetters, Expired, Late,
+		WALHeadroom, WALRetained, WritesBlocked, StreamExpiring, NoEvents, PinRetained) {
+		lines = append(lines, Line(route, p))
+	}
+	return strings.Join(lines, ". Also, ")
 }
 
 // Adviser describes problems and their commands. It never copies a command from a problem's reason, which can hold an event's text.

@@ -143,11 +143,20 @@ func (d *description) destinations() string {
 }
 
 var bottlenecks = map[string]string{
-	causeDeferred: "The lag includes the deferred events.",
-	causeSlowed:   "The sink has throttled or timed out, so relay has slowed down. Give the sink more capacity.",
-	causeCalls:    "Every call is in use. Raise the sink's limits.in_flight if it can take more.",
-	causeRate:     "See whether the rate is at the sink's limits.rate, and raise that if the sink can take more.",
-	"":            "Look for a hot aggregate, which gets one call at a time, or a backlog that is being cleared.",
+	causeSlowed: "The sink has throttled or timed out, so relay has slowed down. Give the sink more capacity.",
+	causeCalls:  "Every call is in use. Raise the sink's limits.in_flight if it can take more.",
+	causeRate:   "See whether the rate is at the sink's limits.rate, and raise that if the sink can take more.",
+	"":          "Look for a hot aggregate, which gets one call at a time, or a backlog that is being cleared.",
+}
+
+// resend says how the sink can get the events that went to the dead-letter target. A source that consumes its rows cannot replay.
+func (d *description) resend() string {
+	const fromTarget = "send them again from the target"
+	if d.Cause == causeConsumes {
+		return fromTarget
+	}
+	return fromTarget + ", or run `relay replay " + d.route + " --from earliest --aggregate ID` with an aggregate's id, " +
+		"which resends all of that aggregate's events that the source still has, including delivered ones"
 }
 
 func (d *description) ofEvents() bool {
@@ -167,16 +176,18 @@ func (d *description) ofEvents() bool {
 			d.kept()+"They wait in the state store so that other events can go on, and are sent in order once their destination answers.",
 			"see "+d.quoted("parked list --deferred")+", and fix what they wait for", listDeferred)
 	case DeferredFull:
+		const raise = "raise parked.max_deferred_bytes or parked.max_aggregates"
 		d.set("Reading has stopped, because the deferred events have reached their limit",
-			d.kept()+"The source keeps the later events. Fix what the deferred events wait for, or raise the limit.",
-			"see "+d.quoted("parked list --deferred")+", and fix what they wait for or raise the limit", listDeferred)
+			d.kept()+"The source keeps the later events. Fix what the deferred events wait for, or "+raise+".",
+			"see "+d.quoted("parked list --deferred")+", and fix what they wait for, or "+raise, listDeferred)
 	case DeadLetters:
 		d.set(counted(d.Count, "rejected event")+" went to the dead-letter target "+d.Subject,
-			"The sink did not get them, and later events of their aggregates went on. Each has the header dead_letter_reason.",
-			"fix the cause, then send them again from the target or with `relay replay`", d.doctor())
+			"The sink did not get them, and later events of their aggregates went on. Each has the header dead_letter_reason. "+
+				"Fix the cause, then "+d.resend()+".",
+			"fix the cause, then "+d.resend(), d.doctor())
 	case Expired:
 		d.set(events+" expired and went to the dead-letter target "+d.Subject,
-			"The sink did not get them before their ttl or expires_at, and will not get them.",
+			"The sink did not get them before their ttl or expires_at. If it still needs them, "+d.resend()+".",
 			"fix what delays the route, or raise the ttl", d.watch())
 	case Late:
 		d.set(events+" expired and still went to the sink",

@@ -145,15 +145,13 @@ func (f *finder) onDelivery() {
 		f.add(Problem{Kind: Stalled, Count: pending, Reason: failure.Reason, Since: f.Waits.Delivery})
 	case !sinkExplained && (failure.Reason != "" || failing.Blame != ""):
 		addFailure(Retrying)
-	case len(f.found) == before && f.Lag > maxLag:
+	case len(f.found) == before && f.Lag > maxLag && f.Deferred.Events == 0: // The lag includes the deferred events.
 		f.add(Problem{Kind: Lagging, Cause: f.bottleneck()})
 	}
 }
 
 func (f *finder) bottleneck() string {
 	switch b := f.Bulkhead; {
-	case f.Deferred.Events > 0:
-		return causeDeferred
 	case b.InFlightLimit < b.InFlightCeiling:
 		return causeSlowed
 	case b.InFlight >= b.InFlightCeiling && b.InFlight > 0:
@@ -181,7 +179,7 @@ func (f *finder) onEvents() {
 		if recent.Current(f.now) {
 			f.add(Problem{
 				Kind: kind, Count: recent.Events, Reason: recent.Reason, Subject: recent.Target,
-				Since: recent.First, Until: recent.Last.Add(routestats.RecentFor),
+				Since: recent.First, Until: recent.Last.Add(routestats.RecentFor), Cause: pick(f.Consumes, causeConsumes, ""),
 			})
 		}
 	}

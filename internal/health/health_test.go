@@ -120,6 +120,7 @@ func TestEveryBadStateHasItsCommand(t *testing.T) {
 		{func(f *routestats.Stats) { f.Breaker, f.Lag = resilience.HalfOpen, 100 }, "critical breaker_open: relay doctor"},
 		{func(f *routestats.Stats) { f.Reason = "503" }, "warning retrying: relay doctor"},
 		{func(f *routestats.Stats) { f.Lag = 61 }, "warning lagging: relay status p/s --watch"},
+		{func(f *routestats.Stats) { f.Lag, f.Deferred.Events = 61, 3 }, "warning deferred: relay parked list --deferred p/s"},
 		{func(f *routestats.Stats) { f.State = routestats.Stopped }, "critical stopped: relay run"},
 		{func(f *routestats.Stats) { f.State = routestats.Unknown }, "critical state_unreadable: relay doctor"},
 		{func(f *routestats.Stats) { f.State, f.Waits.Start = routestats.Starting, ago(4) }, ""},
@@ -196,5 +197,37 @@ func TestAShellTakesAnEventsIDAsOneWord(t *testing.T) {
 		if got := skip(id); strings.Contains(got, "skip") {
 			t.Errorf("%q gave %q", id, got)
 		}
+	}
+}
+
+func TestAdviceNamesTheCommandOrTheSetting(t *testing.T) {
+	const replay = "`relay replay p/s --from earliest --aggregate ID`"
+	for kind, texts := range map[string][]string{
+		DeadLetters:  {replay, "including delivered ones"},
+		Expired:      {replay, "including delivered ones"},
+		DeferredFull: {"parked.max_deferred_bytes", "parked.max_aggregates"},
+	} {
+		for _, text := range texts {
+			if advice := (Adviser{}).Describe("p/s", Problem{Kind: kind}).Advice; !strings.Contains(advice, text) {
+				t.Errorf("no %q in %q", text, advice)
+			}
+		}
+	}
+}
+
+func TestAConsumingSourceIsOfferedNoReplay(t *testing.T) {
+	f := healthy()
+	f.RecentRejected.Add(now, "dlq", "400")
+	for _, f.Consumes = range []bool{false, true} {
+		if line := Line("p/s", Find(f, now)[0]); strings.Contains(line, "relay replay p/s") == f.Consumes {
+			t.Errorf("consumes %t: %s", f.Consumes, line)
+		}
+	}
+}
+
+func TestALineSaysOnceThatEventsExpired(t *testing.T) {
+	line := Line("p/s", Problem{Kind: Expired, Count: 2, Subject: "dlq", Reason: "expired at 2030-01-31T12:00:00Z"})
+	if strings.Count(line, "expired") != 1 || !strings.Contains(line, "2030-01-31T12:00:00Z") {
+		t.Error(line)
 	}
 }

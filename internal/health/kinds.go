@@ -4,6 +4,7 @@ package health
 
 import (
 	"slices"
+	"time"
 
 	"github.com/relay/relay/internal/routestats"
 )
@@ -76,6 +77,11 @@ func Has(problems []Problem, kinds ...string) bool {
 	return slices.ContainsFunc(problems, func(p Problem) bool { return slices.Contains(kinds, p.Kind) })
 }
 
+// HasRetryAfter reports whether the route waits at that time because its sink has answered with Retry-After.
+func HasRetryAfter(problems []Problem, now time.Time) bool {
+	return slices.ContainsFunc(problems, func(p Problem) bool { return p.Cause == causeRetryAfter && p.Until.After(now) })
+}
+
 // Without returns a copy that leaves out the problems of these kinds.
 func Without(problems []Problem, kinds ...string) []Problem {
 	return slices.DeleteFunc(slices.Clone(problems), func(p Problem) bool { return slices.Contains(kinds, p.Kind) })
@@ -89,5 +95,4 @@ const (
 	causeSlowed     = "slowed"
 	causeCalls      = "calls"
 	causeRate       = "rate"
-	causeDeferred   = "deferred"
 )
