@@ -440,3 +440,19 @@ func TestAReaderThatStaysBlockedIsAProblem(t *testing.T) {
 		both.expectProblem(health.SourceSilent)
 	})
 }
+
+func TestADrainThatTimesOutGivesTheLeadersProblem(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.config.MaxAttempts = 1000
+		w.failPrefix("a", 0, errDown)
+		w.start("leader")
+		w.commit("a1", "b1")
+		pass(time.Minute)
+		ctx, cancel := context.WithTimeout(w.t.Context(), 6*time.Second)
+		defer cancel()
+		err := w.newInstance("drain").Drain(ctx)
+		if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), errDown.Error()) {
+			t.Error(err)
+		}
+	})
+}

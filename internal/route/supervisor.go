@@ -8,6 +8,7 @@ import (
 
 	"github.com/relay/relay"
 	"github.com/relay/relay/internal/backoff"
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/lease"
 	"github.com/relay/relay/internal/panics"
 	"github.com/relay/relay/internal/routestats"
@@ -204,7 +205,16 @@ func (s *supervisor) pausedError() error {
 
 // interrupted says why a drain did not finish.
 func (s *supervisor) interrupted(ctx context.Context) error {
-	if reason := s.route.Status().Reason; reason != "" {
+	r := s.route
+	status := r.Status()
+	reason := status.Reason
+	switch delays := health.Delays(r.config.Name, r.Problems()); {
+	case status.State == routestats.Standby && delays != "":
+		reason += ", and the route has a problem: " + delays
+	case reason == "":
+		reason = delays
+	}
+	if reason != "" {
 		return fmt.Errorf("%w; last: %s", context.Cause(ctx), reason)
 	}
 	return context.Cause(ctx)
