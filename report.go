@@ -22,9 +22,10 @@ const (
 
 // Checks that the engine knows.
 const (
-	// A source that fails CheckConnection or CheckState has its routes skipped, since they would fail in the same way.
+	// A source that fails CheckConnection, CheckState or CheckTableLock has its routes skipped, since they would fail in the same way.
 	CheckConnection = "connection"
 	CheckState      = "state"
+	CheckTableLock  = "table_lock"
 	// CheckHistory is the check that finds a gap.
 	CheckHistory = "history"
 )

@@ -229,3 +229,28 @@ func TestDoctorGoesOnPastSilenceAndShowsNoPassword(t *testing.T) {
 		t.Errorf("the password shows: %v", found.Findings)
 	}
 }
+
+func TestDoctorNamesWhoLocksTheOutbox(t *testing.T) {
+	t.Parallel()
+	for name, source := range map[string]func(string) string{"poll": polling, "wal": streaming} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d := newDeployment(t, testbed.SharedPostgres(t))
+			d.configure(source(d.URL), printed)
+			d.expectLine("", 0, "init")
+			d.expectLine("", 0, "run", "--drain")
+			migration := d.Session()
+			migration.Exec("BEGIN; LOCK TABLE outbox; SELECT 'hunter2'")
+			found := d.doctor(1)
+			pid := migration.Conn.PgConn().PID()
+			found.has(fmt.Sprintf(`table_lock failure: table outbox is locked by pid %d, .* open for \d+s => .*pg_terminate_backend\(%[1]d\)`, pid))
+			for _, each := range found.Findings {
+				if each.Level == "failure" && each.Check != "table_lock" || strings.Contains(each.Message+each.Fix, "hunter2") {
+					t.Errorf("%+v", each)
+				}
+			}
+			migration.Exec("COMMIT")
+			d.doctor(0)
+		})
+	}
+}

@@ -136,7 +136,7 @@ func runAfterSource(ctx context.Context, timeout time.Duration, source *Subject,
 		if finding.Level != relay.LevelFailure {
 			continue
 		}
-		if finding.Check == relay.CheckConnection || finding.Check == relay.CheckState {
+		if finding.Check == relay.CheckConnection || finding.Check == relay.CheckState || finding.Check == relay.CheckTableLock {
 			return []relay.Finding{{Check: relay.CheckState, Level: relay.LevelSkipped, Message: blocked}}
 		}
 		shown = append(shown, finding.Message)

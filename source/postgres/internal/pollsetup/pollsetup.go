@@ -114,6 +114,9 @@ func (p Steps) check(ctx context.Context, report *relay.Report, usage relay.Usag
 		return
 	}
 	c.State(ctx, usage)
+	if c.Locked(ctx, p.Outbox.Spec.Name.SQL()) {
+		return
+	}
 	table, err := catalog.Describe(ctx, c.Session.DB, p.Outbox.Spec, p.Outbox.Limits.Timeout)
 	if !c.Report.Failed("table", err) {
 		p.Diagnose(ctx, c, table, usage.Routes)

@@ -154,6 +154,9 @@ func reportServer(ctx context.Context, conn *server.Conn, c *checkup.Checkup, ro
 }
 
 func reportOutbox(ctx context.Context, conn *server.Conn, c *checkup.Checkup) {
+	if c.Locked(ctx, conn.Config.Outbox().Name.SQL()) {
+		return
+	}
 	table, err := conn.DescribeOutbox(ctx)
 	if c.Report.Failed("table", err) {
 		return
