@@ -59,9 +59,14 @@ func NewCommand(adapters ...Adapter) *cobra.Command {
 	return a.root()
 }
 
+// printError puts the program's name before each line, except an indented one, which belongs to a list or a table.
 func printError(text string) {
 	for line := range strings.Lines(text) {
-		fmt.Fprintln(os.Stderr, "relay:", term.Printable(strings.TrimRight(line, "\n")))
+		prefix := "relay: "
+		if strings.HasPrefix(line, "  ") {
+			prefix = ""
+		}
+		fmt.Fprintln(os.Stderr, prefix+term.Printable(strings.TrimRight(line, "\n")))
 	}
 }
 

@@ -129,8 +129,12 @@ A route always retries all its parked aggregates together. With ids, --aggregate
 		if err := client.RetryParked(ctx, route); err != nil {
 			return err
 		}
-		return report(a, routesReport{[]string{route}},
-			route+" retries its parked events now, or when it next runs. See `relay parked list` for what is left.")
+		line := route + " retries its parked events now, or when it next runs."
+		if client.WaitsForRetryAfter(ctx, route) {
+			line = route + " retries its parked events, but the sink has asked for a wait with Retry-After. " +
+				"To end the wait, run `relay resume " + route + "`."
+		}
+		return report(a, routesReport{[]string{route}}, line+" See `relay parked list` for what is left.")
 	})
 	return command
 }

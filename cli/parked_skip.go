@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -35,6 +37,10 @@ Each skipped event leaves a record of who skipped it, when and why, which ` + "`
 	command.RunE = a.withClient(func(ctx context.Context, client *admin.Client, arguments []string) error {
 		route := arguments[0]
 		if len(arguments) == 1 && !flags.all && !flags.narrows() {
+			if name, _, _ := strings.Cut(route, "@"); !slices.Contains(client.RouteNames(), name) {
+				return admin.Usagef("%.100q is not a route; give the route first, as in `relay parked skip ROUTE ID`. The routes are %s",
+					route, strings.Join(client.RouteNames(), ", "))
+			}
 			return admin.Usagef("name the events to skip: give their ids, --aggregate, --event-type or --all")
 		}
 		plan, err := client.SelectParked(ctx, route, flags.selection(arguments))
@@ -77,13 +83,24 @@ type skipReport struct {
 	Applied  bool `json:"applied"`
 }
 
+// previewedAggregates bounds the rows of a preview.
+const previewedAggregates = 20
+
 func skipPreview(route string, plan *admin.SkipPlan) []string {
 	counts := fmt.Sprintf("Rejected: %d. Only waiting behind a rejected event: %d.", plan.Events-plan.Waiting-plan.Deferred, plan.Waiting)
 	if plan.Deferred > 0 {
 		counts += fmt.Sprintf(" Deferred: %d.", plan.Deferred)
 	}
-	return withDeferredNote(plan,
-		printablef("%s would never send %s:", route, countOf(plan.Events, "event")), parkedTable(term.Screen{}, plan.ParkedTotals), counts)
+	shown := plan.ParkedTotals
+	shown.Aggregates = shown.Aggregates[:min(len(shown.Aggregates), previewedAggregates)]
+	lines := []string{printablef("%s would never send %s:", route, countOf(plan.Events, "event"))}
+	for row := range strings.Lines(parkedTable(term.Screen{}, shown)) {
+		lines = append(lines, "  "+strings.TrimRight(row, "\n"))
+	}
+	if more := len(plan.Aggregates) - len(shown.Aggregates); more > 0 {
+		lines = append(lines, "Not shown: "+countOf(more, "more aggregate")+". To see all, run `relay parked list` with the same selection.")
+	}
+	return withDeferredNote(plan, append(lines, counts)...)
 }
 
 func withDeferredNote(plan *admin.SkipPlan, lines ...string) []string {

@@ -10,8 +10,7 @@ import (
 	"github.com/relay/relay/format"
 	"github.com/relay/relay/internal/archive"
 	"github.com/relay/relay/internal/droplog"
-	"github.com/relay/relay/internal/route"
-	"github.com/relay/relay/internal/routestats"
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/state"
 )
 
@@ -83,20 +82,22 @@ func (r *routeSearch) decide(t *trace) (_ RouteFate, record int) {
 
 func (r *routeSearch) pendingFate() RouteFate {
 	fate := RouteFate{Fate: FatePending}
-	report := route.ReportIn(r.record.Notes)
+	status := statusIn(r.config, r.record)
+	problems := health.Find(statsOf(r.config, r.record, status, storedEvents{}), time.Now())
+	delays := health.Delays(r.config.Name, health.Without(problems, health.Stopped, health.Paused))
 	switch {
 	case r.record.Position == "" && r.config.Start == relay.Latest && !r.config.Source.Features().SlotPerRoute:
 		return RouteFate{Fate: FateUnknown, Reason: "the route has not run yet, and with `start: latest` it will leave out all earlier events"}
-	case r.record.Position == "":
+	case r.record.Position == "" && delays == "":
 		fate.Reason = "the route has not run yet"
 	case r.record.Gap != "":
 		fate.Reason = "the route is halted at a gap; see `relay status`"
 	case isPaused(r.record):
 		fate.Reason = "the route is paused"
+	case delays != "":
+		fate.Reason = delays
 	case r.record.Holder == "":
 		fate.Reason = "no instance is running the route"
-	case report.Holder == r.record.Holder && report.State != routestats.Running && report.State != "":
-		fate.Reason = fmt.Sprintf("the route is %s; see `relay status`", report.State)
 	}
 	return fate
 }

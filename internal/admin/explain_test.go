@@ -227,3 +227,42 @@ func TestDeferredEventsAreKeptApartFromParkedOnes(t *testing.T) {
 		f.expectFate("a1", FateSkipped, "status 503")
 	})
 }
+
+func TestAPendingEventHasTheRoutesProblemsAsItsReason(t *testing.T) {
+	for _, hasCheckpoint := range []bool{false, true} {
+		simulate(t, oneSink, func(f *fixture) {
+			if hasCheckpoint {
+				f.checkpoint("p/s")
+			}
+			f.commit("a1")
+			f.leadAndReport(`"problems":[{"kind":"breaker_open","severity":"critical","reason":"status 500"},` +
+				`{"kind":"target_failing","severity":"critical","subject":"dlq"},{"kind":"wal_retained","severity":"warning"}]`)
+			f.expectFate("a1", FatePending, "the sink is failing: status 500")
+			f.expectFate("a1", FatePending, "the dead-letter target dlq is failing")
+			expectEqual(f, strings.Contains(f.explain("a1", 0).Reason, "WAL"), false)
+		})
+	}
+}
+
+func TestAPendingEventHasTheCauseOfAHaltAsItsReason(t *testing.T) {
+	simulate(t, "sinks: {s: {type: fake, topic: s, on_reject: halt}}", func(f *fixture) {
+		f.sinks["s"].rejects = "a1"
+		f.commit("a1")
+		f.expectError(f.drain(), "short write")
+		f.expectFate("a1", FatePending, "short write")
+	})
+}
+
+func TestAWaitNamesTheDeadLetterTargetOnce(t *testing.T) {
+	expectEqual(t, waitText(&state.Wait{Target: true, Reason: "dead-letter target dlq: 401"}), "it waits for the dead-letter target dlq: 401")
+}
+
+func TestARetryAfterWaitIsReportedUntilItEnds(t *testing.T) {
+	simulate(t, oneSink, func(f *fixture) {
+		until := moment(time.Now().Add(time.Minute))
+		f.leadAndReport(`"problems":[{"kind":"throttled","severity":"critical","cause":"retry_after","until":"` + until + `"}]`)
+		expectEqual(f, f.client.WaitsForRetryAfter(f.Context(), "p/s"), true)
+		time.Sleep(time.Minute)
+		expectEqual(f, f.client.WaitsForRetryAfter(f.Context(), "p/s"), false)
+	})
+}

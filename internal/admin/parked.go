@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/relay/relay"
@@ -56,6 +57,9 @@ func waitText(wait *state.Wait) string {
 	case wait == nil || wait.Reason == "":
 		return ""
 	case wait.Target:
+		if strings.HasPrefix(wait.Reason, "dead-letter target ") {
+			return "it waits for the " + wait.Reason
+		}
 		return "it waits for the dead-letter target: " + wait.Reason
 	}
 	return wait.Reason

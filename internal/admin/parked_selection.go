@@ -2,7 +2,9 @@ package admin
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/relay/relay/internal/state"
 )
@@ -33,8 +35,12 @@ func (s ParkedSelection) newPicker() (*picker, error) {
 	if slices.ContainsFunc(slices.Concat(s.AggregateIDs, s.EventTypes), func(text string) bool { return len(text) > longest }) {
 		return nil, Usagef("an aggregate id or event type of more than %d bytes cannot select parked events; give the events' ids", longest)
 	}
+	ids := map[string]bool{}
+	for _, id := range s.IDs {
+		ids[idKey(state.Abridge(id))] = true
+	}
 	return &picker{
-		selection: s, ids: abridgedSet(s.IDs), aggregates: abridgedSet(s.AggregateIDs), types: abridgedSet(s.EventTypes),
+		selection: s, ids: ids, aggregates: abridgedSet(s.AggregateIDs), types: abridgedSet(s.EventTypes),
 		lastRoute: map[string]string{}, deferredIDs: map[string]bool{},
 	}, nil
 }
@@ -42,15 +48,16 @@ func (s ParkedSelection) newPicker() (*picker, error) {
 // pick reports whether the event is selected, and whether it would be if the selection had Deferred.
 func (p *picker) pick(event ParkedEvent) (picked, matches bool) {
 	allows := func(set map[string]bool, value string) bool { return len(set) == 0 || set[value] }
+	id := idKey(event.ID)
 	leftOut := event.Deferred && !p.selection.Deferred
 	switch {
 	case len(p.ids) == 0:
-	case !p.ids[event.ID] || p.lastRoute[event.ID] == event.Route:
+	case !p.ids[id] || p.lastRoute[id] == event.Route:
 		return false, false
 	case leftOut:
-		p.deferredIDs[event.ID] = true
+		p.deferredIDs[id] = true
 	default:
-		p.lastRoute[event.ID] = event.Route
+		p.lastRoute[id] = event.Route
 		p.inRoute++
 	}
 	matches = allows(p.aggregates, event.AggregateID) && allows(p.types, event.EventType)
@@ -63,7 +70,7 @@ func (p *picker) routeDone() bool { return len(p.ids) > 0 && p.inRoute == len(p.
 // check returns an error if no event had one of the ids.
 func (p *picker) check() error {
 	for _, id := range p.selection.IDs {
-		switch short := state.Abridge(id); {
+		switch short := idKey(state.Abridge(id)); {
 		case p.lastRoute[short] != "":
 		case p.deferredIDs[short]:
 			return fmt.Errorf("event %.100q is deferred, not parked, and the route sends it by itself once it can; add --deferred to select it", id)
@@ -78,6 +85,16 @@ type notParkedError struct{ id string }
 
 func (e notParkedError) Error() string {
 	return fmt.Sprintf("no event %.100q is parked; see `relay parked list`", e.id)
+}
+
+var uuidPattern = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
+
+// idKey is the same for a UUID in either letter case. Any other id must match exactly.
+func idKey(id string) string {
+	if lower := strings.ToLower(id); lower != id && uuidPattern.MatchString(id) {
+		return lower
+	}
+	return id
 }
 
 // abridgedSet cuts the texts as those of a ParkedEvent are cut.

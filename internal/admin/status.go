@@ -127,6 +127,16 @@ func (r *storedRoute) status(ctx context.Context, lagTimeout time.Duration) Stat
 	return status
 }
 
+// WaitsForRetryAfter reports whether a route's leader waits as the sink asked. It is only for advice, so it reports false on an error.
+func (c *Client) WaitsForRetryAfter(ctx context.Context, routeName string) bool {
+	r, err := c.loadRoute(access.AcceptReadOnly(ctx), routeName)
+	if err != nil {
+		return false
+	}
+	reported := currentHealth(r.record)
+	return reported != nil && health.HasRetryAfter(reported.Problems, time.Now())
+}
+
 // currentHealth is nil unless the route has a leader that has reported its problems.
 func currentHealth(record relay.RouteRecord) *route.ReportedHealth {
 	if report := route.ReportIn(record.Notes); record.Holder != "" && report.Holder == record.Holder && report.State != routestats.Stopped {
