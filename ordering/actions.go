@@ -69,6 +69,7 @@ func (w *Window) Refuse(action Action) {
 
 func (w *Window) endAction(action Action) {
 	key := action.Item.Aggregate
+	w.unresolvedBytes -= w.at(action.index).footprint
 	w.unresolved[key]--
 	if w.unresolved[key] == 0 {
 		delete(w.unresolved, key)
@@ -110,4 +111,5 @@ func (w *Window) queueAction(index uint64, action Action) {
 	action.Item = Item{Event: e.event, Aggregate: e.aggregate, Lane: e.lane.key, Refusal: w.refusals[index], ParkedUnder: w.parkedUnder[index]}
 	w.actions = append(w.actions, action)
 	w.unresolved[e.aggregate]++
+	w.unresolvedBytes += e.footprint
 }

@@ -31,33 +31,36 @@ func (w *Window) Crowded(now time.Time) bool {
 	return 2*w.bytes >= w.limits.Bytes && 2*w.waitingBytes(now) >= w.limits.Bytes
 }
 
-func (w *Window) waitingBytes(now time.Time) (bytes int) {
+// waitingBytes takes time only for the events that wait, since a healthy backlog may fill the rest of the buffer.
+func (w *Window) waitingBytes(now time.Time) int {
+	bytes := w.unresolvedBytes
 	waiting := map[uint64]bool{}
 	for aggregate := range w.unresolved {
 		waiting[aggregate] = true
 	}
+	count := func(index uint64) {
+		bytes += w.at(index).footprint
+		waiting[w.at(index).aggregate] = true
+	}
 	for index, f := range w.failures {
 		if now.Sub(f.first) >= patience {
-			waiting[w.at(index).aggregate] = true
+			count(index)
 		}
 	}
-	laneWaits := func(l *lane) bool { return w.unavailable(l) && now.Sub(l.failingSince) >= patience }
-	for _, l := range w.sortedLanes(laneWaits) {
+	for _, l := range w.lanes {
+		if !w.unavailable(l) || now.Sub(l.failingSince) < patience {
+			continue
+		}
 		for _, index := range l.queue {
-			waiting[w.at(index).aggregate] = true
+			if !w.at(index).failed {
+				count(index)
+			}
 		}
 	}
-	if len(waiting) == 0 {
-		return 0
-	}
-	for index := w.oldest; index < w.entries.end; index++ {
-		if e := w.at(index); e.event != nil && waiting[e.aggregate] {
-			bytes += e.footprint
-		}
-	}
-	for i := range w.fromParked.slots {
-		if e := &w.fromParked.slots[i]; e.event != nil && waiting[e.aggregate] {
-			bytes += e.footprint
+	for key := range waiting {
+		group := w.aggregates[key]
+		for index, left := group.first, group.waiting; left > 0; index, left = w.at(index).next, left-1 {
+			bytes += w.at(index).footprint
 		}
 	}
 	return bytes

@@ -97,6 +97,8 @@ type Window struct {
 	aggregates map[uint64]aggregate
 	actions    []Action       // not yet returned by NextAction
 	unresolved map[uint64]int // by aggregate, the actions that wait for Resolve or Refuse
+	// unresolvedBytes is the total footprint of their events.
+	unresolvedBytes int
 
 	lanes map[relay.Lane]*lane
 	// destinations has the number of open calls of every destination that has been seen.
