@@ -286,6 +286,9 @@ func (w *Window) Oldest() *relay.Event {
 	return w.entries.at(w.oldest).event
 }
 
+// Passed is the number of the source's events that were added before the Oldest, or of all if there is none.
+func (w *Window) Passed() uint64 { return w.oldest }
+
 // Shrink frees the memory that a backlog left. It may copy the window, so call it seldom.
 func (w *Window) Shrink(now time.Time) {
 	w.entries.shrink()

@@ -53,16 +53,17 @@ func readBatch(ctx context.Context, reader relay.Reader, stats *routestats.Recor
 	return batch, readTimes{began: began, ended: ended, notBefore: batch.NotBefore}, err
 }
 
-// arrival is when an event began to wait, in Unix microseconds.
+// arrival is when a batch was read. Its events are those before end, as ordering.Window.Passed counts them.
 type arrival struct {
-	mark  relay.Mark
-	since int64
+	end   uint64
+	times readTimes
 }
 
 // lagState is what a loop needs to tell how long its events have waited.
 type lagState struct {
-	// arrivals has the events that were read, in order, from the oldest pending one on.
+	// arrivals has the batches that were read, in order, from that of the oldest pending event on. read counts their events.
 	arrivals []arrival
+	read     uint64
 	// caughtUp is set once the reader has returned all that was committed before it was opened.
 	caughtUp bool
 	// oldest is the event at the last look, and since is when that began to wait.
@@ -78,25 +79,26 @@ type lagState struct {
 // add takes a batch before the window does.
 func (g *lagState) add(batch fetchedBatch) {
 	g.caughtUp = g.caughtUp || batch.caughtUp
-	for _, item := range batch.items {
-		if !item.Skip {
-			g.arrivals = append(g.arrivals, arrival{item.Event.Mark, batch.times.pendingSince(item.Event).UnixMicro()})
-		}
+	if batch.failedEvent != nil {
+		g.read++
+	} else if len(batch.items) == 0 {
+		return
 	}
-	if event := batch.failedEvent; event != nil {
-		g.arrivals = append(g.arrivals, arrival{event.Mark, batch.times.pendingSince(event).UnixMicro()})
-	}
+	g.read += uint64(len(batch.items))
+	g.arrivals = append(g.arrivals, arrival{g.read, batch.times})
 }
 
-// moveTo takes the oldest pending event, and forgets those before it.
-func (g *lagState) moveTo(oldest *relay.Event, now time.Time) {
+// moveTo takes the oldest pending event and the number of those before it, and forgets the earlier batches.
+func (g *lagState) moveTo(oldest *relay.Event, passed uint64, now time.Time) {
 	g.oldest = oldest
-	if at := slices.IndexFunc(g.arrivals, func(a arrival) bool { return a.mark == oldest.Mark }); at >= 0 {
-		g.arrivals = g.arrivals[at:]
-		g.since = time.UnixMicro(g.arrivals[0].since)
-	} else {
-		g.since = readTimes{began: now, ended: now}.pendingSince(oldest)
+	for len(g.arrivals) > 0 && g.arrivals[0].end <= passed {
+		g.arrivals = g.arrivals[1:]
 	}
+	times := readTimes{began: now, ended: now}
+	if len(g.arrivals) > 0 {
+		times = g.arrivals[0].times
+	}
+	g.since = times.pendingSince(oldest)
 }
 
 // showLag updates the lag, and the time for which nothing has been delivered. The counts in the stats must be up to date.
@@ -117,7 +119,7 @@ func (l *loop) showLag(s *routestats.Stats) {
 	switch {
 	case oldest != nil:
 		if oldest != g.oldest {
-			g.moveTo(oldest, now)
+			g.moveTo(oldest, l.window.Passed(), now)
 			s.SetOldestPending(oldest.ID, g.since)
 		}
 		if !g.since.After(g.longest) || now.Sub(g.longestAt) > time.Second {
