@@ -294,8 +294,11 @@ func TestReplayMakesWayWhileTheLiveRouteIsBehind(t *testing.T) {
 	replay := d.start("replay", "app/s1", "--from", "earliest")
 	replay.awaitLog("slowed while the live route is behind")
 	queue.Behave(fakesqs.Behaviour{})
-	if status := replay.Wait(); status != 0 || len(queue.Stored()) != 6001 {
-		t.Errorf("exit status %d, and %d messages", status, len(queue.Stored()))
+	status := replay.Wait()
+	// The failing event may have been deferred by then, which puts it before the checkpoint and so into the replay.
+	others := slices.DeleteFunc(queue.Stored(), func(message fakesqs.Entry) bool { return message.Attributes["aggregate_id"].StringValue == "a" })
+	if status != 0 || len(others) != 6000 {
+		t.Errorf("exit status %d, and %d messages", status, len(others))
 	}
 }
 

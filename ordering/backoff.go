@@ -10,7 +10,12 @@ import (
 
 // Backoff bounds the waits after failures. The longest wait starts at Base and doubles with each failure,
 // up to Max for an event, and up to LaneMax for the next call of a lane that is down.
-type Backoff struct{ Base, Max, LaneMax time.Duration }
+type Backoff struct {
+	Base, Max, LaneMax time.Duration
+	// QuickPauses is how many of a lane's first pauses stay at Base, unless the lane is serial or is blamed.
+	// They let the caller's circuit breaker see enough calls to open soon.
+	QuickPauses int
+}
 
 // backoff has events that failed in one call. They, and the later events of their aggregates, wait for Resume.
 type backoff struct {
@@ -28,6 +33,12 @@ func (w *Window) eventDelay(failures int, jitter float64) time.Duration {
 // nextPause returns how long a lane that is down waits for its next call.
 func (w *Window) nextPause(l *lane, jitter float64) time.Duration {
 	waits := w.limits.Backoff
+	l.quick = l.quickPauses < waits.QuickPauses && !w.limits.Call.Serial && !w.history.laneIsBlamed(l.key, l.laneHistory) &&
+		l.lastFailure.Outcome == relay.Retry
+	if l.quick {
+		l.quickPauses++
+		return time.Duration(jitter * float64(waits.Base))
+	}
 	ceiling := math.Ldexp(float64(waits.Base), l.probes)
 	l.probes++
 	if ceiling >= float64(waits.LaneMax) {
@@ -84,6 +95,8 @@ type Retry struct {
 	Throttled bool
 	// OfLane is set for the pause of a lane that is down. Any other wait is that of some events.
 	OfLane bool
+	// Quick is set for one of Backoff.QuickPauses.
+	Quick bool
 }
 
 // NextLaneRetry returns the first pause of a lane that is down, or false if there is none.
@@ -92,7 +105,7 @@ func (w *Window) NextLaneRetry() (Retry, bool) {
 		return Retry{}, false
 	}
 	l := w.pausedLanes[0]
-	return Retry{Due: l.pausedUntil, Throttled: l.lastFailure.Outcome == relay.Throttled, OfLane: true}, true
+	return Retry{Due: l.pausedUntil, Throttled: l.lastFailure.Outcome == relay.Throttled, OfLane: true, Quick: l.quick}, true
 }
 
 // NextEventRetry returns the first backoff of events that have failed, or false if there is none.

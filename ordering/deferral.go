@@ -92,7 +92,7 @@ func (w *Window) Defer(now time.Time, scope Scope) {
 			hasFollowers := w.aggregates[e.aggregate].waiting > 0
 			return w.unavailable(e.lane) || f != nil && f.count >= failuresToIsolate && (f.due.After(now) || hasFollowers)
 		}
-		return f != nil && (scope == AllWaiting || scope == LongWaits && now.Sub(f.first) >= w.limits.LongWait)
+		return f != nil && (scope == AllWaiting || scope == LongWaits && now.Sub(f.first) >= w.longWaitOf(f, e.lane))
 	}
 	// An event that has a backoff of its own is the only one of its aggregate that is released.
 	take := func(index uint64) bool {
@@ -112,6 +112,13 @@ func (w *Window) Defer(now time.Time, scope Scope) {
 			w.deferQueue(now, l, goes)
 		}
 	}
+}
+
+func (w *Window) longWaitOf(f *failure, l *lane) time.Duration {
+	if f.blamed() || w.history.laneIsBlamed(l.key, l.laneHistory) {
+		return w.limits.LongWait
+	}
+	return w.limits.LoneWait
 }
 
 // deferQueue defers the first event that each aggregate has in a lane's queue, if that goes. The others then wait behind it.

@@ -59,6 +59,9 @@ type laneHistory struct {
 	down        bool
 	probes      int
 	pausedUntil time.Time
+	// quickPauses counts the pauses that did not grow, and quick is set if the present one is among them.
+	quickPauses int
+	quick       bool
 	// deferring is set once a lane that is down has had its aggregates deferred. Its new events are then deferred at once.
 	deferring bool
 	// newestFirst is set if the lane's newest event has succeeded while its oldest ones keep failing.

@@ -78,6 +78,7 @@ func (w *Window) Settle(now time.Time, call *Call, results []relay.Result, jitte
 		w.laneFailed(&s)
 		w.retryLater(&s)
 	} else if l.down && !l.paused {
+		l.quick = false
 		l.pausedUntil = now // A rejection earns the lane no pause, and no place ahead of the other lanes.
 	}
 	w.admit()

@@ -15,6 +15,8 @@ type Trouble struct {
 	// SinkBlamed is set if no event or lane explains some failure. Lanes has those that are failing.
 	SinkBlamed bool
 	Lanes      []relay.Lane
+	// SinkSince is when the last of the lanes that nothing explains began to fail.
+	SinkSince time.Time
 	// Last is a recent failure of the largest thing that is blamed. Since is the time of the first failure, or zero if there is none.
 	Last  relay.Result
 	Since time.Time
@@ -71,6 +73,9 @@ func (t *Trouble) addLane(key relay.Lane, l *laneHistory, blamed bool) {
 	t.Lanes = append(t.Lanes, key)
 	if !blamed || !t.SinkBlamed {
 		t.Last = l.lastFailure
+	}
+	if !blamed && l.failingSince.After(t.SinkSince) {
+		t.SinkSince = l.failingSince
 	}
 	t.SinkBlamed = t.SinkBlamed || !blamed
 }

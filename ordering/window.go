@@ -39,8 +39,8 @@ type Limits struct {
 	// RejectWhenIdle lets the further failures of such an event count while there is no other event to try.
 	RejectWhenIdle bool
 	Backoff        Backoff
-	// LongWait is the time for the scope LongWaits.
-	LongWait time.Duration
+	// LongWait is the time for the scope LongWaits. LoneWait takes its place for an event while nothing else has succeeded.
+	LongWait, LoneWait time.Duration
 	// Expire turns an event whose Deadline has passed into an Action, instead of sending it.
 	Expire bool
 	// TTL is the argument of Deadline.

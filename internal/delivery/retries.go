@@ -9,7 +9,7 @@ import (
 
 // WindowBackoff returns the waits for a sender's window. A lane that is down is tested as often as an open breaker tests the sink.
 func (s Settings) WindowBackoff() ordering.Backoff {
-	waits := ordering.Backoff{Base: s.Backoff.Base, Max: s.Backoff.Max, LaneMax: s.Backoff.Max}
+	waits := ordering.Backoff{Base: s.Backoff.Base, Max: s.Backoff.Max, LaneMax: s.Backoff.Max, QuickPauses: 2 * s.Breaker.MinCalls}
 	if s.Breaker.OpenFor > 0 {
 		waits.LaneMax = min(waits.Max, s.Breaker.OpenFor)
 	}
@@ -57,8 +57,10 @@ func (s *Sender) resumeDue(now time.Time, next func() (ordering.Retry, bool)) (w
 		if !found || now.Before(retry.Due) {
 			return retry.Due
 		}
-		if allowed, at := s.Admission.admitRetry(now, retry.Throttled); !allowed {
-			return at
+		if !retry.Quick {
+			if allowed, at := s.Admission.admitRetry(now, retry.Throttled); !allowed {
+				return at
+			}
 		}
 		s.Admission.lastRetryWasOfLane = retry.OfLane
 		s.Window.Resume(retry)

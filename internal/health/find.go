@@ -119,7 +119,8 @@ func (f *finder) onDelivery() {
 		failure.Kind = kind
 		f.add(failure)
 	}
-	noDelivery := f.waited(f.Waits.Delivery, routestats.Patience)
+	// Events that have been deferred no longer count as a wait for a delivery.
+	noDelivery := f.waited(f.Waits.Delivery, routestats.Patience) || f.Deferred.Events > 0 && f.waited(failing.SinkSince, routestats.Patience)
 	if failing.Blame == routestats.BlameSink && (!failure.Until.IsZero() || failing.Throttled && noDelivery) {
 		addFailure(Throttled)
 	}

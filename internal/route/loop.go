@@ -106,7 +106,8 @@ func newLoop(s *session, parked *parking.Index) *loop {
 func (l *loop) windowLimits() ordering.Limits {
 	limits := ordering.Limits{
 		Call: l.session.writer.Limits(), Calls: l.tuning.InFlight, Bytes: l.tuning.Buffer, Settled: mostSettledAhead,
-		Attempts: l.tuning.MaxAttempts, TTL: l.tuning.TTL, Backoff: l.tuning.deliverySettings().WindowBackoff(), LongWait: l.tuning.longWait(),
+		Attempts: l.tuning.MaxAttempts, TTL: l.tuning.TTL, Backoff: l.tuning.deliverySettings().WindowBackoff(),
+		LongWait: l.tuning.longWait(), LoneWait: l.tuning.loneWait(),
 		// If one retry aborted the transaction of another, that one could never be delivered.
 		OneFailingCall: l.transaction.Sink != nil,
 		// If the sink has in fact gone down, a parked event is delivered later. A dead letter never is.

@@ -40,6 +40,9 @@ type readAhead struct {
 // longWait is how long an aggregate may wait in memory. Until it is deferred, the source has to keep all later events.
 func (t *Tuning) longWait() time.Duration { return 2 * t.Backoff.Max }
 
+// loneWait is longWait for an event that fails with nothing else to try. That is usually a short outage, which needs no deferring.
+func (t *Tuning) loneWait() time.Duration { return max(t.longWait(), time.Minute) }
+
 // deferWaiting moves aggregates that wait to the store, if they would otherwise hold up the others.
 func (l *loop) deferWaiting(now time.Time) {
 	r := l.route

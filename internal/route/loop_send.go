@@ -57,7 +57,7 @@ func (l *loop) takeAnswer(answer delivery.Answer) {
 }
 
 func (l *loop) clearFailureIfOver() {
-	if l.showsFailure && l.phase == running && !l.window.HasFailures() {
+	if l.showsFailure && l.phase == running && !l.window.HasFailures() && l.parked.Deferred().Events == 0 {
 		l.showsFailure = false
 		l.route.status.showRunning()
 	}

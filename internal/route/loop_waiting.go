@@ -43,6 +43,7 @@ func (l *loop) failing() routestats.Failing {
 	switch {
 	case trouble.SinkBlamed:
 		failing.Blame = routestats.BlameSink
+		failing.SinkSince = trouble.SinkSince
 		failing.Reason += l.loneSuspectHint()
 	case len(trouble.Lanes) > 0:
 		failing.Blame = routestats.BlameDestinations
@@ -67,5 +68,5 @@ func (l *loop) loneSuspectHint() string {
 		return ""
 	}
 	return fmt.Sprintf(" (or event %.100q is the cause, since there was hardly another to try; "+
-		"after %s, `relay parked skip --deferred` can drop it)", id, l.tuning.longWait())
+		"after %s, `relay parked skip --deferred` can drop it)", id, l.tuning.loneWait())
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/relay/relay"
+	"github.com/relay/relay/internal/health"
 	"github.com/relay/relay/internal/resilience"
 	"github.com/relay/relay/internal/routestats"
 )
@@ -125,5 +126,34 @@ func TestOutageIsTheSinksEvenIfTheLastSuccessWasOnAQuietLane(t *testing.T) {
 		w.commitTo("", "e", 20_000)
 		pass(3 * time.Minute)
 		i.expectSinkBlamed(5000)
+	})
+}
+
+func TestBreakerOpensSoonAfterAnOutageBeginsUnderLightTraffic(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.withDefaults()
+		w.commitTo("", "before", 100)
+		i := w.start("a")
+		pass(time.Second)
+		w.failPrefix("", 0, errDown)
+		w.commitTo("", "during", 4)
+		if pass(3 * time.Second); i.Stats().Breaker == resilience.Closed {
+			t.Error("the breaker is closed")
+		}
+	})
+}
+
+func TestThrottlingOfDeferredEventsIsCritical(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.failPrefix("", 0, relay.Throttled.Wrap(errDown))
+		w.commit("a1", "b2")
+		i := w.start("a")
+		pass(2 * time.Minute)
+		for range 60 {
+			if pass(time.Second); !health.Has(i.Problems(), health.Throttled) || i.Status().Reason == "" || i.Stats().Deferred.Events != 2 {
+				t.Errorf("%+v, with the problems %+v", i.Status(), i.Problems())
+				return
+			}
+		}
 	})
 }

@@ -26,6 +26,8 @@ type Failing struct {
 	Throttled bool
 	// Since is when the event or destination that has been failing the longest first failed.
 	Since time.Time
+	// SinkSince is set if the sink is blamed. No failing lane of it has had a success since.
+	SinkSince time.Time
 	// Until is when the last of the waits that the sink has asked for with Retry-After ends, or zero.
 	Until time.Time
 }
