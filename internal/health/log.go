@@ -1,7 +1,6 @@
 package health
 
 import (
-	"context"
 	"log/slog"
 	"slices"
 	"time"
@@ -39,11 +38,8 @@ func (l *Log) Update(now time.Time, problems []Problem) {
 		seen.last = now
 		if !seen.logged && now.Sub(seen.first) >= logAfter {
 			seen.logged = true
-			level := slog.LevelWarn
-			if p.Severity == Critical {
-				level = slog.LevelError
-			}
-			l.Logger.Log(context.Background(), level, "problem", "kind", p.Kind, "severity", p.Severity, "count", p.Count, "detail", Line(l.Route, p))
+			// The level ERROR is for what needs a person, such as a halt, and that has a line of its own. An outage may end by itself.
+			l.Logger.Warn("problem", "kind", p.Kind, "severity", p.Severity, "count", p.Count, "detail", Line(l.Route, p))
 		}
 	}
 	l.seen = slices.DeleteFunc(l.seen, func(s sighting) bool {

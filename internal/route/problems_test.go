@@ -251,7 +251,7 @@ func TestTheLogHasAProblemOnceAndNoSingleFailure(t *testing.T) {
 		pass(time.Minute)
 		i.stop()
 		for text, want := range map[string]int{
-			"msg=problem ": 1, "level=ERROR msg=problem route=p/s kind=source_silent": 1, `msg="problem cleared" route=p/s kind=source_silent`: 1,
+			"msg=problem ": 1, "level=WARN msg=problem route=p/s kind=source_silent": 1, `msg="problem cleared" route=p/s kind=source_silent`: 1,
 		} {
 			if got := strings.Count(log.String(), text); got != want {
 				t.Errorf("%d of %q in %s", got, text, &log)

@@ -68,6 +68,8 @@ func TestRetentionRaisedTooLateIsAGap(t *testing.T) {
 func TestRetentionRaisedInTimeIsNoGap(t *testing.T) {
 	c := onKinesis(t, 2)
 	c.Book("a")
+	// Times are in whole seconds. The idle shard's position has to be later than the first record, which shows that nothing has aged out.
+	c.Advance(5 * time.Minute)
 	c.drain()
 	c.close()
 	c.Book("a")
