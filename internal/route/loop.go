@@ -72,7 +72,7 @@ type loop struct {
 	showsFailure bool
 	// awaiting is as of the last survey.
 	awaiting parking.Awaiting
-	// began is when the loop did. It last surveyed at surveyedAt, and looked for aggregates to defer at deferredAt.
+	// began is when the loop started, surveyedAt when it last surveyed, and deferredAt when it last looked for aggregates to defer.
 	began, surveyedAt, deferredAt time.Time
 }
 
@@ -311,7 +311,8 @@ func (l *loop) tick(now time.Time) {
 	l.showWaiting(now)
 }
 
-// forgetFailuresIfIdle is for events that have left without a success, as expired ones do. No call would then show that the sink is back.
+// forgetFailuresIfIdle closes the breaker once no event is left to send, as after all have expired.
+// No call could then show that the sink is back.
 func (l *loop) forgetFailuresIfIdle() {
 	if l.window.HasFailures() || l.parked.Deferred().Events > 0 || !l.read.caughtUp {
 		return

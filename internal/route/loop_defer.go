@@ -19,7 +19,7 @@ const (
 	letterPatience = 2 * time.Second
 	// mostLettersAhead is how many dead letters may wait before no more are brought back from the store.
 	mostLettersAhead = 100
-	// The time between two steps of a readAhead starts at the longest backoff, and doubles so often.
+	// readAheadDoublings is how many times the wait between two steps of a readAhead doubles. The first wait is backoff.max.
 	readAheadDoublings = 6
 )
 
@@ -34,7 +34,8 @@ type readAhead struct {
 	// deferredBytes is the size of the deferred events at the last step, or else at the sink's last success, which is lastSuccess.
 	deferredBytes int
 	lastSuccess   uint64
-	begun         bool
+	// begun is set once those two have been filled in.
+	begun bool
 }
 
 // longWait is how long an aggregate may wait in memory. Until it is deferred, the source has to keep all later events.
@@ -97,7 +98,8 @@ func (l *loop) deferredAreFull() bool {
 	return deferred.Bytes >= l.tuning.Parked.DeferredBytes || deferred.Aggregates >= l.tuning.Parked.Aggregates
 }
 
-// hasReadAhead keeps the events of aggregates that are deferred already from all going to the store during an outage.
+// hasReadAhead reports that the sink is down, and that a whole buffer has been deferred since the last step. Reading then
+// waits. Otherwise every new event of an aggregate that is already deferred would go to the store.
 func (l *loop) hasReadAhead() bool {
 	r := l.route
 	return !r.readAhead.next.IsZero() && r.history.SinkIsDown() && l.deferredSinceLastStep() > l.tuning.Buffer
@@ -107,7 +109,7 @@ func (l *loop) deferredSinceLastStep() int {
 	return l.parked.Deferred().Bytes - l.route.readAhead.deferredBytes
 }
 
-// deferEvent ends an action.
+// deferEvent moves an action's event to the store, or leaves it there if it was being retried.
 func (l *loop) deferEvent(action ordering.Action, waitsFor state.Wait, reason error) {
 	r := l.route
 	now := time.Now()
